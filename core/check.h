@@ -1,0 +1,40 @@
+// Throwing errors that name their cause.
+#pragma once
+
+#include <fmt/core.h>
+#include <halftone/core/error.h>
+
+#include <string>
+#include <string_view>
+
+namespace halftone::detail {
+
+/// "`subject`: `message`", followed by the layer that is running, if one is.
+std::string describe_failure(std::string_view subject, std::string_view message);
+
+/// `subject` is the op or the file at fault.
+template <class... Args>
+[[noreturn]] void fail(std::string_view subject, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(describe_failure(subject, fmt::format(format, std::forward<Args>(args)...)));
+}
+
+/// The path of the module whose forward or backward is running; empty outside any.
+std::string& current_layer();
+
+/// Sets a variable for the length of a scope.
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& variable, T value) : variable_(variable), previous_(std::move(variable)) {
+    variable_ = std::move(value);
+  }
+  ~ScopedValue() { variable_ = std::move(previous_); }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+
+ private:
+  T& variable_;
+  T previous_;
+};
+
+}  // namespace halftone::detail

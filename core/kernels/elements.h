@@ -1,0 +1,204 @@
+// Access to elements whose type is known only at run time. The branch on the type is uniform and cheap beside a
+// memory access, and it spares a kernel one compiled variant for each combination of types.
+#pragma once
+
+#include <halftone/core/dtype.h>
+
+#include <type_traits>
+
+#include "core/kernels/half.h"
+
+namespace halftone::detail {
+
+/// Kernels move eight elements at a time: 16 bytes of a half type.
+constexpr int kPack = 8;
+
+template <class T>
+struct alignas(16) Pack {
+  T value[kPack];
+};
+
+/// `source` must be aligned to 16 bytes.
+template <class T>
+HT_PORTABLE Pack<T> load_pack(const T* source) {
+  Pack<T> pack;
+#ifdef __CUDA_ARCH__
+  HT_UNROLL
+  for (unsigned part = 0; part < sizeof(pack) / 16; ++part) {
+    const uint4 bits = reinterpret_cast<const uint4*>(source)[part];
+    memcpy(reinterpret_cast<char*>(&pack) + 16 * part, &bits, 16);
+  }
+#else
+  memcpy(&pack, source, sizeof(pack));
+#endif
+  return pack;
+}
+
+template <class T>
+HT_PORTABLE void unpack(const Pack<T>& pack, float (&values)[kPack]) {
+  HT_UNROLL
+  for (int i = 0; i < kPack; ++i) values[i] = to_float(pack.value[i]);
+}
+
+/// Rounds `values` to T and stores them. `target` must be aligned to 16 bytes.
+template <class T>
+HT_PORTABLE void store_pack(T* target, const float (&values)[kPack]) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    reinterpret_cast<float4*>(target)[0] = {values[0], values[1], values[2], values[3]};
+    reinterpret_cast<float4*>(target)[1] = {values[4], values[5], values[6], values[7]};
+  } else {
+    unsigned words[kPack / 2];
+    HT_UNROLL
+    for (int i = 0; i < kPack / 2; ++i) {
+      words[i] = std::is_same_v<T, Float16>
+                     ? same_bits<unsigned>(__floats2half2_rn(values[2 * i], values[2 * i + 1]))
+                     : same_bits<unsigned>(__floats2bfloat162_rn(values[2 * i], values[2 * i + 1]));
+    }
+    *reinterpret_cast<uint4*>(target) = {words[0], words[1], words[2], words[3]};
+  }
+#else
+  for (int i = 0; i < kPack; ++i) target[i] = from_float<T>(values[i]);
+#endif
+}
+
+HT_PORTABLE bool is_pack_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0; }
+
+/// Calls `visit` with a null pointer to the C++ type of a floating `dtype`.
+template <class Visit>
+inline void visit_floating(DType dtype, const Visit& visit) {
+  if (dtype == DType::Float16) {
+    visit(static_cast<Float16*>(nullptr));
+  } else if (dtype == DType::BFloat16) {
+    visit(static_cast<BFloat16*>(nullptr));
+  } else {
+    visit(static_cast<float*>(nullptr));
+  }
+}
+
+struct Input {
+  const void* data = nullptr;
+  DType dtype = DType::Float32;
+
+  HT_PORTABLE explicit operator bool() const { return data != nullptr; }
+
+  template <class T>
+  HT_PORTABLE const T* as() const {
+    return static_cast<const T*>(data);
+  }
+
+  /// Value is float or int64_t.
+  template <class Value = float>
+  HT_PORTABLE Value get(int64_t index) const {
+    switch (dtype) {
+      case DType::Float32:
+        return static_cast<Value>(as<float>()[index]);
+      case DType::Float16:
+        return static_cast<Value>(to_float(as<Float16>()[index]));
+      case DType::BFloat16:
+        return static_cast<Value>(to_float(as<BFloat16>()[index]));
+      case DType::Int64:
+        return static_cast<Value>(as<int64_t>()[index]);
+      case DType::Int32:
+        return static_cast<Value>(as<std::int32_t>()[index]);
+      default:
+        return static_cast<Value>(as<std::uint8_t>()[index]);
+    }
+  }
+
+  /// Reads `count` elements, `stride` apart, in one access where it can. The other values become 0.
+  template <class Value>
+  HT_PORTABLE void get_pack(int64_t index, int64_t stride, int count, Value (&values)[kPack]) const {
+    if constexpr (std::is_same_v<Value, float>) {
+      if (stride == 1 && count == kPack &&
+          (try_pack<Float16>(DType::Float16, index, values) || try_pack<float>(DType::Float32, index, values) ||
+           try_pack<BFloat16>(DType::BFloat16, index, values))) {
+        return;
+      }
+    }
+    Value scattered[kPack] = {};
+    for (int i = 0; i < count; ++i) scattered[i] = get<Value>(index + i * stride);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) values[i] = scattered[i];
+  }
+
+ private:
+  template <class T>
+  HT_PORTABLE bool try_pack(DType wanted, int64_t index, float (&values)[kPack]) const {
+    if (dtype != wanted || !is_pack_aligned(as<T>() + index)) return false;
+    unpack(load_pack(as<T>() + index), values);
+    return true;
+  }
+};
+
+struct Output {
+  void* data = nullptr;
+  DType dtype = DType::Float32;
+
+  HT_PORTABLE explicit operator bool() const { return data != nullptr; }
+  HT_PORTABLE Input input() const { return {data, dtype}; }
+
+  template <class T>
+  HT_PORTABLE T* as() const {
+    return static_cast<T*>(data);
+  }
+
+  template <class Value>
+  HT_PORTABLE void set(int64_t index, Value value) const {
+    switch (dtype) {
+      case DType::Float32:
+        as<float>()[index] = static_cast<float>(value);
+        break;
+      case DType::Float16:
+        as<Float16>()[index] = from_float<Float16>(static_cast<float>(value));
+        break;
+      case DType::BFloat16:
+        as<BFloat16>()[index] = from_float<BFloat16>(static_cast<float>(value));
+        break;
+      case DType::Int64:
+        as<int64_t>()[index] = static_cast<int64_t>(value);
+        break;
+      case DType::Int32:
+        as<std::int32_t>()[index] = static_cast<std::int32_t>(static_cast<int64_t>(value));
+        break;
+      case DType::UInt8:
+        as<std::uint8_t>()[index] = static_cast<std::uint8_t>(static_cast<int64_t>(value));
+        break;
+      case DType::Bool:
+        as<std::uint8_t>()[index] = value != 0 ? 1 : 0;
+        break;
+    }
+  }
+
+  template <class Value>
+  HT_PORTABLE void set_pack(int64_t index, int64_t stride, int count, const Value (&values)[kPack]) const {
+    if constexpr (std::is_same_v<Value, float>) {
+      if (stride == 1 && count == kPack &&
+          (try_pack<Float16>(DType::Float16, index, values) || try_pack<float>(DType::Float32, index, values) ||
+           try_pack<BFloat16>(DType::BFloat16, index, values))) {
+        return;
+      }
+    }
+    // The loop indexes a copy: on the GPU that one lives in local memory, and `values` stays in registers.
+    Value scattered[kPack];
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) scattered[i] = values[i];
+    for (int i = 0; i < count; ++i) set(index + i * stride, scattered[i]);
+  }
+
+ private:
+  template <class T>
+  HT_PORTABLE bool try_pack(DType wanted, int64_t index, const float (&values)[kPack]) const {
+    if (dtype != wanted || !is_pack_aligned(as<T>() + index)) return false;
+    store_pack(as<T>() + index, values);
+    return true;
+  }
+};
+
+/// `value` as it reads after being stored as a floating `dtype`.
+HT_PORTABLE float rounded_to(DType dtype, float value) {
+  if (dtype == DType::Float16) return rounded_to<Float16>(value);
+  return dtype == DType::BFloat16 ? rounded_to<BFloat16>(value) : value;
+}
+
+}  // namespace halftone::detail

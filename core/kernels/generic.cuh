@@ -1,0 +1,67 @@
+// Runs element and row kernels on the GPU.
+#pragma once
+
+#include <cstring>
+
+#include "core/kernels/generic.h"
+
+namespace halftone::detail {
+
+constexpr int kBlockThreads = 256;
+
+struct WarpTeam {
+  static constexpr int kSize = 32;
+  __device__ static int lane() { return static_cast<int>(threadIdx.x % kSize); }
+
+  template <class T, class Combine>
+  __device__ static T reduce(T value, Combine combine) {
+    static_assert(sizeof(T) % sizeof(unsigned) == 0);
+    constexpr int kWords = sizeof(T) / sizeof(unsigned);
+#pragma unroll
+    for (int distance = kSize / 2; distance > 0; distance /= 2) {
+      unsigned words[kWords];
+      memcpy(words, &value, sizeof(T));
+#pragma unroll
+      for (unsigned& word : words) word = __shfl_xor_sync(~0U, word, distance);
+      T other;
+      memcpy(&other, words, sizeof(T));
+      value = combine(value, other);
+    }
+    return value;
+  }
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads) each_element(const __grid_constant__ Kernel kernel) {
+  const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  if (index < kernel.count) kernel(index);
+}
+
+template <class Kernel, class Team>
+__global__ void __launch_bounds__(kBlockThreads) each_row(const __grid_constant__ Kernel kernel) {
+  const int64_t index = (int64_t{blockIdx.x} * kBlockThreads + threadIdx.x) / Team::kSize;
+  if (index < kernel.count) kernel.row(index, Team{});
+}
+
+inline unsigned blocks_for(int64_t threads) { return static_cast<unsigned>(ceil_div<int64_t>(threads, kBlockThreads)); }
+
+template <class Kernel>
+void run_elements_on_gpu(const Kernel& kernel, GpuStream stream) {
+  if (kernel.count > 0) each_element<<<blocks_for(kernel.count), kBlockThreads, 0, stream>>>(kernel);
+}
+
+template <class Kernel>
+void run_rows_on_gpu(const Kernel& kernel, GpuStream stream) {
+  if (kernel.count == 0) return;
+  if (kernel.length < WarpTeam::kSize) {
+    each_row<Kernel, SoloTeam><<<blocks_for(kernel.count), kBlockThreads, 0, stream>>>(kernel);
+  } else {
+    each_row<Kernel, WarpTeam><<<blocks_for(kernel.count * WarpTeam::kSize), kBlockThreads, 0, stream>>>(kernel);
+  }
+}
+
+}  // namespace halftone::detail
+
+// Use these inside namespace halftone::detail.
+#define HT_GPU_ELEMENT_KERNEL(Kernel) template void run_elements_on_gpu(const Kernel&, GpuStream)
+#define HT_GPU_ROW_KERNEL(Kernel) template void run_rows_on_gpu(const Kernel&, GpuStream)

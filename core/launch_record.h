@@ -1,0 +1,59 @@
+// The one door to a device: every kernel, library call and copy is declared here, then run or recorded.
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include <span>
+
+#include "core/kernels/portable.h"
+#include "core/storage.h"
+
+namespace halftone::detail {
+
+/// A write may also read what it writes.
+enum class Access : std::uint8_t { Read, Write };
+
+/// In a plan, side launches run beside the main ones as far as their reads and writes allow. Eager mode has one
+/// stream.
+enum class Lane : std::uint8_t { Main, Side };
+Lane& current_lane();
+
+struct Binding {
+  std::span<void* const> pointers;  ///< In the order declared.
+  Device device;
+  GpuStream stream;
+};
+
+struct LaunchRecord {
+  std::string name;
+  std::string layer;
+  Lane lane = Lane::Main;
+  double flops = 0;
+  std::function<void(const Binding&)> function;
+};
+
+struct Declared {
+  std::shared_ptr<Storage> storage;
+  Region region;
+  Access access;
+};
+
+class LaunchBuilder {
+ public:
+  explicit LaunchBuilder(std::string_view name) { record_.name = name; }
+
+  /// Throws if the tensor is on another device than those before it.
+  void declare(const Tensor& tensor, Access access);
+  void set_flops(double flops) { record_.flops = flops; }
+  /// Computes the pending values that the launch depends on or would disturb, then runs or records it.
+  void submit(std::function<void(const Binding&)> function);
+
+ private:
+  LaunchRecord record_;
+  std::vector<Declared> declared_;
+};
+
+/// Runs a launch's function, and names it in any error that the device reports.
+void execute(const LaunchRecord& record, const Binding& binding);
+
+}  // namespace halftone::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <halftone/core/dtype.h>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace halftone::detail {
+
+class Pending;
+
+/// Every allocation starts on such a boundary, in the arena too.
+constexpr std::int64_t kStorageAlignment = 256;
+
+/// The bytes that a tensor may touch: [begin, end), and of those only the first `width` of every `pitch`, if the
+/// pitch is not 0. That keeps channel slices of one channels-last buffer apart.
+struct Region {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+  std::int64_t pitch = 0;
+  std::int64_t width = 0;
+
+  bool overlaps(const Region& other) const;
+  bool covers(const Region& other) const;
+};
+
+/// The bytes behind a tensor and its views. Memory comes with the first launch that declares it. A storage that is
+/// born and dies inside a recording never gets any: the plan gives it a place in the arena.
+class Storage {
+ public:
+  Storage(Device device, std::int64_t bytes) : device_(device), bytes_(bytes) {}
+  ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  Device device() const { return device_; }
+  std::int64_t bytes() const { return bytes_; }
+  char* data() const { return data_; }
+  /// Allocates, unless that is done. `op` is named if memory runs out.
+  void allocate(std::string_view op);
+
+  /// A clock that every write advances.
+  static std::uint64_t now();
+  void note_write(const Region& region);
+  bool written_since(std::uint64_t time, const Region& region) const;
+  void forget_writes() { writes_.clear(); }
+
+  /// What will compute these bytes, if that has not happened yet.
+  std::shared_ptr<Pending> pending;
+  /// The pending values that must be computed before these bytes change.
+  std::vector<std::weak_ptr<Pending>> readers;
+
+ private:
+  struct Write {
+    Region region;
+    std::uint64_t time;
+  };
+
+  Device device_;
+  std::int64_t bytes_;
+  char* data_ = nullptr;
+  std::vector<Write> writes_;
+};
+
+}  // namespace halftone::detail

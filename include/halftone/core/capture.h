@@ -1,0 +1,110 @@
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include <tuple>
+#include <utility>
+
+namespace halftone {
+
+/// What one recording of a captured step does.
+struct PlanSummary {
+  std::vector<std::string> launches;  ///< Names, in order.
+  std::int64_t arena_bytes = 0;       ///< Inputs, activations, gradients and workspaces, packed by lifetime.
+};
+
+namespace detail {
+
+/// The plans of one captured function.
+class PlanCache {
+ public:
+  using Body = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+
+  PlanCache();
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Body& body);
+  PlanSummary last_plan() const;
+  std::int64_t recordings() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+template <class Result>
+std::vector<Tensor> to_tensor_list(const Result& result) {
+  if constexpr (std::is_same_v<Result, Tensor>) {
+    return {result};
+  } else if constexpr (std::is_same_v<Result, std::vector<Tensor>>) {
+    return result;
+  } else {
+    return std::apply([](const auto&... parts) { return std::vector<Tensor>{parts...}; }, result);
+  }
+}
+
+template <class Result>
+Result from_tensor_list(std::vector<Tensor> list) {
+  if constexpr (std::is_same_v<Result, Tensor>) {
+    return list.front();
+  } else if constexpr (std::is_same_v<Result, std::vector<Tensor>>) {
+    return list;
+  } else {
+    Result result;
+    std::size_t next = 0;
+    std::apply([&](auto&... parts) { ((parts = list[next++]), ...); }, result);
+    return result;
+  }
+}
+
+}  // namespace detail
+
+/// See capture().
+template <class Function>
+class Captured {
+ public:
+  explicit Captured(Function function) : function_(std::move(function)) {}
+
+  template <class... Tensors>
+  auto operator()(const Tensors&... inputs) {
+    static_assert((std::is_same_v<Tensors, Tensor> && ...), "a captured step takes only tensors");
+    return run(std::index_sequence_for<Tensors...>{}, {inputs...});
+  }
+
+  /// The plan that the latest call replayed.
+  PlanSummary last_plan() const { return plans_.last_plan(); }
+  /// How often the function itself has run. If this keeps growing, something changes on every call.
+  std::int64_t recordings() const { return plans_.recordings(); }
+
+ private:
+  template <std::size_t... I>
+  auto run(std::index_sequence<I...> /*positions*/, const std::vector<Tensor>& inputs) {
+    using Result = std::decay_t<decltype(function_(inputs[I]...))>;
+    if constexpr (std::is_void_v<Result>) {
+      plans_.run(inputs, [this]([[maybe_unused]] const std::vector<Tensor>& given) {
+        function_(given[I]...);
+        return std::vector<Tensor>{};
+      });
+    } else {
+      return detail::from_tensor_list<Result>(
+          plans_.run(inputs, [this]([[maybe_unused]] const std::vector<Tensor>& given) {
+            return detail::to_tensor_list<Result>(function_(given[I]...));
+          }));
+    }
+  }
+
+  Function function_;
+  detail::PlanCache plans_;
+};
+
+/// Wraps a function of tensors so that its launches are recorded once, given planned memory, and replayed: as one
+/// CUDA graph on a GPU. It may return nothing, a Tensor, or a vector, pair, tuple or array of them; those come back
+/// detached, and later calls do not overwrite them.
+///
+/// It is recorded again when the inputs' shapes or types, a module's mode or precision, the set of trainable
+/// parameters or the accumulation phase differ. Its own host code runs only while recording, so plain C++ values
+/// are baked in, and reading a tensor's value inside it is an error.
+template <class Function>
+Captured<Function> capture(Function function) {
+  return Captured<Function>(std::move(function));
+}
+
+}  // namespace halftone

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include <map>
+#include <utility>
+
+namespace halftone {
+
+namespace detail {
+struct ModuleImpl;
+}
+
+struct NamedTensor {
+  std::string name;  ///< The path from the module that was asked, such as "layer1.0.conv1.weight".
+  Tensor tensor;
+};
+
+using StateDict = std::map<std::string, Tensor>;
+
+/// A part of a network. A module owns its children, and can be moved but not copied:
+///
+///     struct Block : ht::Module {
+///       ht::Conv2d& conv = add("conv", ht::Conv2d(64, 64, 3, {.padding = 1, .bias = false}));
+///       ht::BatchNorm2d& bn = add("bn", ht::BatchNorm2d(64));
+///       ht::Tensor forward(const ht::Tensor& x) override { return relu(bn(conv(x)) + x); }
+///     };
+class Module {
+ public:
+  Module();
+  virtual ~Module();
+  Module(Module&&) noexcept;
+  Module& operator=(Module&&) = delete;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  /// Runs forward() at this module's precision.
+  Tensor operator()(const Tensor& input);
+
+  // This module's own tensors come first, then each child's, in the order they were added.
+  std::vector<Tensor> parameters() const;
+  std::vector<NamedTensor> named_parameters() const;
+  std::vector<NamedTensor> named_buffers() const;
+
+  /// Copies of the parameters and buffers, floating ones in FP32 (the master weights, where there are any).
+  StateDict state_dict() const;
+  /// Throws, changing nothing, if a tensor is missing, left over or of another shape.
+  void load_state_dict(const StateDict& state);
+
+  /// Sets the mode of this module and all below it. A new module is training.
+  void train(bool training = true);
+  void eval() { train(false); }
+  bool is_training() const;
+
+  /// Moves the parameters and buffers. Do it before building an optimizer on them.
+  void to(Device device);
+
+ protected:
+  virtual Tensor forward(const Tensor& input);
+
+  /// Takes ownership of `child`. The reference stays valid when this module is moved.
+  template <class Child>
+  Child& add(const std::string& name, Child child) {
+    static_assert(std::is_base_of_v<Module, Child>, "only modules can be added as children");
+    return static_cast<Child&>(adopt(name, std::make_unique<Child>(std::move(child))));
+  }
+  Tensor add_parameter(const std::string& name, const Tensor& value);
+  /// State that is saved but not trained. A skipped step leaves it as it was.
+  Tensor add_buffer(const std::string& name, const Tensor& value);
+  /// Marks this module as a norm layer, whose own parameters stay FP32 at O2.
+  void mark_as_norm();
+
+  /// Applies the module's precision, and names it in errors, while alive. A module with other arguments than one
+  /// tensor defines its own operator() and starts it with `const Scope scope(*this);`.
+  class Scope {
+   public:
+    explicit Scope(const Module& module);
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    const detail::ModuleImpl* previous_;
+    std::string previous_layer_;
+  };
+
+ private:
+  friend struct detail::ModuleImpl;
+
+  Module& adopt(const std::string& name, std::unique_ptr<Module> child);
+
+  std::shared_ptr<detail::ModuleImpl> impl_;
+};
+
+}  // namespace halftone

@@ -1,0 +1,29 @@
+// Process-wide settings. One thread at a time may use tensors.
+#pragma once
+
+#include <halftone/core/dtype.h>
+
+#include <cstdint>
+
+namespace halftone {
+
+/// False in a CPU-only build, and on a machine without a GPU or its driver.
+bool cuda_available();
+
+/// Where new tensors and modules go: the GPU if there is one, until it is set.
+Device default_device();
+void set_default_device(Device device);
+
+/// Waits for all queued work, then throws any error that a kernel found (a label out of range, say).
+void synchronize();
+
+/// Restarts the random numbers of both devices. The same seed gives the same numbers on either.
+void manual_seed(std::uint64_t seed);
+
+/// Lets FP32 convolutions and matrix products round their inputs to TF32 and use tensor cores. Off at first.
+void set_tf32(bool enabled);
+
+/// With fusion off every op runs at once and alone. Results differ only by rounding. On at first.
+void set_fusion(bool enabled);
+
+}  // namespace halftone

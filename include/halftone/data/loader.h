@@ -1,0 +1,62 @@
+#pragma once
+
+#include <halftone/data/dataset.h>
+
+namespace halftone {
+
+struct Batch {
+  Tensor images;  ///< FP32 [N, C, H, W], channels-last.
+  Tensor labels;  ///< Int64 [N].
+};
+
+struct LoaderOptions {
+  std::int64_t batch_size = 1;
+  bool shuffle = false;
+  bool drop_last = false;
+  /// Pixels are scaled to [0, 1], then normalised by this unless it is empty.
+  Normalization normalization{};
+  bool flip = false;       ///< Mirrors half of the images, left to right.
+  std::int64_t shift = 0;  ///< Moves each image by up to so many pixels each way, filling with 0 after normalising.
+  /// Order and augmentation depend only on the seed, the epoch and the sample.
+  std::uint64_t seed = 0;
+  std::optional<Device> device{};
+  /// A set of at most so many bytes is decoded once and stays on the device; a larger one is decoded batch by
+  /// batch. If unset, a quarter of the device's free memory.
+  std::optional<std::int64_t> resident_bytes{};
+};
+
+/// `for (auto [images, labels] : loader)` runs one epoch; the next loop runs the next.
+class DataLoader {
+ public:
+  DataLoader(const Dataset& dataset, const LoaderOptions& options);
+
+  /// Batches in an epoch.
+  std::int64_t size() const;
+  Batch batch(std::int64_t epoch, std::int64_t index);
+
+  class Iterator {
+   public:
+    Iterator(DataLoader& loader, std::int64_t epoch, std::int64_t index)
+        : loader_(&loader), epoch_(epoch), index_(index) {}
+    Batch operator*() const { return loader_->batch(epoch_, index_); }
+    Iterator& operator++() {
+      ++index_;
+      return *this;
+    }
+    bool operator==(const Iterator& other) const { return index_ == other.index_; }
+
+   private:
+    DataLoader* loader_;
+    std::int64_t epoch_;
+    std::int64_t index_;
+  };
+  Iterator begin() { return {*this, next_epoch_++, 0}; }
+  Iterator end() { return {*this, 0, size()}; }
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+  std::int64_t next_epoch_ = 0;
+};
+
+}  // namespace halftone

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <halftone/core/module.h>
+
+namespace halftone {
+
+/// Zeroes each element with probability `p` (rounded to a multiple of 2^-16), and scales the rest to keep the mean.
+Tensor dropout(const Tensor& input, double p = 0.5, bool training = true);
+
+class Dropout : public Module {
+ public:
+  explicit Dropout(double p = 0.5);
+
+ protected:
+  Tensor forward(const Tensor& input) override { return dropout(input, p_, is_training()); }
+
+ private:
+  double p_;
+};
+
+}  // namespace halftone

@@ -1,0 +1,51 @@
+// Pooling over the last two dimensions of [N, C, H, W].
+#pragma once
+
+#include <halftone/core/module.h>
+#include <halftone/layers/size2d.h>
+
+namespace halftone {
+
+struct Pool2dOptions {
+  std::optional<Size2d> stride{};  ///< The kernel's size if unset.
+  Size2d padding = 0;              ///< At most half the kernel.
+  bool ceil_mode = false;
+  bool count_include_pad = true;  ///< For averages.
+};
+
+Tensor max_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& options = {});
+Tensor avg_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& options = {});
+Tensor adaptive_max_pool2d(const Tensor& input, Size2d output);
+Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output);
+
+template <Tensor (*Function)(const Tensor&, Size2d, const Pool2dOptions&)>
+class Pool2d : public Module {
+ public:
+  explicit Pool2d(Size2d kernel, const Pool2dOptions& options = {}) : kernel_(kernel), options_(options) {}
+
+ protected:
+  Tensor forward(const Tensor& input) override { return Function(input, kernel_, options_); }
+
+ private:
+  Size2d kernel_;
+  Pool2dOptions options_;
+};
+
+template <Tensor (*Function)(const Tensor&, Size2d)>
+class AdaptivePool2d : public Module {
+ public:
+  explicit AdaptivePool2d(Size2d output) : output_(output) {}
+
+ protected:
+  Tensor forward(const Tensor& input) override { return Function(input, output_); }
+
+ private:
+  Size2d output_;
+};
+
+using MaxPool2d = Pool2d<max_pool2d>;
+using AvgPool2d = Pool2d<avg_pool2d>;
+using AdaptiveMaxPool2d = AdaptivePool2d<adaptive_max_pool2d>;
+using AdaptiveAvgPool2d = AdaptivePool2d<adaptive_avg_pool2d>;
+
+}  // namespace halftone

@@ -1,0 +1,29 @@
+// Reference image classifiers, written with the public API alone.
+#pragma once
+
+#include <halftone/core/module.h>
+
+namespace halftone::models {
+
+struct ClassifierOptions {
+  std::int64_t classes = 10;
+  std::int64_t channels = 3;
+  // Only small_cnn depends on the image size.
+  std::int64_t height = 32;
+  std::int64_t width = 32;
+};
+
+/// Four conv-ReLU-BN layers, a max pool and two linear layers, with dropout.
+std::unique_ptr<Module> small_cnn(const ClassifierOptions& options = {});
+
+// The ResNets use torchvision's parameter names and initialisation.
+
+/// Three stages of 16, 32 and 64 channels for small images, with one block each or three.
+std::unique_ptr<Module> resnet8(const ClassifierOptions& options = {});
+std::unique_ptr<Module> resnet20(const ClassifierOptions& options = {});
+/// ResNet-18 with a 3x3 stem and no pooling after it.
+std::unique_ptr<Module> resnet18_cifar(const ClassifierOptions& options = {});
+std::unique_ptr<Module> resnet18(const ClassifierOptions& options = {});
+std::unique_ptr<Module> resnet50(const ClassifierOptions& options = {});
+
+}  // namespace halftone::models

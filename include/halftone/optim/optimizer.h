@@ -1,0 +1,76 @@
+// Optimizers with PyTorch's formulas. Their moments are FP32 whatever the parameters' type, and a half parameter
+// without a master copy is rounded stochastically.
+#pragma once
+
+#include <halftone/core/tensor.h>
+#include <halftone/optim/schedule.h>
+
+namespace halftone {
+
+namespace detail {
+class OptimizerImpl;
+}
+
+class Optimizer {
+ public:
+  /// Clips, updates and clears the gradients. A step with a non-finite gradient changes nothing else. Parameters
+  /// without a gradient are left alone. With an Amp, call its step() instead.
+  void step();
+
+  /// Before the schedule's factor. Takes effect in captured steps too.
+  void set_lr(double lr, std::size_t group = 0);
+  void set_schedule(const Schedule& schedule);
+  /// Scales the gradients of all groups together so that their norm is at most `max_norm`.
+  void set_max_grad_norm(double max_norm);
+
+  /// The latest step's gradient norm, unscaled and before clipping: a scalar on the device.
+  Tensor grad_norm() const;
+  // These two wait for the device.
+  double lr(std::size_t group = 0) const;  ///< What the next step will use.
+  std::int64_t steps() const;              ///< Applied so far.
+
+ protected:
+  explicit Optimizer(std::shared_ptr<detail::OptimizerImpl> impl) : impl_(std::move(impl)) {}
+  detail::OptimizerImpl& impl() const { return *impl_; }
+
+ private:
+  friend class detail::OptimizerImpl;
+  std::shared_ptr<detail::OptimizerImpl> impl_;
+};
+
+struct SgdOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+class SGD : public Optimizer {
+ public:
+  explicit SGD(const std::vector<Tensor>& parameters, const SgdOptions& options = {});
+  /// Groups are numbered from 0, the constructor's.
+  void add_group(const std::vector<Tensor>& parameters, const SgdOptions& options);
+};
+
+struct AdamOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  std::optional<double> weight_decay{};  ///< If unset, 0 for Adam and 0.01 for AdamW.
+};
+
+class Adam : public Optimizer {
+ public:
+  explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
+  void add_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
+};
+
+/// Adam with the weight decay applied to the weights, not added to the gradient.
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
+  void add_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
+};
+
+}  // namespace halftone
