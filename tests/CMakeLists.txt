@@ -1,0 +1,21 @@
+file(GLOB test_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/*.cpp)
+add_executable(halftone_tests ${test_sources})
+halftone_set_flags(halftone_tests)
+target_link_libraries(halftone_tests PRIVATE halftone Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
+                                             JPEG::JPEG ZLIB::ZLIB)
+
+# The time goes into compiling assertions, not into running them.
+target_compile_options(halftone_tests PRIVATE -O0)
+if(Catch2_VERSION VERSION_LESS 3)
+  target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
+endif()
+
+foreach(folder core ops layers optim amp models data)
+  foreach(device cpu cuda)
+    add_test(NAME ${folder}.${device}
+             COMMAND halftone_tests --device ${device} --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [${folder}])
+    set_tests_properties(${folder}.${device} PROPERTIES LABELS ${device} SKIP_RETURN_CODE 77)
+  endforeach()
+endforeach()
+
+include(cli/tests.cmake OPTIONAL)
