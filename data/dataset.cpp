@@ -1,0 +1,108 @@
+#include <halftone/core/launch.h>
+#include <halftone/data/dataset.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <mutex>
+
+#include "core/check.h"
+#include "core/parallel.h"
+#include "data/image_source.h"
+
+namespace halftone {
+
+using detail::fail;
+
+namespace {
+
+constexpr std::int64_t kMaxClasses = std::int64_t{1} << 24;
+constexpr std::int64_t kMeasuredImages = 10'000;
+
+/// How often each byte occurs. Counts add exactly, so the statistics do not depend on the number of threads.
+using Histogram = std::array<std::int64_t, 256>;
+
+std::vector<Histogram> channel_histograms(const detail::ImageSource& source) {
+  const std::int64_t channels = source.shape().channels;
+  const std::int64_t images = std::min(source.size(), kMeasuredImages);
+  std::vector<Histogram> total(channels);
+  std::mutex total_mutex;
+  detail::parallel_for(images, 1, [&](std::int64_t begin, std::int64_t end) {
+    std::vector<Histogram> part(channels);
+    std::vector<std::uint8_t> pixels(source.shape().bytes());
+    for (std::int64_t i = begin; i < end; ++i) {
+      source.read(i * source.size() / images, pixels.data());
+      for (std::size_t pixel = 0; pixel < pixels.size(); pixel += channels) {
+        for (std::int64_t c = 0; c < channels; ++c) ++part[c][pixels[pixel + c]];
+      }
+    }
+    const std::scoped_lock lock(total_mutex);
+    for (std::int64_t c = 0; c < channels; ++c) {
+      for (int value = 0; value < 256; ++value) total[c][value] += part[c][value];
+    }
+  });
+  return total;
+}
+
+}  // namespace
+
+Dataset::Dataset() : source_(detail::in_memory({}, {})) {}
+
+Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classes) {
+  if (!images.defined() || !labels.defined()) fail("Dataset", "the images or the labels are an undefined tensor");
+  if (images.dtype() != DType::UInt8 || images.dim() != 4) {
+    fail("Dataset", "images must be uint8 [N, C, H, W], not {} with {} dimensions", name_of(images.dtype()),
+         images.dim());
+  }
+  if (is_floating(labels.dtype()) || labels.dim() != 1) {
+    fail("Dataset", "labels must be integers [N], not {} with {} dimensions", name_of(labels.dtype()), labels.dim());
+  }
+  if (labels.size(0) != images.size(0)) fail("Dataset", "{} images but {} labels", images.size(0), labels.size(0));
+  if (classes < 1 || classes > kMaxClasses) fail("Dataset", "classes is {}; it must be 1 to {}", classes, kMaxClasses);
+
+  detail::DecodedImages decoded{{images.size(1), images.size(2), images.size(3)}, {}, labels.to_vector<std::int64_t>()};
+  if (decoded.shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", decoded.shape.text());
+  for (std::size_t i = 0; i < decoded.labels.size(); ++i) {
+    const std::int64_t label = decoded.labels[i];
+    if (label < 0 || label >= classes) fail("Dataset", "image {} has label {}, outside [0, {})", i, label, classes);
+  }
+  // to_vector would pass through eight bytes an element. This launch runs at once: inside a capture, reading the
+  // labels has already thrown.
+  decoded.pixels.resize(images.numel());
+  launch("read_images", {images.to(Device::CPU).permute({0, 2, 3, 1}).contiguous()}, {},
+         [pixels = std::span(decoded.pixels)](const LaunchContext& context) {
+           std::copy_n(static_cast<const std::uint8_t*>(context.reads[0]), pixels.size(), pixels.begin());
+         });
+  source_ = detail::in_memory(std::move(decoded), detail::numbered_classes(classes));
+}
+
+std::int64_t Dataset::size() const { return source_->size(); }
+std::int64_t Dataset::channels() const { return source_->shape().channels; }
+std::int64_t Dataset::height() const { return source_->shape().height; }
+std::int64_t Dataset::width() const { return source_->shape().width; }
+const std::vector<std::string>& Dataset::class_names() const { return source_->class_names(); }
+const std::vector<std::int64_t>& Dataset::labels() const { return source_->labels(); }
+
+Normalization measure_normalization(const Dataset& dataset) {
+  if (dataset.size() == 0) fail("measure_normalization", "the data set has no images");
+  Normalization normalization;
+  for (const Histogram& histogram : channel_histograms(*detail::ImageSource::of(dataset))) {
+    double count = 0;
+    double sum = 0;
+    for (int value = 0; value < 256; ++value) {
+      count += static_cast<double>(histogram[value]);
+      sum += static_cast<double>(histogram[value] * value);
+    }
+    const double mean = sum / count;
+    double squares = 0;
+    for (int value = 0; value < 256; ++value) {
+      squares += static_cast<double>(histogram[value]) * (value - mean) * (value - mean);
+    }
+    normalization.mean.push_back(mean / 255);
+    // A constant channel cannot be scaled to unit variance; it is only centred.
+    normalization.std.push_back(squares > 0 ? std::sqrt(squares / count) / 255 : 1);
+  }
+  return normalization;
+}
+
+}  // namespace halftone

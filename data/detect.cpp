@@ -1,0 +1,88 @@
+#include "data/detect.h"
+
+#include <filesystem>
+#include <optional>
+
+#include "core/check.h"
+#include "data/cifar.h"
+#include "data/idx.h"
+#include "data/image_folder.h"
+
+namespace halftone::detail {
+namespace {
+
+/// Enough for torchvision's download folder, which holds MNIST/raw/.
+constexpr int kSearchDepth = 2;
+
+/// Bare class folders are not among these: any folder of folders looks like them.
+std::optional<Format> marked_format(const Folder& folder) {
+  if (holds_cifar10(folder)) return Format::Cifar10;
+  if (holds_cifar100(folder)) return Format::Cifar100;
+  if (holds_idx(folder)) return Format::Idx;
+  if (holds_split_folders(folder)) return Format::ImageFolder;
+  return std::nullopt;
+}
+
+struct Findings {
+  std::vector<Detected> sets;
+  std::string pickled_cifar;
+};
+
+void search(const Folder& folder, int depth, Findings& findings) {
+  if (const std::optional<Format> format = marked_format(folder)) {
+    findings.sets.push_back({*format, folder});
+    return;
+  }
+  if (holds_pickled_cifar(folder)) findings.pickled_cifar = folder.path;
+  if (depth == kSearchDepth) return;
+  for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), depth + 1, findings);
+}
+
+bool is_archive(std::string_view name) {
+  const std::string lower = lower_case(name);
+  return lower.ends_with(".zip") || lower.ends_with(".tar") || lower.ends_with(".tgz") || lower.ends_with(".tar.gz") ||
+         lower.ends_with(".tar.xz") || lower.ends_with(".tar.bz2");
+}
+
+void require_folder(const std::string& path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) return;
+  if (error) fail(path, "cannot be opened: {}", error.message());
+  if (is_archive(path)) fail(path, "is an archive; unpack it and give the folder");
+  fail(path, "is a file; give the folder that holds the data set");
+}
+
+}  // namespace
+
+Detected detect_dataset(const std::string& path) {
+  if (path.empty()) fail("open_dataset", "the path is empty");
+  require_folder(path);
+  const Folder root(path);
+  Findings findings;
+  search(root, 0, findings);
+  if (findings.sets.size() == 1) return std::move(findings.sets.front());
+  if (findings.sets.size() > 1) {
+    fail(path, "holds {} data sets, among them {} and {}; give one", findings.sets.size(), findings.sets[0].folder.path,
+         findings.sets[1].folder.path);
+  }
+  if (!findings.pickled_cifar.empty()) {
+    fail(findings.pickled_cifar,
+         "is the Python (pickle) version of CIFAR. Download and unpack the binary version, cifar-10-binary.tar.gz or "
+         "cifar-100-binary.tar.gz, from https://www.cs.toronto.edu/~kriz/cifar.html");
+  }
+
+  // A lone subfolder is the set's own folder, not its only class.
+  Folder folder = root;
+  for (int depth = 0; depth < kSearchDepth && folder.folders.size() == 1; ++depth) {
+    folder = Folder(folder.path_of(folder.folders.front()));
+  }
+  if (folder.folders.size() > 1) return {Format::ImageFolder, std::move(folder)};
+  for (const std::string& name : root.files) {
+    if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
+  }
+  fail(path,
+       "holds no data set that Halftone reads: CIFAR binary files, IDX files, or PNG or JPEG files in two or more "
+       "class folders");
+}
+
+}  // namespace halftone::detail

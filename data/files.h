@@ -1,0 +1,44 @@
+// Files and folders, with errors that name the path.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace halftone::detail {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, CloseFile>;
+
+/// Only a regular file: reading a pipe or a device might never end.
+File open_file(const std::string& path);
+std::int64_t file_bytes(const std::string& path);
+/// Refuses a file of more than `limit` bytes before reading it.
+std::vector<std::uint8_t> read_file(const std::string& path, std::int64_t limit);
+/// The lines of a small UTF-8 file that are not blank, trimmed, whatever its line ends and byte-order mark.
+std::vector<std::string> read_lines(const std::string& path);
+
+/// The names in a folder, each list sorted by bytes, which for UTF-8 is Python's order.
+struct Folder {
+  explicit Folder(std::string folder_path);
+
+  std::string path_of(std::string_view name) const;
+  bool has_file(std::string_view name) const;
+  /// The name of the subfolder that is `lower_case_name` in any case; empty if there is none.
+  std::string find_folder(std::string_view lower_case_name) const;
+
+  std::string path;
+  std::vector<std::string> files;
+  std::vector<std::string> folders;
+  std::vector<std::string> hidden;  ///< Left out of the other two.
+};
+
+/// Changes ASCII letters only.
+std::string lower_case(std::string_view text);
+
+}  // namespace halftone::detail

@@ -1,0 +1,24 @@
+// PNG and JPEG files.
+#pragma once
+
+#include <cstdio>
+
+#include "data/image.h"
+
+namespace halftone::detail {
+
+enum class Reading : std::uint8_t {
+  Header,  ///< Only the shape; the pixels stay empty.
+  Pixels,
+};
+
+/// Upright, 8 bits deep, grey or RGB, without alpha. The content decides the codec, not the name.
+Image read_image(const std::string& path, Reading reading);
+
+// For the decoders. `file` is at its start, and `path` is for messages.
+Image read_png(const std::string& path, std::FILE* file, Reading reading);
+Image read_jpeg(const std::string& path, std::FILE* file, Reading reading);
+/// Throws if a header asks for more pixels than the limit.
+void check_image_size(const std::string& path, const ImageShape& shape);
+
+}  // namespace halftone::detail

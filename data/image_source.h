@@ -1,0 +1,49 @@
+// What stands behind a Dataset.
+#pragma once
+
+#include <halftone/data/dataset.h>
+
+#include <span>
+
+#include "data/image.h"
+
+namespace halftone::detail {
+
+/// Labelled images of one shape. It never changes, so any number of threads may read it.
+class ImageSource {
+ public:
+  ImageSource(const ImageShape& shape, std::vector<std::int64_t> labels, std::vector<std::string> class_names)
+      : shape_(shape), labels_(std::move(labels)), class_names_(std::move(class_names)) {}
+  virtual ~ImageSource() = default;
+
+  static Dataset to_dataset(std::shared_ptr<const ImageSource> source);
+  static const std::shared_ptr<const ImageSource>& of(const Dataset& dataset) { return dataset.source_; }
+
+  std::int64_t size() const { return static_cast<std::int64_t>(labels_.size()); }
+  const ImageShape& shape() const { return shape_; }
+  const std::vector<std::int64_t>& labels() const { return labels_; }
+  const std::vector<std::string>& class_names() const { return class_names_; }
+
+  /// Writes shape().bytes() bytes, in H, W, C order.
+  virtual void read(std::int64_t index, std::uint8_t* pixels) const = 0;
+  /// The images one after another, read on all threads.
+  std::vector<std::uint8_t> read_all(std::span<const std::int64_t> indices) const;
+
+ private:
+  ImageShape shape_;
+  std::vector<std::int64_t> labels_;
+  std::vector<std::string> class_names_;
+};
+
+struct DecodedImages {
+  ImageShape shape;
+  std::vector<std::uint8_t> pixels;  ///< N, H, W, C.
+  std::vector<std::int64_t> labels;
+};
+
+std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names);
+
+/// "0", "1", ... for data that names no classes.
+std::vector<std::string> numbered_classes(std::int64_t count);
+
+}  // namespace halftone::detail

@@ -1,0 +1,28 @@
+// Reads a whole data set and reports on it, for `halftone data check`.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace halftone::detail {
+
+struct SplitReport {
+  std::string name;  ///< "train" or "test".
+  std::int64_t samples;
+  std::vector<std::pair<std::string, std::int64_t>> class_counts;  ///< In label order.
+};
+
+struct DataReport {
+  std::string format;
+  std::string image_shape;  ///< "3x32x32", "3 channels, mixed sizes", or "unknown" if no image can be read.
+  std::vector<SplitReport> splits;
+  std::vector<std::string> warnings;
+  std::vector<std::string> problems;  ///< One for each image that cannot be read. The splits still count it.
+};
+
+/// Throws if the format is not recognised, or a CIFAR or IDX file is broken.
+DataReport inspect_dataset(const std::string& path);
+
+}  // namespace halftone::detail

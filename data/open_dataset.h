@@ -1,0 +1,19 @@
+// What open_dataset and inspect_dataset share.
+#pragma once
+
+#include <halftone/data/dataset.h>
+
+#include "data/detect.h"
+
+namespace halftone::detail {
+
+/// With the format's own warnings only.
+DataSplits open_detected(const Detected& detected, const DatasetOptions& options);
+
+std::vector<std::int64_t> count_classes(const std::vector<std::int64_t>& labels, std::size_t classes);
+
+/// Adds the warnings that apply to every format: classes with nothing to train on, and a missing test split.
+void warn_of_gaps(const std::vector<std::string>& class_names, const std::vector<std::int64_t>& train_labels,
+                  bool has_test, std::vector<std::string>& warnings);
+
+}  // namespace halftone::detail

@@ -1,0 +1,106 @@
+#include <png.h>
+
+#include <algorithm>
+#include <array>
+#include <new>
+
+#include "core/check.h"
+#include "data/image_file.h"
+
+namespace halftone::detail {
+namespace {
+
+class PngDecoder {
+ public:
+  PngDecoder(const std::string& path, std::FILE* file)
+      : path_(path),
+        file_(file),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, ignore_warning)),
+        info_(png_create_info_struct(png_)) {
+    if (!info_) {
+      png_destroy_read_struct(&png_, nullptr, nullptr);
+      throw std::bad_alloc();
+    }
+  }
+  ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+
+  ImageShape read_header() {
+    guarded([this] {
+      png_init_io(png_, file_);
+      // Skips every chunk that the pixels do not need, so compressed text and profiles are never inflated.
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_read_info(png_, info_);
+    });
+    return {is_grey() ? 1 : 3, png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
+  }
+
+  void read_pixels(Image& image) {
+    const std::int64_t row_bytes = image.shape.width * image.shape.channels;
+    guarded([&] {
+      png_set_expand(png_);
+      png_set_scale_16(png_);
+      png_set_strip_alpha(png_);
+      if (has_palette() && image.shape.channels == 1) png_set_rgb_to_gray(png_, PNG_ERROR_ACTION_NONE, -1, -1);
+      const int passes = png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+      if (static_cast<std::int64_t>(png_get_rowbytes(png_, info_)) != row_bytes) png_error(png_, "unexpected row size");
+      for (int pass = 0; pass < passes; ++pass) {
+        for (std::int64_t y = 0; y < image.shape.height; ++y) png_read_row(png_, &image.pixels[y * row_bytes], nullptr);
+      }
+      png_read_end(png_, nullptr);
+    });
+  }
+
+ private:
+  /// libpng reports errors by longjmp, so `calls` must create nothing that has a destructor.
+  template <class Calls>
+  void guarded(const Calls& calls) {
+    if (setjmp(png_jmpbuf(png_))) {
+      if (std::feof(file_)) fail(path_, "the PNG is cut short at byte {}", std::ftell(file_));
+      fail(path_, "bad PNG before byte {}: {}", std::ftell(file_), message_.data());
+    }
+    calls();
+  }
+
+  [[noreturn]] static void on_error(png_structp png, png_const_charp message) {
+    auto& kept = static_cast<PngDecoder*>(png_get_error_ptr(png))->message_;
+    std::snprintf(kept.data(), kept.size(), "%s", message);
+    png_longjmp(png, 1);
+  }
+  static void ignore_warning(png_structp /*png*/, png_const_charp /*message*/) {}
+
+  bool has_palette() const { return png_get_color_type(png_, info_) == PNG_COLOR_TYPE_PALETTE; }
+
+  /// Optimisers store grey images with a palette where that is smaller.
+  bool is_grey() const {
+    if (!has_palette()) return (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0;
+    png_colorp palette = nullptr;
+    int count = 0;
+    png_get_PLTE(png_, info_, &palette, &count);
+    return std::all_of(palette, palette + count,
+                       [](const png_color& entry) { return entry.red == entry.green && entry.red == entry.blue; });
+  }
+
+  const std::string& path_;
+  std::FILE* file_;
+  std::array<char, 256> message_{};
+  png_structp png_;
+  png_infop info_;
+};
+
+}  // namespace
+
+Image read_png(const std::string& path, std::FILE* file, Reading reading) {
+  PngDecoder decoder(path, file);
+  Image image{decoder.read_header(), {}};
+  check_image_size(path, image.shape);
+  if (reading == Reading::Pixels) {
+    image.pixels.resize(image.shape.bytes());
+    decoder.read_pixels(image);
+  }
+  return image;
+}
+
+}  // namespace halftone::detail
