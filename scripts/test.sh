@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs the dependencies, builds everything and runs the tests. Those that need a GPU are skipped without one.
+# Arguments go to ctest.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+scripts/install_dependencies.sh
+cmake --preset release
+cmake --build --preset release
+ctest --preset release --no-tests=error "$@"
