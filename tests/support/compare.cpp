@@ -16,7 +16,7 @@ namespace halftone::test {
 namespace {
 
 std::string describe(const Caller& caller) {
-  return "called from " + std::string(caller.file_name()) + ":" + std::to_string(caller.line());
+  return "called from " + std::string(caller.file) + ":" + std::to_string(caller.line);
 }
 
 std::vector<double> elements_of(const Tensor& tensor) {

@@ -6,7 +6,6 @@
 
 #include <array>
 #include <functional>
-#include <source_location>
 #include <string>
 #include <vector>
 
@@ -27,7 +26,15 @@ struct Tolerance {
   double absolute;
 };
 
-using Caller = std::source_location;
+/// Where an assertion was called from. Clang 14 has no std::source_location.
+struct Caller {
+  static Caller current(const char* in_file = __builtin_FILE(), int at_line = __builtin_LINE()) {
+    return {in_file, at_line};
+  }
+
+  const char* file;
+  int line;
+};
 
 // In these, NaN and infinities match only themselves. Types and devices may differ; the shapes of two tensors may
 // not. Lists are compared with a tensor's elements in logical order.

@@ -1,0 +1,35 @@
+#!/usr/bin/env python3
+"""Writes PyTorch's answers to tests/fixtures/. Needs torch, torchvision and safetensors, but no GPU."""
+
+import argparse
+from pathlib import Path
+
+from fixtures import conversions, layer_cases, models, optimizers, tensor_cases
+from fixtures.table import Table
+from safetensors.torch import save_file
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parent.parent / "tests" / "fixtures")
+    folder = parser.parse_args().out
+    folder.mkdir(parents=True, exist_ok=True)
+
+    table = Table()
+    tensor_cases.add_all(table)
+    layer_cases.add_all(table)
+    files = {
+        "ops": table.tensors,
+        "conversions": conversions.make(),
+        "optimizers": optimizers.make(),
+        "model_shapes": models.make_shapes(),
+        "resnet8": models.make_resnet8(),
+    }
+    for name, tensors in files.items():
+        path = folder / f"{name}.safetensors"
+        save_file({key: value.detach().contiguous().clone() for key, value in tensors.items()}, path)
+        print(f"{path}: {len(tensors)} tensors, {path.stat().st_size // 1024} KiB")
+
+
+if __name__ == "__main__":
+    main()

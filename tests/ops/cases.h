@@ -1,0 +1,31 @@
+// The table of op cases. Each has a twin of the same name in scripts/fixtures/, which chooses its inputs and records
+// PyTorch's answers. ops_test.cpp runs every check on every case.
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include <vector>
+
+namespace halftone::test {
+
+using Inputs = const std::vector<Tensor>&;
+
+/// A floating result is FP32 whatever the type under test.
+constexpr unsigned kFloatResult = 1;
+/// Some input lies on or near a kink, or the gradient is cut, so finite differences do not apply.
+constexpr unsigned kKinked = 2;
+/// Several ops, each of which may round.
+constexpr unsigned kChain = 4;
+
+struct OpCase {
+  const char* name;
+  Tensor (*function)(Inputs);
+  unsigned traits = 0;
+
+  bool is(unsigned trait) const { return (traits & trait) != 0; }
+};
+
+std::vector<OpCase> tensor_cases();
+std::vector<OpCase> layer_cases();
+
+}  // namespace halftone::test
