@@ -39,7 +39,7 @@ bool holds(const Folder& folder, const CifarLayout& layout) {
 }
 
 void append_records(const std::string& path, const CifarLayout& layout, DecodedImages& images) {
-  const std::vector<std::uint8_t> bytes = read_file(path, kMaxFileBytes);
+  const std::vector<std::uint8_t> bytes = read_bytes(path, kMaxFileBytes);
   const std::int64_t record_bytes = layout.label_bytes + kShape.bytes();
   if (bytes.empty()) fail(path, "is empty");
   if (bytes.size() % record_bytes != 0) {

@@ -39,7 +39,7 @@ std::int64_t file_bytes(const std::string& path) {
   return static_cast<std::int64_t>(bytes);
 }
 
-std::vector<std::uint8_t> read_file(const std::string& path, std::int64_t limit) {
+std::vector<std::uint8_t> read_bytes(const std::string& path, std::int64_t limit) {
   const File file = open_file(path);
   const std::int64_t size = file_bytes(path);
   if (size > limit) fail(path, "has {} bytes; the limit is {}", size, limit);
@@ -50,7 +50,7 @@ std::vector<std::uint8_t> read_file(const std::string& path, std::int64_t limit)
 }
 
 std::vector<std::string> read_lines(const std::string& path) {
-  const std::vector<std::uint8_t> bytes = read_file(path, kMaxTextBytes);
+  const std::vector<std::uint8_t> bytes = read_bytes(path, kMaxTextBytes);
   std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
     fail(path, "byte {} is zero, as in UTF-16 or a binary file; save it as UTF-8", zero);

@@ -19,7 +19,7 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 File open_file(const std::string& path);
 std::int64_t file_bytes(const std::string& path);
 /// Refuses a file of more than `limit` bytes before reading it.
-std::vector<std::uint8_t> read_file(const std::string& path, std::int64_t limit);
+std::vector<std::uint8_t> read_bytes(const std::string& path, std::int64_t limit);
 /// The lines of a small UTF-8 file that are not blank, trimmed, whatever its line ends and byte-order mark.
 std::vector<std::string> read_lines(const std::string& path);
 

@@ -1,0 +1,244 @@
+#include <halftone/core/ops.h>
+#include <halftone/core/runtime.h>
+#include <halftone/data/loader.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "tests/support/catch.h"
+
+namespace ht = halftone;
+
+namespace {
+
+constexpr int kHeight = 5;
+constexpr int kWidth = 7;
+
+using Order = std::vector<std::int64_t>;
+using Pixels = std::vector<float>;
+
+/// Distinct within one channel of an image, so that no two augmentations look alike.
+std::uint8_t byte_at(int sample, int channel, int y, int x) {
+  return static_cast<std::uint8_t>(sample * 11 + channel * 50 + (y * kWidth + x) * 7);
+}
+
+/// Each image's label is its index.
+ht::Dataset make_set(int count, int channels) {
+  std::vector<std::uint8_t> bytes;
+  for (int sample = 0; sample < count; ++sample) {
+    for (int i = 0; i < channels * kHeight * kWidth; ++i) {
+      bytes.push_back(byte_at(sample, i / (kHeight * kWidth), i / kWidth % kHeight, i % kWidth));
+    }
+  }
+  return {ht::from_memory(bytes.data(), ht::DType::UInt8, {count, channels, kHeight, kWidth}), ht::arange(count),
+          count};
+}
+
+/// The textbook way, in C, H, W order: normalise, mirror, pad with zeros, then crop at (top, left).
+Pixels reference(int sample, const ht::Normalization& normalization, bool mirror, int pad, int top, int left) {
+  Pixels image;
+  for (int c = 0; c < std::ssize(normalization.mean); ++c) {
+    std::vector<Pixels> padded(kHeight + 2 * pad, Pixels(kWidth + 2 * pad));
+    for (int y = 0; y < kHeight; ++y) {
+      for (int x = 0; x < kWidth; ++x) {
+        const double scaled = byte_at(sample, c, y, mirror ? kWidth - 1 - x : x) / 255.0;
+        padded[y + pad][x + pad] = static_cast<float>((scaled - normalization.mean[c]) / normalization.std[c]);
+      }
+    }
+    for (int y = top; y < top + kHeight; ++y) {
+      image.insert(image.end(), padded[y].begin() + left, padded[y].begin() + left + kWidth);
+    }
+  }
+  return image;
+}
+
+bool nearly_equal(const Pixels& a, const Pixels& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](float x, float y) { return std::abs(x - y) < 1e-6F; });
+}
+
+struct Epoch {
+  Order order;
+  Order batch_sizes;
+  std::map<std::int64_t, Pixels> images;  ///< By sample.
+
+  void add(const ht::Batch& batch) {
+    const Pixels values = batch.images.to_vector();
+    const std::int64_t length = batch.images.numel() / batch.images.size(0);
+    auto next = values.begin();
+    for (const std::int64_t sample : batch.labels.to_vector<std::int64_t>()) {
+      order.push_back(sample);
+      images[sample].assign(next, next + length);
+      next += length;
+    }
+    batch_sizes.push_back(batch.images.size(0));
+  }
+};
+
+Epoch next_epoch(ht::DataLoader& loader) {
+  Epoch epoch;
+  for (const ht::Batch& batch : loader) epoch.add(batch);
+  return epoch;
+}
+
+Epoch first_epoch(const ht::Dataset& dataset, const ht::LoaderOptions& options) {
+  ht::DataLoader loader(dataset, options);
+  return next_epoch(loader);
+}
+
+}  // namespace
+
+TEST_CASE("a plain epoch gives every image in order, normalised", "[data][device]") {
+  const int channels = GENERATE(1, 3, 19);
+  const bool normalise = GENERATE(false, true);
+  ht::Normalization normalization;
+  for (int c = 0; c < channels; ++c) {
+    normalization.mean.push_back(normalise ? 0.4 + 0.01 * c : 0);
+    normalization.std.push_back(normalise ? 0.2 + 0.03 * c : 1);
+  }
+  ht::DataLoader loader(make_set(7, channels),
+                        {.batch_size = 3, .normalization = normalise ? normalization : ht::Normalization{}});
+  const Epoch epoch = next_epoch(loader);
+  CHECK(epoch.order == Order{0, 1, 2, 3, 4, 5, 6});
+  CHECK(epoch.batch_sizes == Order{3, 3, 1});
+  for (int sample = 0; sample < 7; ++sample) {
+    CHECK(nearly_equal(epoch.images.at(sample), reference(sample, normalization, false, 0, 0, 0)));
+  }
+
+  const ht::Batch batch = loader.batch(0, 1);
+  CHECK(batch.images.shape() == ht::Shape{3, channels, kHeight, kWidth});
+  CHECK(batch.images.permute({0, 2, 3, 1}).is_contiguous());
+  CHECK(batch.images.dtype() == ht::DType::Float32);
+  CHECK(batch.labels.dtype() == ht::DType::Int64);
+  CHECK(batch.images.device() == ht::default_device());
+}
+
+TEST_CASE("drop_last drops only a short batch", "[data][device]") {
+  CHECK(first_epoch(make_set(7, 1), {.batch_size = 3, .drop_last = true}).batch_sizes == Order{3, 3});
+  CHECK(first_epoch(make_set(6, 1), {.batch_size = 3, .drop_last = true}).batch_sizes == Order{3, 3});
+  CHECK(first_epoch(make_set(2, 1), {.batch_size = 3}).batch_sizes == Order{2});
+}
+
+TEST_CASE("augmented images are crops of the padded image, all equally likely", "[data][device]") {
+  const bool flip = GENERATE(false, true);
+  const int shift = GENERATE(0, 1);
+  constexpr int kSamples = 900;
+  const ht::Normalization normalization{{0.5, 0.3}, {0.25, 0.5}};
+  const Epoch epoch =
+      first_epoch(make_set(kSamples, 2),
+                  {.batch_size = 128, .shuffle = true, .normalization = normalization, .flip = flip, .shift = shift});
+
+  const int side = 2 * shift + 1;
+  const int choices = (flip ? 2 : 1) * side * side;
+  std::vector<int> counts(choices);
+  for (int sample = 0; sample < kSamples; ++sample) {
+    for (int choice = 0; choice < choices; ++choice) {
+      const Pixels expected =
+          reference(sample, normalization, choice >= side * side, shift, choice / side % side, choice % side);
+      counts[choice] += nearly_equal(epoch.images.at(sample), expected) ? 1 : 0;
+    }
+  }
+  CHECK(std::accumulate(counts.begin(), counts.end(), 0) == kSamples);
+  const double share = static_cast<double>(kSamples) / choices;
+  for (const int count : counts) CHECK(count == Approx(share).margin(4 * std::sqrt(share)));
+}
+
+TEST_CASE("order and augmentation depend only on the seed, the epoch and the sample", "[data][device]") {
+  const ht::Dataset dataset = make_set(64, 3);
+  const ht::LoaderOptions options{.batch_size = 10, .shuffle = true, .flip = true, .shift = 9, .seed = 5};
+  ht::DataLoader loader(dataset, options);
+  const Epoch first = next_epoch(loader);
+  const Epoch second = next_epoch(loader);
+  CHECK(first.order.size() == 64);
+  CHECK(first.images.size() == 64);
+  CHECK(first.order != second.order);
+  CHECK((first.images != second.images));
+
+  ht::LoaderOptions changed = options;
+  SECTION("resuming in the middle of an epoch") {
+    Epoch resumed;
+    resumed.add(ht::DataLoader(dataset, options).batch(1, 4));
+    CHECK(resumed.order == Order(second.order.begin() + 40, second.order.begin() + 50));
+    for (const std::int64_t sample : resumed.order) CHECK(resumed.images.at(sample) == second.images.at(sample));
+  }
+  SECTION("another batch size, device or residence") {
+    const int change = GENERATE(0, 1, 2);
+    if (change == 0) changed.batch_size = 7;
+    if (change == 1) changed.device = ht::Device::CPU;
+    if (change == 2) changed.resident_bytes = 0;
+    const Epoch again = first_epoch(dataset, changed);
+    CHECK(again.order == first.order);
+    CHECK((again.images == first.images));
+  }
+  SECTION("no shuffling") {
+    changed.shuffle = false;
+    CHECK((first_epoch(dataset, changed).images == first.images));
+  }
+  SECTION("another seed") {
+    changed.seed = 6;
+    const Epoch other = first_epoch(dataset, changed);
+    CHECK(other.order != first.order);
+    CHECK((other.images != first.images));
+  }
+}
+
+TEST_CASE("shuffling reaches every order equally often", "[data][device]") {
+  ht::DataLoader loader(make_set(3, 1), {.batch_size = 3, .shuffle = true});
+  std::map<Order, int> counts;
+  for (int epoch = 0; epoch < 600; ++epoch) ++counts[loader.batch(epoch, 0).labels.to_vector<std::int64_t>()];
+  CHECK(counts.size() == 6);
+  for (const auto& entry : counts) CHECK(entry.second == Approx(100).margin(40));
+}
+
+TEST_CASE("a batch keeps its values while later ones are made", "[data][device]") {
+  ht::DataLoader loader(make_set(8, 1), {.batch_size = 4, .shuffle = true});
+  const ht::Batch kept = loader.batch(0, 0);
+  loader.batch(1, 0);
+  loader.batch(1, 1);
+  CHECK(kept.images.to_vector() == loader.batch(0, 0).images.to_vector());
+}
+
+TEST_CASE("normalization is measured for each channel", "[data][device]") {
+  const std::vector<std::uint8_t> bytes{0, 255, 51, 51, 255, 255, 51, 51};
+  const ht::Normalization small =
+      ht::measure_normalization({ht::from_memory(bytes.data(), ht::DType::UInt8, {2, 2, 1, 2}), ht::tensor({0, 0}), 1});
+  CHECK(small.mean.at(0) == Approx(0.75));
+  CHECK(small.std.at(0) == Approx(std::sqrt(0.75 * 0.25)));
+  CHECK(small.mean.at(1) == Approx(0.2));
+  CHECK(small.std.at(1) == 1);
+
+  // A set sorted by class: its first 10,000 images are all black.
+  std::vector<std::uint8_t> sorted(40'000, 255);
+  std::fill_n(sorted.begin(), 10'000, 0);
+  const ht::Dataset large(ht::from_memory(sorted.data(), ht::DType::UInt8, {40'000, 1, 1, 1}),
+                          ht::zeros({40'000}, {.dtype = ht::DType::Int32}), 1);
+  CHECK(ht::measure_normalization(large).mean.at(0) == Approx(0.75));
+}
+
+TEST_CASE("bad data sets and loader options are refused with their values", "[data][device]") {
+  const ht::Tensor images = ht::zeros({2, 1, 2, 2}, {.dtype = ht::DType::UInt8});
+  const ht::Tensor labels = ht::tensor({0, 3});
+  CHECK_THROWS_WITH(ht::Dataset(ht::zeros({2, 1, 2, 2}), labels, 4), Contains("not fp32"));
+  CHECK_THROWS_WITH(ht::Dataset(images, ht::zeros({2}), 4), Contains("labels must be integers"));
+  CHECK_THROWS_WITH(ht::Dataset(images, ht::tensor({0, 1, 2}), 4), Contains("2 images but 3 labels"));
+  CHECK_THROWS_WITH(ht::Dataset(images, labels, 3), Contains("image 1 has label 3"));
+  CHECK_THROWS_WITH(ht::Dataset(images, labels, 0), Contains("classes is 0"));
+  CHECK_THROWS_WITH(ht::DataLoader(ht::Dataset(), {}), Contains("no images"));
+  CHECK_THROWS_WITH(ht::measure_normalization(ht::Dataset()), Contains("no images"));
+
+  const ht::Dataset dataset(images, labels, 4);
+  const auto check_refused = [&](const ht::LoaderOptions& options, const std::string& cause) {
+    CHECK_THROWS_WITH(ht::DataLoader(dataset, options), Contains("DataLoader: ") && Contains(cause));
+  };
+  check_refused({.batch_size = 0}, "batch_size is 0");
+  check_refused({.batch_size = 3, .drop_last = true}, "drop_last leaves no batch");
+  check_refused({.normalization = {{0.5, 0.5}, {1, 1}}}, "2 means");
+  check_refused({.normalization = {{0.5}, {}}}, "0 standard deviations");
+  check_refused({.normalization = {{0.5}, {0}}}, "std 0");
+  check_refused({.normalization = {{NAN}, {1}}}, "mean nan");
+  check_refused({.shift = -1}, "shift is -1");
+  check_refused({.resident_bytes = -1}, "resident_bytes is -1");
+  CHECK_THROWS_WITH(ht::DataLoader(dataset, {}).batch(0, 2), Contains("no batch 2"));
+  CHECK_THROWS_WITH(ht::DataLoader(dataset, {}).batch(-1, 0), Contains("epoch -1"));
+}
