@@ -19,9 +19,7 @@ include(third_party/packages.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder core layers optim amp data models train cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
   add_subdirectory(${folder})
-  endif()
 endforeach()
 
 add_library(halftone INTERFACE)
@@ -32,7 +30,5 @@ target_link_libraries(halftone INTERFACE halftone_models halftone_layers halfton
 if(HALFTONE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
   add_subdirectory(examples)
-  endif()
 endif()

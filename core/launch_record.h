@@ -28,7 +28,9 @@ struct LaunchRecord {
   std::string name;
   std::string layer;
   Lane lane = Lane::Main;
+  Device device = Device::CPU;
   double flops = 0;
+  int64_t bytes = 0;  ///< Of all that is declared.
   std::function<void(const Binding&)> function;
 };
 
@@ -44,6 +46,8 @@ class LaunchBuilder {
 
   /// Throws if the tensor is on another device than those before it.
   void declare(const Tensor& tensor, Access access);
+  /// The CPU end of a transfer to or from the GPU.
+  void declare_host_side(const Tensor& tensor, Access access);
   void set_flops(double flops) { record_.flops = flops; }
   /// Computes the pending values that the launch depends on or would disturb, then runs or records it.
   void submit(std::function<void(const Binding&)> function);
@@ -51,9 +55,10 @@ class LaunchBuilder {
  private:
   LaunchRecord record_;
   std::vector<Declared> declared_;
+  bool has_device_ = false;
 };
 
 /// Runs a launch's function, and names it in any error that the device reports.
-void execute(const LaunchRecord& record, const Binding& binding);
+void execute(const LaunchRecord& record, std::span<void* const> pointers, Lane lane = Lane::Main);
 
 }  // namespace halftone::detail

@@ -18,4 +18,4 @@ foreach(folder core ops layers optim amp models data)
   endforeach()
 endforeach()
 
-include(cli/tests.cmake OPTIONAL)
+include(cli/tests.cmake)

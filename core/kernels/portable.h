@@ -13,8 +13,10 @@
 // Arrays indexed by an unrolled loop stay in registers on the GPU. Host compilers vectorise the rolled loop better.
 #ifdef __CUDA_ARCH__
 #define HT_UNROLL _Pragma("unroll")
+#define HT_UNROLL_SOME _Pragma("unroll 4")
 #else
 #define HT_UNROLL
+#define HT_UNROLL_SOME
 #endif
 
 struct CUstream_st;

@@ -67,9 +67,9 @@ class Operand {
 Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);
-Tensor operator/(const Operand& a, const Operand& b);  ///< True division: integers give FP32.
+Tensor operator/(const Operand& a, const Operand& b);      ///< True division: integers give FP32.
 Tensor pow(const Operand& base, const Operand& exponent);  ///< Integers give FP32.
-Tensor maximum(const Operand& a, const Operand& b);  ///< NaN wins, here and in minimum, clamp, amax and amin.
+Tensor maximum(const Operand& a, const Operand& b);        ///< NaN wins, here and in minimum, clamp, amax and amin.
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false);
 

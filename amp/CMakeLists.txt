@@ -1,0 +1,1 @@
+halftone_add_library(amp SOURCES amp.cpp buffer_backup.cpp level.cpp CUDA_SOURCES kernels.cu USES optim core)

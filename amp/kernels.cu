@@ -1,0 +1,10 @@
+#include "amp/kernels.h"
+#include "core/kernels/generic.cuh"
+
+namespace halftone::detail {
+
+HT_GPU_ELEMENT_KERNEL(BeginBackward);
+HT_GPU_ELEMENT_KERNEL(AdjustScale);
+HT_GPU_ELEMENT_KERNEL(CopyBuffers);
+
+}  // namespace halftone::detail

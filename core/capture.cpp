@@ -1,0 +1,139 @@
+#include <halftone/core/capture.h>
+
+#include <algorithm>
+#include <list>
+
+#include "core/cast_policy.h"
+#include "core/ops/copy.h"
+#include "core/pending.h"
+#include "core/plan.h"
+#include "core/settings.h"
+
+namespace halftone::detail {
+namespace {
+
+/// The least recently used plan goes when there are more.
+constexpr std::size_t kMostPlans = 256;
+
+struct InputKey {
+  bool defined = false;
+  Shape shape;
+  Shape strides;
+  DType dtype = DType::Float32;
+  Device device = Device::CPU;
+  /// An input that requires a gradient is not copied, since the gradient must reach that very tensor.
+  const TensorImpl* identity = nullptr;
+
+  bool operator==(const InputKey&) const = default;
+};
+
+struct PlanKey {
+  std::vector<InputKey> inputs;
+  Settings settings;
+  std::uint64_t cast_policy = 0;
+
+  bool operator==(const PlanKey&) const = default;
+};
+
+PlanKey key_of(const std::vector<Tensor>& inputs) {
+  PlanKey key{{}, settings(), current_cast_policy().id};
+  for (const Tensor& input : inputs) {
+    if (!input.defined()) {
+      key.inputs.emplace_back();
+      continue;
+    }
+    const TensorImpl& impl = TensorImpl::of(input);
+    if (impl.node) {
+      fail("capture", "input {} ({}) comes from a differentiable op outside the step. Compute it inside, or detach it",
+           key.inputs.size(), text_of(input));
+    }
+    key.inputs.push_back({true, impl.shape, dense_strides_like(impl.shape, impl.strides), impl.dtype, input.device(),
+                          impl.requires_grad ? &impl : nullptr});
+  }
+  return key;
+}
+
+Port port_of(Recorder& recorder, const Tensor& tensor) {
+  return {recorder.use_of({TensorImpl::of(tensor).storage, region_of(tensor), Access::Read}), tensor.shape(),
+          tensor.strides(), tensor.dtype()};
+}
+
+/// No tensor of the step may outlast this function: one that does is given memory of its own.
+void record_body(Recorder& recorder, const PlanKey& key, const std::vector<Tensor>& inputs, const PlanCache::Body& body,
+                 Plan::Ports& input_ports, Plan::Ports& output_ports) {
+  // The plan depends on the keys of the inputs that it copies, and must not come to depend on those tensors.
+  std::vector<Tensor> stand_ins = inputs;
+  input_ports.resize(inputs.size());
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const InputKey& input = key.inputs[index];
+    if (!input.defined) continue;
+    if (input.identity != nullptr) {
+      recorder.depend_on(TensorImpl::handle(inputs[index]));
+      continue;
+    }
+    stand_ins[index] = new_tensor(input.shape, input.strides, input.dtype, input.device);
+    input_ports[index] = port_of(recorder, stand_ins[index]);
+  }
+  for (const Tensor& output : body(stand_ins)) {
+    output_ports.emplace_back();
+    if (!output.defined()) continue;
+    force(output);
+    output_ports.back() = port_of(recorder, is_dense(output) ? output : copy_as(output, output.dtype()));
+  }
+}
+
+std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
+  Plan::Ports input_ports;
+  Plan::Ports output_ports;
+  Recorder recorder;
+  record_body(recorder, key, inputs, body, input_ports, output_ports);
+  force_all();
+  return std::make_shared<Plan>(recorder.finish(), std::move(input_ports), std::move(output_ports));
+}
+
+}  // namespace
+
+struct PlanCache::State {
+  struct Entry {
+    PlanKey key;
+    std::shared_ptr<Plan> plan;
+  };
+  std::list<Entry> entries;  ///< Most recently used first.
+  int64_t recordings = 0;
+
+  bool bring_to_front(const PlanKey& key) {
+    for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+      if (entry->key == key && entry->plan->check() == Guard::Holds) {
+        entries.splice(entries.begin(), entries, entry);
+        return true;
+      }
+    }
+    return false;
+  }
+};
+
+PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
+
+std::vector<Tensor> PlanCache::run(const std::vector<Tensor>& inputs, const Body& body) {
+  if (Recorder::active() != nullptr) return body(inputs);
+  // A value left pending would otherwise be computed by every replay, or from what a replay has overwritten.
+  force_all();
+  auto& entries = state_->entries;
+  const PlanKey key = key_of(inputs);
+  if (!state_->bring_to_front(key)) {
+    entries.remove_if([](const State::Entry& entry) { return entry.plan->check() == Guard::Expired; });
+    ++state_->recordings;
+    entries.push_front({key, record(key, inputs, body)});
+    if (entries.size() > kMostPlans) entries.pop_back();
+  }
+  return entries.front().plan->replay(inputs);
+}
+
+PlanSummary PlanCache::last_plan() const {
+  if (state_->entries.empty()) fail("capture", "the step has no plan before its first call");
+  return state_->entries.front().plan->summary();
+}
+
+std::int64_t PlanCache::recordings() const { return state_->recordings; }
+
+}  // namespace halftone::detail

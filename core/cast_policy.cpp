@@ -1,0 +1,40 @@
+#include "core/cast_policy.h"
+
+#include "core/module_impl.h"
+
+namespace halftone::detail {
+namespace {
+
+Precision default_rule(Op op, bool mixed) {
+  switch (op) {
+    case Op::Conv:
+    case Op::Linear:
+    case Op::Matmul:
+      return Precision::Half;
+    case Op::Softmax:
+    case Op::Sum:
+      return Precision::Float;
+    case Op::Exp:
+      return mixed ? Precision::Float : Precision::Input;
+    default:
+      return Precision::Input;
+  }
+}
+
+}  // namespace
+
+const CastPolicy& current_cast_policy() {
+  static const CastPolicy none;
+  const ModuleImpl* module = ModuleImpl::governing();
+  return module != nullptr ? *module->policy : none;
+}
+
+DType op_dtype(Op op, DType input, DType natural) {
+  const CastPolicy& policy = current_cast_policy();
+  const auto chosen = policy.overrides.find(op);
+  const Precision rule = chosen != policy.overrides.end() ? chosen->second : default_rule(op, policy.half.has_value());
+  if (rule == Precision::Half) return policy.half.value_or(natural);
+  return rule == Precision::Float ? DType::Float32 : input;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <halftone/core/dtype.h>
+#include <halftone/core/precision.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+
+namespace halftone::detail {
+
+/// How a model's ops choose their types. It never changes: a new level is a new policy.
+struct CastPolicy {
+  std::uint64_t id = 0;
+  std::optional<DType> half;  ///< Unset outside mixed precision.
+  std::map<Op, Precision> overrides;
+  /// Called when a module in training mode starts a forward pass that may be backpropagated.
+  std::function<void()> before_training_forward;
+  /// Called when a module's state is loaded.
+  std::function<void()> after_load;
+};
+
+/// That of the innermost running module that has one.
+const CastPolicy& current_cast_policy();
+
+/// The type that `op` runs in now. `natural` is used where the rule is Half and there is no half type.
+DType op_dtype(Op op, DType input, DType natural);
+inline DType op_dtype(Op op, DType input) { return op_dtype(op, input, input); }
+
+}  // namespace halftone::detail

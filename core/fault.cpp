@@ -1,0 +1,39 @@
+#include "core/fault.h"
+
+#include <halftone/core/error.h>
+
+#include "core/check.h"
+#include "core/gpu.h"
+
+namespace halftone::detail {
+namespace {
+
+FaultSlot cpu_slot{};
+volatile FaultSlot* gpu_slot = nullptr;
+
+void throw_from(volatile FaultSlot& slot) {
+  const char* message = slot.message;
+  const int64_t value = slot.value;
+  const int64_t limit = slot.limit;
+  slot.message = nullptr;
+  throw Error(fmt::format(fmt::runtime(message), value, limit));
+}
+
+}  // namespace
+
+Fault make_fault(Device device, const char* message) {
+  if (device == Device::CPU) return {&cpu_slot, message};
+  if (gpu_slot == nullptr) gpu_slot = static_cast<FaultSlot*>(gpu::allocate_mapped(sizeof(FaultSlot)));
+  return {gpu_slot, message};
+}
+
+void throw_reported_fault() {
+  if (cpu_slot.message != nullptr) throw_from(cpu_slot);
+  if (gpu_slot != nullptr && gpu_slot->message != nullptr) {
+    // Steps already queued may meet the same fault. Let them end, so that it is thrown only once.
+    gpu::synchronize();
+    throw_from(*gpu_slot);
+  }
+}
+
+}  // namespace halftone::detail

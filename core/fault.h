@@ -1,0 +1,15 @@
+#pragma once
+
+#include <halftone/core/dtype.h>
+
+#include "core/kernels/fault.h"
+
+namespace halftone::detail {
+
+/// `message` must be a string literal.
+Fault make_fault(Device device, const char* message);
+
+/// Throws, once, what a kernel that has already run reported. Does not wait for the device.
+void throw_reported_fault();
+
+}  // namespace halftone::detail

@@ -1,0 +1,31 @@
+// How a kernel reports an error without making the host wait for it.
+#pragma once
+
+#include "core/kernels/portable.h"
+
+namespace halftone::detail {
+
+/// Host memory that the GPU can write. It holds the first error since the host last looked.
+struct FaultSlot {
+  const char* message;  ///< Null while there is no error.
+  int64_t value;
+  int64_t limit;
+};
+
+struct Fault {
+  volatile FaultSlot* slot = nullptr;
+  /// A host string literal, with {0} for the value and {1} for the limit. Kernels only pass its address on.
+  const char* message = nullptr;
+
+  HT_PORTABLE void raise(int64_t value, int64_t limit) const {
+    if (slot->message != nullptr) return;
+    slot->value = value;
+    slot->limit = limit;
+#ifdef __CUDA_ARCH__
+    __threadfence_system();
+#endif
+    slot->message = message;
+  }
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,145 @@
+// Kernels that work along one dimension of their operands, a line at a time.
+#pragma once
+
+#include "core/kernels/fault.h"
+#include "core/kernels/reduce.h"
+
+namespace halftone::detail {
+
+template <int kOperands>
+struct Lines {
+  int64_t count = 0;
+  int64_t length = 0;  ///< Of the first operand's lines.
+  Strided<kOperands> starts;
+  int64_t step[kOperands] = {};
+};
+
+/// exp(x - largest) summed over a line is in [1, length], so it can neither overflow nor vanish.
+struct Normaliser {
+  float largest;
+  float log_sum;
+
+  HT_PORTABLE float log_probability(float logit) const { return logit - largest - log_sum; }
+};
+
+template <class Team>
+HT_PORTABLE Normaliser normaliser_of(const Input& logits, int64_t start, int64_t step, int64_t length, Team team) {
+  float largest = -INFINITY;
+  for (int64_t i = team.lane(); i < length; i += Team::kSize)
+    largest = Largest{}(largest, logits.get(start + i * step));
+  largest = team.reduce(largest, Largest{});
+  float sum = 0;
+  for (int64_t i = team.lane(); i < length; i += Team::kSize) sum += expf(logits.get(start + i * step) - largest);
+  return {largest, logf(team.reduce(sum, Plus{}))};
+}
+
+struct Softmax : Lines<2> {
+  bool logarithm = false;
+  Input input;
+  Output output;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t index, Team team) const {
+    const auto start = starts.offsets(index);
+    const Normaliser normaliser = normaliser_of(input, start.of[0], step[0], length, team);
+    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
+      const float value = normaliser.log_probability(input.get(start.of[0] + i * step[0]));
+      output.set(start.of[1] + i * step[1], logarithm ? value : expf(value));
+    }
+  }
+};
+
+struct SoftmaxBackward : Lines<3> {
+  bool logarithm = false;
+  Input result;
+  Input grad;
+  Output input_grad;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t index, Team team) const {
+    const auto start = starts.offsets(index);
+    float sum = 0;
+    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
+      sum += grad.get(start.of[1] + i * step[1]) * (logarithm ? 1 : result.get(start.of[0] + i * step[0]));
+    }
+    sum = team.reduce(sum, Plus{});
+    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
+      const float y = result.get(start.of[0] + i * step[0]);
+      const float g = grad.get(start.of[1] + i * step[1]);
+      input_grad.set(start.of[2] + i * step[2], logarithm ? g - expf(y) * sum : y * (g - sum));
+    }
+  }
+};
+
+/// Each round finds the best element that comes after the previous round's.
+template <class Value>
+struct SelectTop : Lines<2> {
+  int64_t k = 0;
+  bool largest = true;
+  Input input;
+  int64_t* indices = nullptr;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t index, Team team) const {
+    const auto start = starts.offsets(index);
+    const auto better = [order = largest](const Ranked<Value>& a, const Ranked<Value>& b) {
+      return a.precedes(b, order) ? a : b;
+    };
+    Ranked<Value> previous{0, -1};
+    for (int64_t round = 0; round < k; ++round) {
+      Ranked<Value> best{0, -1};
+      for (int64_t i = team.lane(); i < length; i += Team::kSize) {
+        const Ranked<Value> candidate{input.get<Value>(start.of[0] + i * step[0]), i};
+        if (round == 0 || previous.precedes(candidate, largest)) best = better(best, candidate);
+      }
+      previous = team.reduce(best, better);
+      if (team.lane() == 0) indices[start.of[1] + round * step[1]] = previous.index;
+    }
+  }
+};
+
+/// The operands are the index, the output and the source.
+struct Gather : Lines<3> {
+  int64_t source_length = 0;
+  Input index;
+  Output output;
+  Input source;
+  Fault fault;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t line, Team team) const {
+    const auto start = starts.offsets(line);
+    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
+      const auto position = index.get<int64_t>(start.of[0] + i * step[0]);
+      const int64_t target = start.of[1] + i * step[1];
+      if (position < 0 || position >= source_length) {
+        fault.raise(position, source_length);
+        output.set(target, is_floating(output.dtype) ? NAN : 0.0F);
+      } else if (is_floating(output.dtype)) {
+        output.set(target, source.get(start.of[2] + position * step[2]));
+      } else {
+        output.set(target, source.get<int64_t>(start.of[2] + position * step[2]));
+      }
+    }
+  }
+};
+
+/// One thread owns a whole line of the sums, so repeated indices need no atomics.
+struct GatherBackward : Lines<3> {
+  int64_t source_length = 0;
+  Input index;
+  Input grad;
+  float* sums = nullptr;
+
+  HT_PORTABLE void operator()(int64_t line) const {
+    const auto start = starts.offsets(line);
+    for (int64_t i = 0; i < length; ++i) {
+      const auto position = index.get<int64_t>(start.of[0] + i * step[0]);
+      if (position >= 0 && position < source_length) {
+        sums[start.of[2] + position * step[2]] += grad.get(start.of[1] + i * step[1]);
+      }
+    }
+  }
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,196 @@
+#include "core/ops/copy.h"
+
+#include <halftone/core/launch.h>
+
+#include "core/fault.h"
+#include "core/kernels/transpose.h"
+#include "core/memory.h"
+#include "core/ops/elementwise.h"
+#include "core/recorder.h"
+#include "core/tape.h"
+
+namespace halftone {
+namespace detail {
+namespace {
+
+bool try_transpose(const Tensor& target, const Tensor& source) {
+  constexpr int64_t kShortestSide = 16;
+  const int element = size_of(target.dtype());
+  if (target.dtype() != source.dtype() || target.shape() != source.shape() || (element != 2 && element != 4) ||
+      target.numel() == 0 || !is_dense(target)) {
+    return false;
+  }
+  const MergedDims merged = merge_dims(target.shape(), {target.strides(), source.strides()});
+  const Shape& sizes = merged.sizes;
+  if (sizes.size() < 2 || sizes.size() > 3 || lesser(sizes[0], sizes[1]) < kShortestSide) return false;
+  Shape transposed{sizes[1], 1, sizes[0] * sizes[1]};
+  transposed.resize(sizes.size());
+  if (merged.strides[1] != transposed) return false;
+
+  Launch<Transpose> launch("transpose");
+  launch->batches = sizes.size() == 3 ? sizes[2] : 1;
+  launch->rows = sizes[0];
+  launch->columns = sizes[1];
+  launch.read(launch->input, source);
+  launch.write(launch->output, target);
+  launch.run();
+  return true;
+}
+
+Tensor transfer(const Tensor& source, Device device) {
+  const Tensor from = dense(source);
+  Tensor to = new_tensor(from.shape(), from.strides(), from.dtype(), device);
+  LaunchBuilder builder("transfer");
+  if (device == Device::CUDA) {
+    builder.declare_host_side(from, Access::Read);
+    builder.declare(to, Access::Write);
+  } else {
+    builder.declare(from, Access::Read);
+    builder.declare_host_side(to, Access::Write);
+  }
+  builder.submit([bytes = byte_count(from)](const Binding& binding) {
+    copy_bytes(binding.pointers[1], binding.pointers[0], bytes, binding.stream);
+  });
+  if (device == Device::CPU && Recorder::active() == nullptr) throw_reported_fault();
+  return to;
+}
+
+/// A kernel that reads and writes overlapping memory in different orders would read what it has written.
+Tensor apart_from(const Tensor& target, const Tensor& source) {
+  const TensorImpl& to = TensorImpl::of(target);
+  const TensorImpl& from = TensorImpl::of(source);
+  const bool in_step = to.offset == from.offset && to.shape == from.shape && to.strides == from.strides;
+  const bool overlap = to.storage == from.storage && region_of(target).overlaps(region_of(source));
+  return overlap && !in_step ? copy_as(source, source.dtype()) : source;
+}
+
+/// The conversion's backward converts nothing: the tape does that, and only where it is needed.
+Tensor pass_gradient(std::string_view name, const Tensor& output, const Tensor& input) {
+  Tensor result = with_backward(name, output, {input}, {}, [device = input.device()](const Backward& context) {
+    return std::vector{context.grad.to(device)};
+  });
+  if (const auto& node = TensorImpl::of(result).node) node->takes_any_dtype = true;
+  return result;
+}
+
+}  // namespace
+
+void copy_into(const Tensor& target, const Tensor& source) {
+  if (try_transpose(target, source)) return;
+  map_into(target.dtype() == source.dtype() ? "copy" : "cast", Arithmetic::Copy, target, {source});
+}
+
+Tensor copy_as(const Tensor& source, DType dtype) {
+  Tensor copy = new_like(source, dtype);
+  copy_into(copy, source);
+  return copy;
+}
+
+Tensor with_strides(const Tensor& source, const Shape& strides, DType dtype) {
+  if (source.dtype() == dtype && same_layout(source.shape(), source.strides(), strides)) {
+    return view_of(source, source.shape(), strides);
+  }
+  Tensor copy = new_tensor(source.shape(), strides, dtype, source.device());
+  copy_into(copy, source);
+  return copy;
+}
+
+Tensor with_dtype(const Tensor& source, DType dtype) {
+  return source.dtype() == dtype ? source.detach() : copy_as(source, dtype);
+}
+
+Tensor dense(const Tensor& source) {
+  return with_strides(source, dense_strides_like(source.shape(), source.strides()), source.dtype());
+}
+
+Tensor channels_last(const Tensor& source, DType dtype) {
+  const Shape strides = channels_last_strides(source.shape());
+  Tensor result = with_strides(source, strides, dtype);
+  if (alignment_of(result) >= 16) return result;
+  Tensor aligned = new_tensor(source.shape(), strides, dtype, source.device());
+  copy_into(aligned, result);
+  return aligned;
+}
+
+void read_to_host(const Tensor& source, DType dtype, void* host) {
+  forbid_in_capture("read", "reading the value of " + text_of(source) + " on the host");
+  const Tensor plain = with_strides(source, contiguous_strides(source.shape()), dtype);
+  launch("read", {plain}, {}, [host, bytes = byte_count(plain)](const LaunchContext& context) {
+    copy_bytes(host, context.reads[0], bytes, static_cast<GpuStream>(context.stream));
+  });
+  throw_reported_fault();
+}
+
+void write_from_host(const Tensor& target, const void* host) {
+  const RunNow now;
+  launch("write", {}, {target}, [host, bytes = byte_count(target)](const LaunchContext& context) {
+    copy_bytes(context.writes[0], host, bytes, static_cast<GpuStream>(context.stream));
+  });
+}
+
+Tensor device_bytes(const void* value, int64_t bytes, Device device) {
+  Tensor tensor = new_contiguous({bytes}, DType::UInt8, device);
+  write_from_host(tensor, value);
+  return tensor;
+}
+
+}  // namespace detail
+
+using detail::Arithmetic;
+
+Tensor Tensor::to(DType dtype) const {
+  return dtype == this->dtype() ? *this : detail::pass_gradient("to", detail::copy_as(*this, dtype), *this);
+}
+
+Tensor Tensor::to(Device device) const {
+  return device == this->device() ? *this : detail::pass_gradient("to", detail::transfer(*this, device), *this);
+}
+
+Tensor Tensor::contiguous() const {
+  if (is_contiguous()) return *this;
+  return detail::pass_gradient("contiguous", detail::with_strides(*this, detail::contiguous_strides(shape()), dtype()),
+                               *this);
+}
+
+Tensor Tensor::clone() const { return detail::pass_gradient("clone", detail::copy_as(*this, dtype()), *this); }
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  detail::require_defined("copy_", "source", source);
+  detail::require_writable("copy_", *this, source);
+  detail::broadcast_strides("copy_", source, shape());
+  const Tensor near = detail::apart_from(*this, source.detach().to(device()));
+  if (impl_->master.defined()) detail::copy_into(impl_->master, near);
+  detail::copy_into(*this, near);
+  return *this;
+}
+
+const Tensor& Tensor::fill_(double value) const {
+  detail::require_writable("fill_", *this);
+  if (impl_->master.defined()) impl_->master.fill_(value);
+  if (is_floating(dtype()) || dtype() == DType::Bool) {
+    detail::map_into("fill", Arithmetic::Copy, *this, {value});
+  } else {
+    if (!std::isfinite(value)) detail::fail("fill_", "{} cannot hold {}", detail::text_of(*this), value);
+    detail::run_elementwise("fill", detail::ArithmeticFunction<std::int64_t>{}, *this, {value});
+  }
+  return *this;
+}
+
+const Tensor& Tensor::add_(const Tensor& other) const {
+  detail::require_defined("add_", "operand", other);
+  detail::require_writable("add_", *this, other);
+  if (is_floating(other.dtype())) detail::require_floating("add_", "target of a floating operand", *this);
+  detail::map_into("add_", Arithmetic::Add, *this, {*this, detail::apart_from(*this, other)});
+  return *this;
+}
+
+const Tensor& Tensor::mul_(double factor) const {
+  detail::require_writable("mul_", *this);
+  const bool is_whole = !is_floating(dtype()) && std::trunc(factor) == factor && std::abs(factor) < 0x1p63;
+  if (!is_whole) detail::require_floating("mul_", "target of a fractional factor", *this);
+  detail::map_into("mul_", Arithmetic::Mul, *this,
+                   {*this, is_whole ? Operand(static_cast<std::int64_t>(factor)) : Operand(factor)});
+  return *this;
+}
+
+}  // namespace halftone

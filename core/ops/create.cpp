@@ -1,0 +1,58 @@
+#include "core/ops/create.h"
+
+#include <halftone/core/ops.h>
+#include <halftone/core/runtime.h>
+
+#include "core/kernel_launch.h"
+#include "core/kernels/generate.h"
+#include "core/ops/copy.h"
+#include "core/recorder.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+Tensor detail::create(const Shape& shape, const TensorOptions& options, DType default_dtype,
+                      const std::function<void(const Tensor&)>& fill) {
+  Tensor tensor =
+      new_contiguous(shape, options.dtype.value_or(default_dtype), options.device ? *options.device : default_device());
+  fill(tensor);
+  if (options.requires_grad) tensor.set_requires_grad();
+  return tensor;
+}
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  return create(shape, options, DType::Float32, [](const Tensor& /*tensor*/) {});
+}
+
+Tensor full(const Shape& shape, double value, const TensorOptions& options) {
+  return create(shape, options, DType::Float32, [value](const Tensor& tensor) { tensor.fill_(value); });
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1, options); }
+Tensor zeros_like(const Tensor& other) { return new_like(other, other.dtype()).fill_(0); }
+Tensor ones_like(const Tensor& other) { return new_like(other, other.dtype()).fill_(1); }
+
+Tensor arange(int64_t count, const TensorOptions& options) {
+  if (count < 0) fail("arange", "the count is negative: {}", count);
+  return create({count}, options, DType::Int64, [count](const Tensor& tensor) {
+    Launch<Iota> launch("arange");
+    launch->count = count;
+    launch.write(launch->output, tensor);
+    launch.run();
+  });
+}
+
+Tensor from_memory(const void* data, DType stored, const Shape& shape, const TensorOptions& options) {
+  return create(shape, options, stored, [&](const Tensor& tensor) {
+    if (data == nullptr && tensor.numel() > 0) fail("from_memory", "the data for shape {} is null", text_of(shape));
+    // Inside capture the upload happens once, and each replay starts from a fresh copy of it.
+    const bool directly = tensor.dtype() == stored && Recorder::active() == nullptr;
+    const Tensor uploaded = directly ? tensor : new_contiguous(shape, stored, tensor.device());
+    write_from_host(uploaded, data);
+    if (!directly) copy_into(tensor, uploaded);
+  });
+}
+
+}  // namespace halftone

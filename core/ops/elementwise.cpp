@@ -1,0 +1,73 @@
+#include "core/ops/elementwise.h"
+
+#include <algorithm>
+
+#include "core/check.h"
+
+namespace halftone::detail {
+namespace {
+
+/// Bool, then integer, then floating.
+int kind_of(DType dtype) {
+  if (dtype == DType::Bool) return 0;
+  return is_floating(dtype) ? 2 : 1;
+}
+
+DType promote(DType a, DType b) {
+  if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
+  if (a != b && is_floating(a)) return DType::Float32;
+  return size_of(a) >= size_of(b) ? a : b;
+}
+
+DType dtype_of(const Operand& operand) {
+  if (!operand.is_number()) return operand.value().dtype();
+  return operand.is_integer() ? DType::Int64 : DType::Float32;
+}
+
+}  // namespace
+
+void map_into(std::string_view name, Arithmetic function, const Tensor& output, const Operands& operands) {
+  if (std::any_of(operands.begin(), operands.end(), [](const Operand& each) { return is_floating(dtype_of(each)); })) {
+    run_elementwise(name, ArithmeticFunction<float>{function}, output, operands);
+  } else {
+    run_elementwise(name, ArithmeticFunction<int64_t>{function}, output, operands);
+  }
+}
+
+void map_into(std::string_view name, Transcendental function, const Tensor& output, const Operands& operands) {
+  run_elementwise(name, TranscendentalFunction{function}, output, operands);
+}
+
+Tensor new_broadcast(std::string_view name, DType dtype, const Operands& operands) {
+  std::vector<Tensor> tensors;
+  Shape shape;
+  for (const Operand& operand : operands) {
+    if (operand.is_number()) continue;
+    require_defined(name, "operand", operand.value());
+    tensors.push_back(operand.value());
+    shape = broadcast_shape(name, shape, operand.value().shape());
+  }
+  if (tensors.empty()) fail(name, "at least one operand must be a tensor");
+  require_same_device(name, tensors);
+  for (const Tensor& tensor : tensors) {
+    const Shape& strides = tensor.strides();
+    if (tensor.shape() == shape && std::count(strides.begin(), strides.end(), 0) == 0) return new_like(tensor, dtype);
+  }
+  return new_contiguous(shape, dtype, tensors.front().device());
+}
+
+DType common_dtype(const Operands& operands) {
+  // Numbers, scalar tensors and other tensors, in rising order. A lower rank decides only if it is of a higher kind.
+  std::optional<DType> of_rank[3];
+  for (const Operand& operand : operands) {
+    std::optional<DType>& entry = of_rank[operand.is_number() ? 0 : 1 + (operand.value().dim() > 0)];
+    entry = promote(entry.value_or(DType::Bool), dtype_of(operand));
+  }
+  DType result = DType::Bool;
+  for (const std::optional<DType>& entry : of_rank) {
+    if (entry && kind_of(*entry) >= kind_of(result)) result = *entry;
+  }
+  return result;
+}
+
+}  // namespace halftone::detail

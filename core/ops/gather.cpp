@@ -1,0 +1,80 @@
+// Picking elements by index: gather and topk.
+#include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
+
+#include "core/check.h"
+#include "core/fault.h"
+#include "core/kernel_launch.h"
+#include "core/ops/lines.h"
+#include "core/tensor_impl.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+int64_t length_along(const Shape& shape, int64_t dim) { return shape.empty() ? 1 : shape[dim]; }
+
+template <class Value>
+void select_top(const Tensor& x, int64_t dim, bool largest, const Tensor& indices) {
+  Launch<SelectTop<Value>> launch("topk");
+  walk_lines(*launch, dim, {x, indices});
+  launch->k = length_along(indices.shape(), dim);
+  launch->largest = largest;
+  launch.read(launch->input, x);
+  launch.write(launch->indices, indices);
+  launch.run();
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
+  require_defined("gather", "input", x);
+  require_defined("gather", "index", index);
+  require_same_device("gather", {x, index});
+  dim = wrap_dim("gather", dim, x.shape());
+  if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32) {
+    fail("gather", "the index must be int64 or int32, but is {}", text_of(index));
+  }
+  bool fits = index.dim() == x.dim();
+  for (int64_t other = 0; fits && other < x.dim(); ++other) fits = other == dim || index.size(other) <= x.size(other);
+  if (!fits) fail("gather", "index {} does not fit input {} along {}", text_of(index.shape()), text_of(x.shape()), dim);
+
+  const Tensor output = new_contiguous(index.shape(), x.dtype(), x.device());
+  Launch<Gather> forward("gather");
+  walk_lines(*forward, dim, {index, output, x});
+  forward->source_length = length_along(x.shape(), dim);
+  forward->fault = make_fault(x.device(), "gather: index {0} is out of range for a dimension of size {1}");
+  forward.read(forward->index, index);
+  forward.read(forward->source, x);
+  forward.write(forward->output, output);
+  forward.run();
+
+  return with_backward("gather", output, {x}, {index}, [dim, shape = x.shape()](const Backward& context) {
+    Tensor sums = zeros(shape, {.device = context.grad.device()});
+    Launch<GatherBackward> launch("gather_backward");
+    walk_lines(*launch, dim, {context.saved[0], context.grad, sums});
+    launch->source_length = length_along(shape, dim);
+    launch.read(launch->index, context.saved[0]);
+    launch.read(launch->grad, context.grad);
+    launch.write(launch->sums, sums);
+    launch.run();
+    return std::vector{sums};
+  });
+}
+
+TopK topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {
+  require_defined("topk", "input", x);
+  dim = wrap_dim("topk", dim, x.shape());
+  if (k < 0 || k > length_along(x.shape(), dim)) {
+    fail("topk", "k = {} is out of range for dimension {} of shape {}", k, dim, text_of(x.shape()));
+  }
+  Shape shape = x.shape();
+  if (!shape.empty()) shape[dim] = k;
+  const Tensor indices = new_contiguous(shape, DType::Int64, x.device());
+  is_floating(x.dtype()) ? select_top<float>(x, dim, largest, indices) : select_top<int64_t>(x, dim, largest, indices);
+  return {gather(x, dim, indices), indices};
+}
+
+}  // namespace halftone

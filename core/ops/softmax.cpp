@@ -1,0 +1,46 @@
+#include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
+
+#include "core/cast_policy.h"
+#include "core/kernel_launch.h"
+#include "core/ops/lines.h"
+#include "core/tensor_impl.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool logarithm) {
+  require_floating(name, "input", x);
+  dim = wrap_dim(name, dim, x.shape());
+  const Tensor output = new_like(x, op_dtype(Op::Softmax, x.dtype()));
+  Launch<Softmax> forward(name);
+  walk_lines(*forward, dim, {x, output});
+  forward->logarithm = logarithm;
+  forward.read(forward->input, x);
+  forward.write(forward->output, output);
+  forward.run();
+
+  return with_backward(name, output, {x}, {output}, [=, dtype = x.dtype()](const Backward& context) {
+    const Tensor& result = context.saved[0];
+    Tensor input_grad = new_like(result, dtype);
+    Launch<SoftmaxBackward> launch(std::string(name) + "_backward");
+    walk_lines(*launch, dim, {result, context.grad, input_grad});
+    launch->logarithm = logarithm;
+    launch.read(launch->result, result);
+    launch.read(launch->grad, context.grad);
+    launch.write(launch->input_grad, input_grad);
+    launch.run();
+    return std::vector{input_grad};
+  });
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int64_t dim) { return softmax_or_log("softmax", x, dim, false); }
+
+Tensor log_softmax(const Tensor& x, int64_t dim) { return softmax_or_log("log_softmax", x, dim, true); }
+
+}  // namespace halftone

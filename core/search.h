@@ -1,0 +1,36 @@
+// The timed search between the ways of running one problem on the GPU.
+#pragma once
+
+#include <halftone/core/launch.h>
+
+#include <optional>
+
+namespace halftone::detail {
+
+/// No candidate may ask for more, so that the choice cannot upset a memory plan.
+constexpr std::int64_t kMostWorkspaceBytes = std::int64_t{192} << 20;
+
+struct SearchProblem {
+  std::string key;  ///< Everything that the timing depends on but the card and the libraries.
+  double flops = 0;
+  struct Operand {
+    std::int64_t count;
+    DType dtype;
+  };
+  std::vector<Operand> reads;
+  std::vector<Operand> writes;
+};
+
+struct Candidate {
+  std::string name;  ///< The same in every process, since the cache keeps it.
+  /// Makes the candidate ready to run, and returns its workspace in bytes, or nothing if it cannot run.
+  std::function<std::optional<std::int64_t>()> prepare;
+  /// Queues it on the problem's operands, with the workspace as one more write. False if the library refuses.
+  std::function<bool(const LaunchContext&)> run;
+};
+
+/// Returns the index of the winner, which has been prepared, or nothing if no candidate runs. The candidates come
+/// most promising first: a problem too small to be worth timing takes the first that runs.
+std::optional<std::size_t> search_fastest(const SearchProblem& problem, const std::vector<Candidate>& candidates);
+
+}  // namespace halftone::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+namespace halftone::detail {
+
+/// The winners of timed searches, kept in a text file: a line for each, of key, choice and checksum, with tabs
+/// between. Lines are only appended, each in one write, so processes can share the file; damaged lines are passed
+/// over, and a file that cannot be written only costs the next process a search.
+class TuningCache {
+ public:
+  explicit TuningCache(std::string path);
+
+  /// For this card and these library versions, under $HALFTONE_CACHE_DIR, $XDG_CACHE_HOME/halftone or
+  /// ~/.cache/halftone.
+  static TuningCache& of_gpu();
+
+  const std::string& path() const { return path_; }
+  std::optional<std::string> find(const std::string& key) const;
+  void store(const std::string& key, const std::string& choice);
+
+ private:
+  std::string path_;
+  std::map<std::string, std::string> choices_;
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,45 @@
+#include <halftone/core/autograd.h>
+#include <halftone/layers/activation.h>
+
+#include "core/cast_policy.h"
+#include "core/ops/elementwise.h"
+#include "layers/chain/chain.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+Tensor activate(std::string_view name, const Tensor& input, Activation activation) {
+  require_floating(name, "input", input);
+  const Tensor x = input.to(op_dtype(Op::Activation, input.dtype()));
+  if (std::optional<Chain> chain = Chain::behind(x); chain && chain->add_activation(activation)) {
+    return chain->defer_in_place_of(x);
+  }
+
+  const Tensor output = new_like(x, x.dtype());
+  run_elementwise(name, ActivationFunction{activation}, output, {x});
+  // A ReLU's output has its input's sign, and the next op saves it anyway.
+  const Tensor& saved = activation.kind == ActivationKind::Relu ? output : x;
+  return with_backward(name, output, {x}, {saved}, [name, activation](const Backward& context) {
+    Tensor grad = new_like(context.saved[0], context.grad.dtype());
+    run_elementwise(std::string(name) + "_backward", ActivationFunction{activation, true}, grad,
+                    {context.grad, context.saved[0]});
+    return std::vector{grad};
+  });
+}
+
+}  // namespace
+
+Tensor relu(const Tensor& x) { return activate("relu", x, {ActivationKind::Relu}); }
+Tensor gelu(const Tensor& x) { return activate("gelu", x, {ActivationKind::Gelu}); }
+Tensor silu(const Tensor& x) { return activate("silu", x, {ActivationKind::Silu}); }
+Tensor sigmoid(const Tensor& x) { return activate("sigmoid", x, {ActivationKind::Sigmoid}); }
+Tensor tanh(const Tensor& x) { return activate("tanh", x, {ActivationKind::Tanh}); }
+
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  return activate("leaky_relu", x, {ActivationKind::LeakyRelu, static_cast<float>(negative_slope)});
+}
+
+}  // namespace halftone

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "core/kernels/elementwise.h"
+
+namespace halftone::detail {
+
+enum class ActivationKind : std::uint8_t { None, Relu, LeakyRelu, Gelu, Silu, Sigmoid, Tanh };
+
+struct Activation {
+  ActivationKind kind = ActivationKind::None;
+  float slope = 0;
+
+  HT_PORTABLE explicit operator bool() const { return kind != ActivationKind::None; }
+  /// Whether the derivative takes more than the input's sign.
+  HT_PORTABLE bool is_smooth() const { return kind > ActivationKind::LeakyRelu; }
+
+  /// A kernel that never meets a smooth activation leaves their code out.
+  template <bool kMaybeSmooth>
+  HT_PORTABLE void apply(float (&values)[kPack]) const {
+    if (kind == ActivationKind::Relu) {
+      HT_UNROLL
+      for (float& value : values) value = value < 0 ? 0 : value;
+    } else if (kind == ActivationKind::LeakyRelu) {
+      HT_UNROLL
+      for (float& value : values) value = value < 0 ? value * slope : value;
+    } else if (kMaybeSmooth && is_smooth()) {
+      HT_UNROLL
+      for (float& value : values) value = smooth(value);
+    }
+  }
+
+  template <bool kMaybeSmooth>
+  HT_PORTABLE void backward(const float (&inputs)[kPack], float (&grads)[kPack]) const {
+    if (kind == ActivationKind::Relu) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] = inputs[i] <= 0 ? 0 : grads[i];
+    } else if (kind == ActivationKind::LeakyRelu) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] = inputs[i] <= 0 ? grads[i] * slope : grads[i];
+    } else if (kMaybeSmooth && is_smooth()) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] *= smooth_derivative(inputs[i]);
+    }
+  }
+
+  /// A bit for each input, set where a ReLU passes it: all that its backward needs.
+  HT_PORTABLE static std::uint8_t mask_of(const float (&inputs)[kPack]) {
+    unsigned mask = 0;
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) mask |= inputs[i] <= 0 ? 0 : 1U << i;
+    return static_cast<std::uint8_t>(mask);
+  }
+
+  HT_PORTABLE void backward(unsigned mask, float (&grads)[kPack]) const {
+    float signs[kPack];
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) signs[i] = (mask >> i & 1) != 0 ? 1.0F : 0.0F;
+    backward<false>(signs, grads);
+  }
+
+ private:
+  HT_PORTABLE static float logistic(float x) { return 1 / (1 + expf(-x)); }
+  HT_PORTABLE static float normal_cdf(float x) { return 0.5F * erfcf(-0.70710678F * x); }
+
+  HT_PORTABLE float smooth(float x) const {
+    if (kind == ActivationKind::Gelu) return x * normal_cdf(x);
+    if (kind == ActivationKind::Tanh) return tanhf(x);
+    return logistic(x) * (kind == ActivationKind::Silu ? x : 1);
+  }
+
+  HT_PORTABLE float smooth_derivative(float x) const {
+    if (kind == ActivationKind::Gelu) return normal_cdf(x) + x * 0.39894228F * expf(-0.5F * x * x);
+    if (kind == ActivationKind::Tanh) return 1 - tanhf(x) * tanhf(x);
+    const float s = logistic(x);
+    return kind == ActivationKind::Silu ? s * (1 + x * (1 - s)) : s * (1 - s);
+  }
+};
+
+/// The unfused form. Backward takes the gradient and then the input.
+struct ActivationFunction {
+  using Value = float;
+  Activation activation;
+  bool is_backward = false;
+
+  HT_PORTABLE void operator()(float (&first)[kPack], const float (&second)[kPack],
+                              const float (&/*third*/)[kPack]) const {
+    if (is_backward) {
+      activation.backward<true>(second, first);
+    } else {
+      activation.apply<true>(first);
+    }
+  }
+};
+
+}  // namespace halftone::detail

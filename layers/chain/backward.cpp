@@ -1,0 +1,140 @@
+#include "layers/chain/backward.h"
+
+#include <halftone/core/autograd.h>
+
+#include "core/ops/copy.h"
+#include "layers/chain/finish.h"
+
+namespace halftone::detail {
+namespace {
+
+enum InputIndex : std::uint8_t { kSource, kBias, kNormWeight, kNormBias, kAddend, kInputCount };
+
+/// Goes back through the chain in at most two passes: one that sums, and one that gives the source's gradient.
+class ChainBackward {
+ public:
+  ChainBackward(Chain chain, const Tensor& mask, const Backward& context)
+      : chain_(std::move(chain)), mask_(mask), needs_(context.needs_grad), like_(context.grad), grads_(kInputCount) {
+    const DType dtype = like_.dtype();
+    const auto sum = pending_as<PendingSum>(context.grad);
+    if (sum && sum->earlier().dtype() == dtype && sum->later().dtype() == dtype) {
+      grad_ = channels_last(sum->earlier(), dtype);
+      second_grad_ = channels_last(sum->later(), dtype);
+    } else {
+      grad_ = channels_last(context.grad, dtype);
+    }
+  }
+
+  std::vector<Tensor> run(const std::string& name) {
+    const bool has_norm = chain_.norm.defined();
+    const bool reaches_source = needs_[kSource] || needs_[kBias];
+    // Without these two steps the source's gradient is the one in front of the last activation.
+    const bool is_direct = !has_norm && !chain_.before_norm;
+    const bool needs_correction = has_norm && chain_.batch_statistics && reaches_source;
+    const bool needs_sums =
+        needs_correction || needs_[kNormWeight] || needs_[kNormBias] || (is_direct && needs_[kBias]);
+    const bool keeps_inner_grad = second_grad_.defined() || mask_.defined();
+
+    Tensor correction;
+    if (needs_sums || keeps_inner_grad) {
+      const Tensor partial_sums = sum_pass(name + "_backward_sums", needs_sums, keeps_inner_grad);
+      if (needs_correction) correction = new_per_channel(kCorrectionRows);
+      if (needs_sums) finish(partial_sums, is_direct ? kBias : kNormBias, correction);
+    }
+    grads_[kAddend] = grad_;
+    if (is_direct) {
+      grads_[kSource] = grad_;
+    } else if (reaches_source) {
+      source_pass(name + "_backward", correction);
+    }
+    return std::move(grads_);
+  }
+
+ private:
+  Tensor new_per_channel(int64_t rows) const {
+    return new_contiguous({rows * like_.size(1)}, DType::Float32, like_.device());
+  }
+  Tensor new_grad() const { return new_channels_last(like_.shape(), like_.dtype(), like_.device()); }
+
+  Tensor sum_pass(const std::string& name, bool needs_sums, bool keeps_inner_grad) {
+    auto launch = chain_.pass<ChainGradientSums>(name, like_);
+    Tensor partial_sums =
+        needs_sums ? new_partials<GradientSums>(launch->chain, launch->parts, like_.device()) : Tensor();
+    launch.read(launch->grad, grad_);
+    launch.read(launch->second_grad, second_grad_);
+    launch.read(launch->mask, mask_);
+    launch.write(launch->partial_sums, partial_sums);
+    if (keeps_inner_grad) {
+      grad_ = new_grad();
+      launch.write(launch->inner_grad, grad_);
+      chain_.last = {};
+    }
+    launch.run();
+    return partial_sums;
+  }
+
+  void source_pass(const std::string& name, const Tensor& correction) {
+    // A frozen norm alone only scales the gradient.
+    if (!correction.defined() && !chain_.before_norm && !chain_.last) chain_.source = {};
+    auto launch = chain_.pass<ChainSourceGradient>(name, like_);
+    const Tensor partial_sums =
+        needs_[kBias] ? new_partials<GradientSums>(launch->chain, launch->parts, like_.device()) : Tensor();
+    grads_[kSource] = new_grad();
+    launch.read(launch->grad, grad_);
+    launch.read(launch->correction, correction);
+    launch.write(launch->source_grad, grads_[kSource]);
+    launch.write(launch->partial_sums, partial_sums);
+    launch.run();
+    if (needs_[kBias]) finish(partial_sums, kBias, {});
+  }
+
+  /// `bias` says whose gradient the plain sum is.
+  void finish(const Tensor& partial_sums, InputIndex bias, const Tensor& correction) {
+    Launch<FinishGradientSums> launch("finish_sums");
+    launch->count = partial_sums.size(0);
+    launch->length = partial_sums.size(1);
+    launch->rows =
+        static_cast<float>(like_.numel() / greater<int64_t>(launch->count, 1));  // NOLINT(*-integer-division)
+    launch.read(launch->partial_sums, partial_sums);
+    if (needs_[bias]) launch.write(launch->bias_grad, grads_[bias] = new_per_channel(1));
+    if (bias == kNormBias) {
+      launch.read(launch->norm, chain_.norm);
+      if (needs_[kNormWeight]) launch.write(launch->weight_grad, grads_[kNormWeight] = new_per_channel(1));
+      launch.write(launch->correction, correction);
+    }
+    launch.run();
+  }
+
+  Chain chain_;
+  const Tensor& mask_;
+  const std::vector<bool>& needs_;
+  const Tensor& like_;
+  Tensor grad_;
+  Tensor second_grad_;
+  std::vector<Tensor> grads_;
+};
+
+}  // namespace
+
+std::vector<Tensor> chain_inputs(const Chain& chain) {
+  return {chain.source, chain.bias, chain.norm_weight, chain.norm_bias, chain.addend};
+}
+
+Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Tensor& mask) {
+  const bool saves = chain.saves_source();
+  Chain steps;
+  steps.before_norm = chain.before_norm;
+  steps.batch_statistics = chain.batch_statistics;
+  steps.last = chain.last;
+  return with_backward(chain.name(), output, chain_inputs(chain),
+                       {saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask},
+                       [steps, name = chain.name()](const Backward& context) {
+                         Chain saved = steps;
+                         saved.source = context.saved[0];
+                         saved.bias = context.saved[1];
+                         saved.norm = context.saved[2];
+                         return ChainBackward(std::move(saved), context.saved[3], context).run(name);
+                       });
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,148 @@
+#include "layers/chain/chain.h"
+
+#include "core/ops/copy.h"
+#include "core/tape.h"
+#include "layers/chain/backward.h"
+
+namespace halftone::detail {
+namespace {
+
+Tensor detach(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
+
+bool is_only_norm(const Chain& chain) {
+  return chain.norm.defined() && !chain.bias.defined() && !chain.before_norm && !chain.addend.defined() && !chain.last;
+}
+
+/// Unlike channels_last(), keeps its place on the tape.
+Tensor as_channels_last(const Tensor& x) {
+  if (is_channels_last(x) && alignment_of(x) >= 16) return x;
+  return with_backward("channels_last", channels_last(x, x.dtype()), {x}, {},
+                       [](const Backward& context) { return std::vector{context.grad}; });
+}
+
+Tensor add_to(Chain chain, const Tensor& self, const Tensor& other) {
+  if (chain.addend.defined() || chain.last) return {};
+  chain.addend = as_channels_last(other);
+  // What the kernel cannot absorb is computed now, which also bounds how deep pending values nest.
+  const std::optional<Chain> behind_other = loadable_chain(chain.addend);
+  if (!behind_other || !is_only_norm(*behind_other)) force(chain.addend);
+  return chain.defer_in_place_of(self);
+}
+
+class PendingChain : public Pending {
+ public:
+  explicit PendingChain(Chain steps) : chain(std::move(steps)) {}
+
+  /// The outputs are the value and, if backward needs one, the last activation's mask.
+  void compute(const std::vector<Tensor>& outputs) override {
+    // First, because the addend may be the source itself.
+    force(chain.source);
+    auto launch = chain.pass<ChainForward>(chain.name(), outputs[0]);
+    const auto behind_addend = chain.addend.defined() ? loadable_chain(chain.addend) : std::nullopt;
+    if (behind_addend && is_only_norm(*behind_addend)) {
+      launch.read(launch->addend, behind_addend->source);
+      launch.read(launch->addend_norm, behind_addend->norm);
+    } else {
+      launch.read(launch->addend, chain.addend);
+    }
+    launch.write(launch->output, outputs[0]);
+    if (outputs.size() > 1) launch.write(launch->mask, outputs[1]);
+    launch.run();
+  }
+
+  Tensor plus(const Tensor& self, const Tensor& other) const override {
+    const std::optional<Chain> extensible = Chain::behind(self);
+    return extensible ? add_to(*extensible, self, other) : Tensor();
+  }
+
+  Chain chain;
+  std::weak_ptr<Node> node;  ///< That of the tensor that defer() returned.
+};
+
+std::vector<Tensor> tensors_read(const Chain& chain) { return {chain.source, chain.bias, chain.norm, chain.addend}; }
+
+}  // namespace
+
+Tensor ChainSource::plus(const Tensor& self, const Tensor& other) const {
+  return add_to(*Chain::behind(self), self, other);
+}
+
+std::optional<Chain> Chain::behind(const Tensor& x) {
+  if (pending_as<ChainSource>(x)) {
+    Chain chain;
+    chain.source = x;
+    return chain;
+  }
+  const auto pending = pending_as<PendingChain>(x);
+  if (!pending) return std::nullopt;
+  if (!grad_enabled() || !x.requires_grad()) return pending->chain.detached();
+  // The gradient may go around x only if x is the chain's own result, and no hook waits for it.
+  const std::shared_ptr<Node>& node = TensorImpl::of(x).node;
+  if (!node || node != pending->node.lock() || !node->hooks.empty() || !node->backward) return std::nullopt;
+  return pending->chain;
+}
+
+Chain Chain::starting_at(const Tensor& x) {
+  force(x);
+  Chain chain;
+  chain.source = as_channels_last(x);
+  return chain;
+}
+
+bool Chain::add_activation(Activation activation) {
+  // After an addend, backward has only a mask of signs.
+  if (addend.defined() && activation.is_smooth()) return false;
+  Activation& place = can_take_norm() ? before_norm : last;
+  if (place) return false;
+  place = activation;
+  return true;
+}
+
+Tensor Chain::defer() const {
+  std::vector<Tensor> outputs{new_channels_last(source.shape(), source.dtype(), source.device())};
+  const bool is_on_tape = needs_tape(chain_inputs(*this));
+  if (is_on_tape && addend.defined() && last) {
+    const int64_t channels = source.size(1);
+    outputs.push_back(
+        new_contiguous({source.numel() / greater<int64_t>(channels, 1), ceil_div<int64_t>(channels, kPack)},
+                       DType::UInt8, source.device()));
+  }
+  const auto pending = std::make_shared<PendingChain>(is_on_tape ? *this : detached());
+  detail::defer(pending, outputs, tensors_read(*this));
+  Tensor result = attach_chain_backward(*this, outputs[0], outputs.size() > 1 ? outputs[1] : Tensor());
+  pending->node = TensorImpl::of(result).node;
+  return result;
+}
+
+Tensor Chain::defer_in_place_of(const Tensor& x) const {
+  const std::shared_ptr<Node>& node = TensorImpl::of(x).node;
+  if (node && grad_enabled() && !x.is_same(source)) node->bypassed = true;
+  return defer();
+}
+
+std::string Chain::name() const {
+  constexpr const char* kActivations[] = {"", "_relu", "_leaky_relu", "_gelu", "_silu", "_sigmoid", "_tanh"};
+  std::string steps = bias.defined() ? "_bias" : "";
+  steps += kActivations[static_cast<int>(before_norm.kind)];
+  steps += norm.defined() ? "_norm" : "";
+  steps += addend.defined() ? "_add" : "";
+  steps += kActivations[static_cast<int>(last.kind)];
+  return steps.empty() ? "copy" : steps.substr(1);
+}
+
+Chain Chain::detached() const {
+  return {detach(source), detach(bias), before_norm, norm, {}, {}, batch_statistics, detach(addend), last};
+}
+
+std::optional<Chain> loadable_chain(const Tensor& x) {
+  const auto pending = pending_as<PendingChain>(x);
+  if (!pending || pending->chain.addend.defined()) return std::nullopt;
+  return pending->chain.detached();
+}
+
+Tensor cheapest_to_save(const Tensor& x) {
+  const std::optional<Chain> chain = loadable_chain(x);
+  return chain && chain->saves_source() && x.requires_grad() ? chain->defer() : x;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,144 @@
+// A chain as kernels see it (chain.h says what one is). Its tensors are dense [rows, channels], and a thread keeps
+// to one pack of channels, whose coefficients stay in its registers.
+#pragma once
+
+#include "layers/activation/kernel.h"
+
+namespace halftone::detail {
+
+/// The rows of a norm's FP32 coefficients, [kNormRows, channels]. It computes (x - centre) * scale + shift. The
+/// centre is the mean for FP32 data, where folding a large mean into the shift would lose digits, and 0 for half.
+enum NormRow : std::uint8_t { kScale, kShift, kCentre, kMean, kInverseDeviation, kNormRows };
+
+struct ChainView {
+  int64_t rows = 0;
+  int channels = 0;
+  DType dtype = DType::Float32;
+  Input source;
+  Input bias;
+  Activation before_norm;
+  const float* norm = nullptr;
+  Activation last;
+
+  HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
+  /// Whether PackedAccess can serve.
+  bool is_packed() const { return channels % kPack == 0 && !before_norm.is_smooth() && !last.is_smooth(); }
+};
+
+/// The fast way: one type, whole aligned packs, and no smooth activation.
+template <class T>
+struct PackedAccess {
+  using Raw = Pack<T>;
+  static constexpr bool kGeneral = false;
+  static constexpr bool kCentred = std::is_same_v<T, float>;
+
+  HT_PORTABLE static Raw load(const Input& input, int64_t index, int /*width*/) {
+    return load_pack(input.as<T>() + index);
+  }
+  HT_PORTABLE static void store(const Output& output, int64_t index, int /*width*/, const float (&values)[kPack]) {
+    store_pack(output.as<T>() + index, values);
+  }
+  HT_PORTABLE static float rounded(DType /*dtype*/, float value) { return rounded_to<T>(value); }
+};
+
+struct GeneralAccess {
+  using Raw = Pack<float>;
+  static constexpr bool kGeneral = true;
+  static constexpr bool kCentred = true;
+
+  HT_PORTABLE static Raw load(const Input& input, int64_t index, int width) {
+    Raw raw;
+    input.get_pack(index, 1, width, raw.value);
+    return raw;
+  }
+  HT_PORTABLE static void store(const Output& output, int64_t index, int width, const float (&values)[kPack]) {
+    output.set_pack(index, 1, width, values);
+  }
+  HT_PORTABLE static float rounded(DType dtype, float value) { return rounded_to(dtype, value); }
+};
+
+template <class Visit>
+void visit_access(const ChainView& chain, const Visit& visit) {
+  if (!chain.is_packed()) return visit(GeneralAccess{});
+  visit_floating(chain.dtype, [&]<class T>(T* /*type*/) { visit(PackedAccess<T>{}); });
+}
+
+/// One value for each channel of a pack.
+struct PerChannel {
+  float of[kPack] = {};
+
+  PerChannel() = default;
+  /// From row `row` of an FP32 table [rows, channels]; zeros if there is no table.
+  template <class Access>
+  HT_PORTABLE PerChannel(Access /*access*/, const float* table, int row, int channels, int first) {
+    if (table == nullptr) return;
+    const float* values = table + row * channels + first;
+    if constexpr (Access::kGeneral) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) of[i] = first + i < channels ? values[i] : 0;
+    } else {
+      unpack(load_pack(values), of);
+    }
+  }
+};
+
+/// Forward, backward and recomputation all go through here, so they round alike and agree on every ReLU's sign.
+template <class Access>
+struct NormStep {
+  PerChannel scale;
+  PerChannel shift;
+  PerChannel centre;
+
+  HT_PORTABLE NormStep(const float* norm, int channels, int first)
+      : scale(Access{}, norm, kScale, channels, first),
+        shift(Access{}, norm, kShift, channels, first),
+        centre(Access{}, Access::kCentred ? norm : nullptr, kCentre, channels, first) {}
+
+  HT_PORTABLE float centred(int i, float value) const { return Access::kCentred ? value - centre.of[i] : value; }
+  HT_PORTABLE void apply(float (&values)[kPack]) const {
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) values[i] = fmaf(centred(i, values[i]), scale.of[i], shift.of[i]);
+  }
+};
+
+/// A chain's steps for the pack of channels that starts at `first`.
+template <class Access>
+struct ChainSteps {
+  const ChainView& chain;
+  int first;
+  int width;
+  PerChannel bias;
+  NormStep<Access> norm;
+
+  HT_PORTABLE ChainSteps(const ChainView& view, int pack)
+      : chain(view),
+        first(pack * kPack),
+        width(Access::kGeneral ? lesser(kPack, view.channels - first) : kPack),
+        norm(view.norm, view.channels, first) {
+    if (chain.bias) chain.bias.get_pack(first, 1, width, bias.of);
+  }
+
+  HT_PORTABLE typename Access::Raw load(const Input& input, int64_t row) const {
+    return Access::load(input, row * chain.channels + first, width);
+  }
+  HT_PORTABLE void store(const Output& output, int64_t row, const float (&values)[kPack]) const {
+    Access::store(output, row * chain.channels + first, width, values);
+  }
+
+  HT_PORTABLE void biased(const typename Access::Raw& source, float (&values)[kPack]) const {
+    unpack(source, values);
+    if (!chain.bias) return;
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) values[i] += bias.of[i];
+  }
+  HT_PORTABLE void norm_input(const typename Access::Raw& source, float (&values)[kPack]) const {
+    biased(source, values);
+    chain.before_norm.apply<Access::kGeneral>(values);
+  }
+  HT_PORTABLE void norm_output(const typename Access::Raw& source, float (&values)[kPack]) const {
+    norm_input(source, values);
+    if (chain.norm != nullptr) norm.apply(values);
+  }
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,18 @@
+// The three passes of a convolution, without the tape. All tensors are channels-last and of the problem's type.
+#pragma once
+
+#include "core/tensor_impl.h"
+#include "layers/conv/problem.h"
+
+namespace halftone::detail {
+
+/// Pending, so that a chain can start from it.
+Tensor conv_forward(const ConvProblem& problem, const Tensor& input, const Tensor& weight);
+
+/// Pending, so that it is computed when the op behind the convolution asks for it.
+Tensor conv_data_gradient(const ConvProblem& problem, const Tensor& weight, const Tensor& output_grad);
+
+/// Runs on the side lane: nothing but the optimizer waits for it.
+Tensor conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad);
+
+}  // namespace halftone::detail

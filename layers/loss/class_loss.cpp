@@ -1,0 +1,117 @@
+// Cross-entropy and negative log-likelihood. Backward recomputes the softmax, so only the scores are saved.
+#include <halftone/core/autograd.h>
+
+#include "core/check.h"
+#include "core/fault.h"
+#include "core/kernel_launch.h"
+#include "core/ops/copy.h"
+#include "core/ops/lines.h"
+#include "core/ops/reduce.h"
+#include "core/tensor_impl.h"
+#include "layers/loss/kernels.h"
+#include "layers/loss/reduction.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+struct Variant {
+  std::string_view name;
+  const char* bad_label;
+  bool takes_logits;
+};
+
+constexpr Variant kCrossEntropy{
+    "cross_entropy", "cross_entropy: label {0} is out of range for {1} classes, and is not the ignore index", true};
+constexpr Variant kNll{"nll_loss", "nll_loss: label {0} is out of range for {1} classes, and is not the ignore index",
+                       false};
+
+void check_arguments(std::string_view op, const Tensor& scores, const Tensor& target,
+                     const CrossEntropyOptions& options) {
+  require_floating(op, "input", scores);
+  require_defined(op, "target", target);
+  require_same_device(op, {scores, target, options.weight});
+  if (is_floating(target.dtype())) fail(op, "the target must hold integer labels, but is {}", text_of(target));
+  if (scores.dim() < 2 || target.shape() != without(scores.shape(), 1)) {
+    fail(op, "input {} and target {} do not fit: they must be [N, C, ...] and [N, ...]", text_of(scores.shape()),
+         text_of(target.shape()));
+  }
+  if (options.weight.defined() && options.weight.shape() != Shape{scores.size(1)}) {
+    fail(op, "the class weights {} do not fit the input {}", text_of(options.weight.shape()), text_of(scores.shape()));
+  }
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail(op, "the label smoothing must be in [0, 1], but is {}", options.label_smoothing);
+  }
+}
+
+/// `operands` are the scores, the targets and the class weights. `per_target` broadcasts to the targets.
+template <class Kernel>
+Launch<Kernel> start_launch(const std::string& name, const ClassLoss& settings, const std::vector<Tensor>& operands,
+                            const Tensor& per_target, const Tensor& scores_grad) {
+  const NoGrad no_grad;
+  Launch<Kernel> launch(name);
+  static_cast<ClassLoss&>(*launch) = settings;
+  const Tensor& target = operands[1];
+  walk_lines(*launch, 1,
+             {operands[0], target.unsqueeze(1), per_target.expand(target.shape()).unsqueeze(1), scores_grad});
+  launch.read(launch->scores, operands[0]);
+  launch.read(launch->targets, target);
+  launch.read(launch->class_weights, operands[2]);
+  return launch;
+}
+
+Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& target,
+                  const CrossEntropyOptions& options) {
+  const std::string name(variant.name);
+  check_arguments(name, scores, target, options);
+  ClassLoss settings;
+  settings.takes_logits = variant.takes_logits;
+  settings.smoothing = static_cast<float>(options.label_smoothing);
+  settings.ignore_index = options.ignore_index;
+  const Tensor weight = options.weight.defined() ? with_strides(options.weight, {1}, DType::Float32) : Tensor();
+
+  // Side by side, so that one reduction sums both.
+  const Tensor terms = new_contiguous({2, target.numel()}, DType::Float32, scores.device());
+  Tensor loss = terms.select(0, 0).reshape(target.shape());
+  auto forward = start_launch<ClassLossForward>(name, settings, {scores, target, weight}, loss, scores);
+  forward->fault = make_fault(scores.device(), variant.bad_label);
+  forward.write(forward->losses, loss);
+  forward.write(forward->target_weights, terms.select(0, 1));
+  forward.run();
+
+  Tensor count;
+  if (options.reduction != Reduction::None) {
+    const Tensor sums = sum_to(terms, {2, 1}).reshape({2});
+    loss = sums.select(0, 0);
+    if (options.reduction == Reduction::Mean) {
+      count = sums.select(0, 1);
+      loss = mean_or_zero(loss, count);
+    }
+  }
+
+  const auto backward = [name, settings](const Backward& context) {
+    Tensor scores_grad = new_like(context.saved[0], context.saved[0].dtype());
+    auto launch =
+        start_launch<ClassLossBackward>(name + "_backward", settings, context.saved, context.grad, scores_grad);
+    launch.read(launch->grad, context.grad);
+    launch.read(launch->divisor, context.saved[3]);
+    launch.write(launch->scores_grad, scores_grad);
+    launch.run();
+    return std::vector{scores_grad};
+  };
+  return with_mean_count(with_backward(name, loss, {scores}, {scores, target, weight, count}, backward), count);
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+  return class_loss(kCrossEntropy, logits, target, options);
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllOptions& options) {
+  return class_loss(kNll, log_probabilities, target, {options.weight, options.ignore_index, 0, options.reduction});
+}
+
+}  // namespace halftone

@@ -1,0 +1,24 @@
+#include "layers/loss/reduction.h"
+
+#include "core/kernel_launch.h"
+#include "core/tensor_impl.h"
+#include "layers/loss/kernels.h"
+
+namespace halftone::detail {
+
+Tensor mean_or_zero(const Tensor& sum, const Tensor& count) {
+  Tensor mean = new_contiguous({}, DType::Float32, sum.device());
+  Launch<MeanOrZero> launch("loss_mean");
+  launch.read(launch->sum, sum);
+  launch.read(launch->divisor, count);
+  launch.write(launch->mean, mean);
+  launch.run();
+  return mean;
+}
+
+Tensor with_mean_count(const Tensor& loss, const Tensor& count) {
+  TensorImpl::of(loss).mean_count = count;
+  return loss;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,154 @@
+#include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
+#include <halftone/layers/norm.h>
+
+#include "core/cast_policy.h"
+#include "core/check.h"
+#include "core/ops/copy.h"
+#include "layers/chain/chain.h"
+#include "layers/chain/finish.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+constexpr std::string_view kName = "batch_norm";
+
+struct NormState {
+  Tensor running_mean;
+  Tensor running_var;
+  Tensor weight;
+  Tensor bias;
+  Tensor batches_tracked;
+};
+
+void check_options(const BatchNormOptions& options) {
+  if (!(options.eps >= 0)) fail(kName, "eps must not be negative, but is {}", options.eps);
+  if (!(options.momentum >= 0 && options.momentum <= 1)) {
+    fail(kName, "the momentum must be in [0, 1], but is {}", options.momentum);
+  }
+}
+
+void check_arguments(const Tensor& input, const NormState& state, bool training) {
+  require_floating(kName, "input", input);
+  if (input.dim() < 2) fail(kName, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
+  for (const auto& [role, tensor] : {std::pair{"running mean", state.running_mean},
+                                     {"running variance", state.running_var},
+                                     {"weight", state.weight},
+                                     {"bias", state.bias}}) {
+    if (!tensor.defined()) continue;
+    require_floating(kName, role, tensor);
+    require_same_device(kName, {input, tensor});
+    if (tensor.shape() != Shape{input.size(1)}) {
+      fail(kName, "the {} has shape {}, but the input {} has {} channels", role, text_of(tensor.shape()),
+           text_of(input.shape()), input.size(1));
+    }
+  }
+  if (training && input.numel() > 0 && input.numel() == input.size(1)) {
+    fail(kName, "training needs more than one value in each channel, but the input is {}", text_of(input.shape()));
+  }
+  if (!training && (!state.running_mean.defined() || !state.running_var.defined())) {
+    fail(kName, "evaluation needs the running mean and variance");
+  }
+}
+
+Tensor as_row(const Tensor& tensor) { return tensor.defined() ? with_strides(tensor, {1}, tensor.dtype()) : tensor; }
+
+Tensor measure_moments(const Chain& chain) {
+  auto launch = chain.pass<ChainStatistics>("norm_statistics", chain.source);
+  Tensor moments = new_partials<Moments>(launch->chain, launch->parts, chain.source.device());
+  launch.write(launch->moments, moments);
+  launch.run();
+  return moments;
+}
+
+/// The coefficients of a norm that follows `chain`. Training also updates the running statistics.
+Tensor compute_norm(const Chain& chain, const NormState& state, bool training, const BatchNormOptions& options) {
+  const Tensor& x = chain.source;
+  const int64_t channels = x.size(1);
+  Tensor norm = new_contiguous({kNormRows, channels}, DType::Float32, x.device());
+  if (x.numel() == 0) return norm.fill_(0);
+
+  const Tensor mean = as_row(state.running_mean);
+  const Tensor variance = as_row(state.running_var);
+  const int64_t rows = x.numel() / channels;
+  Launch<FinishNorm> launch("finish_norm");
+  launch->count = channels;
+  launch->rows = static_cast<float>(rows);
+  launch->momentum = static_cast<float>(options.momentum);
+  launch->eps = static_cast<float>(options.eps);
+  launch->centred = x.dtype() == DType::Float32;
+  if (training) {
+    const Tensor moments = measure_moments(chain);
+    launch->length = moments.size(1);
+    launch.read(launch->moments, moments);
+    launch.write(launch->running_mean, mean);
+    launch.write(launch->running_variance, variance);
+    launch.write(launch->batches_tracked, state.batches_tracked);
+  } else {
+    launch.read(launch->given_mean, mean);
+    launch.read(launch->given_variance, variance);
+  }
+  launch.read(launch->weight, as_row(state.weight));
+  launch.read(launch->bias, as_row(state.bias));
+  launch.write(launch->norm, norm);
+  launch.run();
+  for (const auto& [given, row] : {std::pair{state.running_mean, mean}, {state.running_var, variance}}) {
+    if (training && given.defined() && !given.is_contiguous()) copy_into(given, row);
+  }
+  return norm;
+}
+
+Tensor normalise(const Tensor& input, const NormState& state, bool training, const BatchNormOptions& options) {
+  check_options(options);
+  check_arguments(input, state, training);
+  const Tensor x = input.to(op_dtype(Op::Norm, input.dtype()));
+  const std::optional<Chain> pending = Chain::behind(x);
+  const bool extends = pending && pending->can_take_norm();
+  Chain chain = extends ? *pending : Chain::starting_at(x);
+  chain.norm = compute_norm(chain, state, training, options);
+  chain.norm_weight = state.weight;
+  chain.norm_bias = state.bias;
+  chain.batch_statistics = training;
+  return extends ? chain.defer_in_place_of(x) : chain.defer();
+}
+
+}  // namespace
+
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                  const Tensor& bias, bool training, const BatchNormOptions& options) {
+  return normalise(input, {running_mean, running_var, weight, bias, {}}, training, options);
+}
+
+BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options) : options_(options) {
+  check_options(options);
+  if (channels <= 0) fail("BatchNorm", "the number of channels must be positive, but is {}", channels);
+  mark_as_norm();
+  if (options.affine) {
+    weight_ = add_parameter("weight", ones({channels}));
+    bias_ = add_parameter("bias", zeros({channels}));
+  }
+  running_mean_ = add_buffer("running_mean", zeros({channels}));
+  running_var_ = add_buffer("running_var", ones({channels}));
+  batches_tracked_ = add_buffer("num_batches_tracked", zeros({}, {.dtype = DType::Int64}));
+}
+
+Tensor BatchNorm::forward(const Tensor& input) {
+  return normalise(input, {running_mean_, running_var_, weight_, bias_, batches_tracked_}, is_training(), options_);
+}
+
+Tensor BatchNorm1d::forward(const Tensor& input) {
+  if (input.dim() != 2 && input.dim() != 3) {
+    fail("BatchNorm1d", "the input must be [N, C] or [N, C, L], but is {}", text_of(input.shape()));
+  }
+  return BatchNorm::forward(input);
+}
+
+Tensor BatchNorm2d::forward(const Tensor& input) {
+  if (input.dim() != 4) fail("BatchNorm2d", "the input must be [N, C, H, W], but is {}", text_of(input.shape()));
+  return BatchNorm::forward(input);
+}
+
+}  // namespace halftone

@@ -1,0 +1,186 @@
+// Pooling over dense N, H, W, C. One index is a pack of channels of one pixel. Backward gathers from the windows that
+// hold its pixel, so it needs no atomics.
+#pragma once
+
+#include "layers/chain/view.h"
+
+namespace halftone::detail {
+
+struct PoolAxis {
+  int input = 0;
+  int output = 0;
+  int kernel = 0;  ///< For adaptive pooling, the longest window.
+  int stride = 0;  ///< 0 for adaptive pooling.
+  int padding = 0;
+
+  struct Range {
+    int begin;
+    int end;
+  };
+
+  /// Includes the padding.
+  HT_PORTABLE Range window(int position) const {
+    if (stride == 0) return scaled(position, input, output);
+    const int begin = position * stride - padding;
+    return {begin, lesser(begin + kernel, input + padding)};
+  }
+  HT_PORTABLE Range clipped(Range range) const { return {greater(range.begin, 0), lesser(range.end, input)}; }
+  /// The outputs whose windows hold an input position.
+  HT_PORTABLE Range covering(int position) const {
+    if (stride == 0) return scaled(position, output, input);
+    const int padded = position + padding;
+    return {padded < kernel ? 0 : (padded - kernel) / stride + 1, lesser(padded / stride + 1, output)};
+  }
+
+ private:
+  HT_PORTABLE static Range scaled(int64_t position, int64_t to, int64_t from) {
+    return {static_cast<int>(position * to / from), static_cast<int>(ceil_div((position + 1) * to, from))};
+  }
+};
+
+struct PoolShape {
+  int64_t count = 0;
+  PoolAxis height;
+  PoolAxis width;
+  ChainView chain;  ///< Forward applies its steps as it loads. Backward uses only its channels and type.
+
+  struct Place {
+    int64_t image;
+    int y;
+    int x;
+    int pack;
+    int64_t pixel;
+  };
+
+  HT_PORTABLE Place place(int64_t index, int rows, int columns) const {
+    // 32-bit division is several times cheaper on a GPU.
+    return count <= INT32_MAX ? divide<unsigned>(index, rows, columns) : divide<int64_t>(index, rows, columns);
+  }
+  HT_PORTABLE int64_t input_pixel(int64_t image, int y, int x) const {
+    return (image * height.input + y) * width.input + x;
+  }
+  HT_PORTABLE int64_t output_pixel(int64_t image, int y, int x) const {
+    return (image * height.output + y) * width.output + x;
+  }
+
+ private:
+  template <class Integer>
+  HT_PORTABLE Place divide(int64_t index, Integer rows, Integer columns) const {
+    const auto whole = static_cast<Integer>(index);
+    const auto packs = static_cast<Integer>(chain.packs());
+    const Integer pixel = whole / packs;
+    const Integer line = pixel / columns;
+    const Integer image = line / rows;
+    return {image, static_cast<int>(line - image * rows), static_cast<int>(pixel - line * columns),
+            static_cast<int>(whole - pixel * packs), pixel};
+  }
+};
+
+/// Where in its window each of a pack's maxima was: row * width.kernel + column. Tap is a byte where that fits.
+template <class Tap>
+struct alignas(8) Winners {
+  Tap tap[kPack];
+};
+
+template <class Access, class Tap>
+struct MaxPool : PoolShape {
+  Output output;
+  Winners<Tap>* winners = nullptr;  ///< One for each index, if backward will run.
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const Place at = place(index, height.output, width.output);
+    const ChainSteps<Access> steps(chain, at.pack);
+    const PoolAxis::Range rows = height.window(at.y);
+    const PoolAxis::Range columns = width.window(at.x);
+    const PoolAxis::Range ys = height.clipped(rows);
+    const PoolAxis::Range xs = width.clipped(columns);
+    const auto tap_at = [&](int y, int x) { return (y - rows.begin) * width.kernel + x - columns.begin; };
+    float best[kPack];
+    int taps[kPack];
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      best[i] = -INFINITY;
+      taps[i] = tap_at(ys.begin, xs.begin);
+    }
+    for (int y = ys.begin; y < ys.end; ++y) {
+      for (int x = xs.begin; x < xs.end; ++x) {
+        float values[kPack];
+        steps.norm_output(steps.load(chain.source, input_pixel(at.image, y, x)), values);
+        chain.last.apply<Access::kGeneral>(values);
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) {
+          const bool wins = values[i] > best[i] || is_nan(values[i]);
+          best[i] = wins ? values[i] : best[i];
+          taps[i] = wins ? tap_at(y, x) : taps[i];
+        }
+      }
+    }
+    steps.store(output, at.pixel, best);
+    if (winners == nullptr) return;
+    Winners<Tap> result;
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) result.tap[i] = static_cast<Tap>(taps[i]);
+    winners[index] = result;
+  }
+};
+
+template <class Access, class Tap>
+struct MaxPoolBackward : PoolShape {
+  Input grad;
+  const Winners<Tap>* winners = nullptr;
+  Output input_grad;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const Place at = place(index, height.input, width.input);
+    const ChainSteps<Access> steps(chain, at.pack);
+    const PoolAxis::Range ys = height.covering(at.y);
+    const PoolAxis::Range xs = width.covering(at.x);
+    float sums[kPack] = {};
+    for (int y = ys.begin; y < ys.end; ++y) {
+      for (int x = xs.begin; x < xs.end; ++x) {
+        const int64_t pixel = output_pixel(at.image, y, x);
+        const Winners<Tap> won = winners[pixel * chain.packs() + at.pack];
+        const int tap = (at.y - height.window(y).begin) * width.kernel + at.x - width.window(x).begin;
+        float grads[kPack];
+        unpack(steps.load(grad, pixel), grads);
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) sums[i] += won.tap[i] == tap ? grads[i] : 0;
+      }
+    }
+    steps.store(input_grad, at.pixel, sums);
+  }
+};
+
+/// Backward reads the output's gradient as the chain's source.
+struct AveragePool : PoolShape {
+  bool is_backward = false;
+  bool counts_padding = true;
+  Output output;
+
+  HT_PORTABLE float share(int y, int x) const {
+    const PoolAxis::Range rows = counts_padding ? height.window(y) : height.clipped(height.window(y));
+    const PoolAxis::Range columns = counts_padding ? width.window(x) : width.clipped(width.window(x));
+    return 1 / (static_cast<float>(rows.end - rows.begin) * static_cast<float>(columns.end - columns.begin));
+  }
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const Place at = is_backward ? place(index, height.input, width.input) : place(index, height.output, width.output);
+    const ChainSteps<GeneralAccess> steps(chain, at.pack);
+    const PoolAxis::Range ys = is_backward ? height.covering(at.y) : height.clipped(height.window(at.y));
+    const PoolAxis::Range xs = is_backward ? width.covering(at.x) : width.clipped(width.window(at.x));
+    const float own_share = is_backward ? 0 : share(at.y, at.x);
+    float sums[kPack] = {};
+    for (int y = ys.begin; y < ys.end; ++y) {
+      for (int x = xs.begin; x < xs.end; ++x) {
+        const int64_t pixel = is_backward ? output_pixel(at.image, y, x) : input_pixel(at.image, y, x);
+        const float weight = is_backward ? share(y, x) : own_share;
+        const Pack<float> values = steps.load(chain.source, pixel);
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) sums[i] += values.value[i] * weight;
+      }
+    }
+    steps.store(output, at.pixel, sums);
+  }
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,171 @@
+#include <halftone/layers/pool.h>
+
+#include "core/cast_policy.h"
+#include "core/check.h"
+#include "core/ops/copy.h"
+#include "core/tape.h"
+#include "layers/chain/chain.h"
+#include "layers/pool/kernels.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+constexpr int64_t kLargestSize = 1 << 24;
+
+struct Windows {
+  PoolAxis height;
+  PoolAxis width;
+
+  bool has_byte_taps() const { return int64_t{height.kernel} * width.kernel <= 256; }
+};
+
+void check_input(std::string_view op, const Tensor& input) {
+  require_floating(op, "input", input);
+  if (input.dim() != 4 || lesser(input.size(2), input.size(3)) < 1 ||
+      greater(input.size(2), input.size(3)) > kLargestSize) {
+    fail(op, "the input must be [N, C, H, W] with H and W from 1 to 2^24, but is {}", text_of(input.shape()));
+  }
+}
+
+void check_size(std::string_view op, const char* what, Size2d size) {
+  if (lesser(size.height, size.width) < 1 || greater(size.height, size.width) > kLargestSize) {
+    fail(op, "the {} must be from 1 to 2^24, but is [{}, {}]", what, size.height, size.width);
+  }
+}
+
+Windows fixed_windows(std::string_view op, const Tensor& input, Size2d kernel, const Pool2dOptions& options) {
+  check_input(op, input);
+  const Size2d stride = options.stride.value_or(kernel);
+  check_size(op, "kernel", kernel);
+  check_size(op, "stride", stride);
+  const auto axis = [&](int64_t size, int64_t length, int64_t step, int64_t padding) {
+    if (padding < 0 || padding > length / 2) {
+      fail(op, "the padding must be from 0 to half the kernel, but is {} for a kernel of {}", padding, length);
+    }
+    const int64_t room = size + 2 * padding - length + (options.ceil_mode ? step - 1 : 0);
+    if (room < 0) {
+      fail(op, "the kernel [{}, {}] is larger than the padded input {}", kernel.height, kernel.width,
+           text_of(input.shape()));
+    }
+    // The last window must start inside the input or the padding before it.
+    const int64_t output = lesser(room / step + 1, ceil_div(size + padding, step));
+    return PoolAxis{static_cast<int>(size), static_cast<int>(output), static_cast<int>(length), static_cast<int>(step),
+                    static_cast<int>(padding)};
+  };
+  return {axis(input.size(2), kernel.height, stride.height, options.padding.height),
+          axis(input.size(3), kernel.width, stride.width, options.padding.width)};
+}
+
+Windows adaptive_windows(std::string_view op, const Tensor& input, Size2d output) {
+  check_input(op, input);
+  check_size(op, "output size", output);
+  const auto axis = [](int64_t size, int64_t count) {
+    const int64_t longest = ceil_div(size, count) + (size % count != 0 ? 1 : 0);
+    return PoolAxis{static_cast<int>(size), static_cast<int>(count), static_cast<int>(longest), 0, 0};
+  };
+  return {axis(input.size(2), output.height), axis(input.size(3), output.width)};
+}
+
+Tensor new_sized(const Tensor& like, int height, int width) {
+  return new_channels_last({like.size(0), like.size(1), height, width}, like.dtype(), like.device());
+}
+
+int64_t pack_count(const Tensor& x) { return x.size(0) * x.size(2) * x.size(3) * ceil_div<int64_t>(x.size(1), kPack); }
+
+template <class Kernel>
+Launch<Kernel> start_launch(std::string_view name, const Windows& windows, const Chain& chain, const Tensor& result) {
+  Launch<Kernel> launch(name);
+  launch->count = pack_count(result);
+  launch->height = windows.height;
+  launch->width = windows.width;
+  chain.bind(launch, launch->chain, result);
+  return launch;
+}
+
+/// Calls visit(access, tap) with the types of the max-pool kernel that serves.
+template <class Visit>
+void visit_max_pool(const Windows& windows, const Chain& chain, const Tensor& like, const Visit& visit) {
+  if (!windows.has_byte_taps()) return visit(GeneralAccess{}, int{});
+  ChainView view;
+  view.channels = static_cast<int>(like.size(1));
+  view.dtype = like.dtype();
+  view.before_norm = chain.before_norm;
+  view.last = chain.last;
+  visit_access(view, [&](auto access) { visit(access, std::uint8_t{}); });
+}
+
+Tensor max_pool_backward(std::string_view name, const Windows& windows, const Tensor& grad, const Tensor& winners) {
+  Tensor input_grad = new_sized(grad, windows.height.input, windows.width.input);
+  visit_max_pool(windows, {}, grad, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {
+    auto launch = start_launch<MaxPoolBackward<Access, Tap>>(std::string(name) + "_backward", windows, {}, input_grad);
+    launch.read(launch->grad, channels_last(grad, grad.dtype()));
+    launch.read(launch->winners, winners);
+    launch.write(launch->input_grad, input_grad);
+    launch.run();
+  });
+  return input_grad;
+}
+
+Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windows) {
+  const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
+  const std::optional<Chain> pending = loadable_chain(x);
+  const Chain chain = pending ? *pending : Chain::starting_at(x.detach());
+  const Tensor output = new_sized(x, windows.height.output, windows.width.output);
+  const DType tap_dtype = windows.has_byte_taps() ? DType::UInt8 : DType::Int32;
+  const Tensor winners =
+      needs_tape({x}) ? new_contiguous({pack_count(output), kPack}, tap_dtype, x.device()) : Tensor();
+  visit_max_pool(windows, chain, x, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {
+    const std::string launch_name = (pending ? chain.name() + "_" : "") + std::string(name);
+    auto launch = start_launch<MaxPool<Access, Tap>>(launch_name, windows, chain, output);
+    launch.write(launch->output, output);
+    launch.write(launch->winners, winners);
+    launch.run();
+  });
+  return with_backward(name, output, {x}, {winners}, [name, windows](const Backward& context) {
+    return std::vector{max_pool_backward(name, windows, context.grad, context.saved[0])};
+  });
+}
+
+Tensor run_average(std::string_view name, const Tensor& x, const Windows& windows, bool counts_padding,
+                   bool is_backward) {
+  Tensor result = is_backward ? new_sized(x, windows.height.input, windows.width.input)
+                              : new_sized(x, windows.height.output, windows.width.output);
+  auto launch = start_launch<AveragePool>(name, windows, Chain::starting_at(x.detach()), result);
+  launch->is_backward = is_backward;
+  launch->counts_padding = counts_padding;
+  launch.write(launch->output, result);
+  launch.run();
+  return result;
+}
+
+Tensor average_pool(std::string_view name, const Tensor& input, const Windows& windows, bool counts_padding) {
+  const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
+  return with_backward(
+      name, run_average(name, x, windows, counts_padding, false), {x}, {}, [=](const Backward& context) {
+        return std::vector{run_average(std::string(name) + "_backward", context.grad, windows, counts_padding, true)};
+      });
+}
+
+}  // namespace
+
+Tensor max_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& options) {
+  return max_pool("max_pool2d", input, fixed_windows("max_pool2d", input, kernel, options));
+}
+
+Tensor avg_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& options) {
+  return average_pool("avg_pool2d", input, fixed_windows("avg_pool2d", input, kernel, options),
+                      options.count_include_pad);
+}
+
+Tensor adaptive_max_pool2d(const Tensor& input, Size2d output) {
+  return max_pool("adaptive_max_pool2d", input, adaptive_windows("adaptive_max_pool2d", input, output));
+}
+
+Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output) {
+  return average_pool("adaptive_avg_pool2d", input, adaptive_windows("adaptive_avg_pool2d", input, output), true);
+}
+
+}  // namespace halftone

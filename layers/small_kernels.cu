@@ -1,0 +1,22 @@
+// The GPU side of the layers' small portable kernels. They share a file because each one costs seconds to compile.
+#include "core/kernels/generic.cuh"
+#include "layers/activation/kernel.h"
+#include "layers/chain/finish.h"
+#include "layers/conv/pad_kernel.h"
+#include "layers/dropout/kernel.h"
+#include "layers/loss/kernels.h"
+
+namespace halftone::detail {
+
+HT_GPU_ELEMENT_KERNEL(Elementwise<ActivationFunction>);
+HT_GPU_ROW_KERNEL(FinishNorm);
+HT_GPU_ROW_KERNEL(FinishGradientSums);
+HT_GPU_ELEMENT_KERNEL(PadChannels);
+HT_GPU_ELEMENT_KERNEL(DropElements);
+HT_GPU_ELEMENT_KERNEL(MeanOrZero);
+HT_GPU_ROW_KERNEL(ClassLossForward);
+HT_GPU_ROW_KERNEL(ClassLossBackward);
+HT_GPU_ROW_KERNEL(PointLossForward);
+HT_GPU_ELEMENT_KERNEL(PointLossBackward);
+
+}  // namespace halftone::detail

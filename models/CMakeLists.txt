@@ -1,0 +1,1 @@
+halftone_add_library(models SOURCES resnet.cpp small_cnn.cpp USES layers core)

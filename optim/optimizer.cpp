@@ -1,0 +1,85 @@
+// The public optimizers: their options, checked and turned into update rules.
+#include <halftone/optim/optimizer.h>
+
+#include "core/check.h"
+#include "core/fault.h"
+#include "core/ops/copy.h"
+#include "core/recorder.h"
+#include "optim/optimizer_impl.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+float not_negative(const OptimizerImpl& optimizer, const char* what, double value) {
+  if (!(value >= 0 && std::isfinite(value))) {
+    fail(optimizer.name(), "{} must be finite and not negative, but is {}", what, value);
+  }
+  return static_cast<float>(value);
+}
+
+void add_adam_group(OptimizerImpl& optimizer, const std::vector<Tensor>& parameters, const AdamOptions& options,
+                    Algorithm algorithm) {
+  UpdateRule rule;
+  rule.algorithm = algorithm;
+  rule.weight_decay = not_negative(optimizer, "the weight decay",
+                                   options.weight_decay.value_or(algorithm == Algorithm::AdamW ? 0.01 : 0));
+  rule.eps = not_negative(optimizer, "eps", options.eps);
+  for (int i = 0; i < 2; ++i) {
+    const double beta = i == 0 ? options.beta1 : options.beta2;
+    if (!(beta >= 0 && beta < 1)) fail(optimizer.name(), "beta{} must be in [0, 1), but is {}", i + 1, beta);
+    rule.one_minus_beta[i] = static_cast<float>(1 - beta);
+    rule.log_beta[i] = static_cast<float>(std::log(beta));
+  }
+  optimizer.add_group(parameters, options.lr, rule);
+}
+
+}  // namespace
+
+void Optimizer::step() {
+  impl_->step({}, {});
+  if (Recorder::active() == nullptr) throw_reported_fault();
+}
+
+void Optimizer::set_lr(double lr, std::size_t group) { impl_->set_lr(lr, group); }
+void Optimizer::set_schedule(const Schedule& schedule) { impl_->set_schedule(schedule); }
+void Optimizer::set_max_grad_norm(double max_norm) { impl_->set_max_grad_norm(max_norm); }
+Tensor Optimizer::grad_norm() const { return reinterpret(impl_->decision(), DType::Float32).select(0, 0).clone(); }
+double Optimizer::lr(std::size_t group) const { return impl_->lr(group); }
+std::int64_t Optimizer::steps() const { return from_device<StepDecision>(impl_->decision()).steps; }
+
+SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options)
+    : Optimizer(std::make_shared<OptimizerImpl>("SGD")) {
+  add_group(parameters, options);
+}
+
+void SGD::add_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
+  UpdateRule rule;
+  rule.weight_decay = not_negative(impl(), "the weight decay", options.weight_decay);
+  rule.momentum = not_negative(impl(), "the momentum", options.momentum);
+  rule.nesterov = options.nesterov;
+  if (options.nesterov && options.momentum == 0) fail("SGD", "nesterov needs a momentum above 0");
+  impl().add_group(parameters, options.lr, rule);
+}
+
+Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
+    : Optimizer(std::make_shared<OptimizerImpl>("Adam")) {
+  add_group(parameters, options);
+}
+
+void Adam::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_adam_group(impl(), parameters, options, Algorithm::Adam);
+}
+
+AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options)
+    : Optimizer(std::make_shared<OptimizerImpl>("AdamW")) {
+  add_group(parameters, options);
+}
+
+void AdamW::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_adam_group(impl(), parameters, options, Algorithm::AdamW);
+}
+
+}  // namespace halftone

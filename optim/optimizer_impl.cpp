@@ -1,0 +1,200 @@
+#include "optim/optimizer_impl.h"
+
+#include <halftone/core/ops.h>
+
+#include <set>
+
+#include "core/list_launch.h"
+#include "core/ops/copy.h"
+#include "core/ops/reduce.h"
+#include "core/recorder.h"
+#include "core/tape.h"
+
+namespace halftone::detail {
+namespace {
+
+int64_t packs_of(const Tensor& tensor) { return ceil_div<int64_t>(tensor.numel(), kPack); }
+
+void require_rate(std::string_view op, double lr) {
+  if (!(lr >= 0 && std::isfinite(lr))) fail(op, "the learning rate must be finite and not negative, but is {}", lr);
+}
+
+}  // namespace
+
+void OptimizerImpl::add_group(const std::vector<Tensor>& parameters, double lr, const UpdateRule& rule) {
+  forbid_in_capture(name_, "adding parameters to an optimizer");
+  require_rate(name_, lr);
+  if (parameters.empty()) fail(name_, "the list of parameters is empty");
+  std::vector<Tensor> all = this->parameters();
+  all.insert(all.end(), parameters.begin(), parameters.end());
+  std::set<const TensorImpl*> seen;
+  for (const Tensor& parameter : all) {
+    require_floating(name_, "parameter", parameter);
+    const TensorImpl& impl = TensorImpl::of(parameter);
+    if (impl.node) fail(name_, "the parameter {} is the result of {}, not a leaf", text_of(parameter), impl.node->name);
+    if (!is_dense(parameter)) fail(name_, "the parameter {} is a view with gaps or overlaps", text_of(parameter));
+    if (!seen.insert(&impl).second) fail(name_, "the parameter {} is listed twice", text_of(parameter));
+  }
+  require_same_device(name_, all);
+
+  if (groups_.empty()) {
+    device_ = all.front().device();
+    decision_ = to_device(StepDecision{}, device_);
+    max_norm_ = full({}, INFINITY, {.device = device_});
+  }
+  Group group{{}, rule, full({}, lr, {.device = device_}), zeros({std::ssize(parameters)}, {DType::Int64, device_})};
+  for (const Tensor& parameter : parameters) group.members.push_back({parameter, {}});
+  groups_.push_back(std::move(group));
+  group_count_ = groups_.size();
+}
+
+std::vector<Tensor> OptimizerImpl::parameters() {
+  observe(shared_from_this(), group_count_);
+  std::vector<Tensor> all;
+  for (const Group& group : groups_) {
+    for (const Member& member : group.members) all.push_back(member.parameter);
+  }
+  return all;
+}
+
+Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite) {
+  std::vector<std::pair<Tensor, float>> measured;
+  for (const Tensor& parameter : parameters()) {
+    if (parameter.device() != device_) {
+      fail(name_, "the parameter {} was moved to {} after the optimizer was built on {}", text_of(parameter),
+           name_of(parameter.device()), name_of(device_));
+    }
+    if (leaf_gradient(parameter).defined()) measured.emplace_back(leaf_gradient(parameter), 1);
+  }
+  for (const Tensor& tensor : must_be_finite) measured.emplace_back(tensor, 0);
+
+  const auto chunks_of = [](const Tensor& tensor) { return ceil_div(tensor.numel(), SumSquares::length); };
+  int64_t chunks = 0;
+  for (const auto& [tensor, weight] : measured) chunks += chunks_of(tensor);
+  const Tensor chunk_sums = new_contiguous({chunks}, DType::Float32, device_);
+  int64_t done = 0;
+  launch_over<SumSquares>(
+      "gradient_squares", measured,
+      [&](auto& launch) {
+        launch.read(launch->unscale, unscale);
+        launch.write(launch->chunk_sums, chunk_sums.slice(0, done, chunks));
+      },
+      [&](auto& launch, const std::pair<Tensor, float>& item) {
+        MeasuredTensor& entry = launch->append(chunks_of(item.first));
+        entry.elements = item.first.numel();
+        entry.weight = item.second;
+        launch.read(entry.values, item.first);
+        done += chunks_of(item.first);
+      });
+  return sum_to(chunk_sums, {});
+}
+
+void OptimizerImpl::update(std::size_t group_index) {
+  Group& group = groups_[group_index];
+  const bool is_adam = group.rule.algorithm != Algorithm::Sgd;
+  const int moments = is_adam ? 2 : group.rule.momentum != 0;
+  std::vector<std::int32_t> active;
+  for (std::int32_t number = 0; number < std::ssize(group.members); ++number) {
+    Member& member = group.members[number];
+    if (!leaf_gradient(member.parameter).defined()) continue;
+    active.push_back(number);
+    for (int i = 0; i < moments && !member.moments[i].defined(); ++i) {
+      const RunNow once;
+      member.moments[i] = new_like(member.parameter, DType::Float32).fill_(0);
+    }
+  }
+
+  if (is_adam) {
+    launch_over<CountUpdates>(
+        "count_updates", active,
+        [&](auto& launch) {
+          launch.read(launch->decision, decision_);
+          launch.write(launch->updates, group.updates);
+        },
+        [](auto& launch, std::int32_t number) { launch->append(1) = number; });
+  }
+  launch_over<Update>(
+      is_adam ? "adam" : "sgd", active,
+      [&](auto& launch) {
+        launch->rule = group.rule;
+        launch->group = group_index;
+        launch.read(launch->decision, decision_);
+        launch.read(launch->lr, group.lr);
+        launch.read(launch->updates, group.updates);
+      },
+      [&](auto& launch, std::int32_t number) {
+        const Member& member = group.members[number];
+        UpdatedTensor& entry = launch->append(packs_of(member.parameter));
+        entry.elements = member.parameter.numel();
+        entry.number = number;
+        launch.write(entry.parameter, member.parameter);
+        launch.read(entry.grad, leaf_gradient(member.parameter));
+        launch.write(entry.master, TensorImpl::of(member.parameter).master);
+        for (int i = 0; i < moments; ++i) launch.write(entry.moments[i], member.moments[i]);
+      });
+}
+
+void OptimizerImpl::step(const Tensor& unscale, const std::vector<Tensor>& must_be_finite) {
+  const NoGrad no_grad;
+  const Tensor& schedule = observe(shared_from_this(), schedule_);
+  Launch<Decide> decide("decide_step");
+  decide.read(decide->sum_of_squares, sum_of_squares(unscale, must_be_finite));
+  decide.read(decide->unscale, unscale);
+  decide.read(decide->max_norm, max_norm_);
+  decide.read(decide->schedule, schedule);
+  decide->schedule_length = schedule.defined() ? schedule.numel() : 0;
+  decide.write(decide->decision, decision_);
+  decide.run();
+  for (std::size_t index = 0; index < groups_.size(); ++index) update(index);
+  for (const Tensor& parameter : parameters()) parameter.clear_grad();
+}
+
+OptimizerImpl::Group& OptimizerImpl::group_at(std::string_view op, std::size_t index) {
+  if (index >= groups_.size()) fail(op, "there is no group {} among {}", index, groups_.size());
+  return groups_[index];
+}
+
+void OptimizerImpl::set_lr(double lr, std::size_t group) {
+  require_rate("set_lr", lr);
+  group_at("set_lr", group).lr.fill_(lr);
+}
+
+double OptimizerImpl::lr(std::size_t group) {
+  const auto base = group_at("lr", group).lr.item<double>();
+  if (!schedule_.defined()) return base;
+  const int64_t step = lesser(from_device<StepDecision>(decision_).steps, schedule_.numel() - 1);
+  return base * schedule_.select(0, step).item<double>();
+}
+
+void OptimizerImpl::set_schedule(const Schedule& schedule) {
+  forbid_in_capture("set_schedule", "setting a schedule");
+  schedule_ = tensor(schedule.factors(), {.device = device_});
+}
+
+void OptimizerImpl::set_max_grad_norm(double max_norm) {
+  if (!(max_norm > 0)) fail("set_max_grad_norm", "the norm must be positive, but is {}", max_norm);
+  max_norm_.fill_(max_norm);
+}
+
+void accumulate_gradients(const std::vector<Tensor>& parameters, const std::vector<Tensor>& earlier,
+                          const Tensor& shares) {
+  std::vector<std::size_t> active;
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    if (earlier[index].defined() || leaf_gradient(parameters[index]).defined()) active.push_back(index);
+  }
+  launch_over<Accumulate>(
+      "accumulate", active, [&](auto& launch) { launch.read(launch->shares, shares); },
+      [&](auto& launch, std::size_t index) {
+        const Tensor& parameter = parameters[index];
+        const bool in_place = earlier[index].defined() && earlier[index].dtype() == DType::Float32;
+        const Tensor total = in_place ? earlier[index] : new_like(parameter, DType::Float32);
+        AccumulatedTensor& entry = launch->append(packs_of(parameter));
+        entry.elements = parameter.numel();
+        launch.read(entry.earlier, earlier[index]);
+        launch.read(entry.later, leaf_gradient(parameter));
+        launch.write(entry.total, total);
+        set_leaf_gradient(parameter, total);
+      });
+}
+
+}  // namespace halftone::detail

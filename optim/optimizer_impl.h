@@ -1,0 +1,59 @@
+#pragma once
+
+#include <halftone/optim/optimizer.h>
+
+#include "optim/kernels.h"
+
+namespace halftone::detail {
+
+class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
+ public:
+  explicit OptimizerImpl(std::string name) : name_(std::move(name)) {}
+  static const std::shared_ptr<OptimizerImpl>& of(const Optimizer& optimizer) { return optimizer.impl_; }
+
+  const std::string& name() const { return name_; }
+  void add_group(const std::vector<Tensor>& parameters, double lr, const UpdateRule& rule);
+  std::vector<Tensor> parameters();
+
+  /// Decides and applies a step, and clears the gradients. They are first multiplied by the FP32 scalar `unscale`,
+  /// if it is defined. The step is also skipped if that or one of `must_be_finite` is not finite.
+  void step(const Tensor& unscale, const std::vector<Tensor>& must_be_finite);
+  /// The latest step's StepDecision, as bytes on the device.
+  const Tensor& decision() const { return decision_; }
+
+  void set_lr(double lr, std::size_t group);
+  double lr(std::size_t group);
+  void set_schedule(const Schedule& schedule);
+  void set_max_grad_norm(double max_norm);
+
+ private:
+  struct Member {
+    Tensor parameter;
+    Tensor moments[2];  ///< Made at the first gradient, so a frozen parameter has none.
+  };
+  struct Group {
+    std::vector<Member> members;
+    UpdateRule rule;
+    Tensor lr;
+    Tensor updates;  ///< For each member.
+  };
+
+  Group& group_at(std::string_view op, std::size_t index);
+  Tensor sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite);
+  void update(std::size_t group_index);
+
+  std::string name_;
+  Device device_ = Device::CPU;
+  std::vector<Group> groups_;
+  std::size_t group_count_ = 0;  ///< What plans observe of `groups_`.
+  Tensor decision_;
+  Tensor max_norm_;
+  Tensor schedule_;
+};
+
+/// Sets each parameter's gradient to shares[0] * its entry in `earlier` + shares[1] * the gradient it has now, in
+/// FP32. `shares` is on the device, and either gradient may be undefined.
+void accumulate_gradients(const std::vector<Tensor>& parameters, const std::vector<Tensor>& earlier,
+                          const Tensor& shares);
+
+}  // namespace halftone::detail

@@ -1,0 +1,240 @@
+// Fusion must happen where it should, and change nothing but rounding.
+#include <halftone/halftone.h>
+
+#include <random>
+
+#include "core/check.h"
+#include "core/settings.h"
+#include "tests/support/catch.h"
+#include "tests/support/compare.h"
+
+namespace halftone::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Conv2d same_size_conv(std::int64_t channels, bool bias = false) {
+  return {channels, channels, 3, {.padding = 1, .bias = bias}};
+}
+
+struct Block : Module {
+  Conv2d& conv1 = add("conv1", same_size_conv(16));
+  BatchNorm2d& bn1 = add("bn1", BatchNorm2d(16));
+  Conv2d& conv2 = add("conv2", same_size_conv(16));
+  BatchNorm2d& bn2 = add("bn2", BatchNorm2d(16));
+  Tensor forward(const Tensor& x) override { return relu(bn2(conv2(relu(bn1(conv1(x))))) + x); }
+};
+
+Tensor images(std::int64_t channels = 16, std::int64_t batch = 4, std::int64_t size = 8) {
+  return randn({batch, size, size, channels}).permute({0, 3, 1, 2});
+}
+
+PlanSummary plan_of(const std::function<Tensor()>& body) {
+  auto step = capture(body);
+  step();
+  return step.last_plan();
+}
+
+/// Runs `body` with fusion and without, from the same random numbers.
+void require_same_unfused(const std::function<std::vector<Tensor>()>& body, double tolerance = 1e-4) {
+  manual_seed(11);
+  const std::vector<Tensor> fused = body();
+  const detail::ScopedValue unfused(detail::settings().fusion, false);
+  manual_seed(11);
+  const std::vector<Tensor> plain = body();
+  for (std::size_t index = 0; index < plain.size(); ++index) {
+    CAPTURE(index);
+    REQUIRE(fused[index].defined() == plain[index].defined());
+    if (plain[index].defined()) require_close(fused[index], plain[index], {tolerance, tolerance});
+  }
+}
+
+std::vector<Tensor> with_gradients(const Tensor& output, const std::vector<Tensor>& leaves) {
+  output.backward(randn(output.shape()));
+  std::vector<Tensor> results{output.detach()};
+  for (const Tensor& leaf : leaves) results.push_back(leaf.grad());
+  return results;
+}
+
+}  // namespace
+
+TEST_CASE("Two residual blocks launch what they should", "[layers][device]") {
+  Sequential model(Block{}, Block{});
+  const Tensor x = images();
+  const Tensor grad = images();
+  const auto step = [&] {
+    Tensor y = model(x);
+    y.backward(grad);
+    for (const Tensor& parameter : model.parameters()) parameter.clear_grad();
+    return y;
+  };
+  const Names forward{"conv", "norm_statistics", "finish_norm", "norm_relu",
+                      "conv", "norm_statistics", "finish_norm", "norm_add_relu"};
+  // The inner activation is recomputed for its weight gradient, and the skip's gradient is added by the next sums.
+  const Names backward{"norm_add_relu_backward_sums", "finish_sums",         "norm_add_relu_backward",  "norm_relu",
+                       "conv_weight_gradient",        "conv_data_gradient",  "norm_relu_backward_sums", "finish_sums",
+                       "norm_relu_backward",          "conv_weight_gradient"};
+  Names expected;
+  for (const Names& part : {forward, forward, backward, Names{"conv_data_gradient"}, backward}) {
+    expected.insert(expected.end(), part.begin(), part.end());
+  }
+  const PlanSummary fused = plan_of(step);
+  REQUIRE(fused.launches == expected);
+
+  const detail::ScopedValue unfused(detail::settings().fusion, false);
+  const PlanSummary plain = plan_of(step);
+  REQUIRE(std::count(plain.launches.begin(), plain.launches.end(), "relu") == 4);
+  REQUIRE(std::count(plain.launches.begin(), plain.launches.end(), "add") == 3);
+}
+
+TEST_CASE("The other orders of conv, norm, add and activation are one kernel each", "[layers][device]") {
+  Conv2d conv = same_size_conv(16);
+  Conv2d biased = same_size_conv(16, true);
+  BatchNorm2d bn(16);
+  bn.eval();
+  const Tensor x = images();
+  REQUIRE(plan_of([&] { return bn(relu(biased(x))); }).launches == Names{"finish_norm", "conv", "bias_relu_norm"});
+  REQUIRE(plan_of([&] { return conv(silu(bn(x))); }).launches == Names{"finish_norm", "norm_silu", "conv"});
+  REQUIRE(plan_of([&] { return max_pool2d(relu(bn(conv(x))), 2); }).launches ==
+          Names{"finish_norm", "conv", "norm_relu_max_pool2d"});
+  const Names two_norms = plan_of([&] { return relu(bn(conv(x)) + bn(conv(x))); }).launches;
+  REQUIRE(two_norms == Names{"finish_norm", "finish_norm", "conv", "conv", "norm_add_relu"});
+}
+
+TEST_CASE("A weight written while a reader is pending gives the old value", "[layers][device]") {
+  require_same_unfused([] {
+    const NoGrad no_grad;
+    Conv2d conv = same_size_conv(16, true);
+    const Tensor x = images();
+    const Tensor skip = images();
+    const Tensor y = relu(conv(x) + skip);
+    conv.weight().mul_(3);
+    conv.bias().fill_(9);
+    x.mul_(2);
+    skip.fill_(1);
+    const Tensor changed = conv(x);
+    changed.mul_(-1);
+    return std::vector{y.clone(), relu(changed).clone()};
+  });
+}
+
+TEST_CASE("NoGrad and detach cut the gradient inside a chain", "[layers][device]") {
+  require_same_unfused([] {
+    Block block;
+    const Tensor x = images().set_requires_grad();
+    Tensor cut;
+    {
+      const NoGrad no_grad;
+      cut = block.bn1(block.conv1(x));
+    }
+    const Tensor detached = block.bn2(block.conv2(x)).detach();
+    const Tensor leaf = block.bn2(block.conv2(x)).detach().set_requires_grad();
+    return with_gradients(relu(cut + x) * relu(detached + x) + relu(leaf),
+                          {x, leaf, block.conv1.weight(), block.bn1.weight(), block.conv2.weight()});
+  });
+}
+
+TEST_CASE("A hook on a pending value sees its gradient, or is refused", "[layers][device]") {
+  require_same_unfused([] {
+    Block block;
+    Tensor seen;
+    const Tensor normalised = block.bn1(block.conv1(images()));
+    normalised.register_hook([&](const Tensor& grad) { return (seen = grad.clone()) * 2; });
+    std::vector<Tensor> results = with_gradients(relu(normalised), {block.conv1.weight()});
+    results.push_back(seen);
+    return results;
+  });
+  BatchNorm2d bn(16);
+  const Tensor normalised = bn(images());
+  const Tensor activated = relu(normalised);
+  throws_with([&] { normalised.register_hook([](const Tensor& grad) { return grad; }); }, {"register_hook", "fused"});
+}
+
+TEST_CASE("Random networks give the same results without fusion", "[layers][device]") {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    require_same_unfused(
+        [seed] {
+          std::mt19937 random(seed);
+          const std::int64_t channels = seed % 2 == 0 ? 16 : 3;
+          std::vector<Tensor> leaves{images(channels).set_requires_grad()};
+          std::vector<Tensor> values = leaves;
+          const auto run = [&](Module&& layer, const Tensor& x) {
+            layer.train(random() % 3 != 0);
+            for (const Tensor& parameter : layer.parameters())
+              leaves.push_back(parameter.set_requires_grad(random() % 4 != 0));
+            return layer(x);
+          };
+          for (int op = 0; op < 10; ++op) {
+            // Mostly the newest value, so that chains grow; any value may be used again.
+            const Tensor x = random() % 4 != 0 ? values.back() : values[random() % values.size()];
+            const unsigned kind = random() % 9;
+            if (kind < 2) values.push_back(run(same_size_conv(channels, kind == 0), x));
+            if (kind == 2 || kind == 3) values.push_back(run(BatchNorm2d(channels), x));
+            if (kind == 4 || kind == 5) values.push_back(x + values[random() % values.size()]);
+            if (kind == 6) values.push_back(relu(x));
+            if (kind == 7) values.push_back(leaky_relu(x, 0.3));
+            if (kind == 8) values.push_back(gelu(x));
+          }
+          return with_gradients(values.back() * 1 + values[random() % values.size()], leaves);
+        },
+        1e-3);
+  }
+}
+
+TEST_CASE("Large batch norms agree with a two-pass FP64 reference", "[layers][device]") {
+  // Many parts, a ragged last band of rows, and more channels than one block covers.
+  for (const Shape& shape : {Shape{70001, 8}, Shape{20011, 19}, Shape{3001, 96}, Shape{517, 520}, Shape{67, 2048}}) {
+    for (const DType dtype : kFloatTypes) {
+      CAPTURE(shape, name_of(dtype));
+      const auto [rows, channels] = std::pair{shape[0], shape[1]};
+      const Tensor x = (randn(shape) + 3 * randn({channels})).to(dtype).set_requires_grad();
+      const Tensor grad = (randn(shape) + 0.5).to(dtype);
+      const Tensor y = batch_norm(x, {}, {}, {}, {}, true);
+      y.backward(grad);
+
+      std::vector<double> values = x.to_vector<double>();
+      std::vector<double> grads = grad.to_vector<double>();
+      for (std::int64_t channel = 0; channel < channels; ++channel) {
+        const auto mean_of = [&, rows = rows, channels = channels](const auto& term) {
+          double total = 0;
+          for (std::int64_t row = 0; row < rows; ++row) total += term(row * channels + channel);
+          return total / static_cast<double>(rows);
+        };
+        const double centre = mean_of([&](std::int64_t i) { return values[i]; });
+        const double deviation =
+            std::sqrt(mean_of([&](std::int64_t i) { return std::pow(values[i] - centre, 2); }) + 1e-5);
+        const double plain = mean_of([&](std::int64_t i) {
+          values[i] = (values[i] - centre) / deviation;
+          return grads[i];
+        });
+        const double weighted = mean_of([&](std::int64_t i) { return grads[i] * values[i]; });
+        for (std::int64_t i = channel; i < rows * channels; i += channels) {
+          grads[i] = (grads[i] - plain - values[i] * weighted) / deviation;
+        }
+      }
+      require_values(y, values, rounding_error(dtype) + 1e-5);
+      require_values(x.grad(), grads, rounding_error(dtype) + 1e-5);
+    }
+  }
+}
+
+TEST_CASE("Flatten follows the logical order through the tiled transpose", "[layers][device]") {
+  for (const DType dtype : {DType::Float32, DType::Float16}) {
+    for (const auto& [channels, size] : {std::pair<int, int>{136, 12}, {65, 9}}) {
+      const Tensor x = images(channels, 3, size).to(dtype);
+      // An addition walks the strides one by one.
+      require_equal(x.flatten(1), zeros(x.shape(), {.dtype = dtype}).add_(x).flatten(1));
+    }
+  }
+}
+
+TEST_CASE("A deep chain without gradients does not overflow the stack", "[layers][host]") {
+  const NoGrad no_grad;
+  const Tensor weight = ones({1, 1, 1, 1});
+  Tensor x = ones({1, 1, 2, 2});
+  for (int i = 0; i < 20000; ++i) x = i % 2 == 0 ? conv2d(x, weight) : relu(conv2d(x, weight));
+  require_values(x, {1, 1, 1, 1});
+}
+
+}  // namespace halftone::test

@@ -1,0 +1,149 @@
+#include "train/bench.h"
+
+#include <halftone/core/capture.h>
+#include <halftone/core/ops.h>
+#include <halftone/core/runtime.h>
+#include <halftone/layers/loss.h>
+
+#include <algorithm>
+
+#include "core/check.h"
+#include "core/memory.h"
+#include "core/profiler.h"
+#include "train/hardware.h"
+#include "train/stopwatch.h"
+
+namespace halftone::train {
+namespace {
+
+using std::int64_t;
+
+struct Workload {
+  const char* model;
+  int64_t batch_size;
+  int64_t image_size;
+  int64_t classes;
+  bool uses_adam;
+};
+
+constexpr Workload kWorkloads[] = {
+    {"small_cnn", 1024, 32, 10, true}, {"resnet18_cifar", 512, 32, 10, false}, {"resnet50", 256, 224, 1000, false}};
+
+const Workload& workload_named(const std::string& name) {
+  std::string known;
+  for (const Workload& workload : kWorkloads) {
+    if (name == workload.model) return workload;
+    known += (known.empty() ? "" : ", ") + std::string(workload.model);
+  }
+  detail::fail(name, "there is no such workload. The workloads are {}", known);
+}
+
+double median(std::vector<double> values) {
+  std::nth_element(values.begin(), values.begin() + std::ssize(values) / 2, values.end());
+  return values[values.size() / 2];
+}
+
+/// The median of seven rounds of five steps, after ten steps to warm up. A CPU gets three single steps after one.
+double median_milliseconds(const std::function<void()>& step, Device device) {
+  const bool on_gpu = device == Device::CUDA;
+  for (int i = 0; i < (on_gpu ? 10 : 1); ++i) step();
+  std::vector<double> rounds(on_gpu ? 7 : 3);
+  const int steps = on_gpu ? 5 : 1;
+  for (double& milliseconds : rounds) {
+    synchronize();
+    const Stopwatch stopwatch;
+    for (int i = 0; i < steps; ++i) step();
+    synchronize();
+    milliseconds = 1000 * stopwatch.seconds() / steps;
+  }
+  return median(rounds);
+}
+
+Record profile_launches(const std::function<void()>& step, const Execution& execution) {
+  const bool on_gpu = execution.device == Device::CUDA;
+  std::vector<std::vector<detail::TimedLaunch>> rounds(on_gpu ? 3 : 1);
+  for (auto& round : rounds) {
+    // With steps already queued, the host stays ahead and its launch times stay out of the figures.
+    for (int i = 0; on_gpu && i < 4; ++i) step();
+    const detail::Profiler profiler;
+    step();
+    round = profiler.results();
+  }
+  Record launches = Record::array();
+  for (std::size_t index = 0; index < rounds[0].size(); ++index) {
+    const detail::TimedLaunch& launch = rounds[0][index];
+    std::vector<double> times;
+    times.reserve(rounds.size());
+    for (const auto& round : rounds) times.push_back(round[index].milliseconds);
+    Record entry{{"name", launch.name}, {"layer", launch.layer}, {"ms", rounded(median(times), 4)}};
+    if (on_gpu) entry["floor_ms"] = rounded(1000 * floor_seconds(launch.bytes, launch.flops, execution), 4);
+    launches.push_back(std::move(entry));
+  }
+  return launches;
+}
+
+/// Rises as memory is taken. On a GPU this is the driver's view, cached blocks and rounding included.
+int64_t memory_level(Device device) {
+  return device == Device::CUDA ? -detail::available_bytes(device) : detail::allocated_bytes(device);
+}
+
+/// Returns the memory level while everything is alive.
+int64_t measure(const Workload& workload, const BenchOptions& options, Record& result) {
+  const Execution& execution = options.execution;
+  const int64_t batch_size = options.batch_size.value_or(workload.batch_size);
+  const int64_t size = workload.image_size;
+  manual_seed(0);
+  const std::unique_ptr<Module> model = recipe_for(workload.model).build({workload.classes, 3, size, size});
+  Optimizer optimizer = workload.uses_adam
+                            ? Optimizer(Adam(model->parameters(), {.lr = 1e-4}))
+                            : Optimizer(SGD(model->parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}));
+  Amp amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256});
+  const Tensor images = randn({batch_size, size, size, 3}).permute({0, 3, 1, 2});
+  const Tensor labels = randint(0, workload.classes, {batch_size});
+  auto captured = capture([&](const Tensor& x, const Tensor& y) {
+    Tensor loss = cross_entropy((*model)(x), y);
+    amp.backward(loss);
+    amp.step();
+    return loss;
+  });
+  Tensor loss;
+  const auto step = [&] { loss = captured(images, labels); };
+
+  const double milliseconds = median_milliseconds(step, execution.device);
+  const int64_t level = memory_level(execution.device);
+  result.update({{"batch_size", batch_size},
+                 {"parameters", parameter_count(*model)},
+                 {"ms", rounded(milliseconds, 3)},
+                 {"peak_mib", nullptr},
+                 {"arena_mib", std::llround(detail::in_mib(captured.last_plan().arena_bytes))},
+                 {"loss", rounded(loss.item(), 4)},
+                 {"skipped_steps", amp.status().skipped_steps}});
+  if (options.profile) result["launches"] = profile_launches(step, execution);
+  return level;
+}
+
+}  // namespace
+
+std::vector<std::string> workload_names() {
+  std::vector<std::string> names;
+  for (const Workload& workload : kWorkloads) names.emplace_back(workload.model);
+  return names;
+}
+
+Record run_workload(const std::string& name, const BenchOptions& options) {
+  const Workload& workload = workload_named(name);
+  const Execution& execution = options.execution;
+  execution.activate();
+  Record result{{"workload", name},
+                {"amp", name_of(execution.level)},
+                {"dtype", execution.dtype_name()},
+                {"gpu", hardware_name(execution.device)}};
+  // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily
+  // and so cannot be measured beforehand.
+  const int64_t busy = measure(workload, options, result);
+  detail::release_cached_memory(execution.device);
+  result["peak_mib"] = std::llround(detail::in_mib(busy - memory_level(execution.device)));
+  return result;
+}
+
+}  // namespace halftone::train

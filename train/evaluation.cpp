@@ -1,0 +1,84 @@
+#include "train/evaluation.h"
+
+#include <halftone/core/autograd.h>
+#include <halftone/core/capture.h>
+#include <halftone/core/ops.h>
+#include <halftone/layers/loss.h>
+
+#include "core/check.h"
+#include "train/data_source.h"
+#include "train/run_folder.h"
+
+namespace halftone::train {
+namespace {
+
+void require_same_kind(const RunDescription& run, const Dataset& data, const std::string& path) {
+  if (data.channels() != run.channels || data.height() != run.height || data.width() != run.width) {
+    detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
+                 data.width(), run.channels, run.height, run.width);
+  }
+  if (data.class_names().size() != run.class_names.size()) {
+    detail::fail(path, "the data has {} classes, but the run was trained on {}", data.class_names().size(),
+                 run.class_names.size());
+  }
+}
+
+}  // namespace
+
+Evaluator::Evaluator(Module& model, const Dataset& dataset, const Normalization& normalization, std::int64_t batch_size)
+    : model_(model),
+      loader_(dataset, {.batch_size = batch_size, .normalization = normalization}),
+      samples_(dataset.size()),
+      score_batch_(capture([&model](const Tensor& images, const Tensor& labels) {
+        const NoGrad no_grad;
+        const Tensor logits = model(images);
+        return stack({cross_entropy(logits, labels, {.reduction = Reduction::Sum}), sum(argmax(logits, 1) == labels)});
+      })) {}
+
+Record Evaluator::run() {
+  const bool was_training = model_.is_training();
+  model_.eval();
+  std::vector<Tensor> batches;
+  for (const auto [images, labels] : loader_) batches.push_back(score_batch_(images, labels));
+  model_.train(was_training);
+
+  // Added on the host, where doubles count any number of samples exactly.
+  const std::vector<double> sums = cat(batches).to_vector<double>();
+  double loss = 0;
+  double correct = 0;
+  for (std::size_t i = 0; i < sums.size(); i += 2) {
+    loss += sums[i];
+    correct += sums[i + 1];
+  }
+  const auto samples = static_cast<double>(samples_);
+  return {
+      {"samples", samples_}, {"loss", rounded(loss / samples, 6)}, {"accuracy", rounded(100 * correct / samples, 4)}};
+}
+
+Record evaluate_run(const EvalOptions& options, const std::function<void(const std::string&)>& warn) {
+  options.execution.activate();
+  const RunFolder folder(options.run);
+  const RunDescription run = folder.description();
+  const Recipe& recipe = recipe_for(run.model);
+  const DataSplits data = open_data(options.data, run.image_size);
+  for (const std::string& warning : data.warnings) warn(warning);
+  const bool has_test = data.test.size() > 0;
+  const Dataset& scored = has_test ? data.test : data.train;
+  require_same_kind(run, scored, options.data);
+  if (to_text(scored.class_names()) != to_text(run.class_names)) {
+    warn("the data's class names differ from the run's: classes are matched by their order");
+  }
+
+  const std::unique_ptr<Module> model = recipe.build(run.classifier());
+  folder.load_weights(*model);
+  set_precision(*model, options.execution.level, {.half = options.execution.half});
+  Record result{{"model", run.model},
+                {"amp", name_of(options.execution.level)},
+                {"dtype", options.execution.dtype_name()},
+                {"gpu", hardware_name(options.execution.device)},
+                {"split", has_test ? "test" : "train"}};
+  result.update(Evaluator(*model, scored, run.normalization, options.batch_size.value_or(recipe.batch_size)).run());
+  return result;
+}
+
+}  // namespace halftone::train

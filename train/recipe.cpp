@@ -1,0 +1,54 @@
+#include "train/recipe.h"
+
+#include <halftone/core/runtime.h>
+
+#include "core/check.h"
+#include "core/gpu.h"
+
+namespace halftone::train {
+
+const std::vector<Recipe>& recipes() {
+  // model, build, uses_adam, lr, weight_decay, batch_size, epochs, flip, shift, image_size
+  static const std::vector<Recipe> all{
+      {"small_cnn", models::small_cnn, true, 1e-3, 0, 1024, 10, false, 0, 0},
+      {"resnet8", models::resnet8, false, 0.1, 5e-4, 64, 2, false, 0, 0},
+      {"resnet20", models::resnet20, false, 0.1, 5e-4, 128, 60, true, 4, 0},
+      {"resnet18_cifar", models::resnet18_cifar, false, 0.2, 5e-4, 512, 30, true, 4, 0},
+      {"resnet18", models::resnet18, false, 0.1, 1e-4, 256, 90, true, 16, 224},
+      {"resnet50", models::resnet50, false, 0.1, 1e-4, 256, 90, true, 16, 224},
+  };
+  return all;
+}
+
+const Recipe& recipe_for(const std::string& model) {
+  std::string known;
+  for (const Recipe& recipe : recipes()) {
+    if (recipe.model == model) return recipe;
+    known += (known.empty() ? "" : ", ") + recipe.model;
+  }
+  detail::fail(model, "there is no such model. The models are {}", known);
+}
+
+void Execution::activate() const {
+  if (device == Device::CUDA && !cuda_available())
+    detail::fail("--device cuda", "{}", detail::gpu::unavailable_reason());
+  set_default_device(device);
+  set_tf32(tf32);
+}
+
+std::string Execution::dtype_name() const {
+  if (level != Level::O0) return halftone::name_of(half);
+  return tf32 && device == Device::CUDA ? "tf32" : "fp32";
+}
+
+std::int64_t parameter_count(const Module& model) {
+  std::int64_t count = 0;
+  for (const Tensor& parameter : model.parameters()) count += parameter.numel();
+  return count;
+}
+
+std::string name_of(Level level) { return "O" + std::to_string(static_cast<int>(level)); }
+
+std::string hardware_name(Device device) { return device == Device::CUDA ? detail::gpu::properties().name : "cpu"; }
+
+}  // namespace halftone::train

@@ -1,0 +1,44 @@
+// The models that the program knows, and how each is trained by default.
+#pragma once
+
+#include <halftone/amp/amp.h>
+#include <halftone/models/classifiers.h>
+
+namespace halftone::train {
+
+struct Recipe {
+  std::string model;
+  std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);
+  bool uses_adam;  ///< Otherwise SGD with Nesterov momentum 0.9.
+  double lr;       ///< The peak, after a linear warm-up over a tenth of the steps. It then falls linearly to 0.
+  double weight_decay;
+  std::int64_t batch_size;
+  std::int64_t epochs;
+  bool flip;
+  std::int64_t shift;
+  std::int64_t image_size;  ///< For class folders; 0 keeps the images' own.
+};
+
+const std::vector<Recipe>& recipes();
+/// Throws, listing the known models, if there is none of that name.
+const Recipe& recipe_for(const std::string& model);
+
+/// Where and in which types a model runs.
+struct Execution {
+  Device device = Device::CPU;
+  Level level = Level::O0;
+  DType half = DType::Float16;
+  bool tf32 = false;
+
+  /// Sets the process's default device and TF32 switch.
+  void activate() const;
+  /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
+  std::string dtype_name() const;
+};
+
+std::int64_t parameter_count(const Module& model);
+std::string name_of(Level level);
+/// The GPU's name, or "cpu".
+std::string hardware_name(Device device);
+
+}  // namespace halftone::train
