@@ -57,9 +57,9 @@ void print_profile(const Record& launches, const char* key, std::size_t most_row
   std::sort(rows.begin(), rows.end(),
             [](const auto& a, const auto& b) { return a.second.milliseconds > b.second.milliseconds; });
   rows.resize(std::min(rows.size(), most_rows));
-  print_line(fmt::format("  {:<44}{:>9}{:>10}{:>10}", key, "launches", "ms", "floor"));
+  print_line(fmt::format("  {:<56}{:>9}{:>10}{:>10}", key, "launches", "ms", "floor"));
   for (const auto& [name, row] : rows) {
-    print_line(fmt::format("  {:<44}{:>9}{:>10.3f}{:>10}", name.empty() ? "(outside the layers)" : name, row.count,
+    print_line(fmt::format("  {:<56}{:>9}{:>10.3f}{:>10}", name.empty() ? "(outside the layers)" : name, row.count,
                            row.milliseconds, std::isnan(row.floor) ? "" : fmt::format("{:.3f}", row.floor)));
   }
 }

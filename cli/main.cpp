@@ -17,7 +17,10 @@ struct ExecutionFlags {
   std::string device = "auto";
   std::string level;
   std::string dtype = "fp16";
+  std::string conv = "auto";
+  std::string memory = "fast";
   bool tf32 = false;
+  bool deterministic = false;
 
   void add_to(CLI::App& command) {
     command
@@ -30,13 +33,26 @@ struct ExecutionFlags {
     command.add_option("--device", device, "auto takes the GPU if there is one (default: auto)")
         ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
     command.add_flag("--tf32", tf32, "Let FP32 convolutions and matrix products use tensor cores");
+    command.add_option("--conv", conv, "Whose convolution kernels the GPU runs; auto times both (default: auto)")
+        ->transform(CLI::IsMember({"auto", "own", "cudnn"}, CLI::ignore_case));
+    command
+        .add_option("--memory", memory,
+                    "lean recomputes cheap convolutions in backward, with the same results (default: fast)")
+        ->transform(CLI::IsMember({"fast", "lean"}, CLI::ignore_case));
+    command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
   }
 
   train::Execution resolve() const {
     const bool on_gpu = device == "cuda" || (device == "auto" && cuda_available());
     const Level usual = on_gpu ? Level::O2 : Level::O0;
-    return {on_gpu ? Device::CUDA : Device::CPU, level.empty() ? usual : static_cast<Level>(level[1] - '0'),
-            dtype == "bf16" ? DType::BFloat16 : DType::Float16, tf32};
+    const ConvKernels named = conv == "own" ? ConvKernels::Own : ConvKernels::Cudnn;
+    return {on_gpu ? Device::CUDA : Device::CPU,
+            level.empty() ? usual : static_cast<Level>(level[1] - '0'),
+            dtype == "bf16" ? DType::BFloat16 : DType::Float16,
+            tf32,
+            conv == "auto" ? ConvKernels::Auto : named,
+            memory == "lean" ? MemoryMode::Lean : MemoryMode::Fast,
+            deterministic};
   }
 };
 

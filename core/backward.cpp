@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "core/check.h"
+#include "core/launch_record.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/pending.h"
@@ -170,6 +171,7 @@ void Tensor::backward(const Tensor& gradient) const {
   }
 
   const NoGrad no_grad;
+  const detail::ScopedValue walking(detail::in_backward(), true);
   const Tensor seed = gradient.defined() ? gradient.detach() : ones_like(*this);
   if (impl_->node) {
     detail::BackwardPass(impl_->node).run(seed);

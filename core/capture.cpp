@@ -7,6 +7,7 @@
 #include "core/ops/copy.h"
 #include "core/pending.h"
 #include "core/plan.h"
+#include "core/recompute.h"
 #include "core/settings.h"
 
 namespace halftone::detail {
@@ -54,8 +55,8 @@ PlanKey key_of(const std::vector<Tensor>& inputs) {
 }
 
 Port port_of(Recorder& recorder, const Tensor& tensor) {
-  return {recorder.use_of({TensorImpl::of(tensor).storage, region_of(tensor), Access::Read}), tensor.shape(),
-          tensor.strides(), tensor.dtype()};
+  return {recorder.use_of({TensorImpl::of(tensor).storage, region_of(tensor), Access::Read, tensor.dtype()}),
+          tensor.shape(), tensor.strides(), tensor.dtype()};
 }
 
 /// No tensor of the step may outlast this function: one that does is given memory of its own.
@@ -88,7 +89,15 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   Recorder recorder;
   record_body(recorder, key, inputs, body, input_ports, output_ports);
   force_all();
-  return std::make_shared<Plan>(recorder.finish(), std::move(input_ports), std::move(output_ports));
+  Recording recording = recorder.finish();
+  std::vector<bool> pinned(recording.buffers.size());
+  for (const Plan::Ports* ports : {&input_ports, &output_ports}) {
+    for (const auto& port : *ports) {
+      if (port) pinned[port->use.buffer] = true;
+    }
+  }
+  add_recomputation(recording, pinned, key.settings.memory_mode);
+  return std::make_shared<Plan>(std::move(recording), std::move(input_ports), std::move(output_ports));
 }
 
 }  // namespace

@@ -44,6 +44,8 @@ char* allocate(int64_t bytes, Pool pool);
 void free(char* data, Pool pool) noexcept;
 void release_cached_memory();
 int64_t free_memory();
+/// What the cached pool holds of the driver's memory, in use or not.
+int64_t pooled_bytes();
 /// Zeroed host memory that kernels can write. It is never freed.
 void* allocate_mapped(int64_t bytes);
 

@@ -90,7 +90,9 @@ class Launch {
     write(field.data, tensor);
   }
   /// For the profile's floor.
-  void set_flops(double flops) { builder_.set_flops(flops); }
+  void set_flops(double flops) { builder_.record().flops = flops; }
+  void set_route(std::string_view route) { builder_.record().route = route; }
+  void set_repeat(Repeat repeat) { builder_.record().repeat = repeat; }
 
   void run() {
     builder_.submit([kernel = kernel_, offsets = offsets_](const Binding& binding) {

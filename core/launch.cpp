@@ -6,6 +6,7 @@
 #include "core/pending.h"
 #include "core/profiler.h"
 #include "core/recorder.h"
+#include "core/rehearsal.h"
 
 namespace halftone {
 namespace detail {
@@ -13,6 +14,11 @@ namespace detail {
 Lane& current_lane() {
   static Lane lane = Lane::Main;
   return lane;
+}
+
+bool& in_backward() {
+  static bool walking = false;
+  return walking;
 }
 
 void LaunchBuilder::declare(const Tensor& tensor, Access access) {
@@ -28,18 +34,21 @@ void LaunchBuilder::declare(const Tensor& tensor, Access access) {
 
 void LaunchBuilder::declare_host_side(const Tensor& tensor, Access access) {
   const Region region = region_of(tensor);
-  declared_.push_back({TensorImpl::of(tensor).storage, region, access});
+  declared_.push_back({TensorImpl::of(tensor).storage, region, access, tensor.dtype()});
   record_.bytes += lesser(byte_count(tensor), region.end - region.begin);
 }
 
 void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
+  record_.function = std::move(function);
+  if (Rehearsal* rehearsal = Rehearsal::active()) return rehearsal->add(std::move(record_), declared_);
+
   for (const Declared& each : declared_) {
     force(*each.storage);
     if (each.access == Access::Write) force_readers(*each.storage);
   }
   record_.layer = current_layer();
   record_.lane = current_lane();
-  record_.function = std::move(function);
+  record_.in_backward = in_backward();
 
   Recorder* recorder = Recorder::active();
   std::vector<void*> pointers;

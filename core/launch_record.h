@@ -18,6 +18,12 @@ enum class Access : std::uint8_t { Read, Write };
 enum class Lane : std::uint8_t { Main, Side };
 Lane& current_lane();
 
+/// Whether a plan may run a launch again in place of keeping its result, the cheapest kind first.
+enum class Repeat : std::uint8_t { Activation, Convolution, OnlyInCheckpoint };
+
+/// True while the tape is being walked.
+bool& in_backward();
+
 struct Binding {
   std::span<void* const> pointers;  ///< In the order declared.
   Device device;
@@ -27,7 +33,10 @@ struct Binding {
 struct LaunchRecord {
   std::string name;
   std::string layer;
+  std::string route;  ///< What a search chose for it, for the profile.
   Lane lane = Lane::Main;
+  Repeat repeat = Repeat::OnlyInCheckpoint;
+  bool in_backward = false;
   Device device = Device::CPU;
   double flops = 0;
   int64_t bytes = 0;  ///< Of all that is declared.
@@ -38,6 +47,7 @@ struct Declared {
   std::shared_ptr<Storage> storage;
   Region region;
   Access access;
+  DType dtype;
 };
 
 class LaunchBuilder {
@@ -48,7 +58,7 @@ class LaunchBuilder {
   void declare(const Tensor& tensor, Access access);
   /// The CPU end of a transfer to or from the GPU.
   void declare_host_side(const Tensor& tensor, Access access);
-  void set_flops(double flops) { record_.flops = flops; }
+  LaunchRecord& record() { return record_; }
   /// Computes the pending values that the launch depends on or would disturb, then runs or records it.
   void submit(std::function<void(const Binding&)> function);
 

@@ -79,7 +79,8 @@ Module::Module() : impl_(std::make_shared<ModuleImpl>()) {}
 Module::~Module() = default;
 Module::Module(Module&&) noexcept = default;
 
-Module::Scope::Scope(const Module& module) : previous_(ModuleImpl::governing()) {
+Module::Scope::Scope(const Module& module)
+    : previous_(ModuleImpl::governing()), previous_checkpoint_(detail::current_checkpoint()) {
   const ModuleImpl& impl = ModuleImpl::of(module);
   const auto& policy = detail::observe(module.impl_, impl.policy);
   if (policy && policy->before_training_forward && grad_enabled() && module.is_training()) {
@@ -87,11 +88,16 @@ Module::Scope::Scope(const Module& module) : previous_(ModuleImpl::governing()) 
   }
   if (policy) ModuleImpl::governing() = &impl;
   previous_layer_ = std::exchange(detail::current_layer(), impl.path);
+  static std::uint64_t checkpoints = 0;
+  if (detail::observe(module.impl_, impl.checkpointed) && previous_checkpoint_ == 0) {
+    detail::current_checkpoint() = ++checkpoints;
+  }
 }
 
 Module::Scope::~Scope() {
   ModuleImpl::governing() = previous_;
   detail::current_layer() = std::move(previous_layer_);
+  detail::current_checkpoint() = previous_checkpoint_;
 }
 
 Tensor Module::operator()(const Tensor& input) {
@@ -159,6 +165,10 @@ void Module::train(bool training) {
 }
 
 bool Module::is_training() const { return detail::observe(impl_, ModuleImpl::of(*this).training); }
+
+void Module::set_checkpointed(bool checkpointed) {
+  detail::assign(impl_, ModuleImpl::of(*this).checkpointed, checkpointed);
+}
 
 void Module::to(Device device) {
   detail::forbid_in_capture("Module::to", "moving a module");

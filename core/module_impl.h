@@ -18,6 +18,7 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   std::vector<NamedTensor> buffers;
   std::vector<Child> children;
   bool training = true;
+  bool checkpointed = false;
   bool is_norm = false;
   std::shared_ptr<const CastPolicy> policy;
 

@@ -29,6 +29,7 @@ class PendingAccess {
  public:
   static void attach(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs) {
     pending->layer_ = current_layer();
+    pending->checkpoint_ = current_checkpoint();
     for (const Tensor& output : outputs) {
       const TensorImpl& impl = TensorImpl::of(output);
       pending->results_.push_back({impl.storage, impl.shape, impl.strides, impl.dtype, output.device()});
@@ -65,6 +66,7 @@ class PendingAccess {
     try {
       const NoGrad no_grad;
       const ScopedValue layer(current_layer(), pending->layer_);
+      const ScopedValue checkpoint(current_checkpoint(), pending->checkpoint_);
       compute ? compute(outputs) : pending->compute(outputs);
     } catch (...) {
       // After running out of memory, say, the value is still pending and not garbage.
@@ -136,6 +138,12 @@ void force_readers(Storage& storage) { force_each(storage.readers); }
 void force_all() { force_each(all_pending()); }
 
 void PendingSum::compute(const std::vector<Tensor>& outputs) {
+  if (earlier_.dtype() == later_.dtype()) {
+    for (const auto& [self, other] : {std::pair{later_, earlier_}, std::pair{earlier_, later_}}) {
+      const std::shared_ptr<Pending> part = pending_of(self);
+      if (part && part->add_into(outputs.front(), self, other)) return;
+    }
+  }
   map_into("add", Arithmetic::Add, outputs.front(), {earlier_, later_});
 }
 

@@ -23,6 +23,9 @@ class Pending {
   /// value, and `other` has its shape, type and device.
   virtual Tensor plus(const Tensor& /*self*/, const Tensor& /*other*/) const { return {}; }
 
+  /// Writes `self + other` to `sum` without storing this value, if this kind can.
+  virtual bool add_into(const Tensor& /*sum*/, const Tensor& /*self*/, const Tensor& /*other*/) { return false; }
+
   /// The layer that made the value.
   const std::string& layer() const { return layer_; }
 
@@ -39,6 +42,7 @@ class Pending {
   };
   std::vector<Result> results_;
   std::string layer_;
+  std::uint64_t checkpoint_ = 0;
 };
 
 /// Makes new tensors pending. `inputs` lists all that `pending` will read; undefined ones are passed over. With

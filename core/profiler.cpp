@@ -10,7 +10,7 @@ Profiler*& Profiler::active() {
 }
 
 void Profiler::time(const LaunchRecord& record, const std::function<void()>& run) {
-  Entry entry{{record.name, record.layer, record.flops, record.bytes}, {}};
+  Entry entry{{record.name, record.layer, record.route, record.flops, record.bytes}, {}};
   if (record.device == Device::CUDA) {
     entry.events.emplace_back(gpu::stream(), true);
     run();

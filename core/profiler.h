@@ -8,6 +8,7 @@ namespace halftone::detail {
 struct TimedLaunch {
   std::string name;
   std::string layer;
+  std::string route;
   double flops = 0;
   int64_t bytes = 0;
   double milliseconds = 0;

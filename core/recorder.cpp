@@ -31,8 +31,8 @@ BufferUse Recorder::use_of(const Declared& declared) {
   const auto [entry, is_new] = buffer_of_.try_emplace(&storage, storages_.size());
   if (is_new) {
     storages_.push_back(declared.storage);
-    recording_.buffers.push_back(
-        {storage.data() != nullptr ? declared.storage : nullptr, storage.device(), storage.bytes()});
+    recording_.buffers.push_back({storage.data() != nullptr ? declared.storage : nullptr, storage.device(),
+                                  storage.bytes(), storage.checkpoint()});
   }
   recording_.buffers[entry->second].written |= declared.access == Access::Write;
   return {entry->second, declared.region, declared.access};

@@ -6,6 +6,7 @@
 
 #include "core/check.h"
 #include "core/launch_record.h"
+#include "core/rehearsal.h"
 #include "core/tensor_impl.h"
 
 namespace halftone::detail {
@@ -15,6 +16,7 @@ struct Buffer {
   std::shared_ptr<Storage> outside;  ///< Set if it outlives the step; otherwise it lives in the arena.
   Device device = Device::CPU;
   int64_t bytes = 0;
+  std::uint64_t checkpoint = 0;  ///< See Storage::checkpoint().
   bool written = false;
 };
 
@@ -91,10 +93,14 @@ class Recorder {
 /// They must not touch what the recorded launches write.
 class RunNow {
  public:
-  RunNow() : suspended_(Recorder::active(), nullptr), lane_(current_lane(), Lane::Main) {}
+  RunNow()
+      : suspended_(Recorder::active(), nullptr),
+        rehearsal_(Rehearsal::active(), nullptr),
+        lane_(current_lane(), Lane::Main) {}
 
  private:
   ScopedValue<Recorder*> suspended_;
+  ScopedValue<Rehearsal*> rehearsal_;
   ScopedValue<Lane> lane_;
 };
 

@@ -40,6 +40,12 @@ void synchronize() {
 
 void set_tf32(bool enabled) { settings().tf32 = enabled; }
 
+void set_conv_kernels(ConvKernels kernels) { settings().conv_kernels = kernels; }
+
+void set_memory_mode(MemoryMode mode) { settings().memory_mode = mode; }
+
+void set_deterministic(bool enabled) { settings().deterministic = enabled; }
+
 void set_fusion(bool enabled) { settings().fusion = enabled; }
 
 NoGrad::NoGrad() : previous_(std::exchange(settings().grad, false)) {}

@@ -1,11 +1,14 @@
 #include "core/search.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <fstream>
 
 #include "core/gpu.h"
 #include "core/ops/random.h"
 #include "core/profiler.h"
 #include "core/recorder.h"
+#include "core/settings.h"
 #include "core/tuning_cache.h"
 
 namespace halftone::detail {
@@ -16,23 +19,11 @@ constexpr double kNotRunnable = INFINITY;
 
 /// Milliseconds for one run. A candidate that is clearly slower than `best` is not measured closely.
 double time_candidate(const Candidate& candidate, const LaunchContext& context, double best) {
-  auto* stream = static_cast<GpuStream>(context.stream);
   if (!candidate.run(context)) return kNotRunnable;
-  const gpu::Event start(stream, true);
-  candidate.run(context);
-  const double rough = gpu::Event(stream, true).milliseconds_since(start);
+  const auto queue = [&] { candidate.run(context); };
+  const double rough = time_once(queue);
   constexpr double kLaunchOverhead = 0.03;
-  if (rough > 1.3 * best + kLaunchOverhead) return rough;
-
-  // As a graph, because the host's time to launch a short kernel would hide the kernel's own.
-  const int repeats = std::clamp(static_cast<int>(0.5 / rough), 2, 8);
-  const gpu::Graph graph([&] {
-    for (int i = 0; i < repeats; ++i) candidate.run(context);
-  });
-  graph.launch();
-  const gpu::Event begin(stream, true);
-  graph.launch();
-  return gpu::Event(stream, true).milliseconds_since(begin) / repeats;
+  return rough > 1.3 * best + kLaunchOverhead ? rough : time_as_graph(queue, rough);
 }
 
 std::optional<int64_t> prepare_within_limit(const Candidate& candidate) {
@@ -42,9 +33,36 @@ std::optional<int64_t> prepare_within_limit(const Candidate& candidate) {
 
 }  // namespace
 
+std::string search_mode_prefix() { return settings().deterministic ? "deterministic " : ""; }
+
+bool is_worth_timing(double flops) { return flops >= kFewestFlopsWorthTiming && !settings().deterministic; }
+
+double time_once(const std::function<void()>& queue) {
+  const gpu::Event start(gpu::stream(), true);
+  queue();
+  return gpu::Event(gpu::stream(), true).milliseconds_since(start);
+}
+
+double time_as_graph(const std::function<void()>& queue, double rough_milliseconds) {
+  const int repeats = static_cast<int>(std::clamp(0.6 / rough_milliseconds, 2.0, 8.0));
+  const gpu::Graph graph([&] {
+    for (int i = 0; i < repeats; ++i) queue();
+  });
+  graph.launch();
+  const auto launch = [&] { graph.launch(); };
+  return std::min(time_once(launch), time_once(launch)) / repeats;
+}
+
+void log_timing(const std::string& key, const std::string& candidate, double milliseconds) {
+  if (const char* path = std::getenv("HALFTONE_SEARCH_LOG")) {
+    std::ofstream(path, std::ios::app) << fmt::format("{}\t{}\t{:.1f} us\n", key, candidate, 1000 * milliseconds);
+  }
+}
+
 std::optional<std::size_t> search_fastest(const SearchProblem& problem, const std::vector<Candidate>& candidates) {
   TuningCache& cache = TuningCache::of_gpu();
-  if (const std::optional<std::string> known = cache.find(problem.key)) {
+  const bool is_timed = is_worth_timing(problem.flops);
+  if (const std::optional<std::string> known = is_timed ? cache.find(problem.key) : std::nullopt) {
     for (std::size_t index = 0; index < candidates.size(); ++index) {
       if (candidates[index].name == *known && prepare_within_limit(candidates[index])) return index;
     }
@@ -58,7 +76,6 @@ std::optional<std::size_t> search_fastest(const SearchProblem& problem, const st
   for (const auto& [count, dtype] : problem.writes) writes.push_back(new_contiguous({count}, dtype, Device::CUDA));
   writes.emplace_back();
 
-  const bool is_timed = problem.flops >= kFewestFlopsWorthTiming;
   std::optional<std::size_t> winner;
   double best = kNotRunnable;
   for (std::size_t index = 0; index < candidates.size() && (is_timed || !winner); ++index) {
@@ -73,6 +90,7 @@ std::optional<std::size_t> search_fastest(const SearchProblem& problem, const st
         time = 0;
       }
     });
+    if (is_timed) log_timing(problem.key, candidates[index].name, time);
     if (time < best) {
       best = time;
       winner = index;

@@ -33,4 +33,18 @@ struct Candidate {
 /// most promising first: a problem too small to be worth timing takes the first that runs.
 std::optional<std::size_t> search_fastest(const SearchProblem& problem, const std::vector<Candidate>& candidates);
 
+/// Starts the keys of choices held in memory, which deterministic mode must not share with timed ones.
+std::string search_mode_prefix();
+
+/// False for tiny problems, and for all of them in deterministic mode.
+bool is_worth_timing(double flops);
+
+// Both return the milliseconds of what `queue` puts on the main stream. The second is closer, since the host's time
+// to launch a short kernel hides the kernel's own.
+double time_once(const std::function<void()>& queue);
+double time_as_graph(const std::function<void()>& queue, double rough_milliseconds);
+
+/// Adds a line to the file that HALFTONE_SEARCH_LOG names, if that is set.
+void log_timing(const std::string& key, const std::string& candidate, double milliseconds);
+
 }  // namespace halftone::detail

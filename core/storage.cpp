@@ -23,6 +23,11 @@ bool Region::covers(const Region& other) const {
   return pitch == 0 || (pitch == other.pitch && (other.begin - begin) % pitch + other.width <= width);
 }
 
+std::uint64_t& current_checkpoint() {
+  static std::uint64_t number = 0;
+  return number;
+}
+
 Storage::~Storage() { free_bytes(device_, data_, bytes_, Pool::Cached); }
 
 void Storage::allocate(std::string_view op) {

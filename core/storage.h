@@ -26,6 +26,9 @@ struct Region {
   bool covers(const Region& other) const;
 };
 
+/// Numbers the running forward pass of the outermost checkpointed module; 0 outside any.
+std::uint64_t& current_checkpoint();
+
 /// The bytes behind a tensor and its views. Memory comes with the first launch that declares it. A storage that is
 /// born and dies inside a recording never gets any: the plan gives it a place in the arena.
 class Storage {
@@ -37,6 +40,8 @@ class Storage {
 
   Device device() const { return device_; }
   std::int64_t bytes() const { return bytes_; }
+  /// What current_checkpoint() was when this storage was made.
+  std::uint64_t checkpoint() const { return checkpoint_; }
   char* data() const { return data_; }
   /// Allocates, unless that is done. `op` is named if memory runs out.
   void allocate(std::string_view op);
@@ -60,6 +65,7 @@ class Storage {
 
   Device device_;
   std::int64_t bytes_;
+  std::uint64_t checkpoint_ = current_checkpoint();
   char* data_ = nullptr;
   std::vector<Write> writes_;
 };

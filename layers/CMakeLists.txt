@@ -1,8 +1,13 @@
 halftone_add_library(layers
   SOURCES
     container.cpp init.cpp activation/activation.cpp chain/backward.cpp chain/chain.cpp chain/kernels.cpp
-    conv/conv2d.cpp conv/cpu.cpp conv/passes.cpp dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp
-    loss/point_loss.cpp loss/reduction.cpp norm/batch_norm.cpp pool/pool.cpp
-  CUDA_SOURCES small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu
+    conv/conv2d.cpp conv/cpu.cpp conv/folding.cpp conv/operands.cpp conv/passes.cpp conv/problem.cpp conv/route.cpp
+    conv/own/cpu.cpp conv/own/gather.cpp conv/own/tiling.cpp
+    dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
+    norm/batch_norm.cpp pool/pool.cpp pool/unpooled.cpp
+  CUDA_SOURCES
+    small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu
+    conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
+    conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/sum_splits.cu conv/own/tensor_map.cpp
   USES core
   PACKAGES OpenMP::OpenMP_CXX)

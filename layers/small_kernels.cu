@@ -2,7 +2,7 @@
 #include "core/kernels/generic.cuh"
 #include "layers/activation/kernel.h"
 #include "layers/chain/finish.h"
-#include "layers/conv/pad_kernel.h"
+#include "layers/conv/fold_kernels.h"
 #include "layers/dropout/kernel.h"
 #include "layers/loss/kernels.h"
 
@@ -11,7 +11,8 @@ namespace halftone::detail {
 HT_GPU_ELEMENT_KERNEL(Elementwise<ActivationFunction>);
 HT_GPU_ROW_KERNEL(FinishNorm);
 HT_GPU_ROW_KERNEL(FinishGradientSums);
-HT_GPU_ELEMENT_KERNEL(PadChannels);
+HT_GPU_ELEMENT_KERNEL(Fold);
+HT_GPU_ELEMENT_KERNEL(Unfold);
 HT_GPU_ELEMENT_KERNEL(DropElements);
 HT_GPU_ELEMENT_KERNEL(MeanOrZero);
 HT_GPU_ROW_KERNEL(ClassLossForward);

@@ -1,6 +1,7 @@
 file(GLOB test_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/*.cpp)
 add_executable(halftone_tests ${test_sources})
 halftone_set_flags(halftone_tests)
+target_include_directories(halftone_tests PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(halftone_tests PRIVATE halftone Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
                                              JPEG::JPEG ZLIB::ZLIB)
 

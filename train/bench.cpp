@@ -6,8 +6,10 @@
 #include <halftone/layers/loss.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/check.h"
+#include "core/gpu.h"
 #include "core/memory.h"
 #include "core/profiler.h"
 #include "train/hardware.h"
@@ -76,6 +78,7 @@ Record profile_launches(const std::function<void()>& step, const Execution& exec
     times.reserve(rounds.size());
     for (const auto& round : rounds) times.push_back(round[index].milliseconds);
     Record entry{{"name", launch.name}, {"layer", launch.layer}, {"ms", rounded(median(times), 4)}};
+    if (!launch.route.empty()) entry["route"] = launch.route;
     if (on_gpu) entry["floor_ms"] = rounded(1000 * floor_seconds(launch.bytes, launch.flops, execution), 4);
     launches.push_back(std::move(entry));
   }
@@ -137,12 +140,16 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
   Record result{{"workload", name},
                 {"amp", name_of(execution.level)},
                 {"dtype", execution.dtype_name()},
+                {"conv", std::array{"auto", "own", "cudnn"}[static_cast<int>(execution.conv_kernels)]},
+                {"memory", execution.memory_mode == MemoryMode::Lean ? "lean" : "fast"},
                 {"gpu", hardware_name(execution.device)}};
   // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily
   // and so cannot be measured beforehand.
   const int64_t busy = measure(workload, options, result);
   detail::release_cached_memory(execution.device);
-  result["peak_mib"] = std::llround(detail::in_mib(busy - memory_level(execution.device)));
+  // The pool cannot give back a block in which something lives on, such as the random state, so that counts too.
+  const int64_t kept = execution.device == Device::CUDA ? detail::gpu::pooled_bytes() : 0;
+  result["peak_mib"] = std::llround(detail::in_mib(busy - memory_level(execution.device) + kept));
   return result;
 }
 

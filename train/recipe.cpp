@@ -11,7 +11,7 @@ const std::vector<Recipe>& recipes() {
   // model, build, uses_adam, lr, weight_decay, batch_size, epochs, flip, shift, image_size
   static const std::vector<Recipe> all{
       {"small_cnn", models::small_cnn, true, 1e-3, 0, 1024, 10, false, 0, 0},
-      {"resnet8", models::resnet8, false, 0.1, 5e-4, 64, 2, false, 0, 0},
+      {"resnet8", models::resnet8, false, 0.1, 5e-4, 64, 1, false, 0, 0},
       {"resnet20", models::resnet20, false, 0.1, 5e-4, 128, 60, true, 4, 0},
       {"resnet18_cifar", models::resnet18_cifar, false, 0.2, 5e-4, 512, 30, true, 4, 0},
       {"resnet18", models::resnet18, false, 0.1, 1e-4, 256, 90, true, 16, 224},
@@ -34,6 +34,9 @@ void Execution::activate() const {
     detail::fail("--device cuda", "{}", detail::gpu::unavailable_reason());
   set_default_device(device);
   set_tf32(tf32);
+  set_conv_kernels(conv_kernels);
+  set_memory_mode(memory_mode);
+  set_deterministic(deterministic);
 }
 
 std::string Execution::dtype_name() const {

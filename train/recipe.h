@@ -2,6 +2,7 @@
 #pragma once
 
 #include <halftone/amp/amp.h>
+#include <halftone/core/runtime.h>
 #include <halftone/models/classifiers.h>
 
 namespace halftone::train {
@@ -29,8 +30,11 @@ struct Execution {
   Level level = Level::O0;
   DType half = DType::Float16;
   bool tf32 = false;
+  ConvKernels conv_kernels = ConvKernels::Auto;
+  MemoryMode memory_mode = MemoryMode::Fast;
+  bool deterministic = false;
 
-  /// Sets the process's default device and TF32 switch.
+  /// Sets the process's default device and switches.
   void activate() const;
   /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
   std::string dtype_name() const;

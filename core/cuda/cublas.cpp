@@ -127,7 +127,7 @@ GemmEngine search(const GemmProblem& p, const std::string& key) {
 
 GemmChoice choose_gemm_engine(const GemmProblem& problem) {
   static std::map<std::string, GemmEngine> engines;
-  const std::string key = key_of(problem);
+  const std::string key = search_mode_prefix() + key_of(problem);
   auto entry = engines.find(key);
   if (entry == engines.end()) entry = engines.emplace(key, search(problem, key)).first;
   return {&entry->second, static_cast<int64_t>(entry->second.choice.workspaceSize)};

@@ -144,6 +144,12 @@ int64_t free_memory() {
   return static_cast<int64_t>(unused);
 }
 
+int64_t pooled_bytes() {
+  std::uint64_t bytes = 0;
+  check(cudaMemPoolGetAttribute(context().pool, cudaMemPoolAttrReservedMemCurrent, &bytes), "cuda");
+  return static_cast<int64_t>(bytes);
+}
+
 void* allocate_mapped(int64_t bytes) {
   context();
   void* data = nullptr;

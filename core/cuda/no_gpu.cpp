@@ -24,6 +24,7 @@ void order_after(GpuStream /*waiter*/, GpuStream /*leader*/) { refuse(); }
 char* allocate(int64_t /*bytes*/, Pool /*pool*/) { refuse(); }
 void release_cached_memory() { refuse(); }
 int64_t free_memory() { refuse(); }
+int64_t pooled_bytes() { refuse(); }
 void* allocate_mapped(int64_t /*bytes*/) { refuse(); }
 void copy(void* /*target*/, const void* /*source*/, int64_t /*bytes*/, GpuStream /*stream*/) { refuse(); }
 void fill_bytes(void* /*target*/, int /*value*/, int64_t /*bytes*/, GpuStream /*stream*/) { refuse(); }

@@ -15,7 +15,12 @@ constexpr int kPack = 8;
 
 template <class T>
 struct alignas(16) Pack {
-  T value[kPack];
+  std::uint32_t word[kPack * sizeof(T) / 4];
+};
+
+template <>
+struct alignas(16) Pack<float> {
+  float value[kPack];
 };
 
 /// `source` must be aligned to 16 bytes.
@@ -36,29 +41,95 @@ HT_PORTABLE Pack<T> load_pack(const T* source) {
 
 template <class T>
 HT_PORTABLE void unpack(const Pack<T>& pack, float (&values)[kPack]) {
-  HT_UNROLL
-  for (int i = 0; i < kPack; ++i) values[i] = to_float(pack.value[i]);
-}
-
-/// Rounds `values` to T and stores them. `target` must be aligned to 16 bytes.
-template <class T>
-HT_PORTABLE void store_pack(T* target, const float (&values)[kPack]) {
 #ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<T, float>) {
-    reinterpret_cast<float4*>(target)[0] = {values[0], values[1], values[2], values[3]};
-    reinterpret_cast<float4*>(target)[1] = {values[4], values[5], values[6], values[7]};
-  } else {
-    unsigned words[kPack / 2];
+  if constexpr (!std::is_same_v<T, float>) {
+    // By pairs, or the compiler keeps a register for each element.
     HT_UNROLL
     for (int i = 0; i < kPack / 2; ++i) {
-      words[i] = std::is_same_v<T, Float16>
-                     ? same_bits<unsigned>(__floats2half2_rn(values[2 * i], values[2 * i + 1]))
-                     : same_bits<unsigned>(__floats2bfloat162_rn(values[2 * i], values[2 * i + 1]));
+      const unsigned word = pack.word[i];
+      const float2 pair = std::is_same_v<T, Float16>
+                              ? __half22float2(same_bits<__half2>(word))
+                              : float2{__uint_as_float(word << 16), __uint_as_float(word & ~0xFFFFU)};
+      values[2 * i] = pair.x;
+      values[2 * i + 1] = pair.y;
     }
-    *reinterpret_cast<uint4*>(target) = {words[0], words[1], words[2], words[3]};
+  } else
+#endif
+  {
+    T elements[kPack];
+    memcpy(elements, &pack, sizeof(pack));
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) values[i] = to_float(elements[i]);
+  }
+}
+
+/// Rounds `values` to T.
+template <class T>
+HT_PORTABLE Pack<T> pack_of(const float (&values)[kPack]) {
+  Pack<T> pack;
+#ifdef __CUDA_ARCH__
+  if constexpr (!std::is_same_v<T, float>) {
+    HT_UNROLL
+    for (int i = 0; i < kPack / 2; ++i) pack.word[i] = pair_of<T>(values[2 * i], values[2 * i + 1]);
+  } else
+#endif
+  {
+    T elements[kPack];
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) elements[i] = from_float<T>(values[i]);
+    memcpy(&pack, elements, sizeof(pack));
+  }
+  return pack;
+}
+
+/// `target` must be aligned to 16 bytes.
+template <class T>
+HT_PORTABLE void store_pack(T* target, const Pack<T>& pack) {
+#ifdef __CUDA_ARCH__
+  HT_UNROLL
+  for (unsigned part = 0; part < sizeof(pack) / 16; ++part) {
+    uint4 bits;
+    memcpy(&bits, reinterpret_cast<const char*>(&pack) + 16 * part, 16);
+    reinterpret_cast<uint4*>(target)[part] = bits;
   }
 #else
-  for (int i = 0; i < kPack; ++i) target[i] = from_float<T>(values[i]);
+  memcpy(target, &pack, sizeof(pack));
+#endif
+}
+
+template <class T>
+HT_PORTABLE void store_pack(T* target, const float (&values)[kPack]) {
+  store_pack(target, pack_of<T>(values));
+}
+
+template <class T>
+HT_PORTABLE Pack<T> add_packs(const Pack<T>& a, const Pack<T>& b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (!std::is_same_v<T, float>) {
+    using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+    Pack<T> total;
+    HT_UNROLL
+    for (int i = 0; i < kPack / 2; ++i) {
+      total.word[i] = same_bits<unsigned>(__hadd2(same_bits<Pair>(a.word[i]), same_bits<Pair>(b.word[i])));
+    }
+    return total;
+  } else
+#endif
+  {
+    float first[kPack];
+    float second[kPack];
+    unpack(a, first);
+    unpack(b, second);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) first[i] += second[i];
+    return pack_of<T>(first);
+  }
+}
+
+/// Starts bringing global memory into the GPU's L2 cache.
+HT_PORTABLE void prefetch_to_cache([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
 
@@ -117,6 +188,7 @@ struct Input {
       }
     }
     Value scattered[kPack] = {};
+    HT_ROLLED
     for (int i = 0; i < count; ++i) scattered[i] = get<Value>(index + i * stride);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) values[i] = scattered[i];

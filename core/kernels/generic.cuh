@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/kernels/generic.h"
+#include "core/kernels/start.cuh"
 
 namespace halftone::detail {
 
@@ -33,30 +34,34 @@ struct WarpTeam {
 
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads) each_element(const __grid_constant__ Kernel kernel) {
+  wait_for_earlier_kernels();
   const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < kernel.count) kernel(index);
 }
 
 template <class Kernel, class Team>
 __global__ void __launch_bounds__(kBlockThreads) each_row(const __grid_constant__ Kernel kernel) {
+  wait_for_earlier_kernels();
   const int64_t index = (int64_t{blockIdx.x} * kBlockThreads + threadIdx.x) / Team::kSize;
   if (index < kernel.count) kernel.row(index, Team{});
 }
 
-inline unsigned blocks_for(int64_t threads) { return static_cast<unsigned>(ceil_div<int64_t>(threads, kBlockThreads)); }
+inline KernelShape shape_for(int64_t threads) {
+  return {static_cast<unsigned>(ceil_div<int64_t>(threads, kBlockThreads)), kBlockThreads};
+}
 
 template <class Kernel>
 void run_elements_on_gpu(const Kernel& kernel, GpuStream stream) {
-  if (kernel.count > 0) each_element<<<blocks_for(kernel.count), kBlockThreads, 0, stream>>>(kernel);
+  if (kernel.count > 0) start_kernel(each_element<Kernel>, shape_for(kernel.count), stream, kernel);
 }
 
 template <class Kernel>
 void run_rows_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count == 0) return;
   if (kernel.length < WarpTeam::kSize) {
-    each_row<Kernel, SoloTeam><<<blocks_for(kernel.count), kBlockThreads, 0, stream>>>(kernel);
+    start_kernel(each_row<Kernel, SoloTeam>, shape_for(kernel.count), stream, kernel);
   } else {
-    each_row<Kernel, WarpTeam><<<blocks_for(kernel.count * WarpTeam::kSize), kBlockThreads, 0, stream>>>(kernel);
+    start_kernel(each_row<Kernel, WarpTeam>, shape_for(kernel.count * WarpTeam::kSize), stream, kernel);
   }
 }
 

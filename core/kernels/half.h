@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "core/kernels/portable.h"
 
@@ -82,6 +83,15 @@ HT_PORTABLE Float16 from_float<Float16>(float value) {
   return {static_cast<std::uint16_t>((same_bits<std::uint32_t>(value) >> 16 & 0x8000) | magnitude)};
 #endif
 }
+
+#ifdef __CUDACC__
+/// Two values rounded to a half type, the first in the low bits.
+template <class T>
+__device__ __forceinline__ std::uint32_t pair_of(float first, float second) {
+  return std::is_same_v<T, Float16> ? same_bits<std::uint32_t>(__floats2half2_rn(first, second))
+                                    : same_bits<std::uint32_t>(__floats2bfloat162_rn(first, second));
+}
+#endif
 
 /// `value` as it reads after being stored as a T.
 template <class T>

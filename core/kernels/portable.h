@@ -14,7 +14,9 @@
 #ifdef __CUDA_ARCH__
 #define HT_UNROLL _Pragma("unroll")
 #define HT_UNROLL_SOME _Pragma("unroll 4")
+#define HT_ROLLED _Pragma("unroll 1")
 #else
+#define HT_ROLLED
 #define HT_UNROLL
 #define HT_UNROLL_SOME
 #endif
@@ -27,6 +29,10 @@ using std::int64_t;
 
 /// cudaStream_t, without CUDA's headers.
 using GpuStream = CUstream_st*;
+
+/// What the kernels that run on this card were compiled for: 80 for sm_80. It may be less than the card can do. Only
+/// a CUDA build defines this.
+int compiled_capability();
 
 template <class T>
 HT_PORTABLE constexpr T ceil_div(T a, T b) {

@@ -1,3 +1,4 @@
+#include "core/kernels/start.cuh"
 #include "core/kernels/transpose.h"
 
 namespace halftone::detail {
@@ -16,6 +17,7 @@ __global__ void __launch_bounds__(kThreads) transpose_tiles(const __grid_constan
   // One more bank in each row spreads a column over the banks.
   __shared__ Word tile[kTile][kTile + 4 / sizeof(Word)];
 
+  wait_for_earlier_kernels();
   const int64_t rows = kernel.rows;
   const int64_t columns = kernel.columns;
   const auto tiles_across = static_cast<unsigned>(ceil_div<int64_t>(columns, kTile));
@@ -55,9 +57,9 @@ void transpose_words(const Transpose& kernel, GpuStream stream) {
                                             ceil_div<int64_t>(kernel.columns, kTile));
   if (kernel.rows % kWide == 0 && kernel.columns % kWide == 0 && is_pack_aligned(kernel.input.data) &&
       is_pack_aligned(kernel.output.data)) {
-    transpose_tiles<Word, kWide><<<blocks, kThreads, 0, stream>>>(kernel);
+    start_kernel(transpose_tiles<Word, kWide>, {blocks, kThreads}, stream, kernel);
   } else {
-    transpose_tiles<Word, 1><<<blocks, kThreads, 0, stream>>>(kernel);
+    start_kernel(transpose_tiles<Word, 1>, {blocks, kThreads}, stream, kernel);
   }
 }
 

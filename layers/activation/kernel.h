@@ -19,7 +19,7 @@ struct Activation {
   HT_PORTABLE void apply(float (&values)[kPack]) const {
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
-      for (float& value : values) value = value < 0 ? 0 : value;
+      for (float& value : values) value = positive_part(value);
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
       for (float& value : values) value = value < 0 ? value * slope : value;
@@ -59,6 +59,15 @@ struct Activation {
   }
 
  private:
+  /// Unlike fmaxf, keeps NaN.
+  HT_PORTABLE static float positive_part(float x) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+    return x;
+#else
+    return x < 0 ? 0 : x;
+#endif
+  }
   HT_PORTABLE static float logistic(float x) { return 1 / (1 + expf(-x)); }
   HT_PORTABLE static float normal_cdf(float x) { return 0.5F * erfcf(-0.70710678F * x); }
 

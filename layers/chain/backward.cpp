@@ -3,6 +3,7 @@
 #include <halftone/core/autograd.h>
 
 #include "core/ops/copy.h"
+#include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
 
 namespace halftone::detail {
@@ -18,8 +19,10 @@ class ChainBackward {
     const DType dtype = like_.dtype();
     const auto sum = pending_as<PendingSum>(context.grad);
     if (sum && sum->earlier().dtype() == dtype && sum->later().dtype() == dtype) {
-      grad_ = channels_last(sum->earlier(), dtype);
-      second_grad_ = channels_last(sum->later(), dtype);
+      grad_ = channels_last(sum->later(), dtype);
+      second_grad_ = channels_last(sum->earlier(), dtype);
+      // The part that is still to be computed leads, so that its kernel can take the pass.
+      if (!pending_as<ChainSource>(grad_)) std::swap(grad_, second_grad_);
     } else {
       grad_ = channels_last(context.grad, dtype);
     }
@@ -57,35 +60,24 @@ class ChainBackward {
   Tensor new_grad() const { return new_channels_last(like_.shape(), like_.dtype(), like_.device()); }
 
   Tensor sum_pass(const std::string& name, bool needs_sums, bool keeps_inner_grad) {
-    auto launch = chain_.pass<ChainGradientSums>(name, like_);
-    Tensor partial_sums =
-        needs_sums ? new_partials<GradientSums>(launch->chain, launch->parts, like_.device()) : Tensor();
-    launch.read(launch->grad, grad_);
-    launch.read(launch->second_grad, second_grad_);
-    launch.read(launch->mask, mask_);
-    launch.write(launch->partial_sums, partial_sums);
+    force(second_grad_);
+    SumsCall call{{name, chain_, grad_, !keeps_inner_grad, needs_sums, {}}, second_grad_, mask_, {}};
+    if (keeps_inner_grad) call.inner_grad = new_grad();
+    run_pass(call);
     if (keeps_inner_grad) {
-      grad_ = new_grad();
-      launch.write(launch->inner_grad, grad_);
+      grad_ = call.inner_grad;
       chain_.last = {};
     }
-    launch.run();
-    return partial_sums;
+    return call.partials;
   }
 
   void source_pass(const std::string& name, const Tensor& correction) {
     // A frozen norm alone only scales the gradient.
     if (!correction.defined() && !chain_.before_norm && !chain_.last) chain_.source = {};
-    auto launch = chain_.pass<ChainSourceGradient>(name, like_);
-    const Tensor partial_sums =
-        needs_[kBias] ? new_partials<GradientSums>(launch->chain, launch->parts, like_.device()) : Tensor();
     grads_[kSource] = new_grad();
-    launch.read(launch->grad, grad_);
-    launch.read(launch->correction, correction);
-    launch.write(launch->source_grad, grads_[kSource]);
-    launch.write(launch->partial_sums, partial_sums);
-    launch.run();
-    if (needs_[kBias]) finish(partial_sums, kBias, {});
+    SourceGradientCall call{{name, chain_, grad_, needs_[kAddend], needs_[kBias], {}}, correction, grads_[kSource]};
+    run_pass(call);
+    if (needs_[kBias]) finish(call.partials, kBias, {});
   }
 
   /// `bias` says whose gradient the plain sum is.

@@ -1,8 +1,11 @@
 #include "layers/chain/chain.h"
 
+#include <utility>
+
 #include "core/ops/copy.h"
 #include "core/tape.h"
 #include "layers/chain/backward.h"
+#include "layers/chain/calls.h"
 
 namespace halftone::detail {
 namespace {
@@ -31,23 +34,20 @@ Tensor add_to(Chain chain, const Tensor& self, const Tensor& other) {
 
 class PendingChain : public Pending {
  public:
-  explicit PendingChain(Chain steps) : chain(std::move(steps)) {}
+  PendingChain(Chain steps, bool is_on_tape) : chain(std::move(steps)), is_on_tape_(is_on_tape) {}
 
   /// The outputs are the value and, if backward needs one, the last activation's mask.
   void compute(const std::vector<Tensor>& outputs) override {
-    // First, because the addend may be the source itself.
-    force(chain.source);
-    auto launch = chain.pass<ChainForward>(chain.name(), outputs[0]);
+    ForwardCall call = forward_call(chain, outputs[0]);
+    call.keeps_leading = is_on_tape_ && chain.saves_source();
+    if (outputs.size() > 1) call.mask = outputs[1];
     const auto behind_addend = chain.addend.defined() ? loadable_chain(chain.addend) : std::nullopt;
-    if (behind_addend && is_only_norm(*behind_addend)) {
-      launch.read(launch->addend, behind_addend->source);
-      launch.read(launch->addend_norm, behind_addend->norm);
-    } else {
-      launch.read(launch->addend, chain.addend);
-    }
-    launch.write(launch->output, outputs[0]);
-    if (outputs.size() > 1) launch.write(launch->mask, outputs[1]);
-    launch.run();
+    const bool absorbs = behind_addend && is_only_norm(*behind_addend);
+    call.addend = absorbs ? behind_addend->source : chain.addend;
+    if (absorbs) call.addend_norm = behind_addend->norm;
+    // First, because the addend may be the source itself.
+    force(call.addend);
+    run_pass(call);
   }
 
   Tensor plus(const Tensor& self, const Tensor& other) const override {
@@ -57,6 +57,9 @@ class PendingChain : public Pending {
 
   Chain chain;
   std::weak_ptr<Node> node;  ///< That of the tensor that defer() returned.
+
+ private:
+  bool is_on_tape_;
 };
 
 std::vector<Tensor> tensors_read(const Chain& chain) { return {chain.source, chain.bias, chain.norm, chain.addend}; }
@@ -107,7 +110,7 @@ Tensor Chain::defer() const {
         new_contiguous({source.numel() / greater<int64_t>(channels, 1), ceil_div<int64_t>(channels, kPack)},
                        DType::UInt8, source.device()));
   }
-  const auto pending = std::make_shared<PendingChain>(is_on_tape ? *this : detached());
+  const auto pending = std::make_shared<PendingChain>(is_on_tape ? *this : detached(), is_on_tape);
   detail::defer(pending, outputs, tensors_read(*this));
   Tensor result = attach_chain_backward(*this, outputs[0], outputs.size() > 1 ? outputs[1] : Tensor());
   pending->node = TensorImpl::of(result).node;
@@ -132,6 +135,15 @@ std::string Chain::name() const {
 
 Chain Chain::detached() const {
   return {detach(source), detach(bias), before_norm, norm, {}, {}, batch_statistics, detach(addend), last};
+}
+
+ForwardCall forward_call(const Chain& chain, const Tensor& output) {
+  ForwardCall call;
+  call.name = chain.name();
+  call.chain = chain;
+  call.leading = std::exchange(call.chain.source, {});
+  call.output = output;
+  return call;
 }
 
 std::optional<Chain> loadable_chain(const Tensor& x) {

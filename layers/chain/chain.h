@@ -60,20 +60,27 @@ struct Chain {
     launch.read(view.norm, norm);
   }
 
-  /// Starts a launch of one of the passes in kernels.h over tensors shaped as `like`.
-  template <class Kernel>
-  Launch<Kernel> pass(std::string_view launch_name, const Tensor& like) const {
-    Launch<Kernel> launch(launch_name);
-    bind(launch, launch->chain, like);
-    launch->parts = chain_parts(launch->chain, like.device());
-    return launch;
+  /// Whether kernels that take whole packs of channels and no smooth activation can run it over `like`.
+  bool is_packed(const Tensor& like) const {
+    return like.size(1) % kPack == 0 && !before_norm.is_smooth() && !last.is_smooth();
   }
 };
+
+struct StatisticsCall;
+struct ForwardCall;
+struct SumsCall;
+struct SourceGradientCall;
 
 /// A pending value that chains can start from.
 class ChainSource : public Pending {
  public:
   Tensor plus(const Tensor& self, const Tensor& other) const override;
+
+  // Each runs a pass that this value leads, in the value's own kernel where that is faster, or returns false.
+  virtual bool feed(StatisticsCall& /*call*/) { return false; }
+  virtual bool feed(ForwardCall& /*call*/) { return false; }
+  virtual bool feed(SumsCall& /*call*/) { return false; }
+  virtual bool feed(SourceGradientCall& /*call*/) { return false; }
 };
 
 /// The steps that give a pending `x`, if a consumer can apply them as it loads and never store x.
@@ -82,11 +89,5 @@ std::optional<Chain> loadable_chain(const Tensor& x);
 /// What an op should save for backward in place of `x`. If x can be recomputed from what the tape keeps anyway, that
 /// is a second pending value, which takes no memory until backward reads it.
 Tensor cheapest_to_save(const Tensor& x);
-
-/// Room for each channel's and part's result of a pass.
-template <class Partial>
-Tensor new_partials(const ChainView& chain, int parts, Device device) {
-  return new_contiguous({chain.channels, parts, sizeof(Partial) / sizeof(float)}, DType::Float32, device);
-}
 
 }  // namespace halftone::detail

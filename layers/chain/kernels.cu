@@ -1,87 +1,15 @@
-// Block (x, y) takes a column of packs and part y. A part is every parts-th band of rows, so all blocks move through
-// memory together, and the end of one pass is still in the cache for the next.
-#include "layers/chain/kernels.h"
+#include "layers/chain/walk.cuh"
 
 namespace halftone::detail {
-namespace {
 
-/// About 128 bytes in flight for each thread keep the memory busy without spilling registers.
-template <class Kernel, class Access>
-constexpr int kRowsInFlight = Access::kGeneral ? 1
-                                               : greater<int>(128 / sizeof(typename Access::Raw) / Kernel::kStreams, 1);
-
-/// Leaves the sums over all lanes in lane 0's workers.
-__device__ void add_across_lanes(float (&sums)[2][kPack], int packs, int lanes) {
-  constexpr int kValues = 2 * kPack;
-  // The extra column keeps the reads below off one bank.
-  __shared__ float shared[kValues][kChainBlockThreads + 1];
-#pragma unroll
-  for (int value = 0; value < kValues; ++value) shared[value][threadIdx.x] = sums[value / kPack][value % kPack];
-  __syncthreads();
-  for (int job = threadIdx.x; job < packs * kValues; job += kChainBlockThreads) {
-    float* column = &shared[job % kValues][job / kValues];
-    float total = 0;
-#pragma unroll 8
-    for (int lane = 0; lane < lanes; ++lane) total += column[lane * packs];
-    *column = total;
-  }
-  __syncthreads();
-#pragma unroll
-  for (int value = 0; value < kValues; ++value) sums[value / kPack][value % kPack] = shared[value][threadIdx.x];
+template <class Kernel, class Partial>
+void ChainPass<Kernel, Partial>::gpu(GpuStream stream) const {
+  visit_access(chain, [&](auto access) { walk_on_gpu<decltype(access)>(static_cast<const Kernel&>(*this), stream); });
 }
 
-template <class Kernel, class Access>
-__global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
-    chain_pass(const __grid_constant__ Kernel kernel, int packs_per_block) {
-  constexpr int kRows = kRowsInFlight<Kernel, Access>;
-  const int64_t rows = kernel.chain.rows;
-  const int lanes = kChainBlockThreads / packs_per_block;
-  const int lane = threadIdx.x / packs_per_block;
-  const int pack = blockIdx.x * packs_per_block + threadIdx.x % packs_per_block;
-  const bool has_work = lane < lanes && pack < kernel.chain.packs();
-  const int band = lanes * kRows;
-  const auto row_at = [rows](int64_t position) { return Kernel::kBackToFront ? rows - 1 - position : position; };
-
-  int64_t start = int64_t{blockIdx.y} * band;
-  typename Kernel::template Worker<Access> worker(kernel, has_work ? pack : 0, row_at(start));
-  int64_t rows_done = 0;
-  for (; start + band <= rows; start += int64_t{gridDim.y} * band) {
-    rows_done += band;
-    if (!has_work) continue;
-    decltype(worker.load(0)) loaded[kRows];
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) loaded[i] = worker.load(row_at(start + i * lanes + lane));
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) worker.use(row_at(start + i * lanes + lane), loaded[i]);
-  }
-  if (start < rows) {
-    rows_done += rows - start;
-#pragma unroll 1
-    for (int64_t position = start + lane; has_work && position < rows; position += lanes) {
-      worker.use(row_at(position), worker.load(row_at(position)));
-    }
-  }
-
-  if (!kernel.emits()) return;
-  add_across_lanes(worker.sums, packs_per_block, lanes);
-  if (has_work && lane == 0) worker.emit(blockIdx.y, static_cast<float>(rows_done));
-}
-
-}  // namespace
-
-template <class Kernel>
-void ChainPass<Kernel>::gpu(GpuStream stream) const {
-  if (parts == 0) return;
-  const int columns = ceil_div(chain.packs(), kMostPacksPerBlock);
-  visit_access(chain, [&](auto access) {
-    chain_pass<Kernel, decltype(access)><<<dim3(columns, parts), kChainBlockThreads, 0, stream>>>(
-        static_cast<const Kernel&>(*this), ceil_div(chain.packs(), columns));
-  });
-}
-
-template void ChainPass<ChainStatistics>::gpu(GpuStream) const;
-template void ChainPass<ChainForward>::gpu(GpuStream) const;
-template void ChainPass<ChainGradientSums>::gpu(GpuStream) const;
-template void ChainPass<ChainSourceGradient>::gpu(GpuStream) const;
+template void ChainPass<ChainStatistics, Moments>::gpu(GpuStream) const;
+template void ChainPass<ChainForward, GradientSums>::gpu(GpuStream) const;
+template void ChainPass<ChainGradientSums, GradientSums>::gpu(GpuStream) const;
+template void ChainPass<ChainSourceGradient, GradientSums>::gpu(GpuStream) const;
 
 }  // namespace halftone::detail

@@ -1,8 +1,13 @@
-// The four passes over a chain's rows. Each splits the rows into `parts`, and has a Worker for one pack of channels:
+// The four passes over a chain's rows. Each has one leading stream, which it reads from memory or is handed by the
+// kernel that computes it (a convolution, say), and a Worker for one pack of channels:
 //
-//   load(row)              only reads, so that a GPU thread can have several rows in flight
-//   use(row, loaded)       computes, stores, and adds to `sums`
-//   emit(part, rows)       writes the part's result, once `sums` holds the whole part's (if emits())
+//   load(row)                    reads the other streams, and only reads, so that several rows can be in flight
+//   prefetch(row)                asks for the same in the cache
+//   start(leading)               sees one row before any is used
+//   use(row, leading, loaded)    computes, stores, and adds to `sums`
+//   partial(i, rows)             the result for one channel, from `sums` over so many rows
+//
+// The rows are split into `parts`, and partial results are laid out [channels, parts].
 #pragma once
 
 #include "layers/chain/view.h"
@@ -17,50 +22,90 @@ constexpr int kMostPacksPerBlock = 32;
 constexpr int kChainBlockThreads = 256;
 constexpr int kChainBlocksPerMultiprocessor = 2;
 
-template <class Kernel>
+struct alignas(16) Moments {
+  float count;
+  float mean;
+  float squares;  ///< Of the deviations from the mean: M2.
+  float unused;
+
+  HT_PORTABLE void merge(const Moments& other) {
+    if (other.count == 0) return;
+    const float distance = other.mean - mean;
+    const float share = other.count / (count + other.count);
+    mean += distance * share;
+    squares += other.squares + distance * distance * share * count;
+    count += other.count;
+  }
+};
+
+struct alignas(8) GradientSums {
+  float plain;
+  float weighted;  ///< By the norm input's deviation from its mean.
+
+  HT_PORTABLE void merge(const GradientSums& other) {
+    plain += other.plain;
+    weighted += other.weighted;
+  }
+};
+
+template <class Kernel, class PartialResult>
 struct ChainPass {
+  using Partial = PartialResult;
+
   ChainView chain;
+  Input leading;
+  Partial* partials = nullptr;  ///< Null if the pass sums nothing.
   int parts = 0;
 
   void cpu() const;
   void gpu(GpuStream stream) const;
 };
 
-/// One part's statistics of one channel. Partial results are laid out [channels, parts].
-struct alignas(16) Moments {
-  float count;
-  float mean;
-  float squares;  ///< Of the deviations from the mean: M2.
-  float unused;
+template <class Kernel, class Access>
+struct ChainWorker {
+  using Raw = typename Access::Raw;
+
+  const Kernel& kernel;
+  ChainSteps<Access> steps;
+  float sums[2][kPack] = {};
+
+  HT_PORTABLE ChainWorker(const Kernel& owner, int pack) : kernel(owner), steps(owner.chain, pack) {}
+  HT_PORTABLE Raw lead(int64_t row) const { return steps.load(kernel.leading, row); }
+  HT_PORTABLE Raw leading_of(const Raw& lead) const { return lead; }
+  HT_PORTABLE void prefetch(int64_t /*row*/) const {}
+  HT_PORTABLE void start(const Raw& /*leading*/) {}
+  HT_PORTABLE GradientSums partial(int i, float /*rows*/) const { return {sums[0][i], sums[1][i]}; }
 };
 
-struct alignas(8) GradientSums {
-  float plain;
-  float weighted;  ///< By the norm input's deviation from its mean.
-};
+/// Writes a part's results, once the worker's sums are the whole part's.
+template <class Worker>
+HT_PORTABLE void emit_partials(const Worker& worker, int part, float rows) {
+  HT_UNROLL
+  for (int i = 0; i < kPack; ++i) {
+    if (i >= worker.steps.width) continue;
+    worker.kernel.partials[int64_t{worker.steps.first + i} * worker.kernel.parts + part] = worker.partial(i, rows);
+  }
+}
 
-struct ChainStatistics : ChainPass<ChainStatistics> {
+/// The source leads.
+struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
   /// A pass that follows a convolution starts at the end, which is still in the GPU's cache.
   static constexpr bool kBackToFront = true;
   static constexpr int kStreams = 1;
-  Moments* moments = nullptr;
-
-  HT_PORTABLE bool emits() const { return true; }
 
   template <class Access>
-  struct Worker {
-    const ChainStatistics& kernel;
-    ChainSteps<Access> steps;
-    /// Summing deviations from one of the part's own values keeps a large mean from swamping the variance.
-    float pivot[kPack];
-    float sums[2][kPack] = {};
+  struct Worker : ChainWorker<ChainStatistics, Access> {
+    using Base = ChainWorker<ChainStatistics, Access>;
+    using Base::Base, Base::steps, Base::sums;
+    using Raw = typename Access::Raw;
+    struct Loaded {};
 
-    HT_PORTABLE Worker(const ChainStatistics& owner, int pack, int64_t row_of_part)
-        : kernel(owner), steps(owner.chain, pack) {
-      steps.norm_input(load(row_of_part), pivot);
-    }
-    HT_PORTABLE typename Access::Raw load(int64_t row) const { return steps.load(kernel.chain.source, row); }
-    HT_PORTABLE void use(int64_t /*row*/, const typename Access::Raw& source) {
+    /// Summing deviations from one of the rows' own values keeps a large mean from swamping the variance.
+    float pivot[kPack] = {};
+
+    HT_PORTABLE Loaded load(int64_t /*row*/) const { return {}; }
+    HT_PORTABLE void start(const Raw& source) { steps.norm_input(source, pivot); }
+    HT_PORTABLE void use(int64_t /*row*/, const Raw& source, const Loaded& /*loaded*/) {
       float values[kPack];
       steps.norm_input(source, values);
       HT_UNROLL
@@ -70,19 +115,15 @@ struct ChainStatistics : ChainPass<ChainStatistics> {
         sums[1][i] += deviation * deviation;
       }
     }
-    HT_PORTABLE void emit(int part, float rows) const {
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) {
-        const float offset = sums[0][i] / rows;
-        if (i >= steps.width) continue;
-        kernel.moments[int64_t{steps.first + i} * kernel.parts + part] = {rows, pivot[i] + offset,
-                                                                          sums[1][i] - sums[0][i] * offset, 0};
-      }
+    HT_PORTABLE Moments partial(int i, float rows) const {
+      const float offset = rows > 0 ? sums[0][i] / rows : 0;
+      return {rows, pivot[i] + offset, sums[1][i] - sums[0][i] * offset, 0};
     }
   };
 };
 
-struct ChainForward : ChainPass<ChainForward> {
+/// The source leads.
+struct ChainForward : ChainPass<ChainForward, GradientSums> {
   static constexpr bool kBackToFront = false;
   static constexpr int kStreams = 2;
   Input addend;
@@ -90,99 +131,76 @@ struct ChainForward : ChainPass<ChainForward> {
   Output output;
   std::uint8_t* mask = nullptr;  ///< [rows, packs].
 
-  HT_PORTABLE bool emits() const { return false; }
-
   template <class Access>
-  struct Worker {
-    struct Loaded {
-      typename Access::Raw source;
-      typename Access::Raw addend;
-    };
-    const ChainForward& kernel;
-    ChainSteps<Access> steps;
-    NormStep<Access> addend_norm;
-    float sums[2][kPack] = {};
+  struct Worker : ChainWorker<ChainForward, Access> {
+    using Base = ChainWorker<ChainForward, Access>;
+    using Base::kernel, Base::steps;
+    using Raw = typename Access::Raw;
+    using Loaded = Raw;
 
-    HT_PORTABLE Worker(const ChainForward& owner, int pack, int64_t /*row_of_part*/)
-        : kernel(owner), steps(owner.chain, pack), addend_norm(owner.addend_norm, owner.chain.channels, steps.first) {}
-    HT_PORTABLE Loaded load(int64_t row) const {
-      Loaded loaded{steps.load(kernel.chain.source, row), {}};
-      if (kernel.addend) loaded.addend = steps.load(kernel.addend, row);
-      return loaded;
-    }
-    HT_PORTABLE void use(int64_t row, const Loaded& loaded) {
+    NormStep<Access> addend_norm;
+
+    HT_PORTABLE Worker(const ChainForward& owner, int pack)
+        : Base(owner, pack), addend_norm(owner.addend_norm, owner.chain.channels, steps.first) {}
+    HT_PORTABLE Raw load(int64_t row) const { return kernel.addend ? steps.load(kernel.addend, row) : Raw{}; }
+    HT_PORTABLE void prefetch(int64_t row) const { steps.prefetch(kernel.addend, row); }
+    HT_PORTABLE void use(int64_t row, const Raw& source, const Raw& addend) {
       float values[kPack];
-      steps.norm_output(loaded.source, values);
+      steps.norm_output(source, values);
       if (kernel.addend) {
         float other[kPack];
-        unpack(loaded.addend, other);
+        unpack(addend, other);
         if (kernel.addend_norm != nullptr) addend_norm.apply(other);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) values[i] += other[i];
       }
-      if (kernel.mask != nullptr)
-        kernel.mask[row * kernel.chain.packs() + steps.first / kPack] = Activation::mask_of(values);
+      if (kernel.mask != nullptr) kernel.mask[steps.mask_index(row)] = Activation::mask_of(values);
       kernel.chain.last.template apply<Access::kGeneral>(values);
       steps.store(kernel.output, row, values);
     }
-    HT_PORTABLE void emit(int /*part*/, float /*rows*/) const {}
   };
 };
 
-HT_PORTABLE void emit_sums(GradientSums* target, int parts, int part, int first, int width,
-                           const float (&sums)[2][kPack]) {
-  HT_UNROLL
-  for (int i = 0; i < kPack; ++i) {
-    if (i < width) target[int64_t{first + i} * parts + part] = {sums[0][i], sums[1][i]};
-  }
-}
-
-/// Takes the output's gradient back through the last activation, and sums it for the norm's backward.
-struct ChainGradientSums : ChainPass<ChainGradientSums> {
+/// Takes the output's gradient, which leads, back through the last activation, and sums it for the norm's backward.
+struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   static constexpr bool kBackToFront = true;
   static constexpr int kStreams = 3;
-  Input grad;
   Input second_grad;                   ///< Added to the first.
   const std::uint8_t* mask = nullptr;  ///< Without one, the last activation's input is recomputed.
   Output inner_grad;                   ///< The gradient in front of the last activation, if it is to be kept.
-  GradientSums* partial_sums = nullptr;
-
-  HT_PORTABLE bool emits() const { return partial_sums != nullptr; }
 
   template <class Access>
-  struct Worker {
+  struct Worker : ChainWorker<ChainGradientSums, Access> {
+    using Base = ChainWorker<ChainGradientSums, Access>;
+    using Base::kernel, Base::steps, Base::sums;
+    using Raw = typename Access::Raw;
     struct Loaded {
-      typename Access::Raw grad;
-      typename Access::Raw second_grad;
-      typename Access::Raw source;
+      Raw second_grad;
+      Raw source;
       unsigned mask;
     };
-    const ChainGradientSums& kernel;
-    ChainSteps<Access> steps;
-    PerChannel mean;
-    float sums[2][kPack] = {};
 
-    HT_PORTABLE Worker(const ChainGradientSums& owner, int pack, int64_t /*row_of_part*/)
-        : kernel(owner),
-          steps(owner.chain, pack),
-          mean(Access{}, owner.chain.norm, kMean, owner.chain.channels, steps.first) {}
+    PerChannel mean;
+
+    HT_PORTABLE Worker(const ChainGradientSums& owner, int pack)
+        : Base(owner, pack), mean(Access{}, owner.chain.norm, kMean, owner.chain.channels, steps.first) {}
     HT_PORTABLE Loaded load(int64_t row) const {
-      Loaded loaded{steps.load(kernel.grad, row), {}, {}, 0};
+      Loaded loaded{};
       if (kernel.second_grad) loaded.second_grad = steps.load(kernel.second_grad, row);
       if (kernel.chain.norm != nullptr) loaded.source = steps.load(kernel.chain.source, row);
-      if (kernel.mask != nullptr) loaded.mask = kernel.mask[row * kernel.chain.packs() + steps.first / kPack];
+      if (kernel.mask != nullptr) loaded.mask = kernel.mask[steps.mask_index(row)];
       return loaded;
     }
-    HT_PORTABLE void use(int64_t row, const Loaded& loaded) {
+    HT_PORTABLE void prefetch(int64_t row) const {
+      steps.prefetch(kernel.second_grad, row);
+      if (kernel.chain.norm != nullptr) steps.prefetch(kernel.chain.source, row);
+      if (kernel.mask != nullptr) prefetch_to_cache(kernel.mask + steps.mask_index(row));
+    }
+    HT_PORTABLE void use(int64_t row, const Raw& grad, const Loaded& loaded) {
       const ChainView& view = kernel.chain;
       float grads[kPack];
       float values[kPack];
-      unpack(loaded.grad, grads);
-      if (kernel.second_grad) {
-        unpack(loaded.second_grad, values);
-        HT_UNROLL
-        for (int i = 0; i < kPack; ++i) grads[i] = Access::rounded(view.dtype, grads[i] + values[i]);
-      }
+      unpack(kernel.second_grad ? Access::sum(view.dtype, grad, loaded.second_grad) : grad, grads);
       steps.norm_input(loaded.source, values);
       float deviations[kPack];
       HT_UNROLL
@@ -200,9 +218,6 @@ struct ChainGradientSums : ChainPass<ChainGradientSums> {
         sums[1][i] += grads[i] * deviations[i];
       }
     }
-    HT_PORTABLE void emit(int part, float /*rows*/) const {
-      emit_sums(kernel.partial_sums, kernel.parts, part, steps.first, steps.width, sums);
-    }
   };
 };
 
@@ -210,51 +225,42 @@ struct ChainGradientSums : ChainPass<ChainGradientSums> {
 /// the norm input's gradient is grad * scale + (x - centre) * slope + offset.
 enum CorrectionRow : std::uint8_t { kSlope, kOffset, kCorrectionRows };
 
-/// Takes the gradient back to the source, and sums it for the bias. The chain has no last activation if the gradient
-/// has been through it already.
-struct ChainSourceGradient : ChainPass<ChainSourceGradient> {
+/// Takes the gradient, which leads, back to the source, and sums it for the bias. The chain has no last activation if
+/// the gradient has been through it already.
+struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
   static constexpr bool kBackToFront = false;
   static constexpr int kStreams = 2;
-  Input grad;
   const float* correction = nullptr;
   Output source_grad;
-  GradientSums* partial_sums = nullptr;
-
-  HT_PORTABLE bool emits() const { return partial_sums != nullptr; }
 
   template <class Access>
-  struct Worker {
-    struct Loaded {
-      typename Access::Raw grad;
-      typename Access::Raw source;
-    };
-    const ChainSourceGradient& kernel;
-    ChainSteps<Access> steps;
+  struct Worker : ChainWorker<ChainSourceGradient, Access> {
+    using Base = ChainWorker<ChainSourceGradient, Access>;
+    using Base::kernel, Base::steps, Base::sums;
+    using Raw = typename Access::Raw;
+    using Loaded = Raw;
+
     PerChannel slope;
     PerChannel offset;
-    float sums[2][kPack] = {};
 
-    HT_PORTABLE Worker(const ChainSourceGradient& owner, int pack, int64_t /*row_of_part*/)
-        : kernel(owner),
-          steps(owner.chain, pack),
+    HT_PORTABLE Worker(const ChainSourceGradient& owner, int pack)
+        : Base(owner, pack),
           slope(Access{}, owner.correction, kSlope, owner.chain.channels, steps.first),
           offset(Access{}, owner.correction, kOffset, owner.chain.channels, steps.first) {}
-    HT_PORTABLE Loaded load(int64_t row) const {
-      Loaded loaded{steps.load(kernel.grad, row), {}};
-      if (kernel.chain.source) loaded.source = steps.load(kernel.chain.source, row);
-      return loaded;
+    HT_PORTABLE Raw load(int64_t row) const {
+      return kernel.chain.source ? steps.load(kernel.chain.source, row) : Raw{};
     }
-    HT_PORTABLE void use(int64_t row, const Loaded& loaded) {
+    HT_PORTABLE void use(int64_t row, const Raw& grad, const Raw& source) {
       const ChainView& view = kernel.chain;
       float grads[kPack];
       float values[kPack];
-      unpack(loaded.grad, grads);
+      unpack(grad, grads);
       if (view.last) {
-        steps.norm_output(loaded.source, values);
+        steps.norm_output(source, values);
         view.last.backward<Access::kGeneral>(values, grads);
       }
       if (view.norm != nullptr) {
-        steps.norm_input(loaded.source, values);
+        steps.norm_input(source, values);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) {
           grads[i] =
@@ -262,15 +268,12 @@ struct ChainSourceGradient : ChainPass<ChainSourceGradient> {
         }
       }
       if (view.before_norm) {
-        steps.biased(loaded.source, values);
+        steps.biased(source, values);
         view.before_norm.backward<Access::kGeneral>(values, grads);
       }
       steps.store(kernel.source_grad, row, grads);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) sums[0][i] += grads[i];
-    }
-    HT_PORTABLE void emit(int part, float /*rows*/) const {
-      emit_sums(kernel.partial_sums, kernel.parts, part, steps.first, steps.width, sums);
     }
   };
 };

@@ -21,6 +21,7 @@ struct ChainView {
   Activation last;
 
   HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
+  HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last; }
   /// Whether PackedAccess can serve.
   bool is_packed() const { return channels % kPack == 0 && !before_norm.is_smooth() && !last.is_smooth(); }
 };
@@ -28,6 +29,7 @@ struct ChainView {
 /// The fast way: one type, whole aligned packs, and no smooth activation.
 template <class T>
 struct PackedAccess {
+  using Element = T;
   using Raw = Pack<T>;
   static constexpr bool kGeneral = false;
   static constexpr bool kCentred = std::is_same_v<T, float>;
@@ -38,7 +40,8 @@ struct PackedAccess {
   HT_PORTABLE static void store(const Output& output, int64_t index, int /*width*/, const float (&values)[kPack]) {
     store_pack(output.as<T>() + index, values);
   }
-  HT_PORTABLE static float rounded(DType /*dtype*/, float value) { return rounded_to<T>(value); }
+  HT_PORTABLE static Raw rounded(DType /*dtype*/, const float (&values)[kPack]) { return pack_of<T>(values); }
+  HT_PORTABLE static Raw sum(DType /*dtype*/, const Raw& a, const Raw& b) { return add_packs(a, b); }
 };
 
 struct GeneralAccess {
@@ -54,7 +57,12 @@ struct GeneralAccess {
   HT_PORTABLE static void store(const Output& output, int64_t index, int width, const float (&values)[kPack]) {
     output.set_pack(index, 1, width, values);
   }
-  HT_PORTABLE static float rounded(DType dtype, float value) { return rounded_to(dtype, value); }
+  HT_PORTABLE static Raw sum(DType dtype, const Raw& a, const Raw& b) {
+    Raw total;
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) total.value[i] = rounded_to(dtype, a.value[i] + b.value[i]);
+    return total;
+  }
 };
 
 template <class Visit>
@@ -124,6 +132,12 @@ struct ChainSteps {
   HT_PORTABLE void store(const Output& output, int64_t row, const float (&values)[kPack]) const {
     Access::store(output, row * chain.channels + first, width, values);
   }
+
+  /// Only for PackedAccess.
+  HT_PORTABLE void prefetch(const Input& input, int64_t row) const {
+    if (input) prefetch_to_cache(input.as<typename Access::Element>() + row * chain.channels + first);
+  }
+  HT_PORTABLE int64_t mask_index(int64_t row) const { return row * chain.packs() + first / kPack; }
 
   HT_PORTABLE void biased(const typename Access::Raw& source, float (&values)[kPack]) const {
     unpack(source, values);

@@ -7,7 +7,7 @@
 #include "core/settings.h"
 #include "core/tape.h"
 #include "layers/chain/chain.h"
-#include "layers/conv/pad_kernel.h"
+#include "layers/conv/folding.h"
 #include "layers/conv/passes.h"
 #include "layers/default_init.h"
 
@@ -67,12 +67,8 @@ ConvAxis make_axis(int64_t input, int64_t kernel, int64_t stride, int64_t paddin
 
 ConvProblem make_problem(const Tensor& input, const Tensor& weight, const Conv2dOptions& o) {
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
-  // Tensor cores load half channels in eights, or in fours for an image's few.
-  int64_t channels = input.size(1);
-  if (is_half(dtype) && o.groups == 1 && channels > 0)
-    channels = channels <= 4 && !std::getenv("HT_PAD8") ? 4 : ceil_div<int64_t>(channels, 8) * 8;
   return {static_cast<int>(input.size(0)),
-          static_cast<int>(channels),
+          static_cast<int>(input.size(1)),
           static_cast<int>(weight.size(0)),
           static_cast<int>(o.groups),
           make_axis(input.size(2), weight.size(2), o.stride.height, o.padding.height, o.dilation.height),
@@ -81,44 +77,21 @@ ConvProblem make_problem(const Tensor& input, const Tensor& weight, const Conv2d
           settings().tf32 && dtype == DType::Float32};
 }
 
-/// An input or a weight as the passes take it, off the tape.
-Tensor prepare(const Tensor& x, int64_t channels, DType dtype) {
-  if (x.size(1) == channels) return channels_last(x, dtype);
-  Tensor padded = new_channels_last({x.size(0), channels, x.size(2), x.size(3)}, dtype, x.device());
-  Launch<PadChannels> launch("pad_channels");
-  launch->count = padded.numel() / 4;
-  launch->channels = static_cast<int>(x.size(1));
-  launch->quads = static_cast<int>(channels / 4);
-  launch->height = x.size(2);
-  launch->width = x.size(3);
-  std::copy(x.strides().begin(), x.strides().end(), launch->stride);
-  launch.read(launch->input, x);
-  launch.write(launch->output, padded);
-  launch.run();
-  return padded;
-}
-
-Tensor without_padding(const Tensor& grad, int64_t channels) {
-  return grad.size(1) == channels ? grad : grad.slice(1, 0, channels);
-}
-
-Tensor convolve(const Tensor& input, const Tensor& weight, const ConvProblem& problem) {
-  const Tensor x = prepare(input, problem.in_channels, problem.dtype);
-  const Tensor w = prepare(weight, problem.in_channels / problem.groups, problem.dtype);
+Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& conv) {
+  const Tensor x = conv.input.fold(input);
+  const Tensor w = conv.weight.fold(weight);
   Tensor saved_input;
   if (needs_tape({weight})) saved_input = pending_of(x) ? cheapest_to_save(input) : x;
 
-  const auto backward = [problem, channels = input.size(1)](const Backward& context) {
-    const Tensor grad = channels_last(context.grad, problem.dtype);
+  const auto backward = [conv](const Backward& context) {
+    const Tensor grad = channels_last(context.grad, conv.problem.dtype);
     std::vector<Tensor> grads(2);
-    if (context.needs_grad[0])
-      grads[0] = without_padding(conv_data_gradient(problem, context.saved[1], grad), channels);
-    if (context.needs_grad[1]) {
-      grads[1] = without_padding(conv_weight_gradient(problem, context.saved[0], grad), channels / problem.groups);
-    }
+    if (context.needs_grad[0]) grads[0] = conv.input.unfold(conv_data_gradient(conv.problem, context.saved[1], grad));
+    if (context.needs_grad[1])
+      grads[1] = conv.weight.unfold(conv_weight_gradient(conv.problem, context.saved[0], grad));
     return grads;
   };
-  return with_backward(kName, conv_forward(problem, x, w), {input, weight},
+  return with_backward(kName, conv_forward(conv.problem, x, w), {input, weight},
                        {saved_input, input.requires_grad() ? w : Tensor()}, backward);
 }
 
@@ -127,7 +100,7 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const ConvProblem& pr
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
   check_arguments(input, weight, bias, options);
   Chain chain;
-  chain.source = convolve(input, weight, make_problem(input, weight, options));
+  chain.source = convolve(input, weight, fold_conv(make_problem(input, weight, options)));
   if (!bias.defined()) return chain.source;
   chain.bias = bias.contiguous();
   return chain.defer();

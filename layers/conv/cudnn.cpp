@@ -2,13 +2,13 @@
 #include <cudnn.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <memory>
 
 #include "core/check.h"
 #include "core/gpu.h"
 #include "core/search.h"
+#include "core/settings.h"
 #include "layers/conv/problem.h"
 
 namespace halftone::detail {
@@ -60,6 +60,13 @@ class Descriptor {
     return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.get());
   }
 
+  Descriptor& attach(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& parts) {
+    std::vector<cudnnBackendDescriptor_t> handles;
+    handles.reserve(parts.size());
+    for (const Descriptor& part : parts) handles.push_back(parts_.emplace_back(part).get());
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles);
+  }
+
   bool try_finalize() const { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
   Descriptor& finalize() {
     check(cudnnBackendFinalize(get()));
@@ -100,7 +107,7 @@ class Descriptor {
 };
 
 /// The tensors' ids, and for each pass the order in which LibraryConv holds them.
-enum Role : std::uint8_t { kInput, kWeight, kOutput };
+enum Role : std::uint8_t { kInput, kWeight, kOutput, kBias, kAddend, kFirstVirtual };
 constexpr Role kRolesOfPass[3][3] = {
     {kInput, kWeight, kOutput}, {kWeight, kOutput, kInput}, {kInput, kOutput, kWeight}};
 
@@ -132,18 +139,48 @@ constexpr PassAttributes kAttributesOfPass[3] = {
      {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY}}};
 
-Descriptor describe_tensor(Role role, DType dtype, int64_t n, int64_t c, int64_t h, int64_t w) {
+/// Ids from kFirstVirtual on are values between fused steps.
+Descriptor describe_tensor(int64_t id, DType dtype, int64_t n, int64_t c, int64_t h, int64_t w) {
   const cudnnDataType_t half = dtype == DType::Float16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, is_half(dtype) ? half : CUDNN_DATA_FLOAT)
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {n, c, h, w})
       .set(CUDNN_ATTR_TENSOR_STRIDES, {h * w * c, 1, w * c, c})
-      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {role})
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
+      .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, static_cast<char>(id >= kFirstVirtual))
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16})
       .finalize();
 }
 
-Descriptor describe_graph(const ConvProblem& p, ConvPass pass) {
+Descriptor describe_step(cudnnPointwiseMode_t mode, const Descriptor& input, const std::optional<Descriptor>& other,
+                         const Descriptor& output) {
+  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation
+      .attach(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+              Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                  .set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN)
+                  .finalize())
+      .attach(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, input)
+      .attach(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, output);
+  if (other) operation.attach(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *other);
+  return operation.finalize();
+}
+
+Descriptor describe_graph(const ConvProblem& p, ConvPass pass, const LibraryEpilogue& epilogue) {
+  const auto like_output = [&](int64_t id) {
+    return describe_tensor(id, id >= kFirstVirtual ? DType::Float32 : p.dtype, p.batch, p.out_channels, p.height.output,
+                           p.width.output);
+  };
+  std::vector<std::pair<cudnnPointwiseMode_t, std::optional<Descriptor>>> steps;
+  if (epilogue.addend) steps.emplace_back(CUDNN_POINTWISE_ADD, like_output(kAddend));
+  if (epilogue.bias) steps.emplace_back(CUDNN_POINTWISE_ADD, describe_tensor(kBias, p.dtype, 1, p.out_channels, 1, 1));
+  if (epilogue.relu) steps.emplace_back(CUDNN_POINTWISE_RELU_FWD, std::nullopt);
+  const auto value_after = [&](int64_t done) {
+    return like_output(done == std::ssize(steps) ? int64_t{kOutput} : kFirstVirtual + done);
+  };
+
   const PassAttributes& attributes = kAttributesOfPass[static_cast<int>(pass)];
   const Descriptor convolution =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
@@ -163,24 +200,31 @@ Descriptor describe_graph(const ConvProblem& p, ConvPass pass) {
           .attach(attributes.tensors[kWeight],
                   describe_tensor(kWeight, p.dtype, p.out_channels, p.in_channels / p.groups, p.height.kernel,
                                   p.width.kernel))
-          .attach(attributes.tensors[kOutput],
-                  describe_tensor(kOutput, p.dtype, p.batch, p.out_channels, p.height.output, p.width.output))
+          .attach(attributes.tensors[kOutput], value_after(0))
           .attach(attributes.convolution, convolution)
           .set(attributes.alpha, CUDNN_TYPE_FLOAT, 1.0F)
           .set(attributes.beta, CUDNN_TYPE_FLOAT, 0.0F)
           .finalize();
+  std::vector<Descriptor> operations{operation};
+  for (const auto& [mode, other] : steps) {
+    const int64_t done = std::ssize(operations);
+    operations.push_back(describe_step(mode, value_after(done - 1), other, value_after(done)));
+  }
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-      .attach(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .attach(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_for(gpu::stream()))
       .finalize();
 }
 
 /// Leaves out engines that compute with less than the problem's precision, or that compile for seconds first.
-bool is_acceptable(const Descriptor& engine, const ConvProblem& p) {
+bool is_acceptable(const Descriptor& engine, const ConvProblem& p, ConvPass pass) {
+  // A forward pass may be repeated in backward, and must then give the same bits.
+  const bool must_repeat = settings().deterministic || pass == ConvPass::Forward;
   for (const auto note : engine.read<cudnnBackendNumericalNote_t>(
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
     if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
         (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && p.dtype == DType::Float32 && !p.tf32) ||
+        (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && must_repeat) ||
         (note == CUDNN_NUMERICAL_NOTE_WINOGRAD && is_half(p.dtype))) {
       return false;
     }
@@ -195,10 +239,10 @@ struct Configuration {
   Descriptor descriptor;
 };
 
-std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProblem& p) {
+std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProblem& p, ConvPass pass) {
   constexpr int64_t kMostAsked = 64;
   std::vector<Configuration> found;
-  for (const auto& [mode, most] : {std::pair{CUDNN_HEUR_MODE_A, 20}, std::pair{CUDNN_HEUR_MODE_FALLBACK, 4}}) {
+  for (const auto& [mode, most] : {std::pair{CUDNN_HEUR_MODE_A, 12}, std::pair{CUDNN_HEUR_MODE_FALLBACK, 2}}) {
     Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     heuristics.attach(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
@@ -207,7 +251,7 @@ std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProble
     for (const Descriptor& each :
          heuristics.read_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostAsked)) {
       const auto engine = each.read_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
-      if (taken == most || engine.empty() || !is_acceptable(engine[0], p)) continue;
+      if (taken == most || engine.empty() || !is_acceptable(engine[0], p, pass)) continue;
       // The suggestions depend only on the problem, the card and the library, so a rank names one.
       found.push_back(
           {fmt::format("cudnn {} engine {}", found.size(), engine[0].read_integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)),
@@ -218,14 +262,16 @@ std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProble
   return found;
 }
 
-/// `operands` are in LibraryConv's order.
-cudnnStatus_t execute_plan(const Descriptor& plan, ConvPass pass, const std::array<const void*, 3>& operands,
-                           void* workspace, GpuStream stream) {
+/// `operands` are in LibraryConv's order, followed by the bias and the addend or null.
+cudnnStatus_t execute_plan(const Descriptor& plan, ConvPass pass, std::vector<const void*> operands, void* workspace,
+                           GpuStream stream) {
   const Role* roles = kRolesOfPass[static_cast<int>(pass)];
+  std::vector<int64_t> ids{roles[0], roles[1], roles[2], kBias, kAddend};
+  std::erase(operands, nullptr);
+  ids.resize(operands.size());
   const Descriptor pointers = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {roles[0], roles[1], roles[2]})
-                                  .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
-                                       std::vector(operands.begin(), operands.end()))
+                                  .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+                                  .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, operands)
                                   .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
                                   .finalize();
   return cudnnBackendExecute(handle_for(stream), plan.get(), pointers.get());
@@ -248,47 +294,54 @@ std::optional<CudnnEngine> build_engine(const Descriptor& configuration) {
   return CudnnEngine{plan, plan.read_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
 }
 
-CudnnEngine search(const ConvProblem& p, ConvPass pass, const std::string& key) {
+std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const LibraryEpilogue& epilogue,
+                                  const std::string& key) {
   // Made now, because a handle cannot be made while a graph is being captured.
   handle_for(gpu::stream(Lane::Side));
-  const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass), p);
+  const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass, epilogue), p, pass);
   std::vector<std::optional<CudnnEngine>> engines(configurations.size());
   std::vector<Candidate> candidates;
   for (const Configuration& configuration : configurations) {
     std::optional<CudnnEngine>& engine = engines[candidates.size()];
-    candidates.push_back(
-        {configuration.name,
-         [&] {
-           engine = build_engine(configuration.descriptor);
-           return engine ? std::optional(engine->workspace_bytes) : std::nullopt;
-         },
-         [&](const LaunchContext& context) {
-           return execute_plan(engine->plan, pass, {context.reads[0], context.reads[1], context.writes[0]},
-                               context.writes[1], static_cast<GpuStream>(context.stream)) == CUDNN_STATUS_SUCCESS;
-         }});
+    candidates.push_back({configuration.name,
+                          [&] {
+                            engine = build_engine(configuration.descriptor);
+                            return engine ? std::optional(engine->workspace_bytes) : std::nullopt;
+                          },
+                          [&](const LaunchContext& context) {
+                            std::vector<const void*> operands = context.reads;
+                            operands.insert(operands.begin() + 2, context.writes[0]);
+                            return execute_plan(engine->plan, pass, operands, context.writes[1],
+                                                static_cast<GpuStream>(context.stream)) == CUDNN_STATUS_SUCCESS;
+                          }});
   }
   const int64_t counts[] = {p.input_count(), p.weight_count(), p.output_count()};
   const auto operand = [&](int position) {
     return SearchProblem::Operand{counts[kRolesOfPass[static_cast<int>(pass)][position]], p.dtype};
   };
-  const auto winner = search_fastest({key, p.flops(), {operand(0), operand(1)}, {operand(2)}}, candidates);
-  if (!winner) fail("conv2d", "cuDNN has no engine for {}", key);
-  return *engines[*winner];
+  SearchProblem problem{key, p.flops(), {operand(0), operand(1)}, {operand(2)}};
+  if (epilogue.bias) problem.reads.push_back({p.out_channels, p.dtype});
+  if (epilogue.addend) problem.reads.push_back(operand(2));
+  const auto winner = search_fastest(problem, candidates);
+  return winner ? engines[*winner] : std::nullopt;
 }
 
 }  // namespace
 
-ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass) {
+ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass, const LibraryEpilogue& epilogue) {
   // Never destroyed, because cuDNN may be unloaded first.
-  static auto& engines = *new std::map<std::string, CudnnEngine>;
-  const std::string key = key_of(problem, pass);
+  static auto& engines = *new std::map<std::string, std::optional<CudnnEngine>>;
+  const std::string key = search_mode_prefix() + key_of(problem, pass) + (epilogue.bias ? " bias" : "") +
+                          (epilogue.addend ? " add" : "") + (epilogue.relu ? " relu" : "");
   auto entry = engines.find(key);
-  if (entry == engines.end()) entry = engines.emplace(key, search(problem, pass, key)).first;
-  return {&entry->second, entry->second.workspace_bytes};
+  if (entry == engines.end()) entry = engines.emplace(key, search(problem, pass, epilogue, key)).first;
+  const std::optional<CudnnEngine>& engine = entry->second;
+  return engine ? ConvChoice{&*engine, engine->workspace_bytes} : ConvChoice{};
 }
 
 void LibraryConv::gpu(GpuStream stream) const {
-  check(execute_plan(engine->plan, pass, {first.data, second.data, result.data}, workspace, stream));
+  check(execute_plan(engine->plan, pass, {first.data, second.data, result.data, bias.data, addend.data}, workspace,
+                     stream));
 }
 
 }  // namespace halftone::detail

@@ -1,86 +1,148 @@
 #include "layers/conv/passes.h"
 
+#include <halftone/core/autograd.h>
+
 #include "core/check.h"
-#include "layers/chain/chain.h"
+#include "core/ops/copy.h"
+#include "layers/conv/operands.h"
 
 namespace halftone::detail {
 namespace {
 
-constexpr const char* kPassNames[] = {"conv", "conv_data_gradient", "conv_weight_gradient"};
+using ConvRoute = Route<ConvTiling>;
 
-void run_pass(const ConvProblem& problem, ConvPass pass, const Tensor& first, const Tensor& second,
-              const Tensor& result) {
-  if (problem.flops() == 0) {
-    result.fill_(0);
-    return;
-  }
-  Launch<LibraryConv> launch(kPassNames[static_cast<int>(pass)]);
-  launch->problem = problem;
-  launch->pass = pass;
-  launch.read(launch->first, first);
-  launch.read(launch->second, second);
-  launch.write(launch->result, result);
-  if constexpr (kCudaBuilt) {
-    if (result.device() == Device::CUDA) {
-      const ConvChoice choice = choose_cudnn_engine(problem, pass);
-      launch->engine = choice.engine;
-      launch.write(launch->workspace, new_contiguous({choice.workspace_bytes}, DType::UInt8, Device::CUDA));
-    }
-  }
-  launch.set_flops(problem.flops());
-  launch.run();
-}
-
+/// A forward pass or a data gradient. Whichever of a chain's passes asks for it first may become its epilogue.
 class PendingPass : public ChainSource {
  public:
-  PendingPass(const ConvProblem& problem, ConvPass pass, Tensor first, Tensor second)
-      : problem_(problem), pass_(pass), first_(std::move(first)), second_(std::move(second)) {}
+  explicit PendingPass(ConvOperands operands) : operands_(std::move(operands)) {}
 
-  void compute(const std::vector<Tensor>& outputs) override { run_pass(problem_, pass_, first_, second_, outputs[0]); }
+  void compute(const std::vector<Tensor>& outputs) override {
+    // A kernel always has an epilogue. These two do nothing.
+    if (is_forward()) {
+      StatisticsCall idle{{"", {}, outputs[0], true, false, {}}};
+      run(choose(idle), idle, outputs[0]);
+    } else {
+      SumsCall idle{{"", {}, outputs[0], true, false, {}}, {}, {}, {}};
+      run(choose(idle), idle, outputs[0]);
+    }
+  }
+
+  using ChainSource::feed;
+  bool feed(StatisticsCall& call) override { return is_forward() && take(call); }
+  bool feed(ForwardCall& call) override { return is_forward() && take(call); }
+  bool feed(SumsCall& call) override { return !is_forward() && take(call); }
+
+  bool add_into(const Tensor& sum, const Tensor& self, const Tensor& other) override {
+    if (is_forward() || !is_channels_last(sum) || !is_channels_last(other) || alignment_of(other) < 16) return false;
+    force(other);
+    SumsCall call{{"add", {}, self, false, false, {}}, other, {}, sum};
+    return pending_of(self) && take(call);
+  }
 
  private:
-  ConvProblem problem_;
-  ConvPass pass_;
-  Tensor first_;
-  Tensor second_;
+  bool is_forward() const { return operands_.pass == ConvPass::Forward; }
+
+  /// A result that only the call is known to need is not stored, and stays pending in case something else does.
+  template <class Call>
+  bool take(Call& call) const {
+    if (!call.chain.is_packed(call.leading)) return false;
+    const ConvRoute& route = choose(call);
+    if (!call.keeps_leading && (route.tiling || route.library_fuses_epilogue)) {
+      run(route, call, {});
+    } else {
+      force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(route, call, outputs[0]); });
+    }
+    return true;
+  }
+
+  template <class Call>
+  const ConvRoute& choose(const Call& call) const {
+    std::string epilogue = call.name + "/" + call.chain.name() + (call.keeps_leading ? "/kept" : "");
+    for (const Tensor& stream : call.streams()) epilogue += stream.defined() ? "+" : "-";
+    RouteRequest request = operands_.request(epilogue);
+    if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);
+    return choose_route<ConvTiling>(request, [&](const ConvRoute& route) {
+      Call trial = call;
+      if (!route.fuses_prologue) operands_.rehearse_activations();
+      run(route, trial, call.keeps_leading || !route.tiling ? call.leading : Tensor());
+    });
+  }
+
+  template <class Call>
+  void run(const ConvRoute& route, Call& call, const Tensor& result) const {
+    if constexpr (std::is_same_v<Call, ForwardCall>) {
+      if (route.library_fuses_epilogue) return operands_.run_library(call);
+    }
+    if (!route.tiling) {
+      operands_.run_library(result);
+      if (!call.name.empty()) run_alone(call);
+      return;
+    }
+    auto launch = operands_.start_own<FusedConv<typename Call::Kernel>>(route, call.name);
+    launch->runs_epilogue = !call.name.empty();
+    launch.read(launch->weight, operands_.other);
+    launch.write(launch->result, result);
+    const bool on_gpu = call.leading.device() == Device::CUDA;
+    call.bind(launch, launch->epilogue, on_gpu ? std::optional(route.tiling->parts) : std::nullopt);
+    launch.run();
+  }
+
+  ConvOperands operands_;
 };
 
-Tensor defer_pass(const ConvProblem& problem, ConvPass pass, const Tensor& first, const Tensor& second,
-                  const Shape& shape) {
-  Tensor result = new_channels_last(shape, problem.dtype, first.device());
-  defer(std::make_shared<PendingPass>(problem, pass, first, second), {result}, {first, second});
+Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
+  Tensor result = new_channels_last(shape, operands.problem.dtype, operands.other.device());
+  defer(std::make_shared<PendingPass>(operands), {result}, {operands.activations, operands.other});
   return result;
+}
+
+void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>& route, const Tensor& result) {
+  static const int side = std::getenv("HT_SIDE") ? std::atoi(std::getenv("HT_SIDE")) : 0;
+  const ScopedValue lane(current_lane(), side == 1 ? Lane::Side : Lane::Main);
+  if (!route.tiling) return operands.run_library(result);
+  const int splits = greater(route.tiling->splits, 1);
+  const Tensor split_sums = new_contiguous({splits, result.numel()}, DType::Float32, result.device());
+  auto launch = operands.start_own<FusedWeightGradient>(route, "");
+  launch.read(launch->output_grad, operands.other);
+  launch.write(launch->split_sums, split_sums);
+  launch.run();
+
+  const ScopedValue beside(current_lane(), side > 0 ? Lane::Side : Lane::Main);
+  Launch<SumSplits> sum("sum_splits");
+  sum->weights = result.numel();
+  sum->splits = splits;
+  sum.read(sum->split_sums, split_sums);
+  sum.write(sum->weight_grad, result);
+  sum.run();
 }
 
 }  // namespace
 
-std::string key_of(const ConvProblem& p, ConvPass pass) {
-  const auto text = [](const ConvAxis& axis) {
-    return fmt::format("{}k{}s{}p{}d{}", axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation);
-  };
-  return fmt::format("{} n{} c{}>{} g{} h{} w{} {}", kPassNames[static_cast<int>(pass)], p.batch, p.in_channels,
-                     p.out_channels, p.groups, text(p.height), text(p.width), p.tf32 ? "tf32" : name_of(p.dtype));
-}
-
 Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& weight) {
-  // All but the input's own last steps are computed now, which bounds how deep pending values nest.
+  // All but the input's own last steps are computed now, which bounds how deep pending values nest. Where nothing is
+  // kept for backward, those steps cost least as the epilogue of the convolution before.
   const std::optional<Chain> chain = loadable_chain(input);
-  force(chain ? chain->source : input);
-  return defer_pass(p, ConvPass::Forward, input, weight, {p.batch, p.out_channels, p.height.output, p.width.output});
+  const bool waits = chain && (grad_enabled() || !pending_as<PendingPass>(chain->source));
+  force(waits ? chain->source : input);
+  return defer_pass({p, ConvPass::Forward, input, weight}, {p.batch, p.out_channels, p.height.output, p.width.output});
 }
 
 Tensor conv_data_gradient(const ConvProblem& p, const Tensor& weight, const Tensor& output_grad) {
   force(output_grad);
-  return defer_pass(p, ConvPass::DataGradient, weight, output_grad,
+  return defer_pass({p, ConvPass::DataGradient, output_grad, weight},
                     {p.batch, p.in_channels, p.height.input, p.width.input});
 }
 
 Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tensor& output_grad) {
   force(output_grad);
-  const ScopedValue beside(current_lane(), std::getenv("HT_NO_SIDE") ? Lane::Main : Lane::Side);
+  const ConvOperands operands{p, ConvPass::WeightGradient, input, output_grad};
   Tensor result = new_channels_last({p.out_channels, p.in_channels / p.groups, p.height.kernel, p.width.kernel},
                                     p.dtype, input.device());
-  run_pass(p, ConvPass::WeightGradient, input, output_grad, result);
+  const auto rehearse = [&](const Route<WeightTiling>& route) {
+    if (!route.fuses_prologue) operands.rehearse_activations();
+    run_weight_gradient(operands, route, result);
+  };
+  run_weight_gradient(operands, choose_route<WeightTiling>(operands.request(""), rehearse), result);
   return result;
 }
 

@@ -6,13 +6,12 @@
 
 namespace halftone::detail {
 
-/// Pending, so that a chain can start from it.
+/// Pending, so that a chain can start from it and become its epilogue.
 Tensor conv_forward(const ConvProblem& problem, const Tensor& input, const Tensor& weight);
 
-/// Pending, so that it is computed when the op behind the convolution asks for it.
+/// Pending, so that the backward pass of the chain behind the convolution can become its epilogue.
 Tensor conv_data_gradient(const ConvProblem& problem, const Tensor& weight, const Tensor& output_grad);
 
-/// Runs on the side lane: nothing but the optimizer waits for it.
 Tensor conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad);
 
 }  // namespace halftone::detail

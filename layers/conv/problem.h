@@ -40,6 +40,9 @@ struct ConvProblem {
 /// Each pass reads two of input, weight and output (or their gradients), in that order, and writes the third.
 enum class ConvPass : std::uint8_t { Forward, DataGradient, WeightGradient };
 
+std::string name_of(ConvPass pass);
+using halftone::name_of;
+
 /// Names a problem in the tuning cache and in errors.
 std::string key_of(const ConvProblem& problem, ConvPass pass);
 
@@ -47,12 +50,19 @@ std::string key_of(const ConvProblem& problem, ConvPass pass);
 struct CudnnEngine;
 
 struct ConvChoice {
-  const CudnnEngine* engine = nullptr;
+  const CudnnEngine* engine = nullptr;  ///< Null if cuDNN has none.
   int64_t workspace_bytes = 0;
 };
 
+/// The steps that cuDNN's precompiled engines can apply to a forward pass, in this order. The others need the bias.
+struct LibraryEpilogue {
+  bool bias = false;
+  bool addend = false;
+  bool relu = false;
+};
+
 /// Searches on the GPU the first time that it meets a problem.
-ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass);
+ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass, const LibraryEpilogue& epilogue);
 
 /// One pass by a library: Eigen on the CPU, cuDNN on the GPU.
 struct LibraryConv {
@@ -63,6 +73,8 @@ struct LibraryConv {
   Input second;
   Output result;
   void* workspace = nullptr;
+  Input bias = {};  ///< This and the addend only for an engine with an epilogue.
+  Input addend = {};
 
   void cpu() const;
   void gpu(GpuStream stream) const;

@@ -5,7 +5,7 @@
 #include "core/cast_policy.h"
 #include "core/check.h"
 #include "core/ops/copy.h"
-#include "layers/chain/chain.h"
+#include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
 
 namespace halftone {
@@ -57,11 +57,10 @@ void check_arguments(const Tensor& input, const NormState& state, bool training)
 Tensor as_row(const Tensor& tensor) { return tensor.defined() ? with_strides(tensor, {1}, tensor.dtype()) : tensor; }
 
 Tensor measure_moments(const Chain& chain) {
-  auto launch = chain.pass<ChainStatistics>("norm_statistics", chain.source);
-  Tensor moments = new_partials<Moments>(launch->chain, launch->parts, chain.source.device());
-  launch.write(launch->moments, moments);
-  launch.run();
-  return moments;
+  StatisticsCall call{{"norm_statistics", chain, chain.source, true, true, {}}};
+  call.chain.source = {};
+  run_pass(call);
+  return call.partials;
 }
 
 /// The coefficients of a norm that follows `chain`. Training also updates the running statistics.

@@ -12,6 +12,10 @@ HT_MAX_POOL_KERNELS(PackedAccess<Float16>, std::uint8_t);
 HT_MAX_POOL_KERNELS(PackedAccess<BFloat16>, std::uint8_t);
 HT_MAX_POOL_KERNELS(GeneralAccess, std::uint8_t);
 HT_MAX_POOL_KERNELS(GeneralAccess, int);
+template void run_elements_on_gpu(const MaxPool<PackedAccess<Float16>, std::uint8_t, 2>&, GpuStream);
+template void run_elements_on_gpu(const MaxPool<PackedAccess<Float16>, std::uint8_t, 3>&, GpuStream);
+template void run_elements_on_gpu(const MaxPool<PackedAccess<BFloat16>, std::uint8_t, 2>&, GpuStream);
+template void run_elements_on_gpu(const MaxPool<PackedAccess<BFloat16>, std::uint8_t, 3>&, GpuStream);
 HT_GPU_ELEMENT_KERNEL(AveragePool);
 
 }  // namespace halftone::detail

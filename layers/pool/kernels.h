@@ -82,7 +82,8 @@ struct alignas(8) Winners {
   Tap tap[kPack];
 };
 
-template <class Access, class Tap>
+/// kSize is the side of a square window, whose loads are then all in flight at once, or 0 for any window.
+template <class Access, class Tap, int kSize = 0>
 struct MaxPool : PoolShape {
   Output output;
   Winners<Tap>* winners = nullptr;  ///< One for each index, if backward will run.
@@ -102,18 +103,31 @@ struct MaxPool : PoolShape {
       best[i] = -INFINITY;
       taps[i] = tap_at(ys.begin, xs.begin);
     }
-    for (int y = ys.begin; y < ys.end; ++y) {
-      for (int x = xs.begin; x < xs.end; ++x) {
-        float values[kPack];
-        steps.norm_output(steps.load(chain.source, input_pixel(at.image, y, x)), values);
-        chain.last.apply<Access::kGeneral>(values);
-        HT_UNROLL
-        for (int i = 0; i < kPack; ++i) {
-          const bool wins = values[i] > best[i] || is_nan(values[i]);
-          best[i] = wins ? values[i] : best[i];
-          taps[i] = wins ? tap_at(y, x) : taps[i];
-        }
+    const auto load = [&](int y, int x) { return steps.load(chain.source, input_pixel(at.image, y, x)); };
+    const auto compare = [&](const typename Access::Raw& source, int tap) {
+      float values[kPack];
+      steps.norm_output(source, values);
+      chain.last.template apply<Access::kGeneral>(values);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) {
+        const bool wins = values[i] > best[i] || is_nan(values[i]);
+        best[i] = wins ? values[i] : best[i];
+        taps[i] = wins ? tap : taps[i];
       }
+    };
+    if constexpr (kSize == 0) {
+      for (int y = ys.begin; y < ys.end; ++y) {
+        for (int x = xs.begin; x < xs.end; ++x) compare(load(y, x), tap_at(y, x));
+      }
+    } else {
+      // A clipped window sees its last row or column again, which changes nothing.
+      const auto y_of = [&](int i) { return lesser(ys.begin + i / kSize, ys.end - 1); };
+      const auto x_of = [&](int i) { return lesser(xs.begin + i % kSize, xs.end - 1); };
+      typename Access::Raw sources[kSize * kSize];
+      HT_UNROLL
+      for (int i = 0; i < kSize * kSize; ++i) sources[i] = load(y_of(i), x_of(i));
+      HT_UNROLL
+      for (int i = 0; i < kSize * kSize; ++i) compare(sources[i], tap_at(y_of(i), x_of(i)));
     }
     steps.store(output, at.pixel, best);
     if (winners == nullptr) return;

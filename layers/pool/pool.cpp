@@ -4,8 +4,9 @@
 #include "core/check.h"
 #include "core/ops/copy.h"
 #include "core/tape.h"
-#include "layers/chain/chain.h"
+#include "layers/chain/calls.h"
 #include "layers/pool/kernels.h"
+#include "layers/pool/unpooled.h"
 
 namespace halftone {
 
@@ -97,15 +98,62 @@ void visit_max_pool(const Windows& windows, const Chain& chain, const Tensor& li
   visit_access(view, [&](auto access) { visit(access, std::uint8_t{}); });
 }
 
-Tensor max_pool_backward(std::string_view name, const Windows& windows, const Tensor& grad, const Tensor& winners) {
-  Tensor input_grad = new_sized(grad, windows.height.input, windows.width.input);
-  visit_max_pool(windows, {}, grad, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {
-    auto launch = start_launch<MaxPoolBackward<Access, Tap>>(std::string(name) + "_backward", windows, {}, input_grad);
-    launch.read(launch->grad, channels_last(grad, grad.dtype()));
-    launch.read(launch->winners, winners);
-    launch.write(launch->input_grad, input_grad);
+/// The gradient of a max pool's input. The chain behind the pool can gather it row by row, so that it is never stored.
+class PendingUnpool : public ChainSource {
+ public:
+  PendingUnpool(std::string name, const Windows& windows, Tensor grad, Tensor winners)
+      : name_(std::move(name)), windows_(windows), grad_(std::move(grad)), winners_(std::move(winners)) {}
+
+  void compute(const std::vector<Tensor>& outputs) override {
+    visit_max_pool(windows_, {}, grad_, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {
+      auto launch = start_launch<MaxPoolBackward<Access, Tap>>(name_, windows_, {}, outputs[0]);
+      launch.read(launch->grad, grad_);
+      launch.read(launch->winners, winners_);
+      launch.write(launch->input_grad, outputs[0]);
+      launch.run();
+    });
+  }
+
+  using ChainSource::feed;
+  bool feed(SumsCall& call) override { return gather_for(call); }
+  bool feed(SourceGradientCall& call) override { return gather_for(call); }
+
+ private:
+  template <class Call>
+  bool gather_for(Call& call) const {
+    const auto overlap = [](const PoolAxis& axis) { return axis.stride == 0 ? 3 : ceil_div(axis.kernel, axis.stride); };
+    const int windows = greater(overlap(windows_.height), overlap(windows_.width));
+    if (windows > 2 || !windows_.has_byte_taps() || !is_half(grad_.dtype()) || !call.chain.is_packed(grad_) ||
+        greater(call.leading.numel(), grad_.numel()) / kPack > INT32_MAX) {
+      return false;
+    }
+    windows == 1 ? launch_gathering<1>(call) : launch_gathering<2>(call);
+    return true;
+  }
+
+  template <int kWindows, class Call>
+  void launch_gathering(Call& call) const {
+    Launch<Unpooled<typename Call::Kernel, kWindows>> launch(name_ + "_" + call.name);
+    launch->height = UnpoolAxis(windows_.height);
+    launch->width = UnpoolAxis(windows_.width);
+    launch.read(launch->leading, grad_);
+    launch.read(launch->winners, winners_);
+    call.bind(launch, *launch);
     launch.run();
-  });
+  }
+
+  std::string name_;
+  Windows windows_;
+  Tensor grad_;
+  Tensor winners_;
+};
+
+Tensor max_pool_backward(std::string_view name, const Windows& windows, const Tensor& grad, const Tensor& winners) {
+  const Tensor pooled = channels_last(grad, grad.dtype());
+  force(pooled);
+  Tensor input_grad = new_sized(grad, windows.height.input, windows.width.input);
+  defer(std::make_shared<PendingUnpool>(std::string(name) + "_backward", windows, pooled, winners), {input_grad},
+        {pooled, winners});
   return input_grad;
 }
 
@@ -117,12 +165,19 @@ Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windo
   const DType tap_dtype = windows.has_byte_taps() ? DType::UInt8 : DType::Int32;
   const Tensor winners =
       needs_tape({x}) ? new_contiguous({pack_count(output), kPack}, tap_dtype, x.device()) : Tensor();
-  visit_max_pool(windows, chain, x, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {
-    const std::string launch_name = (pending ? chain.name() + "_" : "") + std::string(name);
-    auto launch = start_launch<MaxPool<Access, Tap>>(launch_name, windows, chain, output);
+  const auto run = [&]<class Kernel>(const Kernel& /*kernel*/) {
+    auto launch = start_launch<Kernel>((pending ? chain.name() + "_" : "") + std::string(name), windows, chain, output);
     launch.write(launch->output, output);
     launch.write(launch->winners, winners);
     launch.run();
+  };
+  visit_max_pool(windows, chain, x, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {
+    if constexpr (sizeof(typename Access::Raw) == 16) {
+      const int side = windows.height.kernel == windows.width.kernel ? windows.height.kernel : 0;
+      if (side == 2) return run(MaxPool<Access, Tap, 2>{});
+      if (side == 3) return run(MaxPool<Access, Tap, 3>{});
+    }
+    run(MaxPool<Access, Tap>{});
   });
   return with_backward(name, output, {x}, {winners}, [name, windows](const Backward& context) {
     return std::vector{max_pool_backward(name, windows, context.grad, context.saved[0])};

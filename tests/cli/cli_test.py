@@ -83,6 +83,16 @@ class ProgramTest(unittest.TestCase):
         self.assertNotEqual(first["loss"], other["loss"])
         self.assertEqual(len(list((self.folder / "runs").iterdir())), 3)
 
+    def test_deterministic_runs_agree_bit_for_bit_also_when_lean(self) -> None:
+        for conv in ("auto", "own", "cudnn"):
+            with self.subTest(conv=conv):
+                weights = []
+                for memory in ("fast", "lean"):
+                    run = conv + memory
+                    self.train(f"--steps 12 --amp O2 --deterministic --conv {conv} --memory {memory} --out {run}")
+                    weights.append((self.folder / run / "model.safetensors").read_bytes())
+                self.assertTrue(weights[0] == weights[1])
+
     def test_synthetic_data_says_so(self) -> None:
         done = self.call(f"train resnet8 --data synthetic --steps 2 --device {DEVICE}")
         self.assertEqual(done.returncode, 0, done.stderr)

@@ -58,28 +58,40 @@ std::vector<Tensor> with_gradients(const Tensor& output, const std::vector<Tenso
 
 }  // namespace
 
-TEST_CASE("Two residual blocks launch what they should", "[layers][device]") {
+TEST_CASE("Two residual blocks launch and keep what they should", "[layers][host]") {
   Sequential model(Block{}, Block{});
-  const Tensor x = images();
-  const Tensor grad = images();
+  const Tensor x = images(16, 16, 32);
+  const Tensor grad = images(16, 16, 32);
   const auto step = [&] {
     Tensor y = model(x);
     y.backward(grad);
     for (const Tensor& parameter : model.parameters()) parameter.clear_grad();
     return y;
   };
-  const Names forward{"conv", "norm_statistics", "finish_norm", "norm_relu",
-                      "conv", "norm_statistics", "finish_norm", "norm_add_relu"};
-  // The inner activation is recomputed for its weight gradient, and the skip's gradient is added by the next sums.
-  const Names backward{"norm_add_relu_backward_sums", "finish_sums",         "norm_add_relu_backward",  "norm_relu",
-                       "conv_weight_gradient",        "conv_data_gradient",  "norm_relu_backward_sums", "finish_sums",
-                       "norm_relu_backward",          "conv_weight_gradient"};
+  const Names forward{"conv_norm_statistics", "finish_norm", "norm_relu_conv_norm_statistics", "finish_norm",
+                      "norm_add_relu"};
+  const Names backward{"finish_sums",
+                       "norm_add_relu_backward",
+                       "norm_relu_conv_weight_gradient",
+                       "sum_splits",
+                       "conv_data_gradient_norm_relu_backward_sums",
+                       "finish_sums",
+                       "norm_relu_backward",
+                       "conv_weight_gradient",
+                       "sum_splits"};
+  // The second block's data gradient also adds the skip's gradient, and takes the first block's sums.
   Names expected;
-  for (const Names& part : {forward, forward, backward, Names{"conv_data_gradient"}, backward}) {
+  for (const Names& part : {forward, forward, Names{"norm_add_relu_backward_sums"}, backward,
+                            Names{"conv_data_gradient_norm_add_relu_backward_sums"}, backward}) {
     expected.insert(expected.end(), part.begin(), part.end());
   }
   const PlanSummary fused = plan_of(step);
   REQUIRE(fused.launches == expected);
+  // At the peak: four convolutions' outputs, two blocks' outputs and two gradients. An inner activation would be one
+  // more.
+  const std::int64_t activation = x.numel() * size_of(x.dtype());
+  REQUIRE(fused.arena_bytes >= 8 * activation);
+  REQUIRE(fused.arena_bytes < 8 * activation + activation / 8);
 
   const detail::ScopedValue unfused(detail::settings().fusion, false);
   const PlanSummary plain = plan_of(step);
@@ -87,18 +99,55 @@ TEST_CASE("Two residual blocks launch what they should", "[layers][device]") {
   REQUIRE(std::count(plain.launches.begin(), plain.launches.end(), "add") == 3);
 }
 
-TEST_CASE("The other orders of conv, norm, add and activation are one kernel each", "[layers][device]") {
+TEST_CASE("The other orders of conv, norm, add and activation fuse too", "[layers][host]") {
   Conv2d conv = same_size_conv(16);
   Conv2d biased = same_size_conv(16, true);
   BatchNorm2d bn(16);
-  bn.eval();
   const Tensor x = images();
-  REQUIRE(plan_of([&] { return bn(relu(biased(x))); }).launches == Names{"finish_norm", "conv", "bias_relu_norm"});
-  REQUIRE(plan_of([&] { return conv(silu(bn(x))); }).launches == Names{"finish_norm", "norm_silu", "conv"});
-  REQUIRE(plan_of([&] { return max_pool2d(relu(bn(conv(x))), 2); }).launches ==
+  const auto launches = [](const std::function<Tensor()>& body) { return plan_of(body).launches; };
+  REQUIRE(launches([&] { return conv(bn(relu(biased(x)))); }) ==
+          Names{"conv_norm_statistics", "finish_norm", "bias_relu_norm_conv"});
+  REQUIRE(launches([&] { return conv(relu(bn(x))) + x; }) ==
+          Names{"norm_statistics", "finish_norm", "norm_relu_conv_add"});
+
+  bn.eval();
+  REQUIRE(launches([&] { return bn(relu(biased(x))); }) == Names{"finish_norm", "conv_bias_relu_norm"});
+  REQUIRE(launches([&] { return conv(silu(bn(x))); }) == Names{"finish_norm", "norm_silu", "conv"});
+  REQUIRE(launches([&] { return max_pool2d(relu(bn(conv(x))), 2); }) ==
           Names{"finish_norm", "conv", "norm_relu_max_pool2d"});
-  const Names two_norms = plan_of([&] { return relu(bn(conv(x)) + bn(conv(x))); }).launches;
-  REQUIRE(two_norms == Names{"finish_norm", "finish_norm", "conv", "conv", "norm_add_relu"});
+  REQUIRE(launches([&] { return relu(bn(conv(x)) + bn(conv(x))); }) ==
+          Names{"finish_norm", "finish_norm", "conv", "conv_norm_add_relu"});
+  const NoGrad no_grad;
+  REQUIRE(launches([&] { return conv(relu(bn(conv(x)))); }) == Names{"finish_norm", "conv_norm_relu", "conv"});
+}
+
+TEST_CASE("A max pool's gradient is gathered by the norm behind it", "[layers][device]") {
+  const std::pair<Size2d, Pool2dOptions> pools[] = {
+      {2, {}}, {3, {.stride = 2, .padding = 1}}, {{2, 3}, {.stride = 3}}, {3, {.stride = 2, .ceil_mode = true}}};
+  for (const DType dtype : {DType::Float16, DType::BFloat16}) {
+    for (const auto& pool : pools) {
+      const auto gradients = [&](bool is_stored) {
+        manual_seed(4);
+        BatchNorm2d bn(24);
+        const Tensor x = randn({5, 13, 12, 24}).permute({0, 3, 1, 2}).to(dtype).set_requires_grad();
+        std::vector<Tensor> results;
+        const Names launches =
+            plan_of([&] {
+              const Tensor activated = relu(bn(x));
+              if (is_stored) activated.register_hook([](const Tensor& grad) { return grad.clone(); });
+              results = with_gradients(max_pool2d(activated, pool.first, pool.second), {x, bn.weight(), bn.bias()});
+              return Tensor();
+            }).launches;
+        REQUIRE(std::count(launches.begin(), launches.end(), "max_pool2d_backward") == (is_stored ? 1 : 0));
+        return results;
+      };
+      const std::vector<Tensor> gathered = gradients(false);
+      const std::vector<Tensor> stored = gradients(true);
+      for (std::size_t index = 0; index < stored.size(); ++index) {
+        require_close(gathered[index], stored[index], 2 * rounding_error(dtype));
+      }
+    }
+  }
 }
 
 TEST_CASE("A weight written while a reader is pending gives the old value", "[layers][device]") {

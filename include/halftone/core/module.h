@@ -52,6 +52,10 @@ class Module {
   void eval() { train(false); }
   bool is_training() const;
 
+  /// A captured step then keeps only this module's inputs and outputs for backward, and computes the rest again.
+  /// Results, random numbers and running statistics do not change.
+  void set_checkpointed(bool checkpointed = true);
+
   /// Moves the parameters and buffers. Do it before building an optimizer on them.
   void to(Device device);
 
@@ -82,6 +86,7 @@ class Module {
    private:
     const detail::ModuleImpl* previous_;
     std::string previous_layer_;
+    std::uint64_t previous_checkpoint_;
   };
 
  private:

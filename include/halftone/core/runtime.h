@@ -26,4 +26,23 @@ void set_tf32(bool enabled);
 /// With fusion off every op runs at once and alone. Results differ only by rounding. On at first.
 void set_fusion(bool enabled);
 
+/// Whose kernels run convolutions on the GPU. FP32 and grouped ones are cuDNN's under every setting.
+enum class ConvKernels : std::uint8_t {
+  Auto,  ///< The faster for each shape, fusions included. The setting at first.
+  Own,
+  Cudnn,
+};
+void set_conv_kernels(ConvKernels kernels);
+
+/// How much a captured step computes twice in order to keep less. Results are the same, bit for bit.
+enum class MemoryMode : std::uint8_t {
+  Fast,  ///< Cheap activations. The setting at first.
+  Lean,  ///< Cheap convolutions too, for up to about a fifth more time.
+};
+void set_memory_mode(MemoryMode mode);
+
+/// Makes runs from the same seed agree bit for bit on one kind of card with the same libraries: kernels are chosen by
+/// rule and not by timing, and none adds in a varying order. Off at first.
+void set_deterministic(bool enabled);
+
 }  // namespace halftone

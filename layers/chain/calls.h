@@ -1,0 +1,105 @@
+// A pass of kernels.h with its tensors, before it is known which kernel will run it: its own, or the one that computes
+// its leading stream.
+#pragma once
+
+#include "layers/chain/chain.h"
+
+namespace halftone::detail {
+
+struct PassCall {
+  std::string name;
+  Chain chain;  ///< Without its addend, and without its source where that leads.
+  Tensor leading;
+  bool keeps_leading = true;  ///< Whether anything else is known to read the leading tensor.
+  bool sums = false;
+  Tensor partials;  ///< Made by the launch, if `sums`.
+
+  /// Describes the pass to `kernel`, which is part of `launch`, except for its leading stream.
+  template <class Outer, class Kernel>
+  void bind_shared(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts) {
+    chain.bind(launch, kernel.chain, leading);
+    kernel.parts = parts ? *parts : chain_parts(kernel.chain, leading.device());
+    if (!sums) return;
+    partials = new_contiguous({kernel.chain.channels, kernel.parts, sizeof(typename Kernel::Partial) / sizeof(float)},
+                              DType::Float32, leading.device());
+    launch.write(kernel.partials, partials);
+  }
+};
+
+struct StatisticsCall : PassCall {
+  using Kernel = ChainStatistics;
+
+  std::vector<Tensor> streams() const { return {}; }
+  template <class Outer>
+  void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
+    bind_shared(launch, kernel, parts);
+  }
+};
+
+struct ForwardCall : PassCall {
+  using Kernel = ChainForward;
+  Tensor addend;
+  Tensor addend_norm;
+  Tensor output;
+  Tensor mask;
+
+  std::vector<Tensor> streams() const { return {addend, addend_norm, mask}; }
+  template <class Outer>
+  void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
+    bind_shared(launch, kernel, parts);
+    launch.read(kernel.addend, addend);
+    launch.read(kernel.addend_norm, addend_norm);
+    launch.write(kernel.output, output);
+    launch.write(kernel.mask, mask);
+  }
+};
+
+struct SumsCall : PassCall {
+  using Kernel = ChainGradientSums;
+  Tensor second_grad;
+  Tensor mask;
+  Tensor inner_grad;
+
+  std::vector<Tensor> streams() const { return {second_grad, mask}; }
+  template <class Outer>
+  void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
+    bind_shared(launch, kernel, parts);
+    launch.read(kernel.second_grad, second_grad);
+    launch.read(kernel.mask, mask);
+    launch.write(kernel.inner_grad, inner_grad);
+  }
+};
+
+struct SourceGradientCall : PassCall {
+  using Kernel = ChainSourceGradient;
+  Tensor correction;
+  Tensor source_grad;
+
+  template <class Outer>
+  void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
+    bind_shared(launch, kernel, parts);
+    launch.read(kernel.correction, correction);
+    launch.write(kernel.source_grad, source_grad);
+  }
+};
+
+/// What computes a chain without an addend into `output`.
+ForwardCall forward_call(const Chain& chain, const Tensor& output);
+
+template <class Call>
+void run_alone(Call& call) {
+  Launch<typename Call::Kernel> launch(call.name);
+  launch.read(launch->leading, call.leading);
+  call.bind(launch, *launch);
+  if constexpr (std::is_same_v<Call, ForwardCall>) launch.set_repeat(Repeat::Activation);
+  launch.run();
+}
+
+/// Whatever else the call reads must not be waiting for its leading tensor.
+template <class Call>
+void run_pass(Call& call) {
+  const auto source = pending_as<ChainSource>(call.leading);
+  if (!source || !source->feed(call)) run_alone(call);
+}
+
+}  // namespace halftone::detail

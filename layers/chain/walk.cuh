@@ -1,0 +1,89 @@
+// Runs a pass of kernels.h by itself on the GPU. Block (x, y) takes a column of packs and part y. A part is every
+// parts-th band of rows, so all blocks move through memory together, and the end of one pass is still in the cache for
+// the next.
+#pragma once
+
+#include "core/kernels/start.cuh"
+#include "layers/chain/kernels.h"
+
+namespace halftone::detail {
+
+/// About 128 bytes in flight for each thread keep the memory busy without spilling registers.
+template <class Kernel, class Access>
+constexpr int kRowsInFlight = Access::kGeneral ? 1
+                                               : greater<int>(128 / sizeof(typename Access::Raw) / Kernel::kStreams, 1);
+
+/// Leaves the sums over all lanes in lane 0's workers.
+__device__ inline void add_across_lanes(float (&sums)[2][kPack], int packs, int lanes) {
+  constexpr int kValues = 2 * kPack;
+  // The extra column keeps the reads below off one bank.
+  __shared__ float shared[kValues][kChainBlockThreads + 1];
+#pragma unroll
+  for (int value = 0; value < kValues; ++value) shared[value][threadIdx.x] = sums[value / kPack][value % kPack];
+  __syncthreads();
+  for (int job = threadIdx.x; job < packs * kValues; job += kChainBlockThreads) {
+    float* column = &shared[job % kValues][job / kValues];
+    float total = 0;
+#pragma unroll 8
+    for (int lane = 0; lane < lanes; ++lane) total += column[lane * packs];
+    *column = total;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int value = 0; value < kValues; ++value) sums[value / kPack][value % kPack] = shared[value][threadIdx.x];
+}
+
+template <class Kernel, class Access>
+__global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
+    chain_pass(const __grid_constant__ Kernel kernel, int packs_per_block) {
+  constexpr int kRows = kRowsInFlight<Kernel, Access>;
+  wait_for_earlier_kernels();
+  const int64_t rows = kernel.chain.rows;
+  const int lanes = kChainBlockThreads / packs_per_block;
+  const int lane = threadIdx.x / packs_per_block;
+  const int pack = blockIdx.x * packs_per_block + threadIdx.x % packs_per_block;
+  const bool has_work = lane < lanes && pack < kernel.chain.packs();
+  const int band = lanes * kRows;
+  const auto row_at = [rows](int64_t position) { return Kernel::kBackToFront ? rows - 1 - position : position; };
+
+  int64_t start = int64_t{blockIdx.y} * band;
+  typename Kernel::template Worker<Access> worker(kernel, has_work ? pack : 0);
+  worker.start(worker.leading_of(worker.lead(row_at(start))));
+  int64_t rows_done = 0;
+  for (; start + band <= rows; start += int64_t{gridDim.y} * band) {
+    rows_done += band;
+    if (!has_work) continue;
+    decltype(worker.lead(0)) leads[kRows];
+    decltype(worker.load(0)) loaded[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      leads[i] = worker.lead(row_at(start + i * lanes + lane));
+      loaded[i] = worker.load(row_at(start + i * lanes + lane));
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      worker.use(row_at(start + i * lanes + lane), worker.leading_of(leads[i]), loaded[i]);
+  }
+  if (start < rows) {
+    rows_done += rows - start;
+#pragma unroll 1
+    for (int64_t position = start + lane; has_work && position < rows; position += lanes) {
+      const int64_t row = row_at(position);
+      worker.use(row, worker.leading_of(worker.lead(row)), worker.load(row));
+    }
+  }
+
+  if (kernel.partials == nullptr) return;
+  add_across_lanes(worker.sums, packs_per_block, lanes);
+  if (has_work && lane == 0) emit_partials(worker, blockIdx.y, static_cast<float>(rows_done));
+}
+
+template <class Access, class Kernel>
+void walk_on_gpu(const Kernel& kernel, GpuStream stream) {
+  if (kernel.parts == 0) return;
+  const int columns = ceil_div(kernel.chain.packs(), kMostPacksPerBlock);
+  start_kernel(chain_pass<Kernel, Access>, {dim3(columns, kernel.parts), kChainBlockThreads}, stream, kernel,
+               ceil_div(kernel.chain.packs(), columns));
+}
+
+}  // namespace halftone::detail

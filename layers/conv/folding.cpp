@@ -1,0 +1,59 @@
+#include "layers/conv/folding.h"
+
+#include "core/kernel_launch.h"
+#include "core/ops/copy.h"
+#include "core/tensor_impl.h"
+
+namespace halftone::detail {
+
+Tensor Folding::fold(const Tensor& plain) const {
+  if (!changes_shape) return channels_last(plain, dtype);
+  Tensor folded = new_channels_last({plain.size(0), shape.folded_channels, shape.height.folded, shape.width.folded},
+                                    dtype, plain.device());
+  Launch<Fold> launch("fold_channels", {shape, {}, Divisor(shape.channels), Divisor(shape.width.cell)});
+  launch->count = folded.numel() / kPack;
+  std::copy(plain.strides().begin(), plain.strides().end(), launch->stride);
+  launch.read(launch->input, plain);
+  launch.write(launch->output, folded);
+  launch.run();
+  return folded;
+}
+
+Tensor Folding::unfold(const Tensor& folded_grad) const {
+  if (!changes_shape) return folded_grad;
+  Tensor grad = new_channels_last({folded_grad.size(0), shape.channels, shape.height.plain, shape.width.plain}, dtype,
+                                  folded_grad.device());
+  Launch<Unfold> launch("unfold_channels", {shape});
+  launch->count = grad.numel();
+  launch.read(launch->input, folded_grad);
+  launch.write(launch->output, grad);
+  launch.run();
+  return grad;
+}
+
+FoldedConv fold_conv(const ConvProblem& plain) {
+  FoldedConv conv{plain, {{}, plain.dtype}, {{}, plain.dtype}};
+  if (!is_half(plain.dtype) || plain.groups != 1 || plain.in_channels % kPack == 0) return conv;
+
+  const auto fold_axis = [&](ConvAxis& axis, FoldAxis& input, FoldAxis& weight) {
+    input = {axis.input, axis.input};
+    weight = {axis.kernel, axis.kernel};
+    if (plain.in_channels > kPack / 2 || axis.dilation > 1 || axis.stride > axis.kernel) return;
+    const int kernel = ceil_div(axis.kernel, axis.stride);
+    input = {axis.input, axis.output + kernel - 1, axis.stride, axis.padding};
+    weight = {axis.kernel, kernel, axis.stride};
+    axis = {.input = input.folded, .output = axis.output, .kernel = kernel};
+  };
+  fold_axis(conv.problem.height, conv.input.shape.height, conv.weight.shape.height);
+  fold_axis(conv.problem.width, conv.input.shape.width, conv.weight.shape.width);
+  const int cell = conv.input.shape.height.cell * conv.input.shape.width.cell;
+  conv.problem.in_channels = ceil_div(cell * plain.in_channels, kPack) * kPack;
+  for (Folding* folding : {&conv.input, &conv.weight}) {
+    folding->shape.channels = plain.in_channels;
+    folding->shape.folded_channels = conv.problem.in_channels;
+    folding->changes_shape = true;
+  }
+  return conv;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,84 @@
+#include "layers/conv/operands.h"
+
+#include "core/check.h"
+#include "core/settings.h"
+
+namespace halftone::detail {
+namespace {
+
+void run_library_conv(const ConvOperands& operands, const std::string& name, const LibraryEpilogue& epilogue,
+                      const Tensor& bias, const Tensor& addend, const Tensor& result) {
+  const bool is_backward = operands.pass == ConvPass::DataGradient;
+  Launch<LibraryConv> launch(name);
+  launch->problem = operands.problem;
+  launch->pass = operands.pass;
+  launch.read(launch->first, is_backward ? operands.other : operands.activations);
+  launch.read(launch->second, is_backward ? operands.activations : operands.other);
+  launch.read(launch->bias, bias);
+  launch.read(launch->addend, addend);
+  launch.write(launch->result, result);
+  if constexpr (kCudaBuilt) {
+    if (result.device() == Device::CUDA) {
+      const ConvChoice choice = choose_cudnn_engine(operands.problem, operands.pass, epilogue);
+      if (choice.engine == nullptr)
+        fail("conv2d", "cuDNN has no engine for {}", key_of(operands.problem, operands.pass));
+      launch->engine = choice.engine;
+      launch.write(launch->workspace, new_contiguous({choice.workspace_bytes}, DType::UInt8, Device::CUDA));
+    }
+  }
+  operands.describe(launch, result.device() == Device::CPU ? "eigen" : epilogue.bias ? "cudnn fused" : "cudnn");
+  launch.run();
+}
+
+LibraryEpilogue epilogue_of(const ForwardCall& call) {
+  return {true, call.addend.defined(), call.chain.before_norm || call.chain.last};
+}
+
+}  // namespace
+
+std::optional<Chain> ConvOperands::prologue() const {
+  std::optional<Chain> chain = pass == ConvPass::DataGradient ? std::nullopt : loadable_chain(activations);
+  return chain && chain->is_packed(activations) ? chain : std::nullopt;
+}
+
+RouteRequest ConvOperands::request(const std::string& epilogue) const {
+  const std::optional<Chain> steps = prologue();
+  return {problem, pass, activations.device(), steps.has_value(), false, (steps ? steps->name() : "") + ">" + epilogue};
+}
+
+void ConvOperands::rehearse_activations() const {
+  if (const std::optional<Chain> steps = prologue()) {
+    ForwardCall call = forward_call(*steps, activations);
+    run_alone(call);
+  }
+}
+
+void ConvOperands::run_library(const Tensor& result) const {
+  if (problem.flops() == 0) {
+    result.fill_(0);
+  } else {
+    run_library_conv(*this, name_of(pass), {}, {}, {}, result);
+  }
+}
+
+bool ConvOperands::library_can_fuse([[maybe_unused]] const ForwardCall& call) const {
+  if constexpr (kCudaBuilt) {
+    const Chain& chain = call.chain;
+    const auto is_relu_or_none = [](Activation activation) { return activation.kind <= ActivationKind::Relu; };
+    const bool has_form = chain.bias.defined() && chain.bias.dtype() == problem.dtype &&
+                          alignment_of(chain.bias) >= 16 && !chain.norm.defined() && !call.addend_norm.defined() &&
+                          !call.mask.defined() && is_relu_or_none(chain.before_norm) && is_relu_or_none(chain.last) &&
+                          !(chain.before_norm && call.addend.defined());
+    return has_form && !call.keeps_leading && activations.device() == Device::CUDA && problem.flops() > 0 &&
+           settings().conv_kernels != ConvKernels::Own &&
+           choose_cudnn_engine(problem, pass, epilogue_of(call)).engine != nullptr;
+  }
+  return false;
+}
+
+void ConvOperands::run_library(const ForwardCall& call) const {
+  run_library_conv(*this, name_of(pass) + "_" + call.name, epilogue_of(call), call.chain.bias, call.addend,
+                   call.output);
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,118 @@
+// How an implicit GEMM finds its pixels. Positions run over a grid [images, rows, columns]. At each tap a position
+// reads one pixel of the gathered tensor, or padding, and in the end it gives one pixel of the result.
+//
+// A strided data gradient has a phase for each residue of the stride: a phase uses only some taps, and fills every
+// stride-th pixel of the result.
+//
+// With a halo the grid takes in the padding, so that a tap's pixel is the one that a later position reads without an
+// offset. A run of positions is then loaded once for all taps. The added positions give no result.
+#pragma once
+
+#include <optional>
+
+#include "core/kernels/divisor.h"
+#include "layers/conv/problem.h"
+
+namespace halftone::detail {
+
+/// Kernels take channels in blocks: 128 bytes of a half type.
+constexpr int kBlock = 64;
+constexpr int kLargestOwnStride = 8;
+
+struct GatherAxis {
+  struct Taps {
+    int first = 0;
+    int count = 0;
+    int offset = 0;  ///< Of the first.
+  };
+
+  Divisor positions;
+  int extent = 0;  ///< Of the gathered tensor, which is read at position * stride + lower + offset.
+  int stride = 1;
+  int lower = 0;
+  int span = 0;  ///< The largest offset.
+  int kernel = 1;
+  int tap_step = 1;
+  int offset_step = 1;
+  int result = 0;  ///< The result's extent. It is written at position * phases + phase.
+  Divisor phases;
+  Taps taps[kLargestOwnStride];  ///< For each phase.
+
+  HT_PORTABLE int source(int position, int offset) const { return position * stride + lower + offset; }
+  /// How far the last position lies past the last pixel.
+  int upper() const { return source(positions.value() - 1, 0) + 1 - extent; }
+  HT_PORTABLE bool holds(int coordinate) const {
+    return static_cast<unsigned>(coordinate) < static_cast<unsigned>(extent);
+  }
+};
+
+struct Gather {
+  GatherAxis y;
+  GatherAxis x;
+  int images = 0;
+  int positions = 0;
+  /// Read at each tap. Where a filter row's pixels are few and adjacent they count as one tap with more channels than
+  /// a pixel has.
+  int channels = 0;
+  int pixel_channels = 0;
+  int row_pixels = 0;  ///< The gathered tensor's true width.
+  bool halo = false;
+
+  struct Place {
+    int image;
+    int y;
+    int x;
+  };
+  struct Tap {
+    int index;  ///< In the weights.
+    int y;      ///< The offsets.
+    int x;
+  };
+  struct Phase {
+    int y;
+    int x;
+  };
+
+  HT_PORTABLE int blocks() const { return ceil_div(channels, kBlock); }
+  HT_PORTABLE int taps() const { return y.kernel * x.kernel; }
+  HT_PORTABLE int phases() const { return y.phases.value() * x.phases.value(); }
+  /// With a halo, how many positions further on a tap reads.
+  HT_PORTABLE int shift(int offset_y, int offset_x) const { return offset_y * x.positions.value() + offset_x; }
+
+  HT_PORTABLE Place place(int position) const {
+    const auto [line, column] = x.positions.divide(position);
+    const auto [image, row] = y.positions.divide(line);
+    return {image, row, column};
+  }
+  HT_PORTABLE int tap_count(Phase phase) const { return y.taps[phase.y].count * x.taps[phase.x].count; }
+  /// A phase's tap in its row `i` and column `j`.
+  HT_PORTABLE Tap tap(Phase phase, int i, int j) const {
+    const GatherAxis::Taps& down = y.taps[phase.y];
+    const GatherAxis::Taps& across = x.taps[phase.x];
+    return {(down.first + i * y.tap_step) * x.kernel + across.first + j * x.tap_step, down.offset + i * y.offset_step,
+            across.offset + j * x.offset_step};
+  }
+
+  // These return -1 for none.
+  HT_PORTABLE int source_pixel(Place at, Tap tap) const {
+    const int row = y.source(at.y, tap.y);
+    const int column = x.source(at.x, tap.x);
+    return at.image < images && y.holds(row) && x.holds(column) ? (at.image * y.extent + row) * row_pixels + column
+                                                                : -1;
+  }
+  HT_PORTABLE int result_pixel(Place at, Phase phase) const {
+    const int row = at.y * y.phases.value() + phase.y;
+    const int column = at.x * x.phases.value() + phase.x;
+    return at.image < images && row < y.result && column < x.result ? (at.image * y.result + row) * x.result + column
+                                                                    : -1;
+  }
+
+  /// The same grid over the result of a pass that has one phase, as a gather without taps.
+  Gather over_result(int result_channels) const;
+};
+
+/// The gather of the input, or for a data gradient that of the output's gradient. There is none if the sizes are too
+/// large, or if a halo is asked for and cannot serve. `may_merge` allows taps to be merged.
+std::optional<Gather> make_gather(const ConvProblem& problem, ConvPass pass, bool halo, bool may_merge);
+
+}  // namespace halftone::detail

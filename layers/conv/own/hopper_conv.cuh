@@ -1,0 +1,318 @@
+// The forward pass and the data gradient on Hopper. A persistent block has four warp groups:
+//
+//   0, 1   multiply weights (M: 64 result channels) by pixels (N: kWidth positions), and leave the rounded results in a
+//          slab of shared memory each
+//   2      runs the epilogue on the slabs, while the next tile is multiplied
+//   3      has a warp that loads weights, one that loads pixels, and two that apply the prologue to loaded pixels
+//
+// Weights and pixels have rings of their own, because with a halo one stage of pixels serves all taps.
+#pragma once
+
+#include <utility>
+
+#include "core/kernels/start.cuh"
+#include "layers/conv/own/hopper_multiply.cuh"
+
+namespace halftone::detail {
+
+#ifdef HT_HOPPER_KERNELS
+template <class Pass, class T, int kWidth>
+class HopperConv {
+ public:
+  __device__ __forceinline__ explicit HopperConv(const FusedConv<Pass>& kernel)
+      : kernel_(kernel),
+        tiling_(kernel.tiling),
+        gather_(kernel.tiling.gather),
+        first_channel_(blockIdx.x * tiling_.out_blocks * kBlock),
+        part_(blockIdx.y),
+        items_(tiling_.item_count(part_)),
+        weights_{slab(2), tiling_.out_blocks * kBlockBytes, tiling_.weight_stages, shared_memory()},
+        pixels_{weights_.end(), tiling_.boxes.bytes(), tiling_.pixel_stages, shared_memory() + Ring::kBytesOfBarriers} {
+  }
+
+  __device__ __forceinline__ void run(const CUtensorMap& weight_map, const CUtensorMap& pixel_map) {
+    const int thread = threadIdx.x;
+    if (thread < kMostStages) {
+      weights_.init(thread, 1, 2 * kGroupWarps);
+      pixels_.init(thread, kPrologueWarps * kWarp, 2 * kGroupWarps);
+      if (thread < 2) {
+        slab_full(thread).init(kGroupThreads);
+        slab_free(thread).init(kWarpsPerSlab * kWarp);
+        prefetch_map(thread == 0 ? weight_map : pixel_map);
+      }
+      publish_shared_stores();
+    }
+    __syncthreads();
+    wait_for_earlier_kernels();
+
+    const int warp = warp_index();
+    if (warp < 2 * kGroupWarps) {
+      set_group_registers<kMultiplyRegisters>();
+      gather_.channels <= kBlock / 2 ? multiply<2>(warp) : multiply<4>(warp);
+    } else if (warp < 3 * kGroupWarps) {
+      set_group_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
+      visit_pass([&](const Pass& pass) { finish_tiles(pass, warp % kGroupWarps); });
+    } else {
+      set_group_registers<kLoadRegisters>();
+      const int role = warp % kGroupWarps;
+      if (role == 0) {
+        if (is_elected()) load_weights(weight_map);
+      } else if (role == 1) {
+        if (is_elected()) load_pixels(pixel_map);
+      } else if (has_prologue()) {
+        visit_form(kernel_.activations, [&](const ChainView& chain) { transform_pixels(chain, role - 2); });
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums>;
+  static constexpr int kPrologueWarps = 2;
+  static constexpr int kWarpsPerSlab = kGroupWarps / 2;
+  static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
+  static constexpr int kLoadRegisters = kIsBackward ? 32 : kWidth == 256 ? 72 : 88;
+
+  __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && kernel_.has_prologue(); }
+  __device__ __forceinline__ static unsigned slab(int group) {
+    return shared_memory() + kBarrierBytes + group * kWidth * kRowBytes;
+  }
+  __device__ __forceinline__ static Barrier slab_full(int group) {
+    return {shared_memory() + 2 * Ring::kBytesOfBarriers + 16 * group};
+  }
+  __device__ __forceinline__ static Barrier slab_free(int group) { return {slab_full(group).address + 8}; }
+  __device__ __forceinline__ int block_of(int group) const { return tiling_.out_blocks == 2 ? group : 0; }
+  __device__ __forceinline__ int first_row_of(int group) const { return tiling_.out_blocks == 2 ? 0 : group * kWidth; }
+
+  /// Calls visit(first channel of the depth, tap, whether it is the block's first tap, whether its last).
+  template <class Visit>
+  __device__ __forceinline__ void for_each_step(Gather::Phase phase, const Visit& visit) const {
+    const int down = gather_.y.taps[phase.y].count;
+    const int across = gather_.x.taps[phase.x].count;
+#pragma unroll 1
+    for (int depth = 0; depth < gather_.channels; depth += kBlock) {
+#pragma unroll 1
+      for (int i = 0; i < down; ++i) {
+#pragma unroll 1
+        for (int j = 0; j < across; ++j) {
+          visit(depth, gather_.tap(phase, i, j), i == 0 && j == 0, i == down - 1 && j == across - 1);
+        }
+      }
+    }
+  }
+
+  /// Calls visit(first position, first channel, tap) for each stage of pixels, and moves on to the next.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_pixel_stage(const Visit& visit) {
+    for (int index = items_ - 1; index >= 0; --index) {
+      const ConvTiling::Item item = tiling_.item(part_, index);
+      for_each_step(item.phase, [&](int depth, Gather::Tap tap, bool is_first, bool /*is_last*/) {
+        if (gather_.halo && !is_first) return;
+        visit(item.first_position, depth, gather_.halo ? Gather::Tap{} : tap);
+        pixels_.advance();
+      });
+    }
+  }
+
+  __device__ __forceinline__ void load_weights(const CUtensorMap& map) {
+    for (int index = items_ - 1; index >= 0; --index) {
+      for_each_step(tiling_.item(part_, index).phase,
+                    [&](int depth, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
+                      weights_.start_loading(weights_.stage_bytes);
+#pragma unroll 1
+                      for (int block = 0; block < tiling_.out_blocks; ++block) {
+                        const int channel = first_channel_ + block * kBlock;
+                        copy_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? depth : channel,
+                                     tap.index, kIsBackward ? channel : depth, weights_.loaded());
+                      }
+                      weights_.advance();
+                    });
+    }
+  }
+
+  __device__ __forceinline__ void load_pixels(const CUtensorMap& map) {
+    for_each_pixel_stage([&](int position, int depth, Gather::Tap tap) {
+      pixels_.start_loading(pixels_.stage_bytes);
+#pragma unroll 1
+      for (int row = 0; row < tiling_.boxes.rows * tiling_.boxes.count; row += tiling_.boxes.rows) {
+        copy_pixels(pixels_.stage() + row * kRowBytes, map, gather_, position + row, tap, depth, pixels_.loaded());
+      }
+    });
+  }
+
+  __device__ __forceinline__ void transform_pixels(const ChainView& chain, int warp) {
+    const int rows = tiling_.boxes.rows * tiling_.boxes.count;
+    for_each_pixel_stage([&](int position, int depth, Gather::Tap tap) {
+      const int pack = depth / kPack + pack_in_row();
+      const bool has_channels = pack * kPack < chain.channels;
+      const ChainSteps<PackedAccess<T>> steps(chain, has_channels ? pack : 0);
+      pixels_.loaded().wait(pixels_.parity);
+#pragma unroll 1
+      for (int row = warp * kBandRows; row < rows; row += kPrologueWarps * kBandRows) {
+        transform_band(steps, gather_, pixels_.stage() + row * kRowBytes, rows - row, position + row, tap,
+                       has_channels);
+      }
+      publish_shared_stores();
+      pixels_.ready().arrive();
+    });
+  }
+
+  template <int kSlices>
+  __device__ __forceinline__ void multiply(int warp) {
+    const int group = warp / kGroupWarps;
+    const bool waits_for_prologue = has_prologue();
+    const auto free_stage = [](Barrier barrier) {
+      if (barrier.address != 0 && lane_index() == 0) barrier.arrive();
+    };
+    for (int index = items_ - 1; index >= 0; --index) {
+      GroupSums<T, kWidth> tile;
+      Barrier used_weights;
+      Barrier used_pixels;
+      for_each_step(tiling_.item(part_, index).phase, [&](int /*depth*/, Gather::Tap tap, bool is_first, bool is_last) {
+        if (is_first || !gather_.halo) pixels_.wait_until_usable(waits_for_prologue);
+        weights_.wait_until_usable(false);
+        const int row = first_row_of(group) + (gather_.halo ? gather_.shift(tap.y, tap.x) : 0);
+        tile.template add_products<kSlices, kIsBackward, false>(
+            operand_at(weights_.stage() + block_of(group) * kBlockBytes),
+            operand_at(pixels_.stage() + row * kRowBytes));
+        tile.wait_for_earlier();
+        free_stage(std::exchange(used_weights, weights_.freed()));
+        free_stage(std::exchange(used_pixels, {}));
+        weights_.advance();
+        if (is_last || !gather_.halo) {
+          used_pixels = pixels_.freed();
+          pixels_.advance();
+        }
+      });
+      tile.wait_for_all();
+      free_stage(used_weights);
+      free_stage(used_pixels);
+      slab_free(group).wait((items_ - index) & 1);
+      leave_in_slab(tile.sums, slab(group), warp % kGroupWarps);
+      slab_full(group).arrive();
+    }
+  }
+
+  /// Transposes on the way, so that a row of the slab is one position's channels.
+  __device__ __forceinline__ static void leave_in_slab(const float (&sums)[kWidth / 2], unsigned slab, int warp) {
+    const int lane = lane_index();
+    const unsigned address = pack_address(slab, lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
+#pragma unroll
+    for (int i = 0; i < kWidth / 2; i += 8) {
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address + 2 * i * kRowBytes),
+          "r"(pair_of<T>(sums[i], sums[i + 1])), "r"(pair_of<T>(sums[i + 2], sums[i + 3])),
+          "r"(pair_of<T>(sums[i + 4], sums[i + 5])), "r"(pair_of<T>(sums[i + 6], sums[i + 7]))
+          : "memory");
+    }
+  }
+
+  /// Gives the commonest form of each pass its own copy of the code, without the branches.
+  template <class Visit>
+  __device__ __forceinline__ void visit_pass(const Visit& visit) const {
+    if constexpr (std::is_same_v<Pass, ChainForward>) {
+      visit(kernel_.epilogue);
+    } else {
+      Pass pass = kernel_.epilogue;
+      if constexpr (kIsBackward) {
+        visit_form(kernel_.epilogue.chain, [&](const ChainView& chain) {
+          pass.chain = chain;
+          visit(pass);
+        });
+      } else if (pass.chain.bias || pass.chain.before_norm) {
+        visit(kernel_.epilogue);
+      } else {
+        pass.chain.bias = {};
+        pass.chain.before_norm = {};
+        visit(pass);
+      }
+    }
+  }
+
+  /// Each band's loads start one band ahead, and what they will need is asked for in the cache one tile ahead.
+  __device__ __forceinline__ void finish_tiles(const Pass& pass, int warp) const {
+    constexpr bool kLoads = !std::is_same_v<Pass, ChainStatistics>;
+    constexpr int kStride = kWarpsPerSlab * kBandRows;
+    const int group = warp / kWarpsPerSlab;
+    const int first_row = warp % kWarpsPerSlab * kBandRows;
+    const auto item_at = [&](int index) {
+      ConvTiling::Item item = tiling_.item(part_, greater(index, 0));
+      item.first_position += first_row_of(group);
+      return item;
+    };
+    Epilogue<Pass, T> epilogue(kernel_, pass, first_channel_ + block_of(group) * kBlock);
+    ConvTiling::Item item = item_at(items_ - 1);
+    if constexpr (kLoads) {
+#pragma unroll 1
+      for (int row = first_row; row < kWidth; row += kStride) epilogue.prefetch(item.first_position + row, item.phase);
+    }
+    auto next_band = epilogue.fetch(item.first_position + first_row, item.phase);
+    for (int index = items_ - 1; index >= 0; --index) {
+      const ConvTiling::Item next_item = item_at(index - 1);
+      slab_full(group).wait((items_ - index + 1) & 1);
+#pragma unroll 1
+      for (int row = first_row; row < kWidth; row += kStride) {
+        const auto band = next_band;
+        const bool is_last = row + kStride >= kWidth;
+        next_band = epilogue.fetch(is_last ? next_item.first_position + first_row : item.first_position + row + kStride,
+                                   is_last ? next_item.phase : item.phase);
+        if (kLoads && index > 0) epilogue.prefetch(next_item.first_position + row, next_item.phase);
+        epilogue.finish(band, slab(group) + row * kRowBytes);
+      }
+      slab_free(group).arrive();
+      item = next_item;
+    }
+    if (pass.partials == nullptr) return;
+
+    const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kGroupThreads) : "memory"); };
+    const int thread = threadIdx.x % kGroupThreads;
+    const int slots = kGroupThreads / kPacksPerRow / tiling_.out_blocks;
+    const int tile_channels = tiling_.out_blocks * kBlock;
+    meet();
+    epilogue.leave_partials(slab(0), thread / kPacksPerRow % slots, tile_channels, block_of(group));
+    meet();
+    merge_partials(pass, slab(0), slots, tile_channels, first_channel_, part_, thread);
+  }
+
+  const FusedConv<Pass>& kernel_;
+  const ConvTiling& tiling_;
+  const Gather& gather_;
+  int first_channel_;
+  int part_;
+  int items_;
+  Ring weights_;
+  Ring pixels_;
+};
+#endif
+
+constexpr int kHopperConvThreads = 512;
+
+template <class Pass, class T, int kWidth>
+__global__ void __launch_bounds__(kHopperConvThreads, 1)
+    hopper_conv([[maybe_unused]] const __grid_constant__ CUtensorMap weights,
+                [[maybe_unused]] const __grid_constant__ CUtensorMap pixels,
+                [[maybe_unused]] const __grid_constant__ FusedConv<Pass> kernel) {
+#ifdef HT_HOPPER_KERNELS
+  HopperConv<Pass, T, kWidth>(kernel).run(weights, pixels);
+#endif
+}
+
+template <class Pass, class T>
+auto* hopper_conv_of_width(int width) {
+  return width == 256   ? hopper_conv<Pass, T, 256>
+         : width == 192 ? hopper_conv<Pass, T, 192>
+                        : hopper_conv<Pass, T, 128>;
+}
+
+template <class Pass>
+void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
+  const ConvTiling& tiling = kernel.tiling;
+  const Gather& gather = tiling.gather;
+  const int channels = tiling.transposes_weights ? tiling.out_channels : gather.channels;
+  start_kernel(kernel.problem.dtype == DType::Float16 ? hopper_conv_of_width<Pass, Float16>(tiling.width)
+                                                      : hopper_conv_of_width<Pass, BFloat16>(tiling.width),
+               {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
+               map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), channels),
+               map_pixels(kernel.activations.source.data, gather, tiling.boxes.rows), kernel);
+}
+
+}  // namespace halftone::detail

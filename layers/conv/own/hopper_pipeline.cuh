@@ -1,0 +1,141 @@
+// What moves tiles between the roles of a Hopper kernel: barriers, rings of stages, and the copy engine.
+#pragma once
+
+#include "layers/conv/own/fusions.cuh"
+#include "layers/conv/own/tensor_map.h"
+
+// For any other target the Hopper kernels are empty, and never chosen.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || !defined(__CUDA_ARCH__)
+#define HT_HOPPER_KERNELS 1
+#endif
+
+#ifdef HT_HOPPER_KERNELS
+namespace halftone::detail {
+
+constexpr int kGroupWarps = 4;
+constexpr int kGroupThreads = kGroupWarps * kWarp;
+
+struct Barrier {
+  unsigned address = 0;
+
+  __device__ __forceinline__ void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  /// Arrives, and keeps the phase open until the copy engine has brought so many bytes.
+  __device__ __forceinline__ void expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  /// Until the phase of this parity has ended. A new barrier counts as having ended an odd one.
+  __device__ __forceinline__ void wait(unsigned parity) const {
+    asm volatile(
+        "{\n.reg .pred done;\nagain:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;\n}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// One role's place in a ring of stages. A stage is loaded, then made ready by the prologue if there is one, then
+/// multiplied and freed.
+struct Ring {
+  static constexpr int kBytesOfBarriers = kMostStages * 3 * 8;
+
+  unsigned first_stage;
+  int stage_bytes;
+  int stages;
+  unsigned barriers;
+  int index = 0;
+  unsigned parity = 0;
+
+  __device__ __forceinline__ unsigned stage() const { return first_stage + index * stage_bytes; }
+  __device__ __forceinline__ unsigned end() const { return first_stage + stages * stage_bytes; }
+  __device__ __forceinline__ Barrier loaded() const { return {barriers + index * 24}; }
+  __device__ __forceinline__ Barrier ready() const { return {barriers + index * 24 + 8}; }
+  __device__ __forceinline__ Barrier freed() const { return {barriers + index * 24 + 16}; }
+
+  __device__ __forceinline__ void init(int stage, int prologue_threads, int multiplying_warps) {
+    index = stage;
+    loaded().init(1);
+    ready().init(prologue_threads);
+    freed().init(multiplying_warps);
+    index = 0;
+  }
+  __device__ __forceinline__ void start_loading(int bytes) const {
+    freed().wait(parity ^ 1);
+    loaded().expect(bytes);
+  }
+  __device__ __forceinline__ void wait_until_usable(bool has_prologue) const {
+    Barrier{loaded().address + (has_prologue ? 8 : 0)}.wait(parity);
+  }
+  __device__ __forceinline__ void advance() {
+    if (++index < stages) return;
+    index = 0;
+    parity ^= 1;
+  }
+};
+
+/// Makes new barriers, and ordinary stores to shared memory, visible to the copy engine and the tensor cores.
+__device__ __forceinline__ void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// True in one lane of a converged warp. The compiler then knows that what follows is uniform.
+__device__ __forceinline__ bool is_elected() {
+  unsigned elected = 0;
+  asm volatile("{\n.reg .pred chosen;\nelect.sync _|chosen, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, chosen;\n}"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__device__ __forceinline__ void copy_pixels(unsigned target, const CUtensorMap& map, const Gather& gather, int position,
+                                            Gather::Tap tap, int first_channel, Barrier barrier) {
+  const Gather::Place at = gather.place(position);
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(target),
+      "l"(&map), "r"(barrier.address), "r"(first_channel), "r"(gather.x.source(at.x, 0)), "r"(gather.y.source(at.y, 0)),
+      "r"(at.image), "h"(static_cast<std::uint16_t>(tap.x)), "h"(static_cast<std::uint16_t>(tap.y))
+      : "memory");
+}
+
+__device__ __forceinline__ void copy_weights(unsigned target, const CUtensorMap& map, int first_filter, int tap,
+                                             int first_channel, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
+          "r"(target),
+      "l"(&map), "r"(barrier.address), "r"(first_channel), "r"(tap), "r"(first_filter)
+      : "memory");
+}
+
+/// A warp applies the prologue in place to the band of `rows` rows (at most kBandRows count) that was loaded from
+/// `position` on.
+template <class T>
+__device__ __forceinline__ void transform_band(const ChainSteps<PackedAccess<T>>& steps, const Gather& gather,
+                                               unsigned band, int rows, int position, Gather::Tap tap,
+                                               bool has_channels) {
+  const bool is_real = lane_index() < rows && gather.source_pixel(gather.place(position + lane_index()), tap) >= 0;
+  const unsigned all_real = __ballot_sync(~0U, is_real);
+  const unsigned real = has_channels ? all_real >> row_in_band(0) : 0;
+  Pack<T> packs[kRowsPerLane] = {};
+  const auto address = [band](int i) { return pack_address(band, row_in_band(i), pack_in_row()); };
+  const auto is_mine = [real](int i) { return (real >> i * (kWarp / kPacksPerRow) & 1) != 0; };
+#pragma unroll
+  for (int i = 0; i < kRowsPerLane; ++i) {
+    if (is_mine(i)) packs[i] = load_shared<T>(address(i));
+  }
+#pragma unroll
+  for (Pack<T>& pack : packs) pack = apply_prologue(steps, pack);
+#pragma unroll
+  for (int i = 0; i < kRowsPerLane; ++i) {
+    if (is_mine(i)) store_shared(address(i), packs[i]);
+  }
+}
+
+}  // namespace halftone::detail
+#endif

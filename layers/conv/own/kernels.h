@@ -1,0 +1,58 @@
+// The project's own convolutions: implicit GEMMs on tensor cores, with a chain's steps applied to the activations as
+// they are loaded (the prologue) and one of a chain's passes run on the result before it leaves the chip (the
+// epilogue). The epilogue sees the result rounded to its type, so fusing changes no value but the order of sums.
+//
+// The CPU runs the same launches, in any floating type, as the three steps one after another. It ignores the tiling.
+#pragma once
+
+#include "layers/chain/kernels.h"
+#include "layers/conv/own/tiling.h"
+
+namespace halftone::detail {
+
+struct OwnConv {
+  ConvProblem problem;
+  ConvPass pass = ConvPass::Forward;
+  ChainView activations;  ///< Its source is the gathered tensor, and any steps are the prologue.
+
+  HT_PORTABLE bool has_prologue() const { return activations.has_steps(); }
+};
+
+/// A forward pass with ChainStatistics or ChainForward, or a data gradient with ChainGradientSums.
+template <class Pass>
+struct FusedConv : OwnConv {
+  ConvTiling tiling;
+  Input weight;
+  Output result;  ///< Null if only the epilogue needs it.
+  Pass epilogue;
+  bool runs_epilogue = false;  ///< If not, the epilogue only gives the result's shape.
+
+  void cpu() const;
+  void gpu(GpuStream stream) const;
+};
+
+struct FusedWeightGradient : OwnConv {
+  WeightTiling tiling;
+  Input output_grad;
+  float* split_sums = nullptr;  ///< [splits, weights]. The CPU has one split.
+
+  void cpu() const;
+  void gpu(GpuStream stream) const;
+};
+
+/// Adds the splits in a fixed order.
+struct SumSplits {
+  int64_t weights = 0;  ///< A multiple of kPack.
+  int splits = 0;
+  const float* split_sums = nullptr;
+  Output weight_grad;
+
+  void cpu() const;
+  void gpu(GpuStream stream) const;
+};
+
+template <class Pass>
+void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream);
+void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream);
+
+}  // namespace halftone::detail

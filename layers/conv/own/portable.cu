@@ -1,0 +1,286 @@
+// The convolutions for sm_75 and later, on mma.sync. A block of eight warps computes 128x128 results, 64 deep at a
+// time. The next step's operands wait in registers, where the prologue is applied, while this one's are multiplied.
+#include "core/kernels/start.cuh"
+#include "layers/conv/own/fusions.cuh"
+
+namespace halftone::detail {
+namespace {
+
+constexpr int kThreads = 256;
+/// A step is four blocks of 64 rows: two that give the results' rows, then two that give their columns.
+constexpr int kStepBytes = 4 * kBlockBytes;
+constexpr int kRowsPerRound = kThreads / kPacksPerRow;
+constexpr int kRounds = kStepBytes / kRowBytes / kRowsPerRound;
+
+template <bool kTransposed>
+__device__ __forceinline__ void load_matrices(unsigned address, unsigned (&words)[4]) {
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address));
+  }
+}
+
+#define HT_MMA_16x8x16(type)                                                 \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+template <class T>
+__device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], const unsigned* b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, Float16>) {
+    HT_MMA_16x8x16("f16");
+  } else {
+    HT_MMA_16x8x16("bf16");
+  }
+#elif __CUDA_ARCH__ >= 750
+  // Turing is half as deep, and is never given BF16.
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+  }
+#endif
+}
+
+/// One warp's 32 rows of one block of columns.
+template <class T>
+struct WarpTile {
+  int first_row = warp_index() % 4 * 32;
+  int column_block = warp_index() / 4;
+  float sums[2][8][4] = {};
+
+  /// A transposed operand's rows in shared memory run along the depth.
+  template <bool kRowsTransposed, bool kColumnsTransposed>
+  __device__ __forceinline__ void add_step(unsigned step) {
+    const unsigned rows = step + first_row / kBlock * kBlockBytes;
+    const unsigned columns = step + (2 + column_block) * kBlockBytes;
+    const int line = lane_index() % 8;
+    const int odd = lane_index() & 8;
+    const int upper = (lane_index() & 16) / 2;
+    const auto address = [line](bool transposed, unsigned tile, int along, int depth) {
+      return transposed ? pack_address(tile, depth + line, along / kPack)
+                        : pack_address(tile, along + line, depth / kPack);
+    };
+#pragma unroll
+    for (int depth = 0; depth < kBlock; depth += 16) {
+      unsigned a[2][4];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        load_matrices<kRowsTransposed>(address(kRowsTransposed, rows, first_row % kBlock + 16 * i + odd, depth + upper),
+                                       a[i]);
+      }
+#pragma unroll
+      for (int j = 0; j < 8; j += 2) {
+        unsigned b[4];
+        load_matrices<kColumnsTransposed>(address(kColumnsTransposed, columns, 8 * j + upper, depth + odd), b);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          multiply_add<T>(sums[i][j], a[i], b);
+          multiply_add<T>(sums[i][j + 1], a[i], b + 2);
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ int row_of(int i) const { return first_row + 16 * i + lane_index() / 4; }
+};
+
+/// A thread's packs of a step: round r is row r * kRowsPerRound + row() of the four blocks.
+template <class T>
+struct StepInFlight {
+  Pack<T> packs[kRounds];
+  unsigned loaded = 0;  ///< A bit for each round that is not padding.
+
+  __device__ __forceinline__ static int row() { return static_cast<int>(threadIdx.x / kPacksPerRow); }
+
+  /// Row -1 is padding, as are channels from `channels` on.
+  __device__ __forceinline__ void load(int round, const Input& tensor, int64_t tensor_row, int pitch, int first_channel,
+                                       int channels) {
+    const int channel = first_channel + pack_in_row() * kPack;
+    const bool exists = tensor_row >= 0 && channel < channels;
+    packs[round] = exists ? load_pack(tensor.as<T>() + tensor_row * pitch + channel) : Pack<T>{};
+    loaded = (loaded & ~(1U << round)) | (exists ? 1U << round : 0);
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void apply(const ChainView& chain, int first_round, int first_channel) {
+    const int pack = first_channel / kPack + pack_in_row();
+    if (pack >= chain.packs()) return;
+    const ChainSteps<PackedAccess<T>> steps(chain, pack);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if ((loaded >> (first_round + i) & 1) != 0)
+        packs[first_round + i] = apply_prologue(steps, packs[first_round + i]);
+    }
+  }
+
+  __device__ __forceinline__ void store(unsigned step) const {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      store_shared(pack_address(step, round * kRowsPerRound + row(), pack_in_row()), packs[round]);
+    }
+  }
+};
+
+/// load(step) starts a step's loads, finish(step) applies the prologue, and multiply(address) consumes it. Shared
+/// memory is free again on return.
+template <class T, class Load, class Finish, class Multiply>
+__device__ __forceinline__ void run_steps(int steps, const StepInFlight<T>& flight, const Load& load,
+                                          const Finish& finish, const Multiply& multiply) {
+  if (steps > 0) load(0);
+  for (int step = 0; step < steps; ++step) {
+    const unsigned address = shared_memory() + step % 2 * kStepBytes;
+    finish(step);
+    flight.store(address);
+    __syncthreads();
+    if (step + 1 < steps) load(step + 1);
+    multiply(address);
+  }
+  __syncthreads();
+}
+
+/// Rows are positions, and columns are channels.
+template <class Pass, class T>
+__device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, const ConvTiling::Item& item,
+                                              int first_channel, WarpTile<T>& tile) {
+  constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums>;
+  const Gather& gather = kernel.tiling.gather;
+  const int out_channels = kernel.tiling.out_channels;
+  const int taps = gather.tap_count(item.phase);
+  const int across = gather.x.taps[item.phase.x].count;
+  StepInFlight<T> flight;
+  const auto load = [&](int step) {
+    const int depth = step / taps * kBlock;
+    const Gather::Tap tap = gather.tap(item.phase, step % taps / across, step % taps % across);
+#pragma unroll
+    for (int round = 0; round < kRounds / 2; ++round) {
+      const int row = round * kRowsPerRound + flight.row();
+      flight.load(round, kernel.activations.source, gather.source_pixel(gather.place(item.first_position + row), tap),
+                  gather.pixel_channels, depth, gather.channels);
+      // The weights are [filters, taps, channels] for both passes.
+      const int filter = kIsBackward ? depth + row % kBlock : first_channel + row;
+      const int channels = kIsBackward ? out_channels : gather.channels;
+      const bool exists = filter < (kIsBackward ? gather.channels : out_channels);
+      flight.load(kRounds / 2 + round, kernel.weight, exists ? filter * gather.taps() + tap.index : -1, channels,
+                  kIsBackward ? first_channel + row / kBlock * kBlock : depth, channels);
+    }
+  };
+  const auto finish = [&](int step) {
+    if (!kIsBackward && kernel.has_prologue())
+      flight.template apply<kRounds / 2>(kernel.activations, 0, step / taps * kBlock);
+  };
+  run_steps(taps * gather.blocks(), flight, load, finish, [&](unsigned step) {
+    if (first_channel + tile.column_block * kBlock < out_channels) tile.template add_step<false, kIsBackward>(step);
+  });
+}
+
+template <class Pass, class T>
+__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ FusedConv<Pass> kernel) {
+  wait_for_earlier_kernels();
+  const ConvTiling& tiling = kernel.tiling;
+  const int first_channel = blockIdx.x * 2 * kBlock;
+  const int part = blockIdx.y;
+  const int block = warp_index() / 4;
+  Epilogue<Pass, T> epilogue(kernel, kernel.epilogue, first_channel + block * kBlock);
+  for (int index = tiling.item_count(part) - 1; index >= 0; --index) {
+    const ConvTiling::Item item = tiling.item(part, index);
+    WarpTile<T> tile;
+    multiply_tile(kernel, item, first_channel, tile);
+
+    // Each warp reads back only the results that it wrote.
+    const unsigned results = shared_memory() + block * kPortableWidth * kRowBytes;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        const float(&sums)[4] = tile.sums[i][j];
+        auto* upper = shared_pointer<unsigned>(pack_address(results, tile.row_of(i), j)) + lane_index() % 4;
+        upper[0] = pair_of<T>(sums[0], sums[1]);
+        upper[8 * kRowBytes / 4] = pair_of<T>(sums[2], sums[3]);
+      }
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int row = tile.first_row; row < tile.first_row + 32; row += kBandRows) {
+      epilogue.finish(epilogue.fetch(item.first_position + row, item.phase), results + row * kRowBytes);
+    }
+    __syncthreads();
+  }
+  if (kernel.epilogue.partials == nullptr) return;
+  constexpr int kSlots = kRowsPerRound / 2;
+  epilogue.leave_partials(shared_memory(), threadIdx.x / kPacksPerRow % kSlots, 2 * kBlock, block);
+  __syncthreads();
+  merge_partials(kernel.epilogue, shared_memory(), kSlots, 2 * kBlock, first_channel, part, threadIdx.x);
+}
+
+/// Rows are output channels, columns are the input's taps and channels, and the depth is positions.
+template <class T>
+__global__ void __launch_bounds__(kThreads) weight_gradient(const __grid_constant__ FusedWeightGradient kernel) {
+  wait_for_earlier_kernels();
+  const WeightTiling& tiling = kernel.tiling;
+  const Gather& gather = tiling.gather;
+  const WeightTile at(tiling);
+  const WeightTiling::ColumnBlock blocks[2] = {tiling.column_block(at.column_tile, 0),
+                                               tiling.column_block(at.column_tile, 1)};
+  WarpTile<T> tile;
+  StepInFlight<T> flight;
+  const auto load = [&](int step) {
+#pragma unroll
+    for (int round = 0; round < kRounds / 2; ++round) {
+      const int block = round / 2;
+      const int position = (at.split + step * tiling.splits) * kBlock + round % 2 * kRowsPerRound + flight.row();
+      flight.load(round, kernel.output_grad, position < gather.positions ? position : -1, tiling.out_channels,
+                  at.first_out_channel + block * kBlock, tiling.out_channels);
+      flight.load(kRounds / 2 + round, kernel.activations.source,
+                  gather.source_pixel(gather.place(position), blocks[block].tap), gather.pixel_channels,
+                  blocks[block].first_channel, gather.channels);
+    }
+  };
+  const auto finish = [&](int /*step*/) {
+    if (!kernel.has_prologue()) return;
+    flight.template apply<2>(kernel.activations, kRounds / 2, blocks[0].first_channel);
+    flight.template apply<2>(kernel.activations, kRounds / 2 + 2, blocks[1].first_channel);
+  };
+  run_steps(ceil_div(tiling.steps - at.split, tiling.splits), flight, load, finish,
+            [&](unsigned step) { tile.template add_step<true, true>(step); });
+
+  const WeightTiling::ColumnBlock block = tiling.column_block(at.column_tile, tile.column_block);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      const float(&sums)[4] = tile.sums[i][j];
+      store_split_sums(kernel, at.split, at.first_out_channel + tile.row_of(i), block, 8 * j + lane_index() % 4 * 2,
+                       sums[0], sums[1], sums[2], sums[3]);
+    }
+  }
+}
+
+}  // namespace
+
+template <class Pass>
+void FusedConv<Pass>::gpu(GpuStream stream) const {
+  if (tiling.on_hopper) return run_on_hopper(*this, stream);
+  start_kernel(problem.dtype == DType::Float16 ? convolve<Pass, Float16> : convolve<Pass, BFloat16>,
+               {dim3(tiling.channel_tiles, tiling.parts), kThreads, 2 * kStepBytes}, stream, *this);
+}
+
+template void FusedConv<ChainStatistics>::gpu(GpuStream) const;
+template void FusedConv<ChainForward>::gpu(GpuStream) const;
+template void FusedConv<ChainGradientSums>::gpu(GpuStream) const;
+
+void FusedWeightGradient::gpu(GpuStream stream) const {
+  if (tiling.on_hopper) return run_on_hopper(*this, stream);
+  start_kernel(problem.dtype == DType::Float16 ? weight_gradient<Float16> : weight_gradient<BFloat16>,
+               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.splits), kThreads, 2 * kStepBytes}, stream, *this);
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,60 @@
+#include "layers/conv/own/tensor_map.h"
+
+#include <cuda_runtime_api.h>
+
+#include "core/check.h"
+
+namespace halftone::detail {
+namespace {
+
+constexpr cuuint64_t kElementBytes = 2;
+
+/// Looked up, because linking the driver would keep the program from starting where there is none.
+template <class Function>
+Function* driver_function(const char* name) {
+  constexpr unsigned kSinceVersion = 12000;
+  void* address = nullptr;
+  cudaGetDriverEntryPointByVersion(name, &address, kSinceVersion, cudaEnableDefault, nullptr);
+  if (address == nullptr) fail("conv2d", "the driver lacks {}", name);
+  return reinterpret_cast<Function*>(address);
+}
+
+void check(CUresult status) {
+  if (status != CUDA_SUCCESS)
+    fail("conv2d", "the driver refused a tensor map, with error {}", static_cast<int>(status));
+}
+
+cuuint64_t wide(int value) { return static_cast<cuuint64_t>(value); }
+
+}  // namespace
+
+CUtensorMap map_pixels(const void* data, const Gather& gather, int rows) {
+  static auto* const encode = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+  const cuuint64_t sizes[] = {wide(gather.channels), wide(gather.x.extent), wide(gather.y.extent), wide(gather.images)};
+  // With merged taps, neighbouring pixels overlap.
+  const cuuint64_t pixel = gather.pixel_channels * kElementBytes;
+  const cuuint64_t strides[] = {pixel, pixel * gather.row_pixels, pixel * gather.row_pixels * gather.y.extent};
+  const int lower[] = {gather.x.lower, gather.y.lower};
+  const int upper[] = {gather.x.upper(), gather.y.upper()};
+  const cuuint32_t steps[] = {1, static_cast<cuuint32_t>(gather.x.stride), static_cast<cuuint32_t>(gather.y.stride), 1};
+  CUtensorMap map;
+  check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(data), sizes, strides, lower, upper, kBlock,
+               rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+CUtensorMap map_weights(const void* data, int filters, int taps, int channels) {
+  static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  const cuuint64_t sizes[] = {wide(channels), wide(taps), wide(filters)};
+  const cuuint64_t strides[] = {channels * kElementBytes, channels * kElementBytes * taps};
+  const cuuint32_t box[] = {kBlock, 1, kBlock};
+  const cuuint32_t steps[] = {1, 1, 1};
+  CUtensorMap map;
+  check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes, strides, box, steps,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+}  // namespace halftone::detail

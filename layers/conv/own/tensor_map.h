@@ -1,0 +1,16 @@
+// Descriptions of tensors for Hopper's copy engine. It fills what lies outside a tensor with zeros.
+#pragma once
+
+#include <cuda.h>
+
+#include "layers/conv/own/gather.h"
+
+namespace halftone::detail {
+
+/// A box is one block of channels at `rows` consecutive positions.
+CUtensorMap map_pixels(const void* data, const Gather& gather, int rows);
+
+/// Of [filters, taps, channels]. A box is one block of filters by one block of channels, at one tap.
+CUtensorMap map_weights(const void* data, int filters, int taps, int channels);
+
+}  // namespace halftone::detail

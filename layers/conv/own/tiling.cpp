@@ -1,0 +1,164 @@
+#include "layers/conv/own/tiling.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/check.h"
+
+namespace halftone::detail {
+namespace {
+
+// What one multiprocessor of an H100 does in a cycle.
+constexpr double kProductsPerCycle = 2048;
+constexpr double kLoadedBytesPerCycle = 36;
+constexpr double kPrologueBytesPerCycle = 24;
+constexpr double kCyclesBetweenTiles = 600;
+constexpr double kPortableSlowdown = 10;  ///< Puts the portable kernels last.
+
+Boxes boxes_for(int rows) {
+  constexpr int kMostBoxRows = 256;
+  const int count = ceil_div(rows, kMostBoxRows);
+  return {ceil_div(rows, 8 * count) * 8, count};
+}
+
+/// The copy engine takes an im2col box's corners as signed bytes, and tap offsets as unsigned ones.
+bool suits_copy_engine(const Gather& gather) {
+  const auto suits = [](const GatherAxis& axis) {
+    const int upper = axis.upper();
+    const int beyond_result = axis.positions.value() - axis.result;
+    return lesser(axis.lower, upper) >= -128 && std::max({axis.lower, upper, beyond_result}) <= 127 && axis.span <= 255;
+  };
+  return suits(gather.y) && suits(gather.x);
+}
+
+int halo_rows(const Gather& gather) { return gather.halo ? gather.shift(gather.y.span, gather.x.span) : 0; }
+
+double cycles_for(double products, double loaded_bytes, double prologue_bytes) {
+  return std::max(
+      {products / kProductsPerCycle, loaded_bytes / kLoadedBytesPerCycle, prologue_bytes / kPrologueBytesPerCycle});
+}
+
+std::string name_of(const TileShape& shape, int other_side, const Gather& gather) {
+  return fmt::format("{} {}x{}{}", shape.on_hopper ? "hopper" : "portable", shape.out_blocks * kBlock, other_side,
+                     gather.halo ? " halo" : "");
+}
+
+template <class Tiling>
+void sort_by_forecast(std::vector<NamedTiling<Tiling>>& tilings) {
+  for (auto& each : tilings) each.cycles *= each.tiling.on_hopper ? 1 : kPortableSlowdown;
+  std::stable_sort(tilings.begin(), tilings.end(), [](const auto& a, const auto& b) { return a.cycles < b.cycles; });
+}
+
+/// False if too few stages fit to keep the tensor cores fed.
+bool share_out_memory(ConvTiling& t) {
+  t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather));
+  const int weight_bytes = t.out_blocks * kBlockBytes;
+  const int room = kHopperSharedBytes - kBarrierBytes - 2 * t.width * kRowBytes;
+  if (t.gather.halo) {
+    t.pixel_stages = std::clamp((room - 5 * weight_bytes) / t.boxes.bytes(), 2, 4);
+  } else {
+    t.pixel_stages = lesser(room / (t.boxes.bytes() + weight_bytes), kMostStages);
+  }
+  t.weight_stages = lesser((room - t.pixel_stages * t.boxes.bytes()) / weight_bytes, kMostStages);
+  return t.weight_stages >= 3 && (t.gather.halo || t.pixel_stages >= 3);
+}
+
+std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue, const OwnCard& card) {
+  const Gather& gather = t.gather;
+  t.tile_positions = t.width * 2 / t.out_blocks;
+  t.position_tiles = ceil_div(gather.positions, t.tile_positions);
+  t.channel_tiles = ceil_div(t.out_channels, t.out_blocks * kBlock);
+  t.parts = std::clamp(card.multiprocessors / t.channel_tiles, 1, t.position_tiles);
+  t.phases = Divisor(gather.phases());
+  if (t.on_hopper && !(suits_copy_engine(gather) && share_out_memory(t))) return std::nullopt;
+
+  const double steps = gather.taps() * gather.blocks();
+  const double pixel_bytes = (gather.halo ? gather.phases() * gather.blocks() : steps) * t.boxes.bytes();
+  const double tile_cycles =
+      cycles_for(steps * 2 * t.width * kBlock * kBlock, pixel_bytes + steps * t.out_blocks * kBlockBytes,
+                 has_prologue ? pixel_bytes : 0);
+  return NamedTiling<ConvTiling>{name_of(t, t.tile_positions, gather), t,
+                                 ceil_div(t.position_tiles, t.parts) * (tile_cycles + kCyclesBetweenTiles)};
+}
+
+std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_prologue, const OwnCard& card) {
+  const Gather& gather = t.gather;
+  const int column_blocks = gather.taps() * gather.blocks();
+  t.tile_blocks = gather.halo ? gather.taps() : t.width * 2 / t.out_blocks / kBlock;
+  t.column_tiles = ceil_div(column_blocks, t.tile_blocks);
+  t.out_tiles = ceil_div(t.out_channels, t.out_blocks * kBlock);
+  t.step_positions = gather.halo ? 2 * kBlock : kBlock;
+  t.steps = ceil_div(gather.positions, t.step_positions);
+  t.blocks_per_tap = Divisor(gather.blocks());
+  t.taps_per_row = Divisor(gather.x.kernel);
+  t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather)) : Boxes{kBlock, t.tile_blocks};
+  const int stage_bytes = t.grad_bytes() + t.boxes.bytes();
+  t.stages = lesser((kHopperSharedBytes - kBarrierBytes) / stage_bytes, kMostStages);
+  if (t.on_hopper && (!suits_copy_engine(gather) || t.stages < 3)) return std::nullopt;
+
+  const double sums = t.out_blocks * t.tile_blocks * kBlock * kBlock;
+  const double step_cycles = cycles_for(sums * t.step_positions, stage_bytes, has_prologue ? t.boxes.bytes() : 0);
+  // Each split's sums are written as FP32 and read again.
+  const double finish_cycles = kCyclesBetweenTiles + 8 * sums / kLoadedBytesPerCycle;
+  const int tiles = t.out_tiles * t.column_tiles;
+  double best = INFINITY;
+  for (int waves = 1; waves <= 3; ++waves) {
+    const int splits = std::clamp(waves * card.multiprocessors / tiles, 1, t.steps);
+    const double cycles =
+        ceil_div(tiles * splits, card.multiprocessors) * (ceil_div(t.steps, splits) * step_cycles + finish_cycles);
+    if (cycles < best) std::tie(best, t.splits) = std::pair{cycles, splits};
+  }
+  return NamedTiling<WeightTiling>{name_of(t, t.tile_blocks * kBlock, gather), t, best};
+}
+
+}  // namespace
+
+std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, ConvPass pass, bool has_prologue,
+                                                  const OwnCard& card) {
+  std::vector<NamedTiling<ConvTiling>> tilings;
+  const auto add = [&](const TileShape& shape, bool halo) {
+    const std::optional<Gather> gather = make_gather(problem, pass, halo, !has_prologue);
+    if (!gather) return;
+    ConvTiling tiling;
+    static_cast<TileShape&>(tiling) = shape;
+    tiling.gather = *gather;
+    tiling.transposes_weights = pass == ConvPass::DataGradient;
+    tiling.out_channels = tiling.transposes_weights ? problem.in_channels : problem.out_channels;
+    if (shape.on_hopper && shape.out_blocks == 2 && tiling.out_channels <= kBlock) return;
+    if (auto made = tile_conv(tiling, has_prologue, card)) tilings.push_back(std::move(*made));
+  };
+  if (card.runs_hopper_kernels) {
+    for (const int width : {256, 192, 128}) {
+      for (const int out_blocks : {2, 1}) {
+        for (const bool halo : {false, true}) add({true, width, out_blocks}, halo);
+      }
+    }
+  }
+  add({}, false);
+  sort_by_forecast(tilings);
+  return tilings;
+}
+
+std::vector<NamedTiling<WeightTiling>> weight_tilings(const ConvProblem& problem, bool has_prologue,
+                                                      const OwnCard& card) {
+  std::vector<NamedTiling<WeightTiling>> tilings;
+  const auto add = [&](const TileShape& shape, bool halo) {
+    const std::optional<Gather> gather = make_gather(problem, ConvPass::WeightGradient, halo, !has_prologue && !halo);
+    if (!gather) return;
+    WeightTiling tiling;
+    static_cast<TileShape&>(tiling) = shape;
+    tiling.gather = *gather;
+    tiling.out_channels = problem.out_channels;
+    if (auto made = tile_weights(tiling, has_prologue, card)) tilings.push_back(std::move(*made));
+  };
+  if (card.runs_hopper_kernels) {
+    for (const TileShape& shape : {TileShape{true, 256, 2}, {true, 192, 2}, {true, 128, 2}, {true, 128, 1}})
+      add(shape, false);
+    if (problem.height.kernel == 3 && problem.width.kernel == 3) add({true, 3 * kBlock, 1}, true);
+  }
+  add({}, false);
+  sort_by_forecast(tilings);
+  return tilings;
+}
+
+}  // namespace halftone::detail

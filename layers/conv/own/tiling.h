@@ -1,0 +1,111 @@
+// How a pass is cut into tiles, and how the tiles and shared memory are shared out.
+#pragma once
+
+#include <vector>
+
+#include "layers/conv/own/gather.h"
+
+namespace halftone::detail {
+
+/// Shared memory holds rows of one block of channels. The 16-byte packs of row r are permuted by XOR with r % 8, as
+/// Hopper's 128-byte swizzle has it, which keeps every access pattern here off bank conflicts.
+constexpr int kRowBytes = 2 * kBlock;
+constexpr int kBlockBytes = kBlock * kRowBytes;
+constexpr int kHopperSharedBytes = 227 << 10;
+constexpr int kBarrierBytes = 1 << 10;
+constexpr int kMostStages = 12;
+constexpr int kPortableWidth = 128;
+
+/// Rows that one request to the copy engine brings, and how many requests fill a stage.
+struct Boxes {
+  int rows = 0;
+  int count = 1;
+
+  HT_PORTABLE int bytes() const { return rows * count * kRowBytes; }
+};
+
+struct TileShape {
+  bool on_hopper = false;      ///< Otherwise the portable kernels run it.
+  int width = kPortableWidth;  ///< The N of each warp group's products.
+  int out_blocks = 2;          ///< Blocks of result channels in a tile. With one, the warp groups split the other side.
+};
+
+/// A forward pass or a data gradient. A thread block keeps to one tile of channels, and takes every parts-th tile of
+/// positions in all phases, so that its per-channel sums stay in registers.
+struct ConvTiling : TileShape {
+  Gather gather;
+  bool transposes_weights = false;
+  int out_channels = 0;
+  int channel_tiles = 0;
+  int tile_positions = 0;
+  int position_tiles = 0;
+  int parts = 0;
+  Divisor phases;
+  // Only on Hopper.
+  Boxes boxes;
+  int pixel_stages = 0;
+  int weight_stages = 0;
+
+  struct Item {
+    int first_position;
+    Gather::Phase phase;
+  };
+  HT_PORTABLE int item_count(int part) const { return ceil_div(position_tiles - part, parts) * phases.value(); }
+  /// Items are taken from the last down: the kernel before ended there, so those pixels are still in the cache.
+  HT_PORTABLE Item item(int part, int index) const {
+    const auto [round, phase] = phases.divide(index);
+    const auto [phase_y, phase_x] = gather.x.phases.divide(phase);
+    return {(part + round * parts) * tile_positions, {phase_y, phase_x}};
+  }
+};
+
+/// A weight gradient is [out_channels, columns], summed over positions. Its columns come in blocks, one for each tap
+/// and block of input channels. A thread block takes one tile and every splits-th step of positions.
+struct WeightTiling : TileShape {
+  Gather gather;
+  int out_channels = 0;
+  int out_tiles = 0;
+  int tile_blocks = 0;  ///< Column blocks in a tile. With a halo: the 3x3 taps of one block of channels.
+  int column_tiles = 0;
+  int step_positions = kBlock;
+  int steps = 0;
+  int splits = 0;
+  Divisor blocks_per_tap;
+  Divisor taps_per_row;
+  // Only on Hopper.
+  Boxes boxes;  ///< Of the input.
+  int stages = 0;
+
+  struct ColumnBlock {
+    Gather::Tap tap;
+    int first_channel;  ///< At least gather.channels for a block past the last.
+  };
+  HT_PORTABLE ColumnBlock column_block(int tile, int block) const {
+    auto [tap, channel_block] =
+        gather.halo ? Divisor::Result{block, tile} : blocks_per_tap.divide(tile * tile_blocks + block);
+    const auto [row, column] = taps_per_row.divide(tap);
+    return {gather.tap({0, 0}, row, column), tap < gather.taps() ? channel_block * kBlock : gather.channels};
+  }
+  HT_PORTABLE int columns() const { return gather.taps() * gather.channels; }
+  HT_PORTABLE int grad_bytes() const { return out_blocks * step_positions * kRowBytes; }
+};
+
+struct OwnCard {
+  int multiprocessors = 0;
+  bool runs_hopper_kernels = false;
+};
+
+template <class Tiling>
+struct NamedTiling {
+  std::string name;
+  Tiling tiling;
+  double cycles = 0;  ///< A rough forecast.
+};
+
+// Every way to run a pass, the most promising first. The problem has one group and whole packs of channels.
+std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, ConvPass pass, bool has_prologue,
+                                                  const OwnCard& card);
+std::vector<NamedTiling<WeightTiling>> weight_tilings(const ConvProblem& problem, bool has_prologue,
+                                                      const OwnCard& card);
+
+}  // namespace halftone::detail

@@ -1,0 +1,21 @@
+#include "layers/conv/problem.h"
+
+#include "core/check.h"
+
+namespace halftone::detail {
+
+std::string name_of(ConvPass pass) {
+  constexpr const char* kNames[] = {"conv", "conv_data_gradient", "conv_weight_gradient"};
+  return kNames[static_cast<int>(pass)];
+}
+
+std::string key_of(const ConvProblem& problem, ConvPass pass) {
+  const auto text = [](const ConvAxis& axis) {
+    return fmt::format("{}k{}s{}p{}d{}", axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation);
+  };
+  return fmt::format("{} n{} c{}>{} g{} h{} w{} {}", name_of(pass), problem.batch, problem.in_channels,
+                     problem.out_channels, problem.groups, text(problem.height), text(problem.width),
+                     problem.tf32 ? "tf32" : halftone::name_of(problem.dtype));
+}
+
+}  // namespace halftone::detail

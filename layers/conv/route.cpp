@@ -1,0 +1,118 @@
+#include "layers/conv/route.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/build_config.h"
+#include "core/check.h"
+#include "core/gpu.h"
+#include "core/rehearsal.h"
+#include "core/settings.h"
+
+namespace halftone::detail {
+namespace {
+
+int kernel_capability() {
+  if constexpr (kCudaBuilt) return compiled_capability();
+  return 0;
+}
+
+OwnCard this_card() {
+  const bool is_built = std::string_view(kCudaArchitectures).find("90a") != std::string_view::npos;
+  return {gpu::properties().multiprocessors, is_built && gpu::properties().capability == 90};
+}
+
+template <class Tiling>
+std::vector<NamedTiling<Tiling>> tilings_for(const RouteRequest& request, bool has_prologue, const OwnCard& card) {
+  if constexpr (std::is_same_v<Tiling, ConvTiling>) {
+    return conv_tilings(request.problem, request.pass, has_prologue, card);
+  } else {
+    return weight_tilings(request.problem, has_prologue, card);
+  }
+}
+
+/// In order of their forecast time.
+template <class Tiling>
+std::vector<Route<Tiling>> own_routes(const RouteRequest& request) {
+  const OwnCard card = this_card();
+  std::multimap<double, Route<Tiling>> by_cycles;
+  for (const auto& each : tilings_for<Tiling>(request, request.has_prologue, card)) {
+    by_cycles.emplace(each.cycles, Route<Tiling>{each.name, each.tiling, request.has_prologue});
+  }
+  if (request.has_prologue) {
+    constexpr double kElementsPerCycle = 3;  // That a multiprocessor reads from memory and writes back.
+    const double pass_cycles =
+        static_cast<double>(request.problem.input_count()) / card.multiprocessors / kElementsPerCycle;
+    for (const auto& each : tilings_for<Tiling>(request, false, card)) {
+      by_cycles.emplace(each.cycles + pass_cycles, Route<Tiling>{each.name + " after its prologue", each.tiling});
+    }
+  }
+  std::vector<Route<Tiling>> routes;
+  routes.reserve(by_cycles.size());
+  for (auto& [cycles, route] : by_cycles) routes.push_back(std::move(route));
+  return routes;
+}
+
+template <class Tiling>
+std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
+  std::vector<Route<Tiling>> routes;
+  if (may_use_own_kernels(request.problem, Device::CUDA)) routes = own_routes<Tiling>(request);
+  const auto is_on_hopper = [](const Route<Tiling>& route) { return route.tiling->on_hopper; };
+  const bool has_hopper = std::any_of(routes.begin(), routes.end(), is_on_hopper);
+  const bool is_forced = !settings().conv_route.empty();
+  if (has_hopper && !is_forced) std::erase_if(routes, std::not_fn(is_on_hopper));
+
+  if (routes.empty() || settings().conv_kernels != ConvKernels::Own) {
+    // Untimed, cuDNN is a better guess than the portable kernels.
+    routes.insert(has_hopper ? routes.end() : routes.begin(), {"cudnn", std::nullopt});
+    if (request.library_can_fuse) routes.push_back({"cudnn fused", std::nullopt, false, true});
+  }
+  if (is_forced) {
+    std::stable_partition(routes.begin(), routes.end(),
+                          [](const auto& route) { return route.name == settings().conv_route; });
+    routes.resize(1);
+  }
+  return routes;
+}
+
+}  // namespace
+
+bool may_use_own_kernels(const ConvProblem& problem, Device device) {
+  if (settings().conv_kernels == ConvKernels::Cudnn || problem.groups != 1 || problem.flops() == 0 ||
+      problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
+    return false;
+  }
+  return device == Device::CPU ||
+         (is_half(problem.dtype) && kernel_capability() >= (problem.dtype == DType::BFloat16 ? 80 : 75));
+}
+
+template <class Tiling>
+const Route<Tiling>& choose_route(const RouteRequest& request,
+                                  const std::function<void(const Route<Tiling>&)>& rehearse) {
+  if (request.device == Device::CPU) {
+    static const Route<Tiling> library{"eigen", std::nullopt};
+    static const Route<Tiling> own[] = {{"eigen", Tiling{}, false}, {"eigen", Tiling{}, true}};
+    return may_use_own_kernels(request.problem, Device::CPU) ? own[request.has_prologue ? 1 : 0] : library;
+  }
+  constexpr const char* kKernelNames[] = {"auto", "own", "cudnn"};
+  const Settings& now = settings();
+  const std::string key = fmt::format("{} {} {} sm{}", key_of(request.problem, request.pass), request.fusions,
+                                      kKernelNames[static_cast<int>(now.conv_kernels)], kernel_capability());
+  static std::map<std::tuple<std::string, std::string, bool>, Route<Tiling>> chosen;
+  const std::tuple identity{key, now.conv_route, now.deterministic};
+  if (const auto known = chosen.find(identity); known != chosen.end()) return known->second;
+
+  const std::vector<Route<Tiling>> routes = gpu_routes<Tiling>(request);
+  std::vector<Sequence> sequences;
+  sequences.reserve(routes.size());
+  for (const Route<Tiling>& route : routes) sequences.push_back({route.name, [&] { rehearse(route); }});
+  const std::size_t winner = fastest_sequence(key, request.problem.flops(), sequences);
+  return chosen[identity] = routes[winner];
+}
+
+template const Route<ConvTiling>& choose_route(const RouteRequest&,
+                                               const std::function<void(const Route<ConvTiling>&)>&);
+template const Route<WeightTiling>& choose_route(const RouteRequest&,
+                                                 const std::function<void(const Route<WeightTiling>&)>&);
+
+}  // namespace halftone::detail

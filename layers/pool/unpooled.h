@@ -1,0 +1,113 @@
+// A chain's backward pass that gathers its leading stream from a max pool's output gradient.
+#pragma once
+
+#include "core/kernels/divisor.h"
+#include "layers/chain/kernels.h"
+#include "layers/pool/kernels.h"
+
+namespace halftone::detail {
+
+struct UnpoolAxis {
+  Divisor input;
+  Divisor stride;
+  int output = 0;
+  int kernel = 0;
+  int padding = 0;
+
+  UnpoolAxis() = default;
+  explicit UnpoolAxis(const PoolAxis& axis)
+      : input(axis.input), stride(axis.stride), output(axis.output), kernel(axis.kernel), padding(axis.padding) {}
+
+  struct Window {
+    int position;
+    int tap;
+    bool exists;
+  };
+  /// The last window that starts at or before an input position, or one so many before that.
+  HT_PORTABLE Window window(int position, int back) const {
+    const auto [last, tap] = stride.divide(position + padding);
+    Window found{last - back, tap + back * stride.value(), false};
+    found.exists = found.position >= 0 && found.position < output && found.tap < kernel;
+    return found;
+  }
+};
+
+/// Along each axis a pixel lies in at most kWindows windows. `leading` is the pool's output gradient, of a half type.
+template <class Pass, int kWindows>
+struct Unpooled : Pass {
+  static constexpr int kStreams = kWindows == 1 ? 2 : 4;
+  UnpoolAxis height;
+  UnpoolAxis width;
+  const std::uint64_t* winners = nullptr;  ///< Winners<std::uint8_t>, one for each pack of `leading`.
+
+  void cpu() const;
+  void gpu(GpuStream stream) const;
+
+  template <class Access>
+  struct Worker : Pass::template Worker<Access> {
+    using Base = typename Pass::template Worker<Access>;
+    using Raw = typename Access::Raw;
+    struct Lead {
+      Raw grads[kWindows * kWindows];
+      std::uint64_t winners[kWindows * kWindows];
+      unsigned taps;  ///< A byte for each window: where in it this pixel is.
+    };
+    const Unpooled& pool;
+
+    HT_PORTABLE Worker(const Unpooled& owner, int pack) : Base(owner, pack), pool(owner) {}
+
+    HT_PORTABLE Lead lead(int64_t row) const {
+      const auto [line, x] = pool.width.input.divide(static_cast<int>(row));
+      const auto [image, y] = pool.height.input.divide(line);
+      Lead found{};
+      HT_UNROLL
+      for (int i = 0; i < kWindows * kWindows; ++i) {
+        const UnpoolAxis::Window down = pool.height.window(y, i / kWindows);
+        const UnpoolAxis::Window across = pool.width.window(x, i % kWindows);
+        if (!down.exists || !across.exists) continue;
+        const int pixel = (image * pool.height.output + down.position) * pool.width.output + across.position;
+        found.grads[i] = this->steps.load(pool.leading, pixel);
+        found.winners[i] = pool.winners[this->steps.mask_index(pixel)];
+        found.taps |= static_cast<unsigned>(down.tap * pool.width.kernel + across.tap) << 8 * i;
+      }
+      return found;
+    }
+
+    HT_PORTABLE Raw leading_of(const Lead& lead) const {
+      if constexpr (kWindows == 1) {
+        return where_won(lead, 0);
+      } else {
+        float total[kPack];
+        unpack(where_won(lead, 0), total);
+        HT_UNROLL
+        for (int window = 1; window < kWindows * kWindows; ++window) {
+          float grads[kPack];
+          unpack(where_won(lead, window), grads);
+          HT_UNROLL
+          for (int i = 0; i < kPack; ++i) total[i] += grads[i];
+        }
+        return Access::rounded(pool.chain.dtype, total);
+      }
+    }
+
+   private:
+    /// One window's gradients, with zeros in the channels that another pixel won.
+    HT_PORTABLE static Raw where_won(const Lead& lead, int window) {
+      Raw grads = lead.grads[window];
+      const unsigned tap = lead.taps >> 8 * window & 0xFF;
+      HT_UNROLL
+      for (int i = 0; i < kPack / 2; ++i) {
+#ifdef __CUDA_ARCH__
+        const unsigned four = __vcmpeq4(static_cast<unsigned>(lead.winners[window] >> 32 * (i / 2)), tap * 0x01010101);
+        grads.word[i] &= __byte_perm(four, 0, i % 2 == 0 ? 0x1100 : 0x3322);
+#else
+        const auto won = [&](int channel) { return (lead.winners[window] >> 8 * channel & 0xFF) == tap; };
+        grads.word[i] &= (won(2 * i) ? 0xFFFFU : 0) | (won(2 * i + 1) ? 0xFFFF0000U : 0);
+#endif
+      }
+      return grads;
+    }
+  };
+};
+
+}  // namespace halftone::detail

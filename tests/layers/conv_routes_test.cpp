@@ -1,0 +1,250 @@
+// Every route that a convolution can take, alone and with each fusion. `-c "hopper 128x192 halo"` picks one.
+#include <halftone/halftone.h>
+
+#include <random>
+
+#include "core/build_config.h"
+#include "core/check.h"
+#include "core/gpu.h"
+#include "core/profiler.h"
+#include "core/settings.h"
+#include "tests/support/catch.h"
+#include "tests/support/compare.h"
+
+namespace halftone::test {
+namespace {
+
+using detail::ScopedValue;
+using detail::settings;
+using std::int64_t;
+
+constexpr std::array kHalfTypes{DType::Float16, DType::BFloat16};
+
+std::vector<std::string> route_names() {
+  if (default_device() == Device::CPU) return {"eigen"};
+  std::vector<std::string> names{"portable 128x128"};
+  const bool has_hopper = detail::gpu::properties().capability == 90 &&
+                          std::string_view(detail::kCudaArchitectures).find("90a") != std::string_view::npos;
+  if (!has_hopper) return names;
+  for (const char* tile : {"128x256", "128x256 halo", "128x192", "128x192 halo", "128x128", "128x128 halo", "64x384",
+                           "64x384 halo", "64x256", "64x256 halo", "64x512 halo", "64x576 halo"}) {
+    names.push_back(std::string("hopper ") + tile);
+  }
+  return names;
+}
+
+/// Runs `test` in a section for each route, and requires that some launch took it.
+void for_each_route(const std::vector<std::string>& names, const std::function<void()>& test) {
+  for (const std::string& name : names) {
+    DYNAMIC_SECTION(name) {
+      const ScopedValue route(settings().conv_route, name);
+      const detail::Profiler profiler;
+      test();
+      const auto launches = profiler.results();
+      REQUIRE(std::any_of(launches.begin(), launches.end(), [&](const auto& launch) { return launch.route == name; }));
+    }
+  }
+}
+
+struct Geometry {
+  Shape input;
+  int64_t filters;
+  Size2d kernel;
+  Conv2dOptions options;
+};
+
+std::vector<Geometry> geometries() {
+  std::vector<Geometry> all{
+      {{2, 64, 9, 11}, 128, 1, {}},           {{3, 72, 10, 7}, 136, 3, {.padding = 1}},
+      {{2, 32, 12, 12}, 64, 3, {}},           {{2, 128, 13, 14}, 80, 3, {.stride = 2, .padding = 1}},
+      {{2, 80, 9, 8}, 200, 1, {.stride = 2}}, {{2, 3, 31, 30}, 64, 7, {.stride = 2, .padding = 3}},
+      {{3, 3, 8, 8}, 32, 3, {.padding = 1}},  {{1, 72, 12, 10}, 72, 3, {.padding = 2, .dilation = 2}},
+      {{1, 8, 1, 1}, 8, 3, {.padding = 1}},
+  };
+  if (default_device() == Device::CUDA) {
+    // Each block takes several tiles, and every ring goes round more than once.
+    all.push_back({{90, 72, 28, 28}, 80, 3, {.padding = 1}});
+    all.push_back({{40, 136, 15, 15}, 520, 1, {}});
+  }
+  std::mt19937 random(5);
+  const auto pick = [&](int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(random() % (most - least + 1));
+  };
+  for (int i = 0; i < 24; ++i) {
+    const Size2d kernel{pick(1, 4), pick(1, 4)};
+    const Size2d dilation{pick(1, 2), pick(1, 3)};
+    const Size2d stride = i % 2 == 0 ? Size2d(1) : Size2d{pick(1, 3), pick(1, 4)};
+    const int64_t channels = i % 4 == 3 ? pick(1, 12) : 8 * pick(1, 18);
+    all.push_back({{pick(1, 3), channels, pick(7, 14), pick(10, 17)},
+                   8 * pick(1, 18),
+                   kernel,
+                   {.stride = stride, .padding = {pick(0, 3), pick(0, 3)}, .dilation = dilation}});
+  }
+  return all;
+}
+
+/// Small integers, whose products add up exactly in FP32 in any order.
+struct ExactCase {
+  Geometry geometry;
+  Tensor x, weight, grad;
+  Tensor y, x_grad, weight_grad;
+};
+
+const std::vector<ExactCase>& exact_cases() {
+  static const std::vector<ExactCase> cases = [] {
+    const std::vector<Geometry> all = geometries();
+    // FP32 on the CPU, which the fixtures check against PyTorch, shares no code with the kernels under test.
+    const ScopedDevice host(Device::CPU);
+    const ScopedValue library(settings().conv_kernels, ConvKernels::Cudnn);
+    manual_seed(3);
+    const auto integers = [](const Shape& shape) { return randint(-2, 3, shape).to(DType::Float32); };
+    std::vector<ExactCase> made;
+    for (const Geometry& each : all) {
+      const Tensor x = integers(each.input).set_requires_grad();
+      const Tensor weight =
+          integers({each.filters, each.input[1], each.kernel.height, each.kernel.width}).set_requires_grad();
+      const Tensor y = conv2d(x, weight, {}, each.options);
+      const Tensor grad = integers(y.shape());
+      y.backward(grad);
+      made.push_back({each, x.detach(), weight.detach(), grad, y.detach().clone(), x.grad(), weight.grad()});
+    }
+    return made;
+  }();
+  return cases;
+}
+
+void require_rounded(const Tensor& actual, const Tensor& exact, DType dtype) {
+  const Tensor expected = copy_of(exact, dtype);
+  REQUIRE(actual.shape() == expected.shape());
+  REQUIRE(sum(logical_not(actual.detach().to(dtype) == expected)).item() == 0);
+}
+
+/// Each order of steps that fuses, with stride 1 and 2.
+struct Forms : Module {
+  static constexpr int64_t kWidth = 72;
+  Conv2d& biased = add("biased", Conv2d(kWidth, kWidth, 3, {.padding = 1}));
+  Conv2d& plain = add("plain", Conv2d(kWidth, kWidth, 3, {.padding = 1, .bias = false}));
+  Conv2d& point = add("point", Conv2d(kWidth, kWidth, 1, {.bias = false}));
+  Conv2d& strided = add("strided", Conv2d(kWidth, 136, 3, {.stride = 2, .padding = 1, .bias = false}));
+  Conv2d& shortcut = add("shortcut", Conv2d(kWidth, 136, 1, {.stride = 2, .bias = false}));
+  std::vector<BatchNorm2d*> bn;
+
+  Forms() {
+    for (const int64_t channels : {kWidth, kWidth, int64_t{136}, int64_t{136}}) {
+      bn.push_back(&add("bn" + std::to_string(bn.size()), BatchNorm2d(channels)));
+      const NoGrad no_grad;
+      // A shift, so that padding that went through the norm would show.
+      bn.back()->bias().copy_(randn({channels}));
+    }
+  }
+
+  Tensor run(int form, const Tensor& x) {
+    const auto norm = [this](int index, const Tensor& value) { return (*bn[index])(value); };
+    if (form == 0) {
+      const Tensor block = relu(norm(1, point(relu(norm(0, plain(x))))) + x);
+      return relu(norm(2, strided(block)) + norm(3, shortcut(block)));
+    }
+    if (form == 1) return plain(norm(1, relu(biased(norm(0, relu(biased(x)))))));
+    if (form == 2) return plain(relu(norm(1, plain(leaky_relu(norm(0, x), 0.2))))) + x;
+    return relu(biased(relu(biased(x))) + x) + point(x);
+  }
+};
+
+/// The output, and if `trains` all gradients and running statistics.
+std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains) {
+  manual_seed(form);
+  Forms model;
+  model.train(!frozen);
+  SGD optimizer(model.parameters(), {.lr = 0});
+  const Amp amp(model, optimizer, Level::O2, {.half = dtype});
+  const Tensor x = randn({3, 11, 10, Forms::kWidth}).permute({0, 3, 1, 2}).to(dtype).set_requires_grad();
+  const ScopedValue grad(settings().grad, trains);
+  const Tensor y = model.run(form, x);
+  std::vector<Tensor> results{y.detach().clone()};
+  if (!trains) return results;
+  y.backward(randn(y.shape()));
+  results.push_back(x.grad());
+  for (const Tensor& parameter : model.parameters()) {
+    if (parameter.grad().defined()) results.push_back(parameter.grad());
+  }
+  for (const auto& [name, buffer] : model.named_buffers()) results.push_back(buffer);
+  return results;
+}
+
+void require_same_as_library(int form, DType dtype, bool frozen, bool trains) {
+  CAPTURE(form, name_of(dtype), frozen, trains);
+  const std::vector<Tensor> fused = results_of(form, dtype, frozen, trains);
+  const ScopedValue library(settings().conv_kernels, ConvKernels::Cudnn);
+  const ScopedValue<std::string> route(settings().conv_route, "cudnn");
+  const std::vector<Tensor> apart = results_of(form, dtype, frozen, trains);
+  REQUIRE(fused.size() == apart.size());
+  require_close_in_norm(fused[0], apart[0], 2 * rounding_error(dtype));
+  for (std::size_t index = 1; index < apart.size(); ++index) {
+    CAPTURE(index);
+    // A last bit that rounds the other way flips a ReLU now and then, and with it one element's whole gradient.
+    require_close_in_norm(fused[index], apart[index], std::sqrt(rounding_error(dtype)));
+  }
+}
+
+bool has_kernels_for(DType dtype) {
+  if constexpr (detail::kCudaBuilt) {
+    if (default_device() == Device::CUDA) return dtype == DType::Float16 || detail::compiled_capability() >= 80;
+  }
+  return true;
+}
+
+}  // namespace
+
+TEST_CASE("Every route is exact on small integers", "[layers][routes][device]") {
+  const std::vector<ExactCase>& cases = exact_cases();
+  for_each_route(route_names(), [&] {
+    for (const DType dtype : kHalfTypes) {
+      for (std::size_t index = 0; index < cases.size() && has_kernels_for(dtype); ++index) {
+        const ExactCase& each = cases[index];
+        CAPTURE(index, each.x.shape(), each.weight.shape(), name_of(dtype));
+        const Tensor x = copy_of(each.x, dtype).set_requires_grad();
+        const Tensor weight = copy_of(each.weight, dtype).set_requires_grad();
+        const Tensor y = conv2d(x, weight, {}, each.geometry.options);
+        require_rounded(y, each.y, dtype);
+        y.backward(copy_of(each.grad, dtype));
+        require_rounded(x.grad(), each.x_grad, dtype);
+        require_rounded(weight.grad(), each.weight_grad, dtype);
+      }
+    }
+  });
+}
+
+TEST_CASE("Every route's fusions agree with a library and separate passes", "[layers][routes][device]") {
+  for_each_route(route_names(), [] {
+    for (const DType dtype : kHalfTypes) {
+      for (int form = 0; form < 4 && has_kernels_for(dtype); ++form) {
+        require_same_as_library(form, dtype, false, true);
+        require_same_as_library(form, dtype, true, true);
+        require_same_as_library(form, dtype, true, false);
+      }
+    }
+  });
+}
+
+TEST_CASE("cuDNN's fused engines agree with separate passes", "[layers][gpu]") {
+  for_each_route({"cudnn fused"}, [] { require_same_as_library(3, DType::Float16, true, false); });
+}
+
+TEST_CASE("N1: fused statistics keep a small variance beside a large mean", "[layers][routes][device]") {
+  constexpr int64_t kChannels = 72;
+  for_each_route(route_names(), [] {
+    for (const int64_t batch : {1, 4000}) {
+      const Tensor values = tensor(std::vector<double>{300, 301, 302, 303}).reshape({1, 1, 2, 2});
+      const Tensor x = (values + zeros({batch, kChannels, 2, 2})).to(DType::Float16);
+      // Each filter passes on the first channel's centre.
+      const Tensor weight = zeros({kChannels, kChannels, 3, 3}, {.dtype = DType::Float16});
+      weight.slice(1, 0, 1).slice(2, 1, 2).slice(3, 1, 2).fill_(1);
+      const Tensor y = batch_norm(conv2d(x, weight.set_requires_grad(), {}, {.padding = 1}), {}, {}, {}, {}, true);
+      require_values(y.slice(0, batch - 1, batch).slice(1, kChannels - 1, kChannels),
+                     {-1.3416, -0.4472, 0.4472, 1.3416}, 5e-4);
+      y.backward(ones_like(y));
+    }
+  });
+}
+
+}  // namespace halftone::test
