@@ -7,6 +7,6 @@ halftone_add_library(core
     kernels/gemm.cpp kernels/sgemm.cpp kernels/transpose.cpp
     ops/arithmetic.cpp ops/cat.cpp ops/copy.cpp ops/create.cpp ops/elementwise.cpp ops/gather.cpp ops/matmul.cpp
     ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/views.cpp
-  CUDA_SOURCES cuda/cublas.cpp cuda/gpu.cpp kernels/basic.cu kernels/elementwise.cu kernels/start.cu kernels/transpose.cu
+  CUDA_SOURCES cuda/capability.cu cuda/cublas.cpp cuda/gpu.cpp kernels/basic.cu kernels/elementwise.cu kernels/transpose.cu
   NO_CUDA_SOURCES cuda/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

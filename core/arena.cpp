@@ -23,7 +23,7 @@ void Arena::release() {
 char* Arena::reserve(std::int64_t bytes) {
   if (data_ == nullptr || bytes > bytes_) {
     release();
-    // The timed searches leave large blocks cached.
+    // Eager steps and searches leave large blocks cached.
     release_cached_memory(device_);
     data_ = allocate_bytes("capture", device_, bytes, Pool::Direct);
     bytes_ = bytes;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "core/check.h"
 #include "core/gpu.h"
@@ -30,7 +31,16 @@ char* allocate_on_host(int64_t bytes) {
 
 }  // namespace
 
+bool& allocating_scratch() {
+  static bool is_scratch = false;
+  return is_scratch;
+}
+
 char* allocate_bytes(std::string_view op, Device device, int64_t bytes, Pool pool) {
+  static bool last_was_scratch = false;
+  if (device == Device::CUDA && std::exchange(last_was_scratch, allocating_scratch()) && !allocating_scratch()) {
+    gpu::release_cached_memory();
+  }
   // Even an empty tensor gets an address, because kernels take a null pointer for an absent one.
   const int64_t asked = greater<int64_t>(bytes, 1);
   char* data = device == Device::CUDA ? gpu::allocate(asked, pool) : allocate_on_host(asked);

@@ -35,4 +35,7 @@ std::int64_t available_bytes(Device device);
 /// Waits for the GPU, and returns cached blocks to its driver.
 void release_cached_memory(Device device);
 
+/// See SearchScope.
+bool& allocating_scratch();
+
 }  // namespace halftone::detail

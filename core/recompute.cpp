@@ -14,7 +14,7 @@ struct Policy {
   double share;           ///< Of the step's cost, that may be spent on it.
   int64_t smallest_plan;  ///< Smaller plans fit any card as they are.
 };
-constexpr Policy kFast{Repeat::Activation, 0.04, int64_t{2} << 30};
+constexpr Policy kFast{Repeat::Activation, 0.03, int64_t{2} << 30};
 constexpr Policy kLean{Repeat::Convolution, 0.22, 0};
 
 /// In bytes moved. The rate is fixed, so that a model has the same plan on every machine.

@@ -4,8 +4,6 @@
 
 #include "core/gpu.h"
 #include "core/ops/random.h"
-#include "core/profiler.h"
-#include "core/recorder.h"
 #include "core/search.h"
 #include "core/tuning_cache.h"
 
@@ -57,8 +55,7 @@ std::size_t fastest_sequence(const std::string& key, double flops, const std::ve
     if (sequences[index].name == known) return index;
   }
 
-  const RunNow now;
-  const ScopedValue<Profiler*> unprofiled(Profiler::active(), nullptr);
+  const SearchScope searching;
   Rehearsal rehearsal;
   std::vector<double> times;
   try {

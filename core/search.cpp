@@ -6,8 +6,6 @@
 
 #include "core/gpu.h"
 #include "core/ops/random.h"
-#include "core/profiler.h"
-#include "core/recorder.h"
 #include "core/settings.h"
 #include "core/tuning_cache.h"
 
@@ -68,8 +66,7 @@ std::optional<std::size_t> search_fastest(const SearchProblem& problem, const st
     }
   }
 
-  const RunNow now;
-  const ScopedValue<Profiler*> unprofiled(Profiler::active(), nullptr);
+  const SearchScope searching;
   std::vector<Tensor> reads;
   std::vector<Tensor> writes;
   for (const auto& [count, dtype] : problem.reads) reads.push_back(fixed_noise(count, dtype, Device::CUDA));
@@ -79,6 +76,7 @@ std::optional<std::size_t> search_fastest(const SearchProblem& problem, const st
   std::optional<std::size_t> winner;
   double best = kNotRunnable;
   for (std::size_t index = 0; index < candidates.size() && (is_timed || !winner); ++index) {
+    if (winner && candidates[index].is_last_resort) continue;
     const std::optional<int64_t> workspace = prepare_within_limit(candidates[index]);
     if (!workspace) continue;
     writes.back() = new_contiguous({*workspace}, DType::UInt8, Device::CUDA);

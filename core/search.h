@@ -5,6 +5,10 @@
 
 #include <optional>
 
+#include "core/memory.h"
+#include "core/profiler.h"
+#include "core/recorder.h"
+
 namespace halftone::detail {
 
 /// No candidate may ask for more, so that the choice cannot upset a memory plan.
@@ -27,11 +31,22 @@ struct Candidate {
   std::function<std::optional<std::int64_t>()> prepare;
   /// Queues it on the problem's operands, with the workspace as one more write. False if the library refuses.
   std::function<bool(const LaunchContext&)> run;
+  /// Not tried once another has run: it may take seconds.
+  bool is_last_resort = false;
 };
 
 /// Returns the index of the winner, which has been prepared, or nothing if no candidate runs. The candidates come
 /// most promising first: a problem too small to be worth timing takes the first that runs.
 std::optional<std::size_t> search_fastest(const SearchProblem& problem, const std::vector<Candidate>& candidates);
+
+/// While one is alive, launches run at once and unprofiled. The scratch memory that they leave in the pool is given
+/// back before anything else is allocated there, which would pin it.
+class SearchScope {
+ private:
+  RunNow now_;
+  ScopedValue<Profiler*> unprofiled_{Profiler::active(), nullptr};
+  ScopedValue<bool> scratch_{allocating_scratch(), true};
+};
 
 /// Starts the keys of choices held in memory, which deterministic mode must not share with timed ones.
 std::string search_mode_prefix();

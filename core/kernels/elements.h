@@ -126,13 +126,6 @@ HT_PORTABLE Pack<T> add_packs(const Pack<T>& a, const Pack<T>& b) {
   }
 }
 
-/// Starts bringing global memory into the GPU's L2 cache.
-HT_PORTABLE void prefetch_to_cache([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 HT_PORTABLE bool is_pack_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0; }
 
 /// Calls `visit` with a null pointer to the C++ type of a floating `dtype`.
@@ -194,7 +187,21 @@ struct Input {
     for (int i = 0; i < kPack; ++i) values[i] = scattered[i];
   }
 
+  /// The same for adjacent elements of a floating type, without the local memory that a GPU would need above.
+  HT_PORTABLE void get_floats(int64_t index, int count, float (&values)[kPack]) const {
+    if (dtype == DType::Float32) return get_floats_as<float>(index, count, values);
+    dtype == DType::Float16 ? get_floats_as<Float16>(index, count, values)
+                            : get_floats_as<BFloat16>(index, count, values);
+  }
+
  private:
+  template <class T>
+  HT_PORTABLE void get_floats_as(int64_t index, int count, float (&values)[kPack]) const {
+    if (count == kPack && is_pack_aligned(as<T>() + index)) return unpack(load_pack(as<T>() + index), values);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) values[i] = i < count ? to_float(as<T>()[index + i]) : 0;
+  }
+
   template <class T>
   HT_PORTABLE bool try_pack(DType wanted, int64_t index, float (&values)[kPack]) const {
     if (dtype != wanted || !is_pack_aligned(as<T>() + index)) return false;

@@ -34,14 +34,12 @@ struct WarpTeam {
 
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads) each_element(const __grid_constant__ Kernel kernel) {
-  wait_for_earlier_kernels();
   const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < kernel.count) kernel(index);
 }
 
 template <class Kernel, class Team>
 __global__ void __launch_bounds__(kBlockThreads) each_row(const __grid_constant__ Kernel kernel) {
-  wait_for_earlier_kernels();
   const int64_t index = (int64_t{blockIdx.x} * kBlockThreads + threadIdx.x) / Team::kSize;
   if (index < kernel.count) kernel.row(index, Team{});
 }

@@ -17,7 +17,6 @@ __global__ void __launch_bounds__(kThreads) transpose_tiles(const __grid_constan
   // One more bank in each row spreads a column over the banks.
   __shared__ Word tile[kTile][kTile + 4 / sizeof(Word)];
 
-  wait_for_earlier_kernels();
   const int64_t rows = kernel.rows;
   const int64_t columns = kernel.columns;
   const auto tiles_across = static_cast<unsigned>(ceil_div<int64_t>(columns, kTile));

@@ -19,13 +19,13 @@ struct Activation {
   HT_PORTABLE void apply(float (&values)[kPack]) const {
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
-      for (float& value : values) value = positive_part(value);
+      for (int i = 0; i < kPack; ++i) values[i] = positive_part(values[i]);
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
-      for (float& value : values) value = value < 0 ? value * slope : value;
+      for (int i = 0; i < kPack; ++i) values[i] *= values[i] < 0 ? slope : 1;
     } else if (kMaybeSmooth && is_smooth()) {
       HT_UNROLL
-      for (float& value : values) value = smooth(value);
+      for (int i = 0; i < kPack; ++i) values[i] = smooth(values[i]);
     }
   }
 
@@ -33,10 +33,10 @@ struct Activation {
   HT_PORTABLE void backward(const float (&inputs)[kPack], float (&grads)[kPack]) const {
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) grads[i] = inputs[i] <= 0 ? 0 : grads[i];
+      for (int i = 0; i < kPack; ++i) grads[i] = zero_if(inputs[i] <= 0, grads[i]);
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) grads[i] = inputs[i] <= 0 ? grads[i] * slope : grads[i];
+      for (int i = 0; i < kPack; ++i) grads[i] *= inputs[i] <= 0 ? slope : 1;
     } else if (kMaybeSmooth && is_smooth()) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= smooth_derivative(inputs[i]);
@@ -59,6 +59,8 @@ struct Activation {
   }
 
  private:
+  /// By value: as a conditional store, it would put a GPU's array in local memory.
+  HT_PORTABLE static float zero_if(bool condition, float x) { return condition ? 0 : x; }
   /// Unlike fmaxf, keeps NaN.
   HT_PORTABLE static float positive_part(float x) {
 #if __CUDA_ARCH__ >= 800

@@ -62,7 +62,8 @@ struct Chain {
 
   /// Whether kernels that take whole packs of channels and no smooth activation can run it over `like`.
   bool is_packed(const Tensor& like) const {
-    return like.size(1) % kPack == 0 && !before_norm.is_smooth() && !last.is_smooth();
+    return like.size(1) % kPack == 0 && like.numel() / kPack <= kMostPacks && !before_norm.is_smooth() &&
+           !last.is_smooth();
   }
 };
 

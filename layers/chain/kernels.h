@@ -2,11 +2,11 @@
 // kernel that computes it (a convolution, say), and a Worker for one pack of channels:
 //
 //   load(row)                    reads the other streams, and only reads, so that several rows can be in flight
-//   prefetch(row)                asks for the same in the cache
 //   start(leading)               sees one row before any is used
 //   use(row, leading, loaded)    computes, stores, and adds to `sums`
 //   partial(i, rows)             the result for one channel, from `sums` over so many rows
 //
+// A pass that loads whole streams names up to two in loaded_stream(), so that they can be asked for early.
 // The rows are split into `parts`, and partial results are laid out [channels, parts].
 #pragma once
 
@@ -72,7 +72,6 @@ struct ChainWorker {
   HT_PORTABLE ChainWorker(const Kernel& owner, int pack) : kernel(owner), steps(owner.chain, pack) {}
   HT_PORTABLE Raw lead(int64_t row) const { return steps.load(kernel.leading, row); }
   HT_PORTABLE Raw leading_of(const Raw& lead) const { return lead; }
-  HT_PORTABLE void prefetch(int64_t /*row*/) const {}
   HT_PORTABLE void start(const Raw& /*leading*/) {}
   HT_PORTABLE GradientSums partial(int i, float /*rows*/) const { return {sums[0][i], sums[1][i]}; }
 };
@@ -131,6 +130,8 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
   Output output;
   std::uint8_t* mask = nullptr;  ///< [rows, packs].
 
+  HT_PORTABLE const void* loaded_stream(int index) const { return index == 0 ? addend.data : nullptr; }
+
   template <class Access>
   struct Worker : ChainWorker<ChainForward, Access> {
     using Base = ChainWorker<ChainForward, Access>;
@@ -143,7 +144,6 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
     HT_PORTABLE Worker(const ChainForward& owner, int pack)
         : Base(owner, pack), addend_norm(owner.addend_norm, owner.chain.channels, steps.first) {}
     HT_PORTABLE Raw load(int64_t row) const { return kernel.addend ? steps.load(kernel.addend, row) : Raw{}; }
-    HT_PORTABLE void prefetch(int64_t row) const { steps.prefetch(kernel.addend, row); }
     HT_PORTABLE void use(int64_t row, const Raw& source, const Raw& addend) {
       float values[kPack];
       steps.norm_output(source, values);
@@ -154,7 +154,7 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) values[i] += other[i];
       }
-      if (kernel.mask != nullptr) kernel.mask[steps.mask_index(row)] = Activation::mask_of(values);
+      if (kernel.mask != nullptr) kernel.mask[steps.pack_index(row)] = Activation::mask_of(values);
       kernel.chain.last.template apply<Access::kGeneral>(values);
       steps.store(kernel.output, row, values);
     }
@@ -168,6 +168,10 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   Input second_grad;                   ///< Added to the first.
   const std::uint8_t* mask = nullptr;  ///< Without one, the last activation's input is recomputed.
   Output inner_grad;                   ///< The gradient in front of the last activation, if it is to be kept.
+
+  HT_PORTABLE const void* loaded_stream(int index) const {
+    return index == 0 ? second_grad.data : chain.norm != nullptr ? chain.source.data : nullptr;
+  }
 
   template <class Access>
   struct Worker : ChainWorker<ChainGradientSums, Access> {
@@ -188,13 +192,8 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
       Loaded loaded{};
       if (kernel.second_grad) loaded.second_grad = steps.load(kernel.second_grad, row);
       if (kernel.chain.norm != nullptr) loaded.source = steps.load(kernel.chain.source, row);
-      if (kernel.mask != nullptr) loaded.mask = kernel.mask[steps.mask_index(row)];
+      if (kernel.mask != nullptr) loaded.mask = kernel.mask[steps.pack_index(row)];
       return loaded;
-    }
-    HT_PORTABLE void prefetch(int64_t row) const {
-      steps.prefetch(kernel.second_grad, row);
-      if (kernel.chain.norm != nullptr) steps.prefetch(kernel.chain.source, row);
-      if (kernel.mask != nullptr) prefetch_to_cache(kernel.mask + steps.mask_index(row));
     }
     HT_PORTABLE void use(int64_t row, const Raw& grad, const Loaded& loaded) {
       const ChainView& view = kernel.chain;

@@ -10,6 +10,9 @@ namespace halftone::detail {
 /// centre is the mean for FP32 data, where folding a large mean into the shift would lose digits, and 0 for half.
 enum NormRow : std::uint8_t { kScale, kShift, kCentre, kMean, kInverseDeviation, kNormRows };
 
+/// PackedAccess numbers packs in 32 bits, which spares a GPU most of its address arithmetic.
+constexpr int64_t kMostPacks = UINT32_MAX;
+
 struct ChainView {
   int64_t rows = 0;
   int channels = 0;
@@ -23,13 +26,14 @@ struct ChainView {
   HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
   HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last; }
   /// Whether PackedAccess can serve.
-  bool is_packed() const { return channels % kPack == 0 && !before_norm.is_smooth() && !last.is_smooth(); }
+  bool is_packed() const {
+    return channels % kPack == 0 && rows * packs() <= kMostPacks && !before_norm.is_smooth() && !last.is_smooth();
+  }
 };
 
 /// The fast way: one type, whole aligned packs, and no smooth activation.
 template <class T>
 struct PackedAccess {
-  using Element = T;
   using Raw = Pack<T>;
   static constexpr bool kGeneral = false;
   static constexpr bool kCentred = std::is_same_v<T, float>;
@@ -40,7 +44,7 @@ struct PackedAccess {
   HT_PORTABLE static void store(const Output& output, int64_t index, int /*width*/, const float (&values)[kPack]) {
     store_pack(output.as<T>() + index, values);
   }
-  HT_PORTABLE static Raw rounded(DType /*dtype*/, const float (&values)[kPack]) { return pack_of<T>(values); }
+  HT_PORTABLE static Raw rounded(const float (&values)[kPack]) { return pack_of<T>(values); }
   HT_PORTABLE static Raw sum(DType /*dtype*/, const Raw& a, const Raw& b) { return add_packs(a, b); }
 };
 
@@ -123,21 +127,24 @@ struct ChainSteps {
         first(pack * kPack),
         width(Access::kGeneral ? lesser(kPack, view.channels - first) : kPack),
         norm(view.norm, view.channels, first) {
-    if (chain.bias) chain.bias.get_pack(first, 1, width, bias.of);
+    if (chain.bias) chain.bias.get_floats(first, width, bias.of);
   }
 
+  /// Among the tensor's packs, and so also in a mask.
+  HT_PORTABLE auto pack_index(int64_t row) const {
+    using Index = std::conditional_t<Access::kGeneral, std::uint64_t, std::uint32_t>;
+    const Index packs = Access::kGeneral ? chain.packs() : static_cast<Index>(chain.channels) / kPack;
+    return static_cast<Index>(row) * packs + static_cast<Index>(first) / kPack;
+  }
+  HT_PORTABLE int64_t offset(int64_t row) const {
+    return Access::kGeneral ? row * chain.channels + first : static_cast<int64_t>(pack_index(row)) * kPack;
+  }
   HT_PORTABLE typename Access::Raw load(const Input& input, int64_t row) const {
-    return Access::load(input, row * chain.channels + first, width);
+    return Access::load(input, offset(row), width);
   }
   HT_PORTABLE void store(const Output& output, int64_t row, const float (&values)[kPack]) const {
-    Access::store(output, row * chain.channels + first, width, values);
+    Access::store(output, offset(row), width, values);
   }
-
-  /// Only for PackedAccess.
-  HT_PORTABLE void prefetch(const Input& input, int64_t row) const {
-    if (input) prefetch_to_cache(input.as<typename Access::Element>() + row * chain.channels + first);
-  }
-  HT_PORTABLE int64_t mask_index(int64_t row) const { return row * chain.packs() + first / kPack; }
 
   HT_PORTABLE void biased(const typename Access::Raw& source, float (&values)[kPack]) const {
     unpack(source, values);

@@ -37,7 +37,6 @@ template <class Kernel, class Access>
 __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
     chain_pass(const __grid_constant__ Kernel kernel, int packs_per_block) {
   constexpr int kRows = kRowsInFlight<Kernel, Access>;
-  wait_for_earlier_kernels();
   const int64_t rows = kernel.chain.rows;
   const int lanes = kChainBlockThreads / packs_per_block;
   const int lane = threadIdx.x / packs_per_block;

@@ -237,6 +237,7 @@ bool is_acceptable(const Descriptor& engine, const ConvProblem& p, ConvPass pass
 struct Configuration {
   std::string name;
   Descriptor descriptor;
+  bool is_fallback;
 };
 
 std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProblem& p, ConvPass pass) {
@@ -255,7 +256,7 @@ std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProble
       // The suggestions depend only on the problem, the card and the library, so a rank names one.
       found.push_back(
           {fmt::format("cudnn {} engine {}", found.size(), engine[0].read_integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)),
-           each});
+           each, mode == CUDNN_HEUR_MODE_FALLBACK});
       ++taken;
     }
   }

@@ -97,8 +97,6 @@ Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
 }
 
 void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>& route, const Tensor& result) {
-  static const int side = std::getenv("HT_SIDE") ? std::atoi(std::getenv("HT_SIDE")) : 0;
-  const ScopedValue lane(current_lane(), side == 1 ? Lane::Side : Lane::Main);
   if (!route.tiling) return operands.run_library(result);
   const int splits = greater(route.tiling->splits, 1);
   const Tensor split_sums = new_contiguous({splits, result.numel()}, DType::Float32, result.device());
@@ -107,7 +105,8 @@ void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>
   launch.write(launch->split_sums, split_sums);
   launch.run();
 
-  const ScopedValue beside(current_lane(), side > 0 ? Lane::Side : Lane::Main);
+  // Only the optimizer waits for this, and it is small enough to share the card with the next kernel.
+  const ScopedValue beside(current_lane(), Lane::Side);
   Launch<SumSplits> sum("sum_splits");
   sum->weights = result.numel();
   sum->splits = splits;

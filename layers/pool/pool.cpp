@@ -92,6 +92,8 @@ void visit_max_pool(const Windows& windows, const Chain& chain, const Tensor& li
   if (!windows.has_byte_taps()) return visit(GeneralAccess{}, int{});
   ChainView view;
   view.channels = static_cast<int>(like.size(1));
+  view.rows = like.size(0) * greater(windows.height.input, windows.height.output) *
+              greater(windows.width.input, windows.width.output);
   view.dtype = like.dtype();
   view.before_norm = chain.before_norm;
   view.last = chain.last;

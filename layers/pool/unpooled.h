@@ -67,7 +67,7 @@ struct Unpooled : Pass {
         if (!down.exists || !across.exists) continue;
         const int pixel = (image * pool.height.output + down.position) * pool.width.output + across.position;
         found.grads[i] = this->steps.load(pool.leading, pixel);
-        found.winners[i] = pool.winners[this->steps.mask_index(pixel)];
+        found.winners[i] = pool.winners[this->steps.pack_index(pixel)];
         found.taps |= static_cast<unsigned>(down.tap * pool.width.kernel + across.tap) << 8 * i;
       }
       return found;
@@ -86,7 +86,7 @@ struct Unpooled : Pass {
           HT_UNROLL
           for (int i = 0; i < kPack; ++i) total[i] += grads[i];
         }
-        return Access::rounded(pool.chain.dtype, total);
+        return Access::rounded(total);
       }
     }
 
@@ -98,8 +98,11 @@ struct Unpooled : Pass {
       HT_UNROLL
       for (int i = 0; i < kPack / 2; ++i) {
 #ifdef __CUDA_ARCH__
-        const unsigned four = __vcmpeq4(static_cast<unsigned>(lead.winners[window] >> 32 * (i / 2)), tap * 0x01010101);
-        grads.word[i] &= __byte_perm(four, 0, i % 2 == 0 ? 0x1100 : 0x3322);
+        // Each byte becomes a half near 1, since halves compare two at a time into a mask.
+        constexpr unsigned kOnes = 0x3C003C00;
+        const unsigned four = lead.winners[window] >> 32 * (i / 2);
+        const unsigned two = __byte_perm(four, kOnes, i % 2 == 0 ? 0x5150 : 0x5352);
+        grads.word[i] &= __heq2_mask(same_bits<__half2>(two), same_bits<__half2>(tap * 0x10001 | kOnes));
 #else
         const auto won = [&](int channel) { return (lead.winners[window] >> 8 * channel & 0xFF) == tap; };
         grads.word[i] &= (won(2 * i) ? 0xFFFFU : 0) | (won(2 * i + 1) ? 0xFFFF0000U : 0);

@@ -226,6 +226,31 @@ TEST_CASE("Every route's fusions agree with a library and separate passes", "[la
   });
 }
 
+// Few launches, so that a race checker can follow them, yet with blocks that take several tiles and reuse every stage.
+TEST_CASE("Every route's pipeline agrees with a library over many tiles", "[layers][routes][pipelines][gpu]") {
+  for_each_route(route_names(), [] {
+    const auto gradients = [] {
+      manual_seed(1);
+      // So many tiles of channels leave few blocks to share each one's positions.
+      constexpr int64_t kWide = 70 * 64;
+      const auto half = [](const Shape& shape) { return (randn(shape) / 8).to(DType::Float16).set_requires_grad(); };
+      const auto norm_relu = [](const Tensor& value) { return relu(batch_norm(value, {}, {}, {}, {}, true)); };
+      const std::vector<Tensor> leaves{half({3, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3})};
+      const Tensor wide = conv2d(norm_relu(leaves[0]), leaves[1], {}, {.padding = 1});
+      const Tensor y = conv2d(norm_relu(wide), leaves[2], {}, {.padding = 1});
+      y.backward(randn(y.shape()));
+      return std::vector{leaves[0].grad(), leaves[1].grad(), leaves[2].grad()};
+    };
+    const std::vector<Tensor> fused = gradients();
+    const ScopedValue<std::string> route(settings().conv_route, "cudnn");
+    const std::vector<Tensor> apart = gradients();
+    for (std::size_t index = 0; index < apart.size(); ++index) {
+      const Tensor error = fused[index] - apart[index];
+      REQUIRE(sum(error * error).item() < rounding_error(DType::Float16) * sum(apart[index] * apart[index]).item());
+    }
+  });
+}
+
 TEST_CASE("cuDNN's fused engines agree with separate passes", "[layers][gpu]") {
   for_each_route({"cudnn fused"}, [] { require_same_as_library(3, DType::Float16, true, false); });
 }

@@ -11,18 +11,76 @@ constexpr int kRowsPerLane = kBandRows * kPacksPerRow / kWarp;
 __device__ __forceinline__ int row_in_band(int i) { return i * (kWarp / kPacksPerRow) + lane_index() / kPacksPerRow; }
 __device__ __forceinline__ int pack_in_row() { return lane_index() % kPacksPerRow; }
 
-/// Calls visit(chain). The commonest form, a norm and a ReLU, gets its own copy of the code without the branches.
+/// Calls visit(chain). The commonest forms get their own copies of the code, without the branches: few warps run
+/// these steps, so every instruction counts.
 template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& visit) {
-  if (chain.bias || chain.before_norm || chain.norm == nullptr || chain.last.kind != ActivationKind::Relu) {
-    visit(chain);
-  } else {
-    ChainView known = chain;
+  ChainView known = chain;
+  if (chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == ActivationKind::Relu) {
     known.bias = {};
     known.before_norm = {};
     known.last = {ActivationKind::Relu};
-    __builtin_assume(known.norm != nullptr);
     visit(known);
+  } else if (chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu && !chain.last) {
+    known.before_norm = {ActivationKind::Relu};
+    known.last = {};
+    visit(known);
+  } else {
+    visit(chain);
+  }
+}
+
+// The same for a pass, if `is_active`, and otherwise with a pass that does nothing.
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
+  visit(pass);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
+  ChainStatistics known = pass;
+  if (!pass.chain.bias && !pass.chain.before_norm) {
+    known.chain.bias = {};
+    known.chain.before_norm = {};
+    visit(known);
+  } else if (pass.chain.bias && pass.chain.before_norm.kind == ActivationKind::Relu) {
+    known.chain.before_norm = {ActivationKind::Relu};
+    visit(known);
+  } else {
+    visit(pass);
+  }
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool is_active, const Visit& visit) {
+  const ChainView& chain = pass.chain;
+  const bool is_plain = pass.mask == nullptr && !pass.second_grad && !pass.inner_grad;
+  const bool is_norm_relu =
+      chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == ActivationKind::Relu;
+  ChainGradientSums known;
+  known.chain.channels = chain.channels;
+  if (!is_active) return visit(known);
+
+  known.chain.source = chain.source;
+  known.chain.norm = chain.norm;
+  known.partials = pass.partials;
+  known.parts = pass.parts;
+  if (is_norm_relu && is_plain) {
+    known.chain.last = {ActivationKind::Relu};
+    visit(known);
+  } else if (is_norm_relu && pass.mask != nullptr && pass.second_grad && pass.inner_grad) {
+    known.chain.last = {ActivationKind::Relu};
+    known.mask = pass.mask;
+    known.second_grad = pass.second_grad;
+    known.inner_grad = pass.inner_grad;
+    visit(known);
+  } else if (is_plain && chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu &&
+             !chain.last) {
+    known.chain.bias = chain.bias;
+    known.chain.before_norm = {ActivationKind::Relu};
+    visit(known);
+  } else {
+    visit(pass);
   }
 }
 
@@ -31,6 +89,21 @@ template <class T>
 __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<T>>& steps, const Pack<T>& source) {
   float values[kPack];
   steps.norm_output(source, values);
+#if __CUDA_ARCH__ >= 800
+  if (steps.chain.last.kind == ActivationKind::Relu) {
+    // The conversion applies a ReLU for free, and keeps NaN.
+    Pack<T> pack;
+#pragma unroll
+    for (int i = 0; i < kPack / 2; ++i) {
+      if constexpr (std::is_same_v<T, Float16>) {
+        asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pack.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      } else {
+        asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pack.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+      }
+    }
+    return pack;
+  }
+#endif
   steps.chain.last.template apply<false>(values);
   return pack_of<T>(values);
 }
@@ -47,23 +120,45 @@ class Epilogue {
 
   __device__ __forceinline__ Epilogue(const FusedConv<Pass>& kernel, const Pass& pass, int first_channel)
       : kernel_(kernel),
+        first_channel_(first_channel),
         has_channels_(first_channel + pack_in_row() * kPack < pass.chain.channels),
         worker_(pass, has_channels_ ? first_channel / kPack + pack_in_row() : 0) {}
 
-  /// Starts the loads of the band that begins at a position.
-  __device__ __forceinline__ Band fetch(int position, Gather::Phase phase) const {
+  /// For each lane, the result's pixel of that row from a position on: enough for two bands.
+  __device__ __forceinline__ int find_pixels(int position, Gather::Phase phase) const {
+    const Gather& gather = kernel_.tiling.gather;
+    return gather.result_pixel(gather.place(position + lane_index()), phase);
+  }
+
+  /// Starts the loads of the first or the second of those bands.
+  __device__ __forceinline__ Band fetch(int lane_pixel, int which) const {
     Band band;
-    find_pixels(position, phase, band.pixels);
 #pragma unroll
-    for (int i = 0; i < kRowsPerLane; ++i) band.loaded[i] = worker_.load(greater(band.pixels[i], 0));
+    for (int i = 0; i < kRowsPerLane; ++i) {
+      const int pixel = __shfl_sync(~0U, lane_pixel, which * kBandRows + row_in_band(i));
+      band.pixels[i] = has_channels_ ? pixel : -1;
+      band.loaded[i] = worker_.load(greater(pixel, 0));
+    }
     return band;
   }
 
-  __device__ __forceinline__ void prefetch(int position, Gather::Phase phase) const {
-    int pixels[kRowsPerLane];
-    find_pixels(position, phase, pixels);
+  /// Asks the L2 cache for what both bands will load.
+  __device__ __forceinline__ void prefetch(int lane_pixel) const {
+    const auto ask = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
+    const Pass& pass = worker_.kernel;
+    const int channels = pass.chain.channels;
+    if (lane_pixel < 0 || first_channel_ >= channels) return;
+    const int64_t offset = int64_t{lane_pixel} * channels + first_channel_;
 #pragma unroll
-    for (const int pixel : pixels) worker_.prefetch(greater(pixel, 0));
+    for (int index = 0; index < 2; ++index) {
+      const T* stream = static_cast<const T*>(pass.loaded_stream(index));
+      if (stream == nullptr) continue;
+      ask(stream + offset);
+      if (first_channel_ + kBlock / 2 < channels) ask(stream + offset + kBlock / 2);
+    }
+    if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
+      if (pass.mask != nullptr) ask(pass.mask + offset / kPack);
+    }
   }
 
   /// `rows` is the address of the band's results.
@@ -81,8 +176,8 @@ class Epilogue {
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i) {
       if (band.pixels[i] < 0) continue;
-      const int64_t offset = int64_t{band.pixels[i]} * worker_.steps.chain.channels + worker_.steps.first;
-      if (kernel_.result) store_pack(kernel_.result.template as<T>() + offset, results[i]);
+      if (kernel_.result)
+        store_pack(kernel_.result.template as<T>() + worker_.steps.offset(band.pixels[i]), results[i]);
       worker_.use(band.pixels[i], results[i], band.loaded[i]);
       ++rows_;
     }
@@ -97,15 +192,8 @@ class Epilogue {
   }
 
  private:
-  __device__ __forceinline__ void find_pixels(int position, Gather::Phase phase, int (&pixels)[kRowsPerLane]) const {
-    const Gather& gather = kernel_.tiling.gather;
-    const int pixel = gather.result_pixel(gather.place(position + lane_index()), phase);
-#pragma unroll
-    for (int i = 0; i < kRowsPerLane; ++i)
-      pixels[i] = __shfl_sync(~0U, pixel, row_in_band(i)) | (has_channels_ ? 0 : -1);
-  }
-
   const FusedConv<Pass>& kernel_;
+  int first_channel_;
   bool has_channels_;
   Worker worker_;
   int rows_ = 0;

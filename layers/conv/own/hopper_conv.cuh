@@ -43,7 +43,6 @@ class HopperConv {
       publish_shared_stores();
     }
     __syncthreads();
-    wait_for_earlier_kernels();
 
     const int warp = warp_index();
     if (warp < 2 * kGroupWarps) {
@@ -51,7 +50,8 @@ class HopperConv {
       gather_.channels <= kBlock / 2 ? multiply<2>(warp) : multiply<4>(warp);
     } else if (warp < 3 * kGroupWarps) {
       set_group_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
-      visit_pass([&](const Pass& pass) { finish_tiles(pass, warp % kGroupWarps); });
+      visit_form(kernel_.epilogue, kernel_.runs_epilogue,
+                 [&](const Pass& pass) { finish_tiles(pass, warp % kGroupWarps); });
     } else {
       set_group_registers<kLoadRegisters>();
       const int role = warp % kGroupWarps;
@@ -70,7 +70,7 @@ class HopperConv {
   static constexpr int kPrologueWarps = 2;
   static constexpr int kWarpsPerSlab = kGroupWarps / 2;
   static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
-  static constexpr int kLoadRegisters = kIsBackward ? 32 : kWidth == 256 ? 72 : 88;
+  static constexpr int kLoadRegisters = kIsBackward ? 32 : kWidth == 256 ? 88 : 104;
 
   __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && kernel_.has_prologue(); }
   __device__ __forceinline__ static unsigned slab(int group) {
@@ -147,8 +147,8 @@ class HopperConv {
       const ChainSteps<PackedAccess<T>> steps(chain, has_channels ? pack : 0);
       pixels_.loaded().wait(pixels_.parity);
 #pragma unroll 1
-      for (int row = warp * kBandRows; row < rows; row += kPrologueWarps * kBandRows) {
-        transform_band(steps, gather_, pixels_.stage() + row * kRowBytes, rows - row, position + row, tap,
+      for (int row = warp * kWarp; row < rows; row += kPrologueWarps * kWarp) {
+        transform_rows(steps, gather_, pixels_.stage() + row * kRowBytes, rows - row, position + row, tap,
                        has_channels);
       }
       publish_shared_stores();
@@ -206,57 +206,37 @@ class HopperConv {
     }
   }
 
-  /// Gives the commonest form of each pass its own copy of the code, without the branches.
-  template <class Visit>
-  __device__ __forceinline__ void visit_pass(const Visit& visit) const {
-    if constexpr (std::is_same_v<Pass, ChainForward>) {
-      visit(kernel_.epilogue);
-    } else {
-      Pass pass = kernel_.epilogue;
-      if constexpr (kIsBackward) {
-        visit_form(kernel_.epilogue.chain, [&](const ChainView& chain) {
-          pass.chain = chain;
-          visit(pass);
-        });
-      } else if (pass.chain.bias || pass.chain.before_norm) {
-        visit(kernel_.epilogue);
-      } else {
-        pass.chain.bias = {};
-        pass.chain.before_norm = {};
-        visit(pass);
-      }
-    }
-  }
-
-  /// Each band's loads start one band ahead, and what they will need is asked for in the cache one tile ahead.
+  /// A warp takes two bands at a time. Each band's loads start one band ahead, and the cache is asked for them one
+  /// tile ahead.
   __device__ __forceinline__ void finish_tiles(const Pass& pass, int warp) const {
-    constexpr bool kLoads = !std::is_same_v<Pass, ChainStatistics>;
-    constexpr int kStride = kWarpsPerSlab * kBandRows;
+    constexpr int kStride = kWarpsPerSlab * kWarp;
     const int group = warp / kWarpsPerSlab;
-    const int first_row = warp % kWarpsPerSlab * kBandRows;
-    const auto item_at = [&](int index) {
-      ConvTiling::Item item = tiling_.item(part_, greater(index, 0));
-      item.first_position += first_row_of(group);
-      return item;
-    };
+    const int first_row = warp % kWarpsPerSlab * kWarp;
     Epilogue<Pass, T> epilogue(kernel_, pass, first_channel_ + block_of(group) * kBlock);
+    const auto item_at = [&](int index) { return tiling_.item(part_, greater(index, 0)); };
+    const auto pixels_at = [&](const ConvTiling::Item& item, int row) {
+      return epilogue.find_pixels(item.first_position + first_row_of(group) + row, item.phase);
+    };
+    const auto prefetch = [&](const ConvTiling::Item& item, int row) {
+      if constexpr (!std::is_same_v<Pass, ChainStatistics>) epilogue.prefetch(pixels_at(item, row));
+    };
     ConvTiling::Item item = item_at(items_ - 1);
-    if constexpr (kLoads) {
 #pragma unroll 1
-      for (int row = first_row; row < kWidth; row += kStride) epilogue.prefetch(item.first_position + row, item.phase);
-    }
-    auto next_band = epilogue.fetch(item.first_position + first_row, item.phase);
+    for (int row = first_row; row < kWidth; row += kStride) prefetch(item, row);
+    int pixels = pixels_at(item, first_row);
+    auto first_band = epilogue.fetch(pixels, 0);
     for (int index = items_ - 1; index >= 0; --index) {
       const ConvTiling::Item next_item = item_at(index - 1);
       slab_full(group).wait((items_ - index + 1) & 1);
 #pragma unroll 1
       for (int row = first_row; row < kWidth; row += kStride) {
-        const auto band = next_band;
+        const auto second_band = epilogue.fetch(pixels, 1);
+        prefetch(next_item, row);
         const bool is_last = row + kStride >= kWidth;
-        next_band = epilogue.fetch(is_last ? next_item.first_position + first_row : item.first_position + row + kStride,
-                                   is_last ? next_item.phase : item.phase);
-        if (kLoads && index > 0) epilogue.prefetch(next_item.first_position + row, next_item.phase);
-        epilogue.finish(band, slab(group) + row * kRowBytes);
+        pixels = pixels_at(is_last ? next_item : item, is_last ? first_row : row + kStride);
+        epilogue.finish(first_band, slab(group) + row * kRowBytes);
+        first_band = epilogue.fetch(pixels, 0);
+        epilogue.finish(second_band, slab(group) + (row + kBandRows) * kRowBytes);
       }
       slab_free(group).arrive();
       item = next_item;
@@ -298,9 +278,10 @@ __global__ void __launch_bounds__(kHopperConvThreads, 1)
 
 template <class Pass, class T>
 auto* hopper_conv_of_width(int width) {
-  return width == 256   ? hopper_conv<Pass, T, 256>
-         : width == 192 ? hopper_conv<Pass, T, 192>
-                        : hopper_conv<Pass, T, 128>;
+  if constexpr (!std::is_same_v<Pass, ChainGradientSums>) {
+    if (width == 256) return hopper_conv<Pass, T, 256>;
+  }
+  return width == 192 ? hopper_conv<Pass, T, 192> : hopper_conv<Pass, T, 128>;
 }
 
 template <class Pass>

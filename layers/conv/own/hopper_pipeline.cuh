@@ -113,27 +113,27 @@ __device__ __forceinline__ void copy_weights(unsigned target, const CUtensorMap&
       : "memory");
 }
 
-/// A warp applies the prologue in place to the band of `rows` rows (at most kBandRows count) that was loaded from
-/// `position` on.
+/// A warp applies the prologue in place to 32 rows, of which the first `rows` exist and were loaded from `position` on.
 template <class T>
-__device__ __forceinline__ void transform_band(const ChainSteps<PackedAccess<T>>& steps, const Gather& gather,
-                                               unsigned band, int rows, int position, Gather::Tap tap,
+__device__ __forceinline__ void transform_rows(const ChainSteps<PackedAccess<T>>& steps, const Gather& gather,
+                                               unsigned first_row, int rows, int position, Gather::Tap tap,
                                                bool has_channels) {
+  constexpr int kRows = 2 * kRowsPerLane;
+  const auto address = [first_row](int i) {
+    return pack_address(first_row, row_in_band(i % 2), pack_in_row()) + i / 2 * 8 * kRowBytes;
+  };
+  Pack<T> packs[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    // Rows come in eights.
+    if (i / 2 * 8 < rows) packs[i] = load_shared<T>(address(i));
+  }
   const bool is_real = lane_index() < rows && gather.source_pixel(gather.place(position + lane_index()), tap) >= 0;
   const unsigned all_real = __ballot_sync(~0U, is_real);
   const unsigned real = has_channels ? all_real >> row_in_band(0) : 0;
-  Pack<T> packs[kRowsPerLane] = {};
-  const auto address = [band](int i) { return pack_address(band, row_in_band(i), pack_in_row()); };
-  const auto is_mine = [real](int i) { return (real >> i * (kWarp / kPacksPerRow) & 1) != 0; };
 #pragma unroll
-  for (int i = 0; i < kRowsPerLane; ++i) {
-    if (is_mine(i)) packs[i] = load_shared<T>(address(i));
-  }
-#pragma unroll
-  for (Pack<T>& pack : packs) pack = apply_prologue(steps, pack);
-#pragma unroll
-  for (int i = 0; i < kRowsPerLane; ++i) {
-    if (is_mine(i)) store_shared(address(i), packs[i]);
+  for (int i = 0; i < kRows; ++i) {
+    store_shared_if((real >> i * (kWarp / kPacksPerRow) & 1) != 0, address(i), apply_prologue(steps, packs[i]));
   }
 }
 

@@ -30,7 +30,6 @@ class HopperWeightGradient {
       publish_shared_stores();
     }
     __syncthreads();
-    wait_for_earlier_kernels();
 
     const int role = warp_index() - kGroups * kGroupWarps;
     if (role < 0) {
@@ -85,12 +84,12 @@ class HopperWeightGradient {
     });
   }
 
-  /// Each warp has a run of the stage's bands, which spans at most two blocks of columns.
+  /// Each warp has a stretch of the stage's rows, which spans at most two blocks of columns.
   __device__ __forceinline__ void transform(const ChainView& chain, int warp) {
     const int rows = box_count() * tiling_.boxes.rows;
-    const int bands = ceil_div(rows, kBandRows);
-    const int begin = bands * warp / kPrologueWarps * kBandRows;
-    const int end = bands * (warp + 1) / kPrologueWarps * kBandRows;
+    const int runs = ceil_div(rows, kWarp);
+    const int begin = runs * warp / kPrologueWarps * kWarp;
+    const int end = runs * (warp + 1) / kPrologueWarps * kWarp;
     const int first_box = kHalo ? 0 : begin / kBlock;
     const int middle = kHalo ? end : lesser(end, (first_box + 1) * kBlock);
 
@@ -100,8 +99,8 @@ class HopperWeightGradient {
       const bool has_channels = pack * kPack < chain.channels;
       return [=, this, steps = ChainSteps<PackedAccess<T>>(chain, has_channels ? pack : 0)](int position) {
 #pragma unroll 1
-        for (int row = from; row < to; row += kBandRows) {
-          transform_band(steps, gather_, input_stage() + row * kRowBytes, rows - row, position + row - box * kBlock,
+        for (int row = from; row < to; row += kWarp) {
+          transform_rows(steps, gather_, input_stage() + row * kRowBytes, rows - row, position + row - box * kBlock,
                          block.tap, has_channels);
         }
       };

@@ -184,7 +184,6 @@ __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, con
 
 template <class Pass, class T>
 __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ FusedConv<Pass> kernel) {
-  wait_for_earlier_kernels();
   const ConvTiling& tiling = kernel.tiling;
   const int first_channel = blockIdx.x * 2 * kBlock;
   const int part = blockIdx.y;
@@ -208,9 +207,10 @@ __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Fus
       }
     }
     __syncwarp();
+    const int pixels = epilogue.find_pixels(item.first_position + tile.first_row, item.phase);
 #pragma unroll 1
-    for (int row = tile.first_row; row < tile.first_row + 32; row += kBandRows) {
-      epilogue.finish(epilogue.fetch(item.first_position + row, item.phase), results + row * kRowBytes);
+    for (int band = 0; band < 2; ++band) {
+      epilogue.finish(epilogue.fetch(pixels, band), results + (tile.first_row + band * kBandRows) * kRowBytes);
     }
     __syncthreads();
   }
@@ -224,7 +224,6 @@ __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Fus
 /// Rows are output channels, columns are the input's taps and channels, and the depth is positions.
 template <class T>
 __global__ void __launch_bounds__(kThreads) weight_gradient(const __grid_constant__ FusedWeightGradient kernel) {
-  wait_for_earlier_kernels();
   const WeightTiling& tiling = kernel.tiling;
   const Gather& gather = tiling.gather;
   const WeightTile at(tiling);

@@ -38,6 +38,15 @@ __device__ __forceinline__ void store_shared(unsigned address, const Pack<T>& pa
                "r"(pack.word[2]), "r"(pack.word[3]));
 }
 
+/// Predicated, where the compiler would branch around the work that feeds it.
+template <class T>
+__device__ __forceinline__ void store_shared_if(bool condition, unsigned address, const Pack<T>& pack) {
+  asm volatile(
+      "{\n.reg .pred holds;\nsetp.ne.u32 holds, %5, 0;\n@holds st.shared.v4.b32 [%0], {%1, %2, %3, %4};\n}" ::"r"(
+          address),
+      "r"(pack.word[0]), "r"(pack.word[1]), "r"(pack.word[2]), "r"(pack.word[3]), "r"(unsigned{condition}));
+}
+
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
 /// Broadcast, so that the compiler knows it to be uniform.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarp), 0); }

@@ -10,7 +10,6 @@ constexpr int kThreads = 256;
 template <class T>
 __global__ void __launch_bounds__(kThreads) sum_splits(const __grid_constant__ SumSplits kernel, int lanes) {
   __shared__ float4 sums[kThreads];
-  wait_for_earlier_kernels();
   const int groups = kThreads / lanes;
   const int lane = threadIdx.x / groups;
   const int64_t group = int64_t{blockIdx.x} * groups + threadIdx.x % groups;

@@ -129,6 +129,8 @@ std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, Co
   };
   if (card.runs_hopper_kernels) {
     for (const int width : {256, 192, 128}) {
+      // The widest tiles leave a data gradient's epilogue too few registers.
+      if (width == 256 && pass == ConvPass::DataGradient) continue;
       for (const int out_blocks : {2, 1}) {
         for (const bool halo : {false, true}) add({true, width, out_blocks}, halo);
       }

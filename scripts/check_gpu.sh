@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Runs what needs a GPU, and prints a line for each job. Logs and results go to the folder OUT.
+#
+#   check_gpu.sh OUT STAGE...
+#
+#   tests      the test suite
+#   portable   the convolution routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
+#   sanitize   compute-sanitizer's memcheck and racecheck
+#   bench      every figure of docs/performance.md, into OUT/bench.jsonl
+#   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
+#
+# $BUILDS is the folder that holds the presets' builds (default: build).
+set -uo pipefail
+out=$(realpath -m "${1:?usage: check_gpu.sh OUT STAGE...}")
+shift
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+builds=${BUILDS:-build}
+program=$builds/release/halftone
+tests=("$builds/release/tests/halftone_tests" --device cuda)
+folders=(core ops layers optim amp models data)
+mkdir -p "$out"
+rm -f "$out/failed"
+
+# job NAME COMMAND...
+job() {
+  local name=$1 verdict=passed
+  shift
+  "$@" >"$out/$name.log" 2>&1 || { verdict=FAILED && echo "$name" >>"$out/failed"; }
+  echo "$verdict: $name (at $SECONDS s)"
+}
+
+# Appends the results that a command prints to a file.
+record() {
+  local file=$1
+  shift
+  "$program" "$@" --json | grep -v '^{"epoch"' >>"$out/$file"
+}
+
+stage_tests() {
+  for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
+  job tests-cli python3 tests/cli/cli_test.py "$program" cuda &
+  wait
+}
+
+stage_portable() {
+  for preset in ptx75 ptx80; do job "$preset" "$builds/$preset/tests/halftone_tests" --device cuda "[routes]" & done
+  wait
+}
+
+stage_sanitize() {
+  # Some tests run out of memory on purpose, which is an API error.
+  local sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
+  for folder in "${folders[@]}"; do job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" & done
+  job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
+  # Racecheck watches shared memory, which only these kernels use. It is too slow for the large cases.
+  job racecheck-layers "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[layers]~[routes]" &
+  job racecheck-routes "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[pipelines]" &
+  wait
+}
+
+stage_bench() {
+  job bench record bench.jsonl bench
+  job bench-own record bench.jsonl bench --conv own
+  job bench-cudnn record bench.jsonl bench --conv cudnn
+  job bench-lean record bench.jsonl bench --memory lean
+  job bench-bf16 record bench.jsonl bench --dtype bf16
+  job bench-O1 record bench.jsonl bench --amp O1
+}
+
+stage_accuracy() {
+  local runs model level
+  runs=$(mktemp -d)
+  train() {
+    job "$1-$2" record accuracy.jsonl train "$1" --amp "$2" --data "${CIFAR:?set CIFAR to the data folder}" --out "$runs/$1-$2"
+  }
+  # O2 has the card to itself, so that its epochs can be compared with the benchmark.
+  for model in resnet18_cifar small_cnn; do train "$model" O2; done
+  for model in resnet18_cifar small_cnn; do
+    for level in O0 O1 O3; do train "$model" "$level" & done
+  done
+  job high_learning_rate "$builds/release/examples/high_learning_rate" "$CIFAR" &
+  wait
+  rm -r "$runs"
+}
+
+for stage in "$@"; do
+  case $stage in
+    tests) stage_tests ;;
+    portable) stage_portable ;;
+    sanitize) stage_sanitize ;;
+    bench) stage_bench ;;
+    accuracy) stage_accuracy ;;
+    *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
+  esac
+done
+[[ ! -e $out/failed ]]
