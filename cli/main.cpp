@@ -76,7 +76,7 @@ void add_data(CLI::App& command, std::string& value) {
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
   for (const train::Recipe& recipe : train::recipes()) {
-    table += fmt::format("  {:<16}{} {}, batch {}, {} epochs{}{}\n", recipe.model, recipe.uses_adam ? "Adam" : "SGD",
+    table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.uses_adam ? "Adam" : "SGD",
                          recipe.lr, recipe.batch_size, recipe.epochs, recipe.flip ? ", flips and shifts" : "",
                          recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
   }

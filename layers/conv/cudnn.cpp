@@ -314,7 +314,8 @@ std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const Lib
                             operands.insert(operands.begin() + 2, context.writes[0]);
                             return execute_plan(engine->plan, pass, operands, context.writes[1],
                                                 static_cast<GpuStream>(context.stream)) == CUDNN_STATUS_SUCCESS;
-                          }});
+                          },
+                          configuration.is_fallback});
   }
   const int64_t counts[] = {p.input_count(), p.weight_count(), p.output_count()};
   const auto operand = [&](int position) {

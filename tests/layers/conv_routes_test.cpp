@@ -235,7 +235,7 @@ TEST_CASE("Every route's pipeline agrees with a library over many tiles", "[laye
       constexpr int64_t kWide = 70 * 64;
       const auto half = [](const Shape& shape) { return (randn(shape) / 8).to(DType::Float16).set_requires_grad(); };
       const auto norm_relu = [](const Tensor& value) { return relu(batch_norm(value, {}, {}, {}, {}, true)); };
-      const std::vector<Tensor> leaves{half({3, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3})};
+      const std::vector<Tensor> leaves{half({5, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3})};
       const Tensor wide = conv2d(norm_relu(leaves[0]), leaves[1], {}, {.padding = 1});
       const Tensor y = conv2d(norm_relu(wide), leaves[2], {}, {.padding = 1});
       y.backward(randn(y.shape()));

@@ -30,7 +30,7 @@ class Dataset {
 
 struct DatasetOptions {
   /// Images in class folders are scaled and cropped at the centre to this height and width. If it is 0 they keep
-  /// their size, which must then be the same for all.
+  /// their size, which must then be the same for all. CIFAR and IDX files always keep theirs.
   std::int64_t image_size = 0;
 };
 
@@ -50,7 +50,7 @@ struct Normalization {
   std::vector<double> std{};
 };
 
-/// Measured on the whole set, or on 10,000 evenly spaced images of a larger one.
+/// Measured on the whole set, or on 10,000 evenly spaced images of a larger one. A constant channel gets std 1.
 Normalization measure_normalization(const Dataset& dataset);
 
 }  // namespace halftone
