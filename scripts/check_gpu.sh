@@ -33,7 +33,7 @@ job() {
 record() {
   local file=$1
   shift
-  "$program" "$@" --json | grep -v '^{"epoch"' >>"$out/$file"
+  "$program" "$@" --json >>"$out/$file"
 }
 
 stage_tests() {
@@ -52,9 +52,8 @@ stage_sanitize() {
   local sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
   for folder in "${folders[@]}"; do job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" & done
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
-  # Racecheck watches shared memory, which only these kernels use. It is too slow for the large cases.
-  job racecheck-layers "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[layers]~[routes]" &
-  job racecheck-routes "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[pipelines]" &
+  # These tests cover every kernel that uses shared memory. They keep clear of cuDNN, whose kernels fail under the tool.
+  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]" &
   wait
 }
 

@@ -1,6 +1,7 @@
 #include "layers/conv/operands.h"
 
 #include "core/check.h"
+#include "core/ops/copy.h"
 #include "core/settings.h"
 
 namespace halftone::detail {
@@ -30,6 +31,35 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
   launch.run();
 }
 
+bool is_too_large_for_library([[maybe_unused]] const ConvOperands& operands) {
+  if constexpr (kCudaBuilt) {
+    return operands.activations.device() == Device::CUDA && operands.problem.batch > 1 &&
+           choose_cudnn_engine(operands.problem, operands.pass, {}).engine == nullptr;
+  }
+  return false;
+}
+
+/// Some engines, FP32's above all, copy whole tensors into their workspace.
+void run_library_in_halves(const ConvOperands& whole, const Tensor& result) {
+  const bool sums_over_batch = whole.pass == ConvPass::WeightGradient;
+  // Cut at a multiple of 8 images where that is possible, so that the second half stays aligned.
+  const int batch = whole.problem.batch;
+  const int middle = batch >= 2 * kPack ? batch / 2 / kPack * kPack : batch / 2;
+  for (const auto& range : {std::pair{0, middle}, std::pair{middle, batch}}) {
+    const auto part_of = [&](const Tensor& tensor) { return tensor.slice(0, range.first, range.second); };
+    const auto aligned = [](const Tensor& tensor) { return channels_last(tensor, tensor.dtype()); };
+    ConvOperands half = whole;
+    half.problem.batch = range.second - range.first;
+    half.activations = aligned(part_of(whole.activations));
+    if (sums_over_batch) half.other = aligned(part_of(whole.other));
+    const Tensor target = sums_over_batch ? result : part_of(result);
+    const bool adds = sums_over_batch && range.first > 0;
+    const Tensor written = adds || alignment_of(target) < 16 ? new_like(target, target.dtype()) : target;
+    half.run_library(written);
+    if (!written.is_same(target)) adds ? target.add_(written) : target.copy_(written);
+  }
+}
+
 LibraryEpilogue epilogue_of(const ForwardCall& call) {
   return {true, call.addend.defined(), call.chain.before_norm || call.chain.last};
 }
@@ -56,6 +86,8 @@ void ConvOperands::rehearse_activations() const {
 void ConvOperands::run_library(const Tensor& result) const {
   if (problem.flops() == 0) {
     result.fill_(0);
+  } else if (is_too_large_for_library(*this)) {
+    run_library_in_halves(*this, result);
   } else {
     run_library_conv(*this, name_of(pass), {}, {}, {}, result);
   }

@@ -50,7 +50,7 @@ std::string key_of(const ConvProblem& problem, ConvPass pass);
 struct CudnnEngine;
 
 struct ConvChoice {
-  const CudnnEngine* engine = nullptr;  ///< Null if cuDNN has none.
+  const CudnnEngine* engine = nullptr;  ///< Null if cuDNN has none within the workspace limit.
   int64_t workspace_bytes = 0;
 };
 

@@ -227,28 +227,50 @@ TEST_CASE("Every route's fusions agree with a library and separate passes", "[la
 }
 
 // Few launches, so that a race checker can follow them, yet with blocks that take several tiles and reuse every stage.
-TEST_CASE("Every route's pipeline agrees with a library over many tiles", "[layers][routes][pipelines][gpu]") {
-  for_each_route(route_names(), [] {
-    const auto gradients = [] {
-      manual_seed(1);
-      // So many tiles of channels leave few blocks to share each one's positions.
-      constexpr int64_t kWide = 70 * 64;
-      const auto half = [](const Shape& shape) { return (randn(shape) / 8).to(DType::Float16).set_requires_grad(); };
-      const auto norm_relu = [](const Tensor& value) { return relu(batch_norm(value, {}, {}, {}, {}, true)); };
-      const std::vector<Tensor> leaves{half({5, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3})};
-      const Tensor wide = conv2d(norm_relu(leaves[0]), leaves[1], {}, {.padding = 1});
-      const Tensor y = conv2d(norm_relu(wide), leaves[2], {}, {.padding = 1});
-      y.backward(randn(y.shape()));
-      return std::vector{leaves[0].grad(), leaves[1].grad(), leaves[2].grad()};
-    };
-    const std::vector<Tensor> fused = gradients();
-    const ScopedValue<std::string> route(settings().conv_route, "cudnn");
-    const std::vector<Tensor> apart = gradients();
-    for (std::size_t index = 0; index < apart.size(); ++index) {
-      const Tensor error = fused[index] - apart[index];
-      REQUIRE(sum(error * error).item() < rounding_error(DType::Float16) * sum(apart[index] * apart[index]).item());
+TEST_CASE("Every route's pipeline agrees with the CPU over many tiles", "[layers][routes][shared-memory][gpu]") {
+  const auto gradients = [](Device device) {
+    const ScopedDevice where(device);
+    manual_seed(1);
+    // So many tiles of channels leave few blocks to share each one's positions.
+    constexpr int64_t kWide = 70 * 64;
+    const auto half = [](const Shape& shape) { return (randn(shape) / 8).to(DType::Float16).set_requires_grad(); };
+    const auto norm_relu = [](const Tensor& value) { return relu(batch_norm(value, {}, {}, {}, {}, true)); };
+    const std::vector<Tensor> leaves{half({5, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3})};
+    const Tensor wide = conv2d(norm_relu(leaves[0]), leaves[1], {}, {.padding = 1});
+    const Tensor y = conv2d(norm_relu(wide), leaves[2], {}, {.padding = 1});
+    y.backward(randn(y.shape()));
+    return std::vector{leaves[0].grad().to(Device::CPU), leaves[1].grad().to(Device::CPU),
+                       leaves[2].grad().to(Device::CPU)};
+  };
+  static const std::vector<Tensor> expected = gradients(Device::CPU);
+  for_each_route(route_names(), [&] {
+    const std::vector<Tensor> actual = gradients(Device::CUDA);
+    for (std::size_t index = 0; index < expected.size(); ++index) {
+      const Tensor error = actual[index] - expected[index];
+      REQUIRE(sum(error * error).item() <
+              rounding_error(DType::Float16) * sum(expected[index] * expected[index]).item());
     }
   });
+}
+
+TEST_CASE("An FP32 batch too large for cuDNN's workspace gives the results of its images", "[layers][gpu]") {
+  constexpr int64_t kBatch = 1001;
+  const auto integers = [](const Shape& shape) { return randint(-1, 2, shape).to(DType::Float32); };
+  const Tensor factors = randint(1, 3, {kBatch, 1, 1, 1}).to(DType::Float32);
+  const Tensor image = integers({1, 64, 32, 32}).set_requires_grad();
+  const Tensor weight = integers({128, 64, 1, 1}).set_requires_grad();
+  const Tensor grad = integers({1, 128, 16, 16});
+  const Tensor single = conv2d(image, weight, {}, {.stride = 2});
+  single.backward(grad);
+  const Tensor weight_grad = weight.grad() * sum(factors * factors);
+  weight.clear_grad();
+
+  const Tensor batch = (image.detach() * factors).set_requires_grad();
+  const Tensor y = conv2d(batch, weight, {}, {.stride = 2});
+  y.backward(grad * factors);
+  require_rounded(y, single.detach() * factors, DType::Float32);
+  require_rounded(batch.grad(), image.grad() * factors, DType::Float32);
+  require_rounded(weight.grad(), weight_grad, DType::Float32);
 }
 
 TEST_CASE("cuDNN's fused engines agree with separate passes", "[layers][gpu]") {

@@ -121,7 +121,7 @@ TEST_CASE("The other orders of conv, norm, add and activation fuse too", "[layer
   REQUIRE(launches([&] { return conv(relu(bn(conv(x)))); }) == Names{"finish_norm", "conv_norm_relu", "conv"});
 }
 
-TEST_CASE("A max pool's gradient is gathered by the norm behind it", "[layers][device]") {
+TEST_CASE("A max pool's gradient is gathered by the norm behind it", "[layers][shared-memory][device]") {
   const std::pair<Size2d, Pool2dOptions> pools[] = {
       {2, {}}, {3, {.stride = 2, .padding = 1}}, {{2, 3}, {.stride = 3}}, {3, {.stride = 2, .ceil_mode = true}}};
   for (const DType dtype : {DType::Float16, DType::BFloat16}) {
@@ -231,7 +231,7 @@ TEST_CASE("Random networks give the same results without fusion", "[layers][devi
   }
 }
 
-TEST_CASE("Large batch norms agree with a two-pass FP64 reference", "[layers][device]") {
+TEST_CASE("Large batch norms agree with a two-pass FP64 reference", "[layers][shared-memory][device]") {
   // Many parts, a ragged last band of rows, and more channels than one block covers.
   for (const Shape& shape : {Shape{70001, 8}, Shape{20011, 19}, Shape{3001, 96}, Shape{517, 520}, Shape{67, 2048}}) {
     for (const DType dtype : kFloatTypes) {
@@ -268,7 +268,7 @@ TEST_CASE("Large batch norms agree with a two-pass FP64 reference", "[layers][de
   }
 }
 
-TEST_CASE("Flatten follows the logical order through the tiled transpose", "[layers][device]") {
+TEST_CASE("Flatten follows the logical order through the tiled transpose", "[layers][shared-memory][device]") {
   for (const DType dtype : {DType::Float32, DType::Float16}) {
     for (const auto& [channels, size] : {std::pair<int, int>{136, 12}, {65, 9}}) {
       const Tensor x = images(channels, 3, size).to(dtype);
