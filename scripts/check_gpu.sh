@@ -52,7 +52,8 @@ stage_sanitize() {
   local sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
   for folder in "${folders[@]}"; do job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" & done
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
-  # These tests cover every kernel that uses shared memory. They keep clear of cuDNN, whose kernels fail under the tool.
+  # These tests cover every kernel that uses shared memory. They keep clear of cuDNN, beside whose kernels racecheck
+  # fails when it has a filter.
   job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]" &
   wait
 }

@@ -302,16 +302,11 @@ std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const Lib
   const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass, epilogue), p, pass);
   std::vector<std::optional<CudnnEngine>> engines(configurations.size());
   std::vector<Candidate> candidates;
-  bool needs_smaller_batch = false;
   for (const Configuration& configuration : configurations) {
     std::optional<CudnnEngine>& engine = engines[candidates.size()];
     candidates.push_back({configuration.name,
                           [&] {
-                            // A good engine on half of the batch beats a last resort on all of it.
-                            if (!configuration.is_fallback || !needs_smaller_batch)
-                              engine = build_engine(configuration.descriptor);
-                            needs_smaller_batch |=
-                                engine && engine->workspace_bytes > kMostWorkspaceBytes && p.batch > 1;
+                            engine = build_engine(configuration.descriptor);
                             return engine ? std::optional(engine->workspace_bytes) : std::nullopt;
                           },
                           [&](const LaunchContext& context) {

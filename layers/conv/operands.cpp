@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "core/ops/copy.h"
+#include "core/search.h"
 #include "core/settings.h"
 
 namespace halftone::detail {
@@ -31,15 +32,18 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
   launch.run();
 }
 
+/// cuDNN's good FP32 engines copy both activations to another layout in their workspace. Without room for that, the
+/// ones that are left are up to fifty times slower.
 bool is_too_large_for_library([[maybe_unused]] const ConvOperands& operands) {
   if constexpr (kCudaBuilt) {
-    return operands.activations.device() == Device::CUDA && operands.problem.batch > 1 &&
-           choose_cudnn_engine(operands.problem, operands.pass, {}).engine == nullptr;
+    const ConvProblem& p = operands.problem;
+    if (operands.activations.device() != Device::CUDA || p.batch == 1) return false;
+    const int64_t copied_bytes = p.dtype == DType::Float32 && !p.tf32 ? (p.input_count() + p.output_count()) * 4 : 0;
+    return copied_bytes > kMostWorkspaceBytes * 7 / 8 || choose_cudnn_engine(p, operands.pass, {}).engine == nullptr;
   }
   return false;
 }
 
-/// Some engines, FP32's above all, copy whole tensors into their workspace.
 void run_library_in_halves(const ConvOperands& whole, const Tensor& result) {
   const bool sums_over_batch = whole.pass == ConvPass::WeightGradient;
   // Cut at a multiple of 8 images where that is possible, so that the second half stays aligned.
