@@ -1,1 +1,4 @@
-halftone_add_library(amp SOURCES amp.cpp buffer_backup.cpp level.cpp CUDA_SOURCES kernels.cu USES optim core)
+halftone_add_library(amp
+  SOURCES amp.cpp buffer_backup.cpp diagnosis.cpp level.cpp measure.cpp models.cpp numerics.cpp scaler.cpp
+  CUDA_SOURCES kernels.cu
+  USES optim core)

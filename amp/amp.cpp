@@ -1,12 +1,19 @@
 #include <halftone/amp/amp.h>
+#include <halftone/core/ops.h>
+
+#include <algorithm>
+#include <bit>
 
 #include "amp/buffer_backup.h"
-#include "amp/kernels.h"
+#include "amp/diagnosis.h"
 #include "amp/level.h"
+#include "amp/numerics.h"
+#include "amp/scaler.h"
 #include "core/fault.h"
-#include "core/kernel_launch.h"
+#include "core/module_impl.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "core/state.h"
 #include "core/tape.h"
 #include "optim/optimizer_impl.h"
 
@@ -16,75 +23,170 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-/// What the backward passes since the last update were of.
+/// What the backward passes of a window were of. A window is the passes that lead to an update.
 enum class Losses : std::uint8_t { None, Means, Sums };
 
-/// Turns a static scale into a dynamic one with no room to move.
-AmpOptions with_scale_bounds(Level level, AmpOptions options) {
-  if (!options.loss_scale && !(uses_half(level, options) && options.half == DType::Float16)) options.loss_scale = 1;
-  if (options.loss_scale) options.min_scale = options.initial_scale = options.max_scale = *options.loss_scale;
-  if (!(0x1p-100 <= options.min_scale && options.min_scale <= options.initial_scale &&
-        options.initial_scale <= options.max_scale && options.max_scale <= 0x1p100)) {
-    fail("Amp", "the loss scale {} must be positive, finite and within its bounds [{}, {}]", options.initial_scale,
-         options.min_scale, options.max_scale);
-  }
-  if (options.growth_interval < 1) fail("Amp", "growth_interval must be positive, but is {}", options.growth_interval);
-  if (options.accumulate < 1) fail("Amp", "accumulate must be positive, but is {}", options.accumulate);
-  return options;
-}
+using Optimizers = std::vector<std::shared_ptr<OptimizerImpl>>;
+
+constexpr std::string_view kFloatLayerPrefix = "float_layer.";
 
 }  // namespace
 
-struct Amp::State {
+struct Amp::State : std::enable_shared_from_this<State> {
+  State(AmpOptions given, Device device) : options(std::move(given)), scaler(options, device) {}
+
   AmpOptions options;
-  std::shared_ptr<OptimizerImpl> optimizer;
+  LossScaler scaler;
+  Models models;
+  Optimizers optimizers;
   std::shared_ptr<BufferBackup> backup;
-  Tensor scaler;  ///< A Scaler, as bytes on the device.
+
   Losses losses = Losses::None;
   int64_t phase = 0;  ///< Calls of step() since the last update.
+  /// A bit for each optimizer that has not yet used the latest window. It differs from all bits only after a step of
+  /// some of them.
+  unsigned waiting = 0;
 
-  Tensor floats(int64_t first, int64_t count) const {
-    return reinterpret(scaler, DType::Float32).slice(0, first, first + count);
+  std::unique_ptr<Diagnosis> diagnosis;
+  int alarmed = 0;
+  std::optional<int64_t> steps_at_clean_diagnosis;
+  std::vector<std::string> pinned;
+  std::vector<AmpEvent> pin_events;
+
+  unsigned all_optimizers() const { return (1U << optimizers.size()) - 1; }
+  static bool has(unsigned set, std::size_t optimizer) { return (set >> optimizer & 1) != 0; }
+
+  std::vector<Tensor> parameters(unsigned set) const {
+    std::vector<Tensor> all;
+    for (std::size_t index = 0; index < optimizers.size(); ++index) {
+      if (!has(set, index)) continue;
+      const std::vector<Tensor> more = optimizers[index]->parameters();
+      all.insert(all.end(), more.begin(), more.end());
+    }
+    return all;
   }
 
-  void adjust_scale() const {
-    Launch<AdjustScale> launch("adjust_scale");
-    launch->min_scale = static_cast<float>(options.min_scale);
-    launch->max_scale = static_cast<float>(options.max_scale);
-    launch->growth_interval = options.growth_interval;
-    launch->bad_losses = make_fault(scaler.device(),
-                                    "Amp::step: {0} steps in a row were skipped after step {1}, the last because its "
-                                    "loss was not finite. The forward "
-                                    "pass or the data is at fault, not the loss scale");
-    launch->bad_gradients = make_fault(scaler.device(),
-                                       "Amp::step: {0} steps in a row were skipped after step {1} with a loss scale "
-                                       "that cannot fall further. A gradient "
-                                       "or a running statistic is not finite");
-    launch.read(launch->decision, optimizer->decision());
-    launch.write(launch->scaler, scaler);
-    launch.run();
+  void before_training_forward() const {
+    if (diagnosis) diagnosis->set_checking(true);
+    backup->take();
+  }
+
+  void step(unsigned set) {
+    const auto self = shared_from_this();
+    const bool is_first = observe(self, losses) != Losses::None;
+    if (!is_first && (observe(self, waiting) & set) != set) fail("Amp::step", "no Amp::backward came before this step");
+    if (options.accumulate > 1) {
+      if (set != all_optimizers()) fail("Amp::step", "with accumulate above 1, all optimizers must step together");
+      assign(self, phase, (observe(self, phase) + 1) % options.accumulate);
+      if (phase != 0) return;
+    }
+    assign(self, losses, Losses::None);
+    assign(self, waiting, (is_first ? all_optimizers() : waiting) & ~set);
+    if (diagnosis) {
+      for (const Tensor& parameter : parameters(set)) diagnosis->suspect(leaf_gradient(parameter));
+      for (const Tensor& statistic : backup->running_statistics()) diagnosis->suspect(statistic);
+      diagnosis->set_checking(false);
+    }
+
+    const int leader = std::countr_zero(set);
+    update(set);
+    backup->settle(optimizers[leader]->decision());
+    scaler.adjust(optimizers[leader]->decision(), leader, is_first);
+    if (Recorder* recorder = Recorder::active()) {
+      recorder->after_replay([weak = weak_from_this(), set] {
+        if (const auto alive = weak.lock()) alive->heed_alarm(set);
+      });
+      return;
+    }
+    diagnosis ? conclude_diagnosis(set) : heed_alarm(set);
+    throw_reported_fault();
+  }
+
+  void update(unsigned set) const {
+    const NoGrad no_grad;
+    std::vector<Tensor> squares(optimizers.size());
+    Tensor unscale = scaler.unscale();
+    for (std::size_t index = 0; index < optimizers.size(); ++index) {
+      if (!has(set, index)) continue;
+      squares[index] = optimizers[index]->sum_of_squares(scaler.unscale(), backup->running_statistics());
+      // What is not finite for one optimizer vetoes them all.
+      if (!std::has_single_bit(set)) unscale = unscale + squares[index] * 0;
+    }
+    for (std::size_t index = 0; index < optimizers.size(); ++index) {
+      if (has(set, index)) optimizers[index]->apply(squares[index], unscale);
+    }
+  }
+
+  /// Has the next step checked op by op. This is all that a healthy step pays: a look at host memory.
+  void heed_alarm(unsigned set) {
+    const std::optional<int> optimizer = scaler.alarm();
+    if (!optimizer || !has(set, *optimizer) || Observer::active() != nullptr) return;
+    alarmed = *optimizer;
+    diagnosis = std::make_unique<Diagnosis>(models.named(true));
+  }
+
+  void conclude_diagnosis(unsigned set) {
+    if (!has(set, alarmed)) return;
+    const std::optional<Finding> finding = std::exchange(diagnosis, nullptr)->verdict();
+    const Scaler now = scaler.read();
+    const int64_t steps = from_device<StepDecision>(optimizers[alarmed]->decision()).steps;
+    scaler.clear_alarm();
+    if (!now.last_was_hopeless) {
+      if (std::exchange(steps_at_clean_diagnosis, steps) != steps - 1) return;
+      throw NotFinite(
+          "Amp::step: steps are not finite when they are fused and captured, but finite when they run op by op. "
+          "Try set_fusion(false), and check for host values that capture has baked in",
+          "", "", false);
+    }
+    const std::string skips = fmt::format("Amp::step: {} steps in a row were skipped after step {}. ",
+                                          now.hopeless_skips[std::countr_zero(set)], steps);
+    if (!finding) {
+      throw NotFinite(skips +
+                          "No op gave a value that is not finite, so the gradients' norm is too large for FP32 or a "
+                          "running statistic was spoilt earlier. Lower the learning rate",
+                      "", "", true);
+    }
+    const bool can_pin = options.pin_overflows && finding->cause == Finding::Cause::Overflow && !finding->layer.empty();
+    if (!can_pin || !pin(finding->layer))
+      throw NotFinite(skips + finding->text(), finding->op, finding->layer, finding->in_backward);
+    pin_events.push_back({now.attempts, AmpEvent::Kind::Pinned, now.scale, finding->layer});
+  }
+
+  /// False if that changes nothing.
+  bool pin(const std::string& layer) {
+    ModuleImpl* module = models.find(layer);
+    if (module == nullptr || !keep_in_float(*module)) return false;
+    pinned.push_back(layer);
+    return true;
   }
 };
 
 Amp::Amp(Module& model, Optimizer& optimizer, Level level, const AmpOptions& options)
-    : state_(std::make_shared<State>()) {
-  state_->options = with_scale_bounds(level, options);
-  state_->optimizer = OptimizerImpl::of(optimizer);
-  state_->backup = std::make_shared<BufferBackup>(model);
-  Scaler scaler;
-  scaler.scale = static_cast<float>(state_->options.initial_scale);
-  state_->scaler = to_device(scaler, state_->optimizer->decision().device());
+    : Amp(std::vector{std::ref(model)}, std::vector{std::ref(optimizer)}, level, options) {}
 
-  // The model may outlive this object.
-  const auto calling = [backup = std::weak_ptr(state_->backup)](void (BufferBackup::*method)()) {
-    return [backup, method] {
-      if (const auto alive = backup.lock()) std::invoke(method, *alive);
-    };
-  };
+Amp::Amp(const std::vector<std::reference_wrapper<Module>>& models,
+         const std::vector<std::reference_wrapper<Optimizer>>& optimizers, Level level, const AmpOptions& options) {
+  if (models.empty() || optimizers.empty() || optimizers.size() > Scaler::kMostOptimizers) {
+    fail("Amp", "there must be a model and 1 to {} optimizers, but there are {} and {}", Scaler::kMostOptimizers,
+         models.size(), optimizers.size());
+  }
+  state_ =
+      std::make_shared<State>(with_scale_bounds(level, options), OptimizerImpl::of(optimizers[0])->decision().device());
+  for (const Optimizer& optimizer : optimizers) state_->optimizers.push_back(OptimizerImpl::of(optimizer));
+  const std::vector<Tensor> parameters = state_->parameters(state_->all_optimizers());
+  require_same_device("Amp", parameters);
+  state_->models = Models(models);
+  state_->backup = std::make_shared<BufferBackup>(state_->models);
+
+  // The models may outlive this object.
   CastPolicy policy;
-  policy.before_training_forward = calling(&BufferBackup::take);
-  policy.after_load = calling(&BufferBackup::drop);
-  apply_level(model, level, options, std::move(policy));
+  policy.before_training_forward = [weak = std::weak_ptr(state_)] {
+    if (const auto alive = weak.lock()) alive->before_training_forward();
+  };
+  policy.after_load = [weak = std::weak_ptr(state_)] {
+    if (const auto alive = weak.lock()) alive->backup->drop();
+  };
+  apply_level(state_->models, level, options, std::move(policy));
 }
 
 void Amp::backward(const Tensor& loss) {
@@ -98,24 +200,23 @@ void Amp::backward(const Tensor& loss) {
          "a mean loss and another kind of loss cannot share one step: means are averaged and the others add. Add them "
          "first and call backward once");
   }
+  if (state_->diagnosis) {
+    state_->diagnosis->set_checking(true);
+    state_->diagnosis->suspect(loss);
+  }
 
   const Tensor value = loss.to(DType::Float32);
-  const Tensor seed = new_like(value, DType::Float32);
-  Launch<BeginBackward> launch("scale_loss");
-  launch->opens_window = so_far == Losses::None;
-  launch.read(launch->loss, value);
-  launch.read(launch->targets, targets);
-  launch.write(launch->scaler, state_->scaler);
-  launch.write(launch->seed, seed);
-  launch.run();
+  const Tensor seed = state_->scaler.seed_for(value, targets, so_far == Losses::None);
   if (so_far == Losses::None) {
+    for (const Tensor& unused : state_->parameters(observe(state_, state_->waiting))) unused.clear_grad();
+    assign(state_, state_->waiting, 0U);
     value.backward(seed);
     assign(state_, state_->losses, kind);
     return;
   }
 
   // The earlier gradients step aside, so that one kernel can weigh and add them all afterwards.
-  const std::vector<Tensor> parameters = state_->optimizer->parameters();
+  const std::vector<Tensor> parameters = state_->parameters(state_->all_optimizers());
   std::vector<Tensor> earlier;
   for (const Tensor& parameter : parameters) {
     earlier.push_back(leaf_gradient(parameter));
@@ -128,27 +229,60 @@ void Amp::backward(const Tensor& loss) {
       set_leaf_gradient(parameters[index], earlier[index]);
     throw;
   }
-  accumulate_gradients(parameters, earlier, state_->floats(offsetof(Scaler, shares) / sizeof(float), 2));
+  accumulate_gradients(parameters, earlier, state_->scaler.shares());
 }
 
-void Amp::step() {
-  State& state = *state_;
-  if (observe(state_, state.losses) == Losses::None) fail("Amp::step", "no Amp::backward came before this step");
-  if (state.options.accumulate > 1) {
-    assign(state_, state.phase, (observe(state_, state.phase) + 1) % state.options.accumulate);
-    if (state.phase != 0) return;
-  }
-  assign(state_, state.losses, Losses::None);
-  state.optimizer->step(state.floats(offsetof(Scaler, unscale) / sizeof(float), 1), state.backup->running_statistics());
-  state.backup->settle(state.optimizer->decision());
-  state.adjust_scale();
-  if (Recorder::active() == nullptr) throw_reported_fault();
+void Amp::step() { state_->step(state_->all_optimizers()); }
+
+void Amp::step(Optimizer& optimizer) {
+  const Optimizers& all = state_->optimizers;
+  const auto found = std::find(all.begin(), all.end(), OptimizerImpl::of(optimizer));
+  if (found == all.end()) fail("Amp::step", "this optimizer was not given to the Amp");
+  state_->step(1U << (found - all.begin()));
 }
 
 AmpStatus Amp::status() const {
-  const auto scaler = from_device<Scaler>(state_->scaler);
-  const auto decision = from_device<StepDecision>(state_->optimizer->decision());
-  return {scaler.scale, decision.steps, scaler.skipped_steps, decision.skip != 0};
+  const Scaler scaler = state_->scaler.read();
+  const auto decision = from_device<StepDecision>(state_->optimizers.front()->decision());
+  return {scaler.scale, decision.steps, scaler.skipped_steps, scaler.last_was_skipped};
+}
+
+std::vector<AmpEvent> Amp::take_events() {
+  std::vector<AmpEvent> events = state_->scaler.take_events();
+  for (AmpEvent& event : std::exchange(state_->pin_events, {})) events.push_back(std::move(event));
+  std::stable_sort(events.begin(), events.end(), [](const auto& a, const auto& b) { return a.step < b.step; });
+  return events;
+}
+
+NumericsReport Amp::inspect(const std::function<void()>& steps) {
+  state_->diagnosis.reset();
+  NumericsReport report = observe_numerics(state_->models.named(false), steps, [this] {
+    int64_t applied = 0;
+    for (const auto& optimizer : state_->optimizers) applied += from_device<StepDecision>(optimizer->decision()).steps;
+    return applied;
+  });
+  report.loss_scale = status().loss_scale;
+  return report;
+}
+
+StateDict Amp::state_dict() const {
+  if (state_->losses != Losses::None) {
+    fail("Amp::state_dict",
+         "gradients are waiting for their update, and would be lost. Save after a step that updates");
+  }
+  StateDict state = state_->scaler.state_dict();
+  for (std::size_t index = 0; index < state_->pinned.size(); ++index) {
+    state[fmt::format("{}{}", kFloatLayerPrefix, index)] = text_entry(state_->pinned[index]);
+  }
+  return state;
+}
+
+void Amp::load_state_dict(const StateDict& state) {
+  forbid_in_capture("Amp::load_state_dict", "loading");
+  state_->scaler.load_state_dict(state);
+  for (const auto& [name, entry] : state) {
+    if (name.starts_with(kFloatLayerPrefix)) state_->pin(read_text("Amp::load_state_dict", state, name));
+  }
 }
 
 }  // namespace halftone

@@ -7,8 +7,8 @@
 
 namespace halftone::detail {
 
-BufferBackup::BufferBackup(const Module& model) {
-  ModuleImpl::of(model).visit([this](ModuleImpl& module, const std::string& /*prefix*/) {
+BufferBackup::BufferBackup(const Models& models) {
+  models.visit([this](const ModuleImpl& module) {
     for (const auto& [name, buffer] : module.buffers) {
       buffers_.push_back(buffer);
       bytes_ += byte_count(buffer);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <halftone/core/module.h>
+#include "amp/models.h"
 
 namespace halftone::detail {
 
@@ -8,7 +8,7 @@ namespace halftone::detail {
 /// themselves, so running statistics also move without an optimizer, as when they are recalibrated.
 class BufferBackup : public std::enable_shared_from_this<BufferBackup> {
  public:
-  explicit BufferBackup(const Module& model);
+  explicit BufferBackup(const Models& models);
 
   /// The floating buffers of norm layers.
   const std::vector<Tensor>& running_statistics() const { return running_statistics_; }

@@ -1,14 +1,23 @@
-// Each command: run it, print its result as text or JSON, and return the exit status.
+// Each command runs, prints its result, and returns the exit status.
 #pragma once
 
 #include "train/bench.h"
 #include "train/evaluation.h"
+#include "train/memory_estimate.h"
+#include "train/prediction.h"
 #include "train/training.h"
 
 namespace halftone::cli {
 
+// In run_commands.cpp.
 int train_command(const train::TrainOptions& options, bool json);
+int compare_command(const train::TrainOptions& options, bool json);
 int eval_command(const train::EvalOptions& options, bool json);
+int predict_command(const train::PredictOptions& options, bool json);
+
+// In inspect_commands.cpp.
+int numerics_command(const train::TrainOptions& options, bool json);
+int memory_command(train::MemoryOptions options, bool at_every_level, bool json);
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json);
 int doctor_command(bool json);
 int data_check_command(const std::string& path, bool json);

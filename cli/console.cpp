@@ -30,12 +30,52 @@ std::string clock_text(double seconds) {
   return fmt::format("{}:{:02}", whole / 60, whole % 60);
 }
 
+std::string epoch_text(const train::Record& epoch) {
+  const auto number = [&](const char* key) { return train::number_in(epoch, key); };
+  return fmt::format("epoch {}  train loss {:.4f}  loss {:.4f}  accuracy {:.2f}%  scale {:g}  skipped {}  {:.2f} s",
+                     text_of(epoch["epoch"]), number("train_loss"), number("loss"), number("accuracy"),
+                     number("loss_scale"), text_of(epoch["skipped_steps"]),
+                     number("train_seconds") + number("eval_seconds"));
+}
+
 }  // namespace
 
 std::string printable(std::string text) {
   std::replace_if(
       text.begin(), text.end(), [](unsigned char letter) { return letter < 0x20 || letter == 0x7F; }, '?');
   return text;
+}
+
+std::string text_of(const train::Record& value) { return printable(train::plain_text(value)); }
+
+void print_line(const std::string& text) {
+  fmt::print("{}\n", text);
+  std::fflush(stdout);
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths(rows.at(0).size());
+  for (const auto& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  for (const auto& row : rows) {
+    std::string line = fmt::format("{:<{}}", row[0], widths[0]);
+    for (std::size_t column = 1; column < row.size(); ++column)
+      line += fmt::format("{:>{}}", row[column], widths[column] + 3);
+    print_line(line);
+  }
+}
+
+train::TrainObserver Console::observer(bool json_epochs) {
+  return {.note = [this](const std::string& text) { line(text); },
+          .warn = [this](const std::string& text) { warn(text); },
+          .progress = [this](const train::Progress& now) { progress(now); },
+          .epoch_done =
+              [this, json_epochs](const train::Record& epoch) {
+                line(epoch_text(epoch));
+                if (json_epochs) print_line(train::to_text(epoch));
+              }};
 }
 
 Console::Console() : is_terminal_(can_redraw()) {}

@@ -1,4 +1,4 @@
-// Progress and notes on standard error: a bar on a terminal, and plain lines in a log.
+// Results on standard output, and progress and notes on standard error: a bar on a terminal, and plain lines in a log.
 #pragma once
 
 #include <string>
@@ -11,6 +11,13 @@ namespace halftone::cli {
 /// Replaces control characters, so that a file's name cannot move the cursor or forge a line.
 std::string printable(std::string text);
 
+/// Printable, and without a string's quotes.
+std::string text_of(const train::Record& value);
+
+void print_line(const std::string& text);
+/// The first column is aligned left, and the others right.
+void print_table(const std::vector<std::vector<std::string>>& rows);
+
 class Console {
  public:
   Console();
@@ -22,6 +29,8 @@ class Console {
   void warn(const std::string& text) { line("warning: " + text); }
   void progress(const train::Progress& progress);
   void clear_bar();
+  /// Shows a run on this console, and with `json_epochs` prints each epoch's record too.
+  train::TrainObserver observer(bool json_epochs);
 
  private:
   bool is_terminal_;

@@ -1,100 +1,25 @@
-// The halftone program's arguments.
-#include <CLI/CLI.hpp>
+// The halftone program's commands and their arguments.
 #include <fmt/core.h>
-#include <halftone/core/runtime.h>
+
+#include <csignal>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/flags.h"
 #include "core/build_config.h"
+#include "train/run_folder.h"
 
 namespace halftone::cli {
 namespace {
 
 constexpr int kBadUsage = 2;
 
-/// The flags that say where and in which types a model runs.
-struct ExecutionFlags {
-  std::string device = "auto";
-  std::string level;
-  std::string dtype = "fp16";
-  std::string conv = "auto";
-  std::string memory = "fast";
-  bool tf32 = false;
-  bool deterministic = false;
-
-  void add_to(CLI::App& command) {
-    command
-        .add_option("--amp", level,
-                    "Precision: O0 FP32, O1 half ops, O2 half ops and weights with FP32 masters, O3 all half "
-                    "(default: O2 on a GPU, O0 on a CPU)")
-        ->transform(CLI::IsMember({"O0", "O1", "O2", "O3"}, CLI::ignore_case));
-    command.add_option("--dtype", dtype, "The half type of O1 to O3 (default: fp16)")
-        ->transform(CLI::IsMember({"fp16", "bf16"}, CLI::ignore_case));
-    command.add_option("--device", device, "auto takes the GPU if there is one (default: auto)")
-        ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
-    command.add_flag("--tf32", tf32, "Let FP32 convolutions and matrix products use tensor cores");
-    command.add_option("--conv", conv, "Whose convolution kernels the GPU runs; auto times both (default: auto)")
-        ->transform(CLI::IsMember({"auto", "own", "cudnn"}, CLI::ignore_case));
-    command
-        .add_option("--memory", memory,
-                    "lean recomputes cheap convolutions in backward, with the same results (default: fast)")
-        ->transform(CLI::IsMember({"fast", "lean"}, CLI::ignore_case));
-    command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
+/// Checked after parsing, because a config file or a resumed run may supply them.
+void require_given(const CLI::App& command) {
+  for (const char* name : {"MODEL", "RUN", "--data"}) {
+    const CLI::Option* option = command.get_option_no_throw(name);
+    if (option != nullptr && option->count() == 0) throw CLI::RequiredError(name);
   }
-
-  train::Execution resolve() const {
-    const bool on_gpu = device == "cuda" || (device == "auto" && cuda_available());
-    const Level usual = on_gpu ? Level::O2 : Level::O0;
-    const ConvKernels named = conv == "own" ? ConvKernels::Own : ConvKernels::Cudnn;
-    return {on_gpu ? Device::CUDA : Device::CPU,
-            level.empty() ? usual : static_cast<Level>(level[1] - '0'),
-            dtype == "bf16" ? DType::BFloat16 : DType::Float16,
-            tf32,
-            conv == "auto" ? ConvKernels::Auto : named,
-            memory == "lean" ? MemoryMode::Lean : MemoryMode::Fast,
-            deterministic};
-  }
-};
-
-CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help, std::int64_t most) {
-  return command.add_option(flag, value, help)
-      ->check(CLI::Range(std::int64_t{1}, most).description(""))
-      ->type_name("N");
-}
-
-void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
-  add_count(command, "--batch-size", value, "Images in a step", 1 << 24);
-}
-
-void add_data(CLI::App& command, std::string& value) {
-  command.add_option("--data", value, "A folder of CIFAR binary files, IDX files or class folders, or \"synthetic\"")
-      ->required()
-      ->type_name("PATH");
-}
-
-std::string recipe_table() {
-  std::string table = "Models and their recipes:\n";
-  for (const train::Recipe& recipe : train::recipes()) {
-    table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.uses_adam ? "Adam" : "SGD",
-                         recipe.lr, recipe.batch_size, recipe.epochs, recipe.flip ? ", flips and shifts" : "",
-                         recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
-  }
-  return table + "\nExample:\n  halftone train resnet18_cifar --data cifar-10-batches-bin";
-}
-
-void add_train_flags(CLI::App& command, train::TrainOptions& options) {
-  command.add_option("MODEL", options.model, "One of the models below")->required();
-  add_data(command, options.data);
-  CLI::Option* epochs = add_count(command, "--epochs", options.epochs, "Passes over the training set", 1 << 20);
-  add_count(command, "--steps", options.steps, "Train for so many steps instead", 1 << 28)->excludes(epochs);
-  add_batch_size(command, options.batch_size);
-  add_count(command, "--image-size", options.image_size, "Scale and crop the images of class folders to NxN", 8192);
-  command.add_option("--lr", options.lr, "The peak learning rate")->check(CLI::PositiveNumber);
-  command.add_option("--seed", options.seed, "For the weights, the order and the augmentation (default: 0)");
-  command.add_option("--out", options.out, "The run's folder, new or empty (default: runs/MODEL-DATE-TIME)")
-      ->type_name("RUN");
-  command.footer(recipe_table());
 }
 
 int run(int argc, char** argv) {
@@ -103,17 +28,47 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   app.footer("Run `halftone COMMAND --help` for a command's flags.");
   ExecutionFlags execution;
-  bool json = false;
 
   train::TrainOptions training;
+  std::string resumed;
   CLI::App* train = app.add_subcommand("train", "Train a model with its default recipe");
-  add_train_flags(*train, training);
+  CLI::App* compare =
+      app.add_subcommand("compare", "Train at every precision level, and compare time, memory and score");
+  CLI::App* numerics = app.add_subcommand("numerics", "Train 20 steps, and show each layer's type and range of values");
+  for (CLI::App* command : {train, compare, numerics}) add_recipe_flags(*command, training);
+  for (CLI::App* command : {train, compare}) add_output_flags(*command, training);
+  train->add_option("--resume", resumed, "Go on with this run, under its own settings unless others are given")
+      ->type_name("RUN");
+  add_count(*train, "--stop-after", training.stop_after, "Save and stop once the run has done so many steps", 1 << 28);
 
   train::EvalOptions evaluation;
   CLI::App* eval = app.add_subcommand("eval", "Score a finished run");
-  eval->add_option("RUN", evaluation.run, "The folder that train wrote")->required();
+  eval->add_option("RUN", evaluation.run, "The folder that train wrote");
   add_data(*eval, evaluation.data);
   add_batch_size(*eval, evaluation.batch_size);
+
+  train::PredictOptions prediction;
+  CLI::App* predict = app.add_subcommand("predict", "Print the likeliest classes of images");
+  predict->add_option("RUN", prediction.run, "The folder that train wrote, or with --weights a model's name");
+  predict->add_option("IMAGE", prediction.images, "PNG or JPEG files")->required();
+  predict->add_option("--weights", prediction.weights, "ImageNet-style weights for resnet18 or resnet50")
+      ->type_name("FILE");
+  predict->add_option("--top", prediction.top, "Classes for each image (default: 3)")->check(CLI::PositiveNumber);
+  predict->add_flag("--logits", prediction.logits, "With --json, also print every class's logit");
+
+  train::MemoryOptions estimate;
+  CLI::App* memory =
+      app.add_subcommand("memory", "Show what a training step holds on a GPU at each level. Needs no GPU");
+  memory->add_option("MODEL", estimate.model, "One of train's models");
+  add_batch_size(*memory, estimate.batch_size);
+  add_count(*memory, "--image-size", estimate.image_size, "Of NxN pixels (default: the recipe's, or 32)", 8192);
+  memory->add_option("--fit", estimate.fit_bytes, "Also find the largest batch that fits this size, such as 24GiB")
+      ->transform(CLI::AsNumberWithUnit(
+          std::map<std::string, std::int64_t>{
+              {"MiB", 1 << 20}, {"GiB", 1 << 30}, {"MB", 1'000'000}, {"GB", 1'000'000'000}},
+          CLI::AsNumberWithUnit::Options(CLI::AsNumberWithUnit::UNIT_REQUIRED |
+                                         CLI::AsNumberWithUnit::CASE_INSENSITIVE)))
+      ->type_name("SIZE");
 
   train::BenchOptions benchmark;
   std::vector<std::string> workloads;
@@ -131,21 +86,48 @@ int run(int argc, char** argv) {
                         ->add_subcommand("check", "Read a whole data set, and report its counts and problems");
   check->add_option("PATH", data_path, "The data set's folder")->required();
 
-  for (CLI::App* command : {train, eval, bench}) execution.add_to(*command);
-  for (CLI::App* command : {train, eval, bench, doctor, check}) {
+  bool json = false;
+  std::string config;
+  for (CLI::App* command : {train, numerics, eval, predict, memory, bench}) execution.add_precision_to(*command);
+  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench}) {
+    execution.add_kernels_to(*command);
+    if (command != memory) execution.add_device_to(*command);
+    command->add_option("--config", config, "Take the flags that are not given here from a JSON or `flag = value` file")
+        ->type_name("FILE");
+  }
+  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench, doctor, check}) {
     command->add_flag("--json", json, "Print one JSON object a line, the result last");
   }
 
   try {
     if (argc == 1) throw CLI::CallForHelp();
     app.parse(argc, argv);
+    CLI::App& command = *app.get_subcommands().front();
+    if (!config.empty()) fill_in_from_file(command, config);
+    if (!resumed.empty()) {
+      std::error_code ignored;
+      if (!training.out.empty() && !std::filesystem::equivalent(training.out, resumed, ignored)) {
+        throw CLI::ValidationError("--out", "a resumed run stays in its folder. Copy the folder to branch from it");
+      }
+      fill_in(command, train::RunFolder(resumed).settings(), resumed);
+      training.out = resumed;
+      training.resume = true;
+    }
+    require_given(command);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
+
   if (*doctor) return doctor_command(json);
   if (*check) return data_check_command(data_path, json);
-  training.execution = evaluation.execution = benchmark.execution = execution.resolve();
+  if (*memory) execution.device = "cpu";
+  training.execution = evaluation.execution = prediction.execution = estimate.execution = benchmark.execution =
+      execution.resolve();
   if (*train) return train_command(training, json);
+  if (*compare) return compare_command(training, json);
+  if (*numerics) return numerics_command(training, json);
+  if (*predict) return predict_command(prediction, json);
+  if (*memory) return memory_command(estimate, execution.level.empty(), json);
   return *eval ? eval_command(evaluation, json) : bench_command(workloads, benchmark, json);
 }
 
@@ -153,10 +135,15 @@ int run(int argc, char** argv) {
 }  // namespace halftone::cli
 
 int main(int argc, char** argv) {
+  // A file that outgrows a limit then fails to be written, as on a full disk, instead of ending the process.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return halftone::cli::run(argc, argv);
+  } catch (const halftone::OutOfMemory& error) {
+    // A table, and the only message with line breaks of its own.
+    std::fprintf(stderr, "halftone: %s\n", error.what());
   } catch (const std::exception& error) {
     std::fprintf(stderr, "halftone: %s\n", halftone::cli::printable(error.what()).c_str());
-    return 1;
   }
+  return 1;
 }

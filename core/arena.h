@@ -20,10 +20,10 @@ class Arena {
 
   /// Returns the start, which moves when the arena has to grow.
   char* reserve(std::int64_t bytes);
-
- private:
+  /// The next replay reserves it again.
   void release();
 
+ private:
   Device device_;
   char* data_ = nullptr;
   std::int64_t bytes_ = 0;

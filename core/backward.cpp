@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "core/check.h"
-#include "core/launch_record.h"
+#include "core/observer.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/pending.h"
@@ -49,6 +49,7 @@ bool is_sole_owner(const Tensor& tensor) {
 void accumulate_into_leaf(const Tensor& leaf, Tensor gradient) {
   const TensorImpl& impl = TensorImpl::of(leaf);
   if (!impl.hooks.empty()) gradient = run_hooks(impl.hooks, gradient.to(DType::Float32));
+  Observer::notify([&](Observer& observer) { observer.on_leaf_gradient(leaf, gradient); });
   const Shape strides = dense_strides_like(impl.shape, impl.strides);
   const Tensor earlier = leaf_gradient(leaf);
   if (earlier.defined()) {
@@ -119,6 +120,7 @@ class BackwardPass {
 
     if (!node.hooks.empty()) context.grad = run_hooks(node.hooks, context.grad.to(node.dtype));
     if (!node.takes_any_dtype) context.grad = context.grad.to(node.dtype);
+    Observer::notify([&](Observer& observer) { observer.on_gradient(node.name, context.grad); });
     for (const Edge& edge : node.inputs) context.needs_grad.push_back(edge.wants_gradient());
     std::vector<Tensor> results = backward(context);
     if (results.size() != node.inputs.size()) {

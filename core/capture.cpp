@@ -4,6 +4,8 @@
 #include <list>
 
 #include "core/cast_policy.h"
+#include "core/memory.h"
+#include "core/observer.h"
 #include "core/ops/copy.h"
 #include "core/pending.h"
 #include "core/plan.h"
@@ -55,8 +57,8 @@ PlanKey key_of(const std::vector<Tensor>& inputs) {
 }
 
 Port port_of(Recorder& recorder, const Tensor& tensor) {
-  return {recorder.use_of({TensorImpl::of(tensor).storage, region_of(tensor), Access::Read, tensor.dtype()}),
-          tensor.shape(), tensor.strides(), tensor.dtype()};
+  return {recorder.use_of({TensorImpl::of(tensor).storage, region_of(tensor), Access::Read, tensor}), tensor.shape(),
+          tensor.strides(), tensor.dtype()};
 }
 
 /// No tensor of the step may outlast this function: one that does is given memory of its own.
@@ -100,6 +102,75 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   return std::make_shared<Plan>(std::move(recording), std::move(input_ports), std::move(output_ports));
 }
 
+MemoryReport planned_memory(const std::vector<Tensor>& inputs, const PlanCache::Body& body, bool for_gpu) {
+  forbid_in_capture("memory", "planning another step");
+  force_all();
+  const ScopedValue estimating(settings().estimating, for_gpu);
+  const ScopedValue<Observer*> unobserved(Observer::active(), nullptr);
+  return record(key_of(inputs), inputs, body)->summary().memory;
+}
+
+int64_t batch_of(const std::vector<Tensor>& inputs) {
+  return !inputs.empty() && inputs[0].defined() && inputs[0].dim() > 0 ? inputs[0].size(0) : 0;
+}
+
+/// Looks below `too_large`. Inputs whose first dimension is not the first input's keep their size.
+int64_t search_batch(int64_t bytes, const std::vector<Tensor>& inputs, const PlanCache::Body& body, bool for_gpu,
+                     int64_t too_large) {
+  const auto fits = [&](int64_t batch) {
+    std::vector<Tensor> resized = inputs;
+    for (Tensor& input : resized) {
+      if (batch_of({input}) != batch_of(inputs)) continue;
+      Shape shape = input.shape();
+      shape[0] = batch;
+      Shape strides = input.strides();
+      strides[0] = input.numel();
+      input = new_tensor(shape, dense_strides_like(shape, strides), input.dtype(), input.device());
+    }
+    return planned_memory(resized, body, for_gpu).peak_bytes <= bytes;
+  };
+  // Upwards from the given batch, so that a batch of 1, which a norm may refuse, is tried only as the last resort.
+  int64_t fitting = 0;
+  for (int64_t batch = batch_of(inputs); batch < too_large; batch *= 2) (fits(batch) ? fitting : too_large) = batch;
+  while (too_large - fitting > 1) {
+    const int64_t middle = (fitting + too_large) / 2;
+    (fits(middle) ? fitting : too_large) = middle;
+  }
+  return fitting;
+}
+
+/// What to add to an error about memory. Nothing, if the step cannot be planned again.
+std::string advice_on_memory(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
+  std::string advice;
+  try {
+    const Device device = batch_of(inputs) > 0 ? inputs[0].device() : default_device();
+    const bool on_gpu = device == Device::CUDA;
+    const MemoryReport report = planned_memory(inputs, body, on_gpu);
+    advice = "\nThe step needs:\n" + to_string(report);
+    // Its weights and state are allocated already. The margin is for the libraries' code and other choices of kernel.
+    int64_t room = available_bytes(device);
+    for (const auto& [name, bytes] : report.categories)
+      room += name == "weights" || name == "masters" || name == "optimizer_state" ? bytes : 0;
+    const int64_t batch = search_batch(room / 100 * 95, inputs, body, on_gpu, greater<int64_t>(batch_of(inputs), 1));
+    if (batch > 0) advice += fmt::format("A batch of {} would fit, in place of {}. ", batch, batch_of(inputs));
+    advice += "Half precision, MemoryMode::Lean (--memory lean) and checkpointed modules all keep fewer activations";
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to report
+  }
+  return advice;
+}
+
+std::vector<Tensor> run_observed(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
+  for (const Device device : {Device::CPU, Device::CUDA}) Arena::of(device)->release();
+  try {
+    std::vector<Tensor> outputs = body(inputs);
+    for (Tensor& output : outputs) output = output.defined() ? output.detach().clone() : output;
+    return outputs;
+  } catch (const OutOfMemory&) {
+    Observer::notify([](Observer& observer) { observer.on_out_of_memory(); });
+    throw;
+  }
+}
+
 }  // namespace
 
 struct PlanCache::State {
@@ -125,17 +196,33 @@ PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 
 std::vector<Tensor> PlanCache::run(const std::vector<Tensor>& inputs, const Body& body) {
   if (Recorder::active() != nullptr) return body(inputs);
+  if (Observer::active() != nullptr) return run_observed(inputs, body);
   // A value left pending would otherwise be computed by every replay, or from what a replay has overwritten.
   force_all();
   auto& entries = state_->entries;
   const PlanKey key = key_of(inputs);
-  if (!state_->bring_to_front(key)) {
-    entries.remove_if([](const State::Entry& entry) { return entry.plan->check() == Guard::Expired; });
-    ++state_->recordings;
-    entries.push_front({key, record(key, inputs, body)});
-    if (entries.size() > kMostPlans) entries.pop_back();
+  try {
+    if (!state_->bring_to_front(key)) {
+      entries.remove_if([](const State::Entry& entry) { return entry.plan->check() == Guard::Expired; });
+      ++state_->recordings;
+      entries.push_front({key, record(key, inputs, body)});
+      if (entries.size() > kMostPlans) entries.pop_back();
+    }
+    entries.front().plan->claim_memory();
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(error.what() + advice_on_memory(inputs, body));
   }
   return entries.front().plan->replay(inputs);
+}
+
+MemoryReport PlanCache::estimate(const std::vector<Tensor>& inputs, const Body& body) {
+  return planned_memory(inputs, body, true);
+}
+
+std::int64_t PlanCache::largest_batch(std::int64_t bytes, const std::vector<Tensor>& inputs, const Body& body) {
+  constexpr int64_t kLargestBatch = 1 << 24;
+  if (batch_of(inputs) == 0) fail("largest_batch", "the first input must have a batch in its first dimension");
+  return search_batch(bytes, inputs, body, true, kLargestBatch + 1);
 }
 
 PlanSummary PlanCache::last_plan() const {

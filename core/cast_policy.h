@@ -14,6 +14,7 @@ struct CastPolicy {
   std::uint64_t id = 0;
   std::optional<DType> half;  ///< Unset outside mixed precision.
   std::map<Op, Precision> overrides;
+  bool widens_input = false;  ///< Modules convert a half input to FP32.
   /// Called when a module in training mode starts a forward pass that may be backpropagated.
   std::function<void()> before_training_forward;
   /// Called when a module's state is loaded.

@@ -19,6 +19,9 @@ template <class... Args>
   throw Error(describe_failure(subject, fmt::format(format, std::forward<Args>(args)...)));
 }
 
+/// For what is probably a mistake, but runs.
+void warn(std::string_view subject, std::string_view message);
+
 /// The path of the module whose forward or backward is running; empty outside any.
 std::string& current_layer();
 

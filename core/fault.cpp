@@ -27,6 +27,18 @@ Fault make_fault(Device device, const char* message) {
   return {gpu_slot, message};
 }
 
+volatile int* new_host_flag(Device device) {
+  constexpr int kFlags = 4096;
+  static int on_cpu[kFlags];
+  static int* on_gpu = nullptr;
+  static int handed_out = 0;
+  if (device == Device::CUDA && on_gpu == nullptr) on_gpu = static_cast<int*>(gpu::allocate_mapped(sizeof(on_cpu)));
+  handed_out = (handed_out + 1) % kFlags;
+  int* flag = (device == Device::CUDA ? on_gpu : on_cpu) + handed_out;
+  *flag = 0;
+  return flag;
+}
+
 void throw_reported_fault() {
   if (cpu_slot.message != nullptr) throw_from(cpu_slot);
   if (gpu_slot != nullptr && gpu_slot->message != nullptr) {

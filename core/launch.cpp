@@ -3,6 +3,7 @@
 #include "core/fault.h"
 #include "core/gpu.h"
 #include "core/launch_record.h"
+#include "core/observer.h"
 #include "core/pending.h"
 #include "core/profiler.h"
 #include "core/recorder.h"
@@ -34,7 +35,7 @@ void LaunchBuilder::declare(const Tensor& tensor, Access access) {
 
 void LaunchBuilder::declare_host_side(const Tensor& tensor, Access access) {
   const Region region = region_of(tensor);
-  declared_.push_back({TensorImpl::of(tensor).storage, region, access, tensor.dtype()});
+  declared_.push_back({TensorImpl::of(tensor).storage, region, access, tensor});
   record_.bytes += lesser(byte_count(tensor), region.end - region.begin);
 }
 
@@ -66,6 +67,7 @@ void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
   } else {
     execute(record_, pointers);
     if (record_.device == Device::CPU) throw_reported_fault();
+    Observer::notify([&](Observer& observer) { observer.after_launch(record_, declared_); });
   }
 }
 

@@ -47,7 +47,7 @@ struct Declared {
   std::shared_ptr<Storage> storage;
   Region region;
   Access access;
-  DType dtype;
+  Tensor tensor;
 };
 
 class LaunchBuilder {

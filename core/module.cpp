@@ -32,6 +32,11 @@ void ModuleImpl::visit(const std::function<void(ModuleImpl&, const std::string&)
   for (const Child& child : children) of(*child.module).visit(visit, prefix + child.name + ".");
 }
 
+void ModuleImpl::set_path(const std::string& new_path) {
+  visit([](ModuleImpl& module, const std::string& prefix) { module.path = prefix.substr(0, prefix.size() - 1); },
+        new_path + ".");
+}
+
 Tensor full_precision_copy(const Tensor& parameter) {
   const NoGrad no_grad;
   const Tensor& master = TensorImpl::of(parameter).master;
@@ -102,7 +107,8 @@ Module::Scope::~Scope() {
 
 Tensor Module::operator()(const Tensor& input) {
   const Scope scope(*this);
-  return forward(input);
+  const bool widens = impl_->policy && impl_->policy->widens_input && input.defined() && is_half(input.dtype());
+  return forward(widens ? input.to(DType::Float32) : input);
 }
 
 Tensor Module::forward(const Tensor& /*input*/) { fail("forward", "this module does not define forward(Tensor)"); }
@@ -128,7 +134,9 @@ StateDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state) {
+LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
+  LoadReport report;
+  std::vector<NamedTensor> fitting;
   const std::vector<NamedTensor> own = collect_state(*this);
   std::set<std::string> own_names;
   std::vector<std::string> problems;
@@ -137,15 +145,21 @@ void Module::load_state_dict(const StateDict& state) {
     const auto given = state.find(name);
     if (given == state.end() || !given->second.defined()) {
       problems.push_back(name + " is missing");
+      report.missing.push_back(name);
     } else if (given->second.shape() != tensor.shape()) {
       problems.push_back(fmt::format("{} has shape {} where the module has {}", name, text_of(given->second.shape()),
                                      text_of(tensor.shape())));
+      report.mismatched.push_back(name);
+    } else {
+      fitting.push_back({name, tensor});
     }
   }
   for (const auto& [name, tensor] : state) {
-    if (!own_names.contains(name)) problems.push_back(name + " is not in the module");
+    if (own_names.contains(name)) continue;
+    problems.push_back(name + " is not in the module");
+    report.unexpected.push_back(name);
   }
-  if (!problems.empty()) {
+  if (strict && !problems.empty()) {
     constexpr std::size_t kMostShown = 8;
     std::string text = problems.front();
     for (std::size_t i = 1; i < std::min(problems.size(), kMostShown); ++i) text += "; " + problems[i];
@@ -154,8 +168,28 @@ void Module::load_state_dict(const StateDict& state) {
   }
 
   const NoGrad no_grad;
-  for (const auto& [name, tensor] : own) tensor.copy_(state.at(name));
+  for (const auto& [name, tensor] : fitting) tensor.copy_(state.at(name));
   if (impl_->policy && impl_->policy->after_load) impl_->policy->after_load();
+  return report;
+}
+
+Module& Module::at(const std::string& path) {
+  const std::size_t dot = path.find('.');
+  std::string names;
+  for (const ModuleImpl::Child& child : ModuleImpl::of(*this).children) {
+    if (child.name == path.substr(0, dot))
+      return dot == std::string::npos ? *child.module : child.module->at(path.substr(dot + 1));
+    names += (names.empty() ? "" : ", ") + child.name;
+  }
+  fail("Module::at", "{} has no layer \"{}\". It has {}", impl_->path.empty() ? "the model" : impl_->path,
+       path.substr(0, dot), names.empty() ? "none" : names);
+}
+
+void Module::freeze(bool frozen) {
+  ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
+    detail::assign(module.shared_from_this(), module.frozen, frozen);
+    for (const auto& [name, parameter] : module.parameters) parameter.set_requires_grad(!frozen);
+  });
 }
 
 void Module::train(bool training) {
@@ -164,7 +198,10 @@ void Module::train(bool training) {
   });
 }
 
-bool Module::is_training() const { return detail::observe(impl_, ModuleImpl::of(*this).training); }
+bool Module::is_training() const {
+  const ModuleImpl& impl = ModuleImpl::of(*this);
+  return detail::observe(impl_, impl.training) && !(impl.is_norm && detail::observe(impl_, impl.frozen));
+}
 
 void Module::set_checkpointed(bool checkpointed) {
   detail::assign(impl_, ModuleImpl::of(*this).checkpointed, checkpointed);
@@ -178,6 +215,7 @@ void Module::to(Device device) {
     detail::replace_data(tensor, tensor.to(device));
     TensorImpl& impl = TensorImpl::of(tensor);
     if (impl.master.defined()) impl.master = impl.master.to(device);
+    detail::mark_use(impl.master, detail::Use::Masters);
     if (impl.gradient.defined()) impl.gradient = impl.gradient.to(device);
   }
 }
@@ -185,9 +223,7 @@ void Module::to(Device device) {
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
   ModuleImpl& impl = ModuleImpl::of(*this);
   require_free_name("Module::add", impl, name);
-  const std::string path = (impl.path.empty() ? "" : impl.path + ".") + name + ".";
-  ModuleImpl::of(*child).visit(
-      [](ModuleImpl& module, const std::string& prefix) { module.path = prefix.substr(0, prefix.size() - 1); }, path);
+  ModuleImpl::of(*child).set_path((impl.path.empty() ? "" : impl.path + ".") + name);
   impl.children.push_back({name, std::move(child)});
   return *impl.children.back().module;
 }
@@ -196,6 +232,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& value) {
   require_free_name("add_parameter", ModuleImpl::of(*this), name);
   detail::require_floating("add_parameter", name, value);
   impl_->parameters.push_back({name, dense_leaf(value).set_requires_grad()});
+  detail::mark_use(impl_->parameters.back().tensor, detail::Use::Weights);
   return impl_->parameters.back().tensor;
 }
 
@@ -203,6 +240,7 @@ Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
   require_free_name("add_buffer", ModuleImpl::of(*this), name);
   detail::require_defined("add_buffer", name, value);
   impl_->buffers.push_back({name, dense_leaf(value)});
+  detail::mark_use(impl_->buffers.back().tensor, detail::Use::Weights);
   return impl_->buffers.back().tensor;
 }
 

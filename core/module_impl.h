@@ -18,6 +18,7 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   std::vector<NamedTensor> buffers;
   std::vector<Child> children;
   bool training = true;
+  bool frozen = false;
   bool checkpointed = false;
   bool is_norm = false;
   std::shared_ptr<const CastPolicy> policy;
@@ -25,6 +26,9 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   static ModuleImpl& of(const Module& module);
   /// The innermost running module that has a policy.
   static const ModuleImpl*& governing();
+
+  /// Also renames all below it.
+  void set_path(const std::string& new_path);
 
   /// Calls `visit` on this module and all below it, parents first. The prefix is the path from here, with a final dot.
   void visit(const std::function<void(ModuleImpl&, const std::string& prefix)>& visit, const std::string& prefix = "");

@@ -3,6 +3,7 @@
 #include <halftone/core/autograd.h>
 
 #include "core/check.h"
+#include "core/observer.h"
 #include "core/ops/elementwise.h"
 #include "core/settings.h"
 
@@ -105,7 +106,7 @@ void force_each(WeakPendings& list) {
 void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs,
            const std::vector<Tensor>& inputs) {
   PendingAccess::attach(pending, outputs);
-  if (!settings().fusion) {
+  if (!settings().fusion || Observer::active() != nullptr) {
     PendingAccess::run(pending, nullptr);
     return;
   }

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/fault.h"
+#include "core/memory_account.h"
 #include "core/ops/copy.h"
 #include "core/profiler.h"
 #include "core/settings.h"
@@ -17,6 +18,7 @@ Plan::Plan(Recording recording, Ports inputs, Ports outputs)
     : recording_(std::move(recording)), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
   const std::vector<Lifetime> lifetimes = find_lifetimes();
   place(lifetimes);
+  memory_ = account_memory(recording_, lifetimes, placements_[0].bytes + placements_[1].bytes);
   if (settings().poison) poison_after_death(lifetimes);
   const auto& launches = recording_.launches;
   const auto is_on_gpu = [&](const RecordedLaunch& launch) {
@@ -101,14 +103,17 @@ Guard Plan::check() const {
 }
 
 PlanSummary Plan::summary() const {
-  PlanSummary summary{{}, placements_[0].bytes + placements_[1].bytes};
+  PlanSummary summary{{}, placements_[0].bytes + placements_[1].bytes, memory_};
   for (const RecordedLaunch& launch : recording_.launches) {
     if (!launch.record.name.empty()) summary.launches.push_back(launch.record.name);
   }
   return summary;
 }
 
-void Plan::claim_arenas() {
+void Plan::claim_memory() {
+  for (const Buffer& buffer : recording_.buffers) {
+    if (buffer.outside) buffer.outside->allocate("capture");
+  }
   for (Placement& placement : placements_) {
     if (!placement.arena) continue;
     char* start = placement.arena->reserve(placement.bytes);
@@ -202,7 +207,6 @@ Tensor Plan::copy_out(const Port& port) const {
 
 std::vector<Tensor> Plan::replay(const std::vector<Tensor>& inputs) {
   const NoGrad no_grad;
-  claim_arenas();
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (const auto& port = inputs_[index]) copy_in(inputs[index], *port);
   }

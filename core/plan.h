@@ -30,6 +30,8 @@ class Plan {
 
   /// The worst verdict of the guards.
   Guard check() const;
+  /// Must come right before each replay. Nothing has changed if it runs out.
+  void claim_memory();
   std::vector<Tensor> replay(const std::vector<Tensor>& inputs);
   PlanSummary summary() const;
 
@@ -37,7 +39,6 @@ class Plan {
   std::vector<Lifetime> find_lifetimes() const;
   void poison_after_death(const std::vector<Lifetime>& lifetimes);
   void place(const std::vector<Lifetime>& lifetimes);
-  void claim_arenas();
 
   char* address_of(const BufferUse& use) const;
   void run_launch(const RecordedLaunch& launch, Lane lane) const;
@@ -59,6 +60,7 @@ class Plan {
   Ports outputs_;
   std::vector<int64_t> offsets_;         ///< For each buffer.
   std::array<Placement, 2> placements_;  ///< For each device.
+  MemoryReport memory_;
   bool gpu_only_ = false;
   std::optional<gpu::Graph> graph_;
 };

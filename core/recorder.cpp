@@ -32,10 +32,15 @@ BufferUse Recorder::use_of(const Declared& declared) {
   if (is_new) {
     storages_.push_back(declared.storage);
     recording_.buffers.push_back({storage.data() != nullptr ? declared.storage : nullptr, storage.device(),
-                                  storage.bytes(), storage.checkpoint()});
+                                  storage.bytes(), storage.checkpoint(), storage.use});
   }
   recording_.buffers[entry->second].written |= declared.access == Access::Write;
   return {entry->second, declared.region, declared.access};
+}
+
+void Recorder::note_use(const Storage& storage) {
+  const auto entry = buffer_of_.find(&storage);
+  if (entry != buffer_of_.end()) recording_.buffers[entry->second].use = storage.use;
 }
 
 void Recorder::add(LaunchRecord record, const std::vector<Declared>& declared) {
@@ -95,9 +100,7 @@ Recording Recorder::finish() {
   }
   undo_assignments();
   for (std::size_t index = 0; index < storages_.size(); ++index) {
-    Buffer& buffer = recording_.buffers[index];
-    buffer.outside = storages_[index].lock();
-    if (buffer.outside) buffer.outside->allocate("capture");
+    recording_.buffers[index].outside = storages_[index].lock();
   }
   return std::move(recording_);
 }

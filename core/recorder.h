@@ -17,6 +17,7 @@ struct Buffer {
   Device device = Device::CPU;
   int64_t bytes = 0;
   std::uint64_t checkpoint = 0;  ///< See Storage::checkpoint().
+  Use use = Use::Other;
   bool written = false;
 };
 
@@ -60,6 +61,8 @@ class Recorder {
 
   void add(LaunchRecord record, const std::vector<Declared>& declared);
   BufferUse use_of(const Declared& declared);
+  void note_use(const Storage& storage);
+  void after_replay(std::function<void()> effect) { recording_.effects.push_back(std::move(effect)); }
 
   /// The plan holds only while `tensor` lives, with the same storage, master, hooks and need for a gradient.
   void depend_on(const std::shared_ptr<TensorImpl>& tensor);
@@ -68,7 +71,7 @@ class Recorder {
   void note_read(const void* variable, const std::shared_ptr<const void>& owner, std::function<Guard()> guard);
   void note_assignment(const void* variable, const std::shared_ptr<const void>& owner, const Snapshot& snapshot);
 
-  /// Storages still alive now outlive the step, and get memory of their own. The step's assignments are undone,
+  /// Storages still alive now outlive the step, and need memory of their own. The step's assignments are undone,
   /// until a replay applies its effects.
   Recording finish();
 
@@ -118,7 +121,7 @@ template <class Owner, class T>
 const T& observe(const std::shared_ptr<Owner>& owner, const T& variable) {
   Recorder* recorder = Recorder::active();
   if (recorder != nullptr && !recorder->knows(&variable)) recorder->note_read(&variable, owner, guard_of(variable));
-  return variable;
+  return variable;  // NOLINT(bugprone-return-const-ref-from-parameter): it lives in `owner`
 }
 
 /// Sets a host variable that lives in `owner`. Replaying a plan recorded now leaves it as the recording left it.

@@ -20,7 +20,7 @@ void Rehearsal::add(LaunchRecord record, const std::vector<Declared>& declared) 
   for (const Declared& each : declared) {
     StandIn& stand_in = stand_ins_[each.storage];
     if (!stand_in.scratch.defined()) {
-      const DType dtype = is_floating(each.dtype) ? each.dtype : DType::Float16;
+      const DType dtype = is_floating(each.tensor.dtype()) ? each.tensor.dtype() : DType::Float16;
       const int64_t count = ceil_div<int64_t>(each.storage->bytes(), size_of(dtype));
       stand_in.holds_noise = each.access == Access::Read;
       stand_in.scratch =

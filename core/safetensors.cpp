@@ -11,6 +11,7 @@
 #include "core/check.h"
 #include "core/files.h"
 #include "core/ops/copy.h"
+#include "core/safetensors_codec.h"
 #include "core/tensor_impl.h"
 
 namespace halftone {
@@ -24,6 +25,7 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
 constexpr int kMostNesting = 8;
+constexpr const char* kMetadata = "__metadata__";
 /// In the order of DType.
 constexpr std::string_view kTypeNames[] = {"F32", "F16", "BF16", "I64", "I32", "U8", "BOOL"};
 
@@ -74,18 +76,19 @@ Tensor read_tensor(const std::string& path, const std::string& name, const Json&
 
 }  // namespace
 
-void save_safetensors(const std::string& path, const StateDict& tensors) {
+std::string detail::encode_safetensors(const Safetensors& file) {
   // Widest types first, which aligns every tensor for readers that map the file.
   std::vector<NamedTensor> ordered;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, tensor] : file.tensors) {
     detail::require_defined("save_safetensors", name, tensor);
+    if (name == kMetadata) fail("save_safetensors", "the name {} is reserved by the format", name);
     ordered.push_back({name, tensor});
   }
   std::stable_sort(ordered.begin(), ordered.end(), [](const NamedTensor& a, const NamedTensor& b) {
     return size_of(a.tensor.dtype()) > size_of(b.tensor.dtype());
   });
 
-  Json header = Json::object();
+  Json header{{kMetadata, file.metadata}};
   std::int64_t data_bytes = 0;
   for (const auto& [name, tensor] : ordered) {
     const std::int64_t begin = std::exchange(data_bytes, data_bytes + detail::byte_count(tensor));
@@ -104,11 +107,13 @@ void save_safetensors(const std::string& path, const StateDict& tensors) {
     detail::read_to_host(tensor, tensor.dtype(), next);
     next += detail::byte_count(tensor);
   }
-  detail::write_file_atomically(path, contents);
+  return contents;
 }
 
-StateDict load_safetensors(const std::string& path) {
-  const std::string contents = detail::read_file(path);
+detail::Safetensors detail::decode_safetensors(const std::string& path, std::string_view contents) {
+  if (contents.starts_with("PK\3\4") && contents.size() > kLengthBytes && contents[kLengthBytes] != '{') {
+    fail(path, "is a zip archive, such as a PyTorch .pth file. scripts/convert_pth.py turns one into safetensors");
+  }
   if (contents.size() < kLengthBytes) fail(path, "{} bytes are too few for a safetensors file", contents.size());
   std::uint64_t length = 0;
   std::memcpy(&length, contents.data(), kLengthBytes);
@@ -116,13 +121,28 @@ StateDict load_safetensors(const std::string& path) {
     fail(path, "truncated or not a safetensors file: it has {} bytes and claims a header of {} (the limit is 100 MB)",
          contents.size(), length);
   }
-  const std::string_view rest = std::string_view(contents).substr(kLengthBytes);
+  const std::string_view rest = contents.substr(kLengthBytes);
   const Json header = parse_header(path, rest.substr(0, length));
-  StateDict tensors;
+  Safetensors file;
   for (const auto& [name, entry] : header.items()) {
-    if (name != "__metadata__") tensors[name] = read_tensor(path, name, entry, rest.substr(length));
+    if (name != kMetadata) {
+      file.tensors[name] = read_tensor(path, name, entry, rest.substr(length));
+      continue;
+    }
+    for (const auto& [key, value] : entry.items()) {
+      if (value.is_string()) file.metadata[key] = value;
+    }
   }
-  return tensors;
+  return file;
+}
+
+void save_safetensors(const std::string& path, const StateDict& tensors) {
+  // Hugging Face's loaders ask for this entry.
+  detail::write_file_atomically(path, detail::encode_safetensors({tensors, {{"format", "pt"}}}));
+}
+
+StateDict load_safetensors(const std::string& path) {
+  return detail::decode_safetensors(path, detail::read_file(path)).tensors;
 }
 
 }  // namespace halftone

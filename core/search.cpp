@@ -33,7 +33,9 @@ std::optional<int64_t> prepare_within_limit(const Candidate& candidate) {
 
 std::string search_mode_prefix() { return settings().deterministic ? "deterministic " : ""; }
 
-bool is_worth_timing(double flops) { return flops >= kFewestFlopsWorthTiming && !settings().deterministic; }
+bool is_worth_timing(double flops) {
+  return flops >= kFewestFlopsWorthTiming && !settings().deterministic && !settings().estimating;
+}
 
 double time_once(const std::function<void()>& queue) {
   const gpu::Event start(gpu::stream(), true);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/memory.h"
+#include "core/observer.h"
 #include "core/profiler.h"
 #include "core/recorder.h"
 
@@ -45,13 +46,14 @@ class SearchScope {
  private:
   RunNow now_;
   ScopedValue<Profiler*> unprofiled_{Profiler::active(), nullptr};
+  ScopedValue<Observer*> unobserved_{Observer::active(), nullptr};
   ScopedValue<bool> scratch_{allocating_scratch(), true};
 };
 
 /// Starts the keys of choices held in memory, which deterministic mode must not share with timed ones.
 std::string search_mode_prefix();
 
-/// False for tiny problems, and for all of them in deterministic mode.
+/// False for tiny problems, and for all of them in deterministic mode or an estimate.
 bool is_worth_timing(double flops);
 
 // Both return the milliseconds of what `queue` puts on the main stream. The second is closer, since the host's time

@@ -16,6 +16,9 @@ struct Settings {
   bool deterministic = false;
   ConvKernels conv_kernels = ConvKernels::Auto;
   MemoryMode memory_mode = MemoryMode::Fast;
+  /// The step being recorded will not run: it is planned as an H100 would run it, with kernels chosen by rule and no
+  /// library asked, whichever device its tensors are on.
+  bool estimating = false;
   /// For tests: a convolution takes the first of its routes whose name starts with this, if it has one.
   std::string conv_route;
   /// For tests: fills new and dead memory with NaN, so that reading what nothing wrote shows.
@@ -25,5 +28,9 @@ struct Settings {
 };
 
 Settings& settings();
+
+inline bool plans_for_gpu(Device device) { return device == Device::CUDA || settings().estimating; }
+inline bool runs_on_gpu(Device device) { return device == Device::CUDA && !settings().estimating; }
+constexpr int kEstimatedMultiprocessors = 132;
 
 }  // namespace halftone::detail

@@ -37,6 +37,7 @@ void Storage::allocate(std::string_view op) {
 std::uint64_t Storage::now() { return write_clock; }
 
 void Storage::note_write(const Region& region) {
+  holds_probabilities = false;
   // Filling a tensor row by row would grow the list without bound. Merging can only report too many writes.
   constexpr std::size_t kMostWrites = 1024;
   if (writes_.size() >= kMostWrites) writes_ = {{{0, bytes_}, writes_.back().time}};

@@ -26,6 +26,20 @@ struct Region {
   bool covers(const Region& other) const;
 };
 
+/// What a storage is for, as the memory report tells them apart. Only some are marked; it infers the rest.
+enum class Use : std::uint8_t {
+  Weights,
+  HalfCopies,
+  Masters,
+  Gradients,
+  OptimizerState,
+  Inputs,
+  Activations,
+  ActivationGradients,
+  Workspace,
+  Other,
+};
+
 /// Numbers the running forward pass of the outermost checkpointed module; 0 outside any.
 std::uint64_t& current_checkpoint();
 
@@ -52,6 +66,9 @@ class Storage {
   bool written_since(std::uint64_t time, const Region& region) const;
   void forget_writes() { writes_.clear(); }
 
+  Use use = Use::Other;
+  /// It holds a softmax's result.
+  bool holds_probabilities = false;
   /// What will compute these bytes, if that has not happened yet.
   std::shared_ptr<Pending> pending;
   /// The pending values that must be computed before these bytes change.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/observer.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
 
@@ -40,6 +41,7 @@ const Tensor& leaf_gradient(const Tensor& leaf) {
 }
 
 void set_leaf_gradient(const Tensor& leaf, Tensor gradient) {
+  mark_use(gradient, Use::Gradients);
   assign(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient, std::move(gradient));
 }
 
@@ -61,7 +63,11 @@ void require_writable(std::string_view op, const Tensor& target, const Tensor& s
 Tensor with_backward(std::string_view name, const Tensor& output, const std::vector<Tensor>& inputs,
                      const std::vector<Tensor>& saved, BackwardFunction backward) {
   detail::require_defined(name, "output", output);
-  if (!is_floating(output.dtype()) || !detail::needs_tape(inputs)) return output;
+  if (!is_floating(output.dtype())) return output;
+  if (!detail::in_backward() && grad_enabled()) {
+    detail::Observer::notify([&](detail::Observer& observer) { observer.on_output(name, output); });
+  }
+  if (!detail::needs_tape(inputs)) return output;
 
   static std::uint64_t sequence = 0;
   auto node = std::make_shared<Node>();

@@ -82,10 +82,18 @@ Tensor reinterpret(const Tensor& base, DType dtype) {
 void replace_data(const Tensor& target, const Tensor& source) {
   TensorImpl& impl = TensorImpl::of(target);
   const TensorImpl& other = TensorImpl::of(source);
+  other.storage->use = impl.storage->use;
   impl.storage = other.storage;
   impl.offset = other.offset;
   impl.strides = other.strides;
   impl.dtype = other.dtype;
+}
+
+void mark_use(const Tensor& tensor, Use use) {
+  if (!tensor.defined()) return;
+  Storage& storage = *TensorImpl::of(tensor).storage;
+  storage.use = use;
+  if (Recorder* recorder = Recorder::active()) recorder->note_use(storage);
 }
 
 Region region_of(const Tensor& tensor) {

@@ -56,6 +56,9 @@ Tensor reinterpret(const Tensor& base, DType dtype);
 /// Makes every handle of `target` name `source`'s elements.
 void replace_data(const Tensor& target, const Tensor& source);
 
+/// Also tells a recording in progress.
+void mark_use(const Tensor& tensor, Use use);
+
 Region region_of(const Tensor& tensor);
 /// The largest power of two, up to kStorageAlignment, that divides the first element's address.
 int64_t alignment_of(const Tensor& tensor);

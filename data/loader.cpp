@@ -8,6 +8,7 @@
 #include "core/check.h"
 #include "core/kernel_launch.h"
 #include "core/memory.h"
+#include "core/state.h"
 #include "data/assemble_batch.h"
 #include "data/image_source.h"
 
@@ -179,7 +180,24 @@ Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
   assemble.write(assemble->images, images);
   assemble.write(assemble->labels, labels);
   assemble.run();
+  position_ = epoch * size() + index + 1;
   return {images.permute({0, 3, 1, 2}), labels};
+}
+
+DataLoader::Iterator DataLoader::begin() { return {*this, next_epoch_++, std::exchange(first_index_, 0)}; }
+
+StateDict DataLoader::state_dict() const {
+  return {{"batches", detail::integer_entry(position_)}, {"batches_per_epoch", detail::integer_entry(size())}};
+}
+
+void DataLoader::load_state_dict(const StateDict& state) {
+  constexpr std::string_view kName = "DataLoader::load_state_dict";
+  if (const std::int64_t saved = detail::read_count(kName, state, "batches_per_epoch"); saved != size()) {
+    fail(kName, "the state is of epochs of {} batches, and this loader's have {}", saved, size());
+  }
+  position_ = detail::read_count(kName, state, "batches");
+  next_epoch_ = position_ / size();
+  first_index_ = position_ % size();
 }
 
 }  // namespace halftone

@@ -1,1 +1,4 @@
-halftone_add_library(optim SOURCES optimizer.cpp optimizer_impl.cpp schedule.cpp CUDA_SOURCES kernels.cu USES core)
+halftone_add_library(optim
+  SOURCES ema.cpp optimizer.cpp optimizer_impl.cpp optimizer_state.cpp schedule.cpp
+  CUDA_SOURCES kernels.cu
+  USES core)

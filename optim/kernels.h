@@ -203,6 +203,32 @@ struct Update : TensorList<UpdatedTensor> {
   }
 };
 
+struct AveragedTensor {
+  Input current;
+  Output average;
+  int64_t elements = 0;
+};
+
+struct Average : TensorList<AveragedTensor> {
+  float one_minus_decay = 0;
+  bool warms_up = false;
+  const StepDecision* decision = nullptr;
+
+  HT_PORTABLE void operator()(int64_t pack) const {
+    if (decision->skip != 0) return;
+    const AveragedTensor& tensor = locate(pack);
+    const auto width = static_cast<int>(lesser<int64_t>(kPack, tensor.elements - pack * kPack));
+    const float share = greater(one_minus_decay, warms_up ? 9 / static_cast<float>(10 + decision->steps) : 0);
+    float current[kPack];
+    float average[kPack];
+    tensor.current.get_pack(pack * kPack, 1, width, current);
+    tensor.average.input().get_pack(pack * kPack, 1, width, average);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) average[i] += share * (current[i] - average[i]);
+    tensor.average.set_pack(pack * kPack, 1, width, average);
+  }
+};
+
 struct AccumulatedTensor {
   Input earlier;  ///< Either input may be absent.
   Input later;

@@ -39,7 +39,7 @@ void add_adam_group(OptimizerImpl& optimizer, const std::vector<Tensor>& paramet
 }  // namespace
 
 void Optimizer::step() {
-  impl_->step({}, {});
+  impl_->apply(impl_->sum_of_squares({}, {}), {});
   if (Recorder::active() == nullptr) throw_reported_fault();
 }
 
@@ -49,6 +49,8 @@ void Optimizer::set_max_grad_norm(double max_norm) { impl_->set_max_grad_norm(ma
 Tensor Optimizer::grad_norm() const { return reinterpret(impl_->decision(), DType::Float32).select(0, 0).clone(); }
 double Optimizer::lr(std::size_t group) const { return impl_->lr(group); }
 std::int64_t Optimizer::steps() const { return from_device<StepDecision>(impl_->decision()).steps; }
+StateDict Optimizer::state_dict() const { return impl_->state_dict(); }
+void Optimizer::load_state_dict(const StateDict& state) { impl_->load_state_dict(state); }
 
 SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options)
     : Optimizer(std::make_shared<OptimizerImpl>("SGD")) {

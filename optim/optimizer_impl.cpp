@@ -58,6 +58,7 @@ std::vector<Tensor> OptimizerImpl::parameters() {
 }
 
 Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite) {
+  const NoGrad no_grad;
   std::vector<std::pair<Tensor, float>> measured;
   for (const Tensor& parameter : parameters()) {
     if (parameter.device() != device_) {
@@ -89,6 +90,12 @@ Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Te
   return sum_to(chunk_sums, {});
 }
 
+Tensor OptimizerImpl::new_moment(const Tensor& parameter) {
+  Tensor moment = new_like(parameter, DType::Float32).fill_(0);
+  mark_use(moment, Use::OptimizerState);
+  return moment;
+}
+
 void OptimizerImpl::update(std::size_t group_index) {
   Group& group = groups_[group_index];
   const bool is_adam = group.rule.algorithm != Algorithm::Sgd;
@@ -100,7 +107,7 @@ void OptimizerImpl::update(std::size_t group_index) {
     active.push_back(number);
     for (int i = 0; i < moments && !member.moments[i].defined(); ++i) {
       const RunNow once;
-      member.moments[i] = new_like(member.parameter, DType::Float32).fill_(0);
+      member.moments[i] = new_moment(member.parameter);
     }
   }
 
@@ -134,11 +141,16 @@ void OptimizerImpl::update(std::size_t group_index) {
       });
 }
 
-void OptimizerImpl::step(const Tensor& unscale, const std::vector<Tensor>& must_be_finite) {
+void OptimizerImpl::add_follower(const std::shared_ptr<StepFollower>& follower) {
+  followers_.push_back(follower);
+  follower_count_ = followers_.size();
+}
+
+void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale) {
   const NoGrad no_grad;
   const Tensor& schedule = observe(shared_from_this(), schedule_);
   Launch<Decide> decide("decide_step");
-  decide.read(decide->sum_of_squares, sum_of_squares(unscale, must_be_finite));
+  decide.read(decide->sum_of_squares, squares);
   decide.read(decide->unscale, unscale);
   decide.read(decide->max_norm, max_norm_);
   decide.read(decide->schedule, schedule);
@@ -147,6 +159,10 @@ void OptimizerImpl::step(const Tensor& unscale, const std::vector<Tensor>& must_
   decide.run();
   for (std::size_t index = 0; index < groups_.size(); ++index) update(index);
   for (const Tensor& parameter : parameters()) parameter.clear_grad();
+  observe(shared_from_this(), follower_count_);
+  for (const auto& follower : followers_) {
+    if (const auto alive = follower.lock()) alive->follow(decision_);
+  }
 }
 
 OptimizerImpl::Group& OptimizerImpl::group_at(std::string_view op, std::size_t index) {

@@ -6,6 +6,14 @@
 
 namespace halftone::detail {
 
+/// Something that an optimizer updates after each of its steps.
+class StepFollower {
+ public:
+  virtual ~StepFollower() = default;
+  /// `decision` is the step's StepDecision, on the device.
+  virtual void follow(const Tensor& decision) = 0;
+};
+
 class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
  public:
   explicit OptimizerImpl(std::string name) : name_(std::move(name)) {}
@@ -15,9 +23,13 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   void add_group(const std::vector<Tensor>& parameters, double lr, const UpdateRule& rule);
   std::vector<Tensor> parameters();
 
-  /// Decides and applies a step, and clears the gradients. They are first multiplied by the FP32 scalar `unscale`,
-  /// if it is defined. The step is also skipped if that or one of `must_be_finite` is not finite.
-  void step(const Tensor& unscale, const std::vector<Tensor>& must_be_finite);
+  // A step has two halves. In both the gradients are first multiplied by the FP32 scalar `unscale`, if it is defined.
+  /// Not finite if a gradient or one of `must_be_finite` is not.
+  Tensor sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite);
+  /// Updates, unless `squares` or `unscale` is not finite, and clears the gradients.
+  void apply(const Tensor& squares, const Tensor& unscale);
+  /// It is not kept alive.
+  void add_follower(const std::shared_ptr<StepFollower>& follower);
   /// The latest step's StepDecision, as bytes on the device.
   const Tensor& decision() const { return decision_; }
 
@@ -25,6 +37,9 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   double lr(std::size_t group);
   void set_schedule(const Schedule& schedule);
   void set_max_grad_norm(double max_norm);
+
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
 
  private:
   struct Member {
@@ -39,13 +54,15 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   };
 
   Group& group_at(std::string_view op, std::size_t index);
-  Tensor sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite);
+  static Tensor new_moment(const Tensor& parameter);
   void update(std::size_t group_index);
 
   std::string name_;
   Device device_ = Device::CPU;
   std::vector<Group> groups_;
   std::size_t group_count_ = 0;  ///< What plans observe of `groups_`.
+  std::vector<std::weak_ptr<StepFollower>> followers_;
+  std::size_t follower_count_ = 0;  ///< Likewise.
   Tensor decision_;
   Tensor max_norm_;
   Tensor schedule_;

@@ -38,7 +38,7 @@ record() {
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  job tests-cli python3 tests/cli/cli_test.py "$program" cuda &
+  job tests-cli python3 -B tests/cli/main.py "$program" cuda &
   wait
 }
 

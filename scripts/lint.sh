@@ -28,8 +28,9 @@ tidy() {
   for preset in cpu release; do
     if grep -qF "\"$PWD/$1\"" "build/$preset/compile_commands.json"; then
       # GCC's omp.h stands in for clang's, whose package conflicts with every other version of itself. It has one
-      # attribute that clang does not know.
+      # attribute that clang does not know, and GCC 12's std::stable_sort calls a function that it marks deprecated.
       clang-tidy-19 --quiet -p "build/$preset" --extra-arg=-fno-caret-diagnostics \
+        --extra-arg=-Wno-deprecated-declarations \
         --extra-arg="-idirafter$(g++ -print-file-name=include)" --extra-arg='-D__malloc__(deallocator)=' "$1"
       return
     fi

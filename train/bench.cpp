@@ -1,44 +1,18 @@
 #include "train/bench.h"
 
-#include <halftone/core/capture.h>
-#include <halftone/core/ops.h>
-#include <halftone/core/runtime.h>
-#include <halftone/layers/loss.h>
-
 #include <algorithm>
-#include <array>
 
-#include "core/check.h"
 #include "core/gpu.h"
 #include "core/memory.h"
 #include "core/profiler.h"
 #include "train/hardware.h"
 #include "train/stopwatch.h"
+#include "train/workload.h"
 
 namespace halftone::train {
 namespace {
 
 using std::int64_t;
-
-struct Workload {
-  const char* model;
-  int64_t batch_size;
-  int64_t image_size;
-  int64_t classes;
-  bool uses_adam;
-};
-
-constexpr Workload kWorkloads[] = {
-    {"small_cnn", 1024, 32, 10, true}, {"resnet18_cifar", 512, 32, 10, false}, {"resnet50", 256, 224, 1000, false}};
-
-const Workload& workload_named(const std::string& name) {
-  std::string known;
-  for (const Workload& workload : kWorkloads) {
-    if (name == workload.model) return workload;
-    known += (known.empty() ? "" : ", ") + std::string(workload.model);
-  }
-  detail::fail(name, "there is no such workload. The workloads are {}", known);
-}
 
 double median(std::vector<double> values) {
   std::nth_element(values.begin(), values.begin() + std::ssize(values) / 2, values.end());
@@ -91,61 +65,43 @@ int64_t memory_level(Device device) {
 }
 
 /// Returns the memory level while everything is alive.
-int64_t measure(const Workload& workload, const BenchOptions& options, Record& result) {
+int64_t measure(const std::string& name, const BenchOptions& options, Record& result) {
   const Execution& execution = options.execution;
-  const int64_t batch_size = options.batch_size.value_or(workload.batch_size);
-  const int64_t size = workload.image_size;
   manual_seed(0);
-  const std::unique_ptr<Module> model = recipe_for(workload.model).build({workload.classes, 3, size, size});
-  Optimizer optimizer = workload.uses_adam
-                            ? Optimizer(Adam(model->parameters(), {.lr = 1e-4}))
-                            : Optimizer(SGD(model->parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}));
-  Amp amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256});
-  const Tensor images = randn({batch_size, size, size, 3}).permute({0, 3, 1, 2});
-  const Tensor labels = randint(0, workload.classes, {batch_size});
-  auto captured = capture([&](const Tensor& x, const Tensor& y) {
-    Tensor loss = cross_entropy((*model)(x), y);
-    amp.backward(loss);
-    amp.step();
-    return loss;
-  });
+  Workload work(name, execution, options.batch_size);
+  work.fill_inputs();
   Tensor loss;
-  const auto step = [&] { loss = captured(images, labels); };
+  const auto step = [&] { loss = work.step(work.images, work.labels); };
 
   const double milliseconds = median_milliseconds(step, execution.device);
   const int64_t level = memory_level(execution.device);
-  result.update({{"batch_size", batch_size},
-                 {"parameters", parameter_count(*model)},
+  result.update({{"batch_size", work.images.size(0)},
+                 {"parameters", parameter_count(*work.model)},
                  {"ms", rounded(milliseconds, 3)},
                  {"peak_mib", nullptr},
-                 {"arena_mib", std::llround(detail::in_mib(captured.last_plan().arena_bytes))},
+                 {"arena_mib", std::llround(detail::in_mib(work.step.last_plan().arena_bytes))},
                  {"loss", rounded(loss.item(), 4)},
-                 {"skipped_steps", amp.status().skipped_steps}});
+                 {"skipped_steps", work.amp.status().skipped_steps}});
   if (options.profile) result["launches"] = profile_launches(step, execution);
   return level;
 }
 
 }  // namespace
 
-std::vector<std::string> workload_names() {
-  std::vector<std::string> names;
-  for (const Workload& workload : kWorkloads) names.emplace_back(workload.model);
-  return names;
-}
+std::vector<std::string> workload_names() { return {"small_cnn", "resnet18_cifar", "resnet50"}; }
 
 Record run_workload(const std::string& name, const BenchOptions& options) {
-  const Workload& workload = workload_named(name);
   const Execution& execution = options.execution;
   execution.activate();
   Record result{{"workload", name},
                 {"amp", name_of(execution.level)},
                 {"dtype", execution.dtype_name()},
-                {"conv", std::array{"auto", "own", "cudnn"}[static_cast<int>(execution.conv_kernels)]},
-                {"memory", execution.memory_mode == MemoryMode::Lean ? "lean" : "fast"},
+                {"conv", execution.conv_name()},
+                {"memory", execution.memory_name()},
                 {"gpu", hardware_name(execution.device)}};
   // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily
   // and so cannot be measured beforehand.
-  const int64_t busy = measure(workload, options, result);
+  const int64_t busy = measure(name, options, result);
   detail::release_cached_memory(execution.device);
   // The pool cannot give back a block in which something lives on, such as the random state, so that counts too.
   const int64_t kept = execution.device == Device::CUDA ? detail::gpu::pooled_bytes() : 0;

@@ -5,25 +5,10 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
-#include "core/check.h"
 #include "train/data_source.h"
 #include "train/run_folder.h"
 
 namespace halftone::train {
-namespace {
-
-void require_same_kind(const RunDescription& run, const Dataset& data, const std::string& path) {
-  if (data.channels() != run.channels || data.height() != run.height || data.width() != run.width) {
-    detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
-                 data.width(), run.channels, run.height, run.width);
-  }
-  if (data.class_names().size() != run.class_names.size()) {
-    detail::fail(path, "the data has {} classes, but the run was trained on {}", data.class_names().size(),
-                 run.class_names.size());
-  }
-}
-
-}  // namespace
 
 Evaluator::Evaluator(Module& model, const Dataset& dataset, const Normalization& normalization, std::int64_t batch_size)
     : model_(model),
@@ -64,7 +49,7 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
   for (const std::string& warning : data.warnings) warn(warning);
   const bool has_test = data.test.size() > 0;
   const Dataset& scored = has_test ? data.test : data.train;
-  require_same_kind(run, scored, options.data);
+  run.require_same_kind(scored, options.data);
   if (to_text(scored.class_names()) != to_text(run.class_names)) {
     warn("the data's class names differ from the run's: classes are matched by their order");
   }

@@ -44,6 +44,11 @@ std::string Execution::dtype_name() const {
   return tf32 && device == Device::CUDA ? "tf32" : "fp32";
 }
 
+std::string Execution::conv_name() const {
+  constexpr const char* kNames[] = {"auto", "own", "cudnn"};
+  return kNames[static_cast<int>(conv_kernels)];
+}
+
 std::int64_t parameter_count(const Module& model) {
   std::int64_t count = 0;
   for (const Tensor& parameter : model.parameters()) count += parameter.numel();

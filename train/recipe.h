@@ -38,6 +38,9 @@ struct Execution {
   void activate() const;
   /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
   std::string dtype_name() const;
+  // As the flags spell them.
+  std::string conv_name() const;
+  std::string memory_name() const { return memory_mode == MemoryMode::Lean ? "lean" : "fast"; }
 };
 
 std::int64_t parameter_count(const Module& model);

@@ -1,14 +1,15 @@
 #include "train/training.h"
 
-#include <halftone/core/capture.h>
-#include <halftone/core/ops.h>
-#include <halftone/core/runtime.h>
-#include <halftone/layers/loss.h>
+#include <halftone/core/safetensors.h>
 
-#include "core/check.h"
+#include <chrono>
+
+#include "core/files.h"
 #include "core/kernels/portable.h"
-#include "train/data_source.h"
+#include "core/memory.h"
+#include "core/state.h"
 #include "train/evaluation.h"
+#include "train/learner.h"
 #include "train/run_folder.h"
 #include "train/stopwatch.h"
 
@@ -17,185 +18,337 @@ namespace {
 
 using std::int64_t;
 
-/// Each report waits for the device, which then idles for a moment.
+/// Each report and each point waits for the device, which then idles for a moment.
 constexpr double kSecondsBetweenReports = 0.25;
+constexpr int64_t kFewestPoints = 50;
+constexpr int64_t kMostStepsBetweenPoints = 100;
 
-Recipe with_overrides(const TrainOptions& options) {
-  Recipe recipe = recipe_for(options.model);
-  recipe.epochs = options.epochs.value_or(recipe.epochs);
-  recipe.batch_size = options.batch_size.value_or(recipe.batch_size);
-  recipe.image_size = options.image_size.value_or(recipe.image_size);
-  recipe.lr = options.lr.value_or(recipe.lr);
-  return recipe;
+double unix_time() {
+  return rounded(std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(), 3);
 }
 
-Optimizer make_optimizer(const Module& model, const Recipe& recipe, int64_t steps) {
-  Optimizer optimizer =
-      recipe.uses_adam
-          ? Optimizer(Adam(model.parameters(), {.lr = recipe.lr, .weight_decay = recipe.weight_decay}))
-          : Optimizer(SGD(model.parameters(),
-                          {.lr = recipe.lr, .momentum = 0.9, .weight_decay = recipe.weight_decay, .nesterov = true}));
-  optimizer.set_schedule(Schedule::linear(steps, steps / 10));
-  return optimizer;
-}
-
+/// Runs the steps, and keeps the history and the folder up to date.
 class Trainer {
  public:
-  Trainer(const TrainOptions& options, const Recipe& recipe, const DataSplits& data, const RunDescription& run,
+  Trainer(const TrainOptions& options, const Assignment& assignment, Learner& learner, RunFolder& folder,
           const TrainObserver& observer)
-      : observer_(observer),
-        batch_size_(recipe.batch_size),
-        loader_(data.train, {.batch_size = recipe.batch_size,
-                             .shuffle = true,
-                             .drop_last = true,
-                             .normalization = run.normalization,
-                             .flip = recipe.flip,
-                             .shift = recipe.shift,
-                             .seed = options.seed}),
-        steps_(options.steps.value_or(recipe.epochs * loader_.size())),
-        model_(recipe.build(run.classifier())),
-        optimizer_(make_optimizer(*model_, recipe, steps_)),
-        amp_(*model_, optimizer_, options.execution.level, {.half = options.execution.half}),
-        evaluator_(*model_, data.test.size() > 0 ? data.test : data.train, run.normalization, recipe.batch_size),
-        step_(capture([this](const Tensor& images, const Tensor& labels) {
-          const Tensor loss = cross_entropy((*model_)(images), labels);
-          amp_.backward(loss);
-          amp_.step();
-          const Tensor finite = isfinite(loss);
-          finite_losses_.add_(stack({where(finite, loss.detach(), 0), finite}));
-        })) {}
+      : options_(options),
+        assignment_(assignment),
+        learner_(learner),
+        folder_(folder),
+        observer_(observer),
+        settings_(settings_of(options, assignment.recipe, assignment.steps)),
+        evaluator_(learner.model(), assignment.scored(), assignment.run.normalization, assignment.recipe.batch_size) {
+    const Execution& execution = options.execution;
+    outcome_.result = {{"model", options.model},
+                       {"amp", name_of(execution.level)},
+                       {"dtype", execution.dtype_name()},
+                       {"gpu", hardware_name(execution.device)},
+                       {"data", options.data},
+                       {"split", assignment.data.test.size() > 0 ? "test" : "train"},
+                       {"parameters", parameter_count(learner.model())},
+                       {"batch_size", assignment.recipe.batch_size},
+                       {"peak_lr", assignment.recipe.lr},
+                       {"seed", options.seed},
+                       {"epochs", epochs()},
+                       {"run", folder.path().string()}};
+  }
 
-  int64_t steps() const { return steps_; }
-  int64_t epochs() const { return detail::ceil_div(steps_, loader_.size()); }
-  const Module& model() const { return *model_; }
-
-  /// `epoch` counts from 0.
-  Record run_epoch(int64_t epoch) {
-    const Stopwatch training;
-    finite_losses_.fill_(0);
-    const int64_t batches = std::min(loader_.size(), steps_ - done_);
-    int64_t next_report = epoch == 0 ? 1 : steps_per_report();
-    last_report_ = {clock_.seconds(), done_};
-    for (int64_t index = 1; index <= batches; ++index) {
-      const auto [images, labels] = loader_.batch(epoch, index - 1);
-      step_(images, labels);
-      ++done_;
-      if (index == next_report || index == batches) {
-        report(epoch);
-        next_report = index + steps_per_report();
-      }
+  void restore(const Checkpoint& checkpoint) {
+    const std::string path = folder_.checkpoint_path();
+    if (!checkpoint.contains("run")) detail::fail(path, "was not written by halftone train");
+    const Record state = parse_record(path, detail::read_text(path, checkpoint.at("run"), "json"));
+    require_same_run(path, state.at("settings"), settings_);
+    learner_.restore(checkpoint, path);
+    outcome_.history = {state.at("epochs"), state.at("points"), state.at("events")};
+    epoch_losses_ = {state.at("epoch_loss_sum"), state.at("epoch_loss_count")};
+    epoch_seconds_ = state.at("epoch_seconds");
+    seconds_ = state.at("seconds");
+    // A finished run takes no step, and so makes no plan.
+    for (const auto& [key, parts] : memory_parts(outcome_.memory)) {
+      for (const Record& part : state.at(key)) parts->push_back({part.at(0), part.at(1)});
     }
-    const double train_seconds = training.seconds();
+    outcome_.memory.peak_bytes = state.at("peak_bytes");
+  }
 
-    const Stopwatch evaluation;
-    const AmpStatus status = amp_.status();
-    Record record{{"epoch", epoch + 1}, {"steps", done_}, {"train_loss", rounded(mean_loss(), 6)}};
-    record.update(evaluator_.run());
-    record.update({{"lr", optimizer_.lr()},
-                   {"loss_scale", status.loss_scale},
+  Outcome run() {
+    const StopSignal stop;
+    const int64_t end = std::min(assignment_.steps, options_.stop_after.value_or(assignment_.steps));
+    try {
+      while (done() < end && stop.received() == 0) advance();
+    } catch (const NotFinite& problem) {
+      // The skipped steps have left the weights as they were, so the run can go on with a remedy.
+      log_events();
+      unless_disk_fails([&] { save(std::string("Stopped. ") + problem.what() + "."); });
+      throw;
+    }
+    count_seconds();
+    log_events();
+
+    Record& result = outcome_.result;
+    const AmpStatus status = learner_.amp().status();
+    result.update({{"steps", done()},
                    {"skipped_steps", status.skipped_steps},
-                   {"train_seconds", rounded(train_seconds, 4)},
-                   {"eval_seconds", rounded(evaluation.seconds(), 4)}});
-    return record;
+                   {"loss_scale", status.loss_scale},
+                   {"seconds", rounded(seconds_, 3)},
+                   {"finished", done() == assignment_.steps}});
+    if (stop.received() != 0 && done() < end) {
+      result["signal"] = stop.received();
+    } else {
+      score_and_publish();
+    }
+    save(done() == assignment_.steps ? fmt::format("Finished after {} steps.", done()) : progress_text("Stopped"));
+    return std::move(outcome_);
   }
 
  private:
-  struct Moment {
-    double seconds = 0;
-    int64_t step = 0;
-  };
-
-  double mean_loss() const {
-    const std::vector<double> sum_and_count = finite_losses_.to_vector<double>();
-    return sum_and_count[0] / sum_and_count[1];
+  static std::vector<std::pair<const char*, std::vector<MemoryReport::Part>*>> memory_parts(MemoryReport& memory) {
+    return {{"memory_categories", &memory.categories}, {"memory_layers", &memory.layers}};
   }
 
-  int64_t steps_per_report() const {
-    return std::max<int64_t>(std::llround(kSecondsBetweenReports / step_seconds_), 1);
+  int64_t done() const { return learner_.steps_done(); }
+  int64_t epoch() const { return detail::ceil_div(done(), assignment_.steps_per_epoch); }
+  int64_t epochs() const { return detail::ceil_div(assignment_.steps, assignment_.steps_per_epoch); }
+  std::string progress_text(const char* state) const {
+    return fmt::format("{} at step {} of {}.", state, done(), assignment_.steps);
   }
 
-  void report(int64_t epoch) {
-    const double loss = mean_loss();
-    const Moment now{clock_.seconds(), done_};
-    const double latest = (now.seconds - last_report_.seconds) / static_cast<double>(now.step - last_report_.step);
-    // The first step also records and tunes, so the second report starts afresh.
-    step_seconds_ = last_report_.step <= 1 ? latest : 0.8 * step_seconds_ + 0.2 * latest;
-    last_report_ = now;
-    if (done_ == 1 && steps_ > 1) return;
-    observer_.progress({epoch + 1, epochs(), done_, steps_, loss, static_cast<double>(batch_size_) / step_seconds_,
-                        amp_.status().loss_scale, static_cast<double>(steps_ - done_) * step_seconds_});
+  void advance() {
+    learner_.step();
+    ++uncounted_steps_;
+    const bool ends_epoch = done() % assignment_.steps_per_epoch == 0 || done() == assignment_.steps;
+    const int64_t point_interval = std::clamp<int64_t>(assignment_.steps / kFewestPoints, 1, kMostStepsBetweenPoints);
+    if (ends_epoch || done() % point_interval == 0) log_point();
+    if (ends_epoch || done() >= next_report_) report();
+    if (ends_epoch) end_epoch();
+    if (since_checkpoint_.seconds() >= options_.checkpoint_seconds && done() < assignment_.steps) {
+      count_seconds();
+      log_events();
+      unless_disk_fails([&] { save(progress_text("Running")); });
+      since_checkpoint_ = uncounted_ = {};
+    }
   }
 
+  /// Waits for the queued steps, and books their time.
+  void count_seconds() {
+    synchronize();
+    const double seconds = std::exchange(uncounted_, {}).seconds();
+    const auto steps = static_cast<double>(std::exchange(uncounted_steps_, 0));
+    seconds_ += seconds;
+    epoch_seconds_ += seconds;
+    // The first step also records and tunes.
+    if (steps == 0 || std::exchange(is_first_count_, false)) return;
+    step_seconds_ = steady_steps_ == 0 ? seconds / steps : 0.8 * step_seconds_ + 0.2 * seconds / steps;
+    steady_steps_ += steps;
+    steady_seconds_ += seconds;
+  }
+
+  void report() {
+    count_seconds();
+    next_report_ = done() + std::max<int64_t>(std::llround(kSecondsBetweenReports / step_seconds_), 1);
+    if (steady_steps_ == 0) return;
+    const Learner::LossSum recent = learner_.losses();
+    observer_.progress({epoch(), epochs(), done(), assignment_.steps,
+                        (epoch_losses_.sum + recent.sum) / (epoch_losses_.count + recent.count),
+                        static_cast<double>(assignment_.recipe.batch_size) / step_seconds_,
+                        learner_.amp().status().loss_scale,
+                        static_cast<double>(assignment_.steps - done()) * step_seconds_});
+  }
+
+  void log_point() {
+    const Learner::LossSum recent = learner_.losses();
+    learner_.clear_losses();
+    epoch_losses_ = {epoch_losses_.sum + recent.sum, epoch_losses_.count + recent.count};
+    outcome_.history.points.push_back({{"steps", done()},
+                                       {"train_loss", rounded(recent.mean(), 6)},
+                                       {"lr", learner_.lr()},
+                                       {"loss_scale", learner_.amp().status().loss_scale},
+                                       {"time", unix_time()}});
+    log_events();
+    unless_disk_fails([&] { folder_.extend_logs(outcome_.history); });
+  }
+
+  void log_events() {
+    constexpr const char* kNames[] = {"overflow", "bad_loss", "scale_raised", "pinned"};
+    for (const AmpEvent& event : learner_.amp().take_events()) {
+      Record record{{"steps", event.step},
+                    {"event", kNames[static_cast<int>(event.kind)]},
+                    {"loss_scale", event.loss_scale},
+                    {"time", unix_time()}};
+      if (!event.layer.empty()) record["layer"] = event.layer;
+      observer_.note(fmt::format("step {}: {}", event.step, event_text(record)));
+      outcome_.history.events.push_back(std::move(record));
+    }
+  }
+
+  Record evaluate() {
+    Record score;
+    learner_.with_weights([&] { score = evaluator_.run(); });
+    return score;
+  }
+
+  void end_epoch() {
+    const AmpStatus status = learner_.amp().status();
+    Record record{
+        {"epoch", epoch()}, {"steps", done()}, {"train_loss", rounded(std::exchange(epoch_losses_, {}).mean(), 6)}};
+    record.update(evaluate());
+    const double eval_seconds = uncounted_.seconds();
+    seconds_ += eval_seconds;
+    record.update({{"lr", learner_.lr()},
+                   {"loss_scale", status.loss_scale},
+                   {"skipped_steps", status.skipped_steps},
+                   {"train_seconds", rounded(std::exchange(epoch_seconds_, 0), 4)},
+                   {"eval_seconds", rounded(eval_seconds, 4)},
+                   {"time", unix_time()}});
+    outcome_.history.epochs.push_back(record);
+    unless_disk_fails([&] { folder_.extend_logs(outcome_.history); });
+    observer_.epoch_done(record);
+    uncounted_ = {};
+  }
+
+  void score_and_publish() {
+    Record& result = outcome_.result;
+    const std::vector<Record>& scored = outcome_.history.epochs;
+    const Record score = !scored.empty() && scored.back().at("steps") == done() ? scored.back() : evaluate();
+    for (const char* key : {"samples", "loss", "accuracy"}) result[key] = score.at(key);
+    if (steady_steps_ > 0) {
+      const double step_ms = 1000 * steady_seconds_ / steady_steps_;
+      const double data_ms = std::min(1000 * learner_.loading_seconds(), step_ms);
+      result.update({{"step_ms", rounded(step_ms, 3)},
+                     {"data_ms", rounded(data_ms, 3)},
+                     {"compute_ms", rounded(step_ms - data_ms, 3)}});
+    }
+    // The checkpoint matters more, so it gets the disk's last room.
+    write_checkpoint();
+    save_safetensors(folder_.weights_path(), learner_.weights());
+  }
+
+  void write_checkpoint() {
+    if (checkpointed_steps_ == done()) return;
+    if (MemoryReport planned = learner_.memory(); planned.peak_bytes > 0) outcome_.memory = std::move(planned);
+    const History& history = outcome_.history;
+    Record state{{"settings", settings_},
+                 {"epochs", history.epochs},
+                 {"points", history.points},
+                 {"events", history.events},
+                 {"epoch_loss_sum", epoch_losses_.sum},
+                 {"epoch_loss_count", epoch_losses_.count},
+                 {"epoch_seconds", epoch_seconds_},
+                 {"seconds", seconds_},
+                 {"peak_bytes", outcome_.memory.peak_bytes}};
+    for (const auto& [key, parts] : memory_parts(outcome_.memory)) {
+      state[key] = Record::array();
+      for (const auto& [name, bytes] : *parts) state[key].push_back(Record::array({name, bytes}));
+    }
+    Checkpoint checkpoint = learner_.checkpoint();
+    checkpoint["run"] = {{"json", detail::text_entry(to_text(state))}};
+    save_checkpoint(folder_.checkpoint_path(), checkpoint);
+    checkpointed_steps_ = done();
+  }
+
+  void save(const std::string& status) {
+    write_checkpoint();
+    outcome_.result["peak_mib"] = std::llround(detail::in_mib(outcome_.memory.peak_bytes));
+    folder_.extend_logs(outcome_.history);
+    detail::write_file_atomically(folder_.report_path(), run_report(outcome_, settings_, status));
+  }
+
+  /// Stopping would lose the work since the last checkpoint, and there may be room again by the next.
+  void unless_disk_fails(const std::function<void()>& write) {
+    try {
+      write();
+    } catch (const detail::WriteError& problem) {
+      if (std::exchange(last_disk_warning_, problem.what()) != problem.what()) {
+        observer_.warn(fmt::format("{}. The last checkpoint stays as it is", problem.what()));
+      }
+    }
+  }
+
+  const TrainOptions& options_;
+  const Assignment& assignment_;
+  Learner& learner_;
+  RunFolder& folder_;
   const TrainObserver& observer_;
-  int64_t batch_size_;
-  DataLoader loader_;
-  int64_t steps_;
-  std::unique_ptr<Module> model_;
-  Optimizer optimizer_;
-  Amp amp_;
+  Record settings_;
   Evaluator evaluator_;
-  Tensor finite_losses_ = zeros({2});  ///< Their sum and count in this epoch.
-  std::function<void(const Tensor&, const Tensor&)> step_;
+  Outcome outcome_;
 
-  int64_t done_ = 0;
-  Stopwatch clock_;
-  Moment last_report_;
+  Learner::LossSum epoch_losses_;  ///< Up to the latest point.
+  double epoch_seconds_ = 0;
+  double seconds_ = 0;  ///< Of training and evaluating, in all of the run's processes.
+
+  Stopwatch uncounted_;
+  int64_t uncounted_steps_ = 0;
+  bool is_first_count_ = true;
+  double steady_seconds_ = 0;
+  double steady_steps_ = 0;
   double step_seconds_ = 1;
+  int64_t next_report_ = 0;
+  Stopwatch since_checkpoint_;
+  int64_t checkpointed_steps_ = -1;
+  std::string last_disk_warning_;
 };
 
 }  // namespace
 
-Record train_model(const TrainOptions& options, const TrainObserver& observer) {
-  Recipe recipe = with_overrides(options);
+Outcome train_model(const TrainOptions& options, const TrainObserver& observer) {
   const Execution& execution = options.execution;
+  recipe_for(options.model);
   execution.activate();
-  if (!options.out.empty()) RunFolder(options.out).require_unused();
-
-  const DataSplits data = open_data(options.data, recipe.image_size);
-  for (const std::string& warning : data.warnings) observer.warn(warning);
-  const Dataset& images = data.train;
-  if (recipe.batch_size > images.size()) {
-    observer.warn(
-        fmt::format("the batch size {} is lowered to the {} training images", recipe.batch_size, images.size()));
-    recipe.batch_size = images.size();
+  RunFolder folder(options.out);
+  std::optional<Checkpoint> checkpoint;
+  if (options.resume) {
+    folder.claim();
+    if (std::filesystem::exists(folder.checkpoint_path())) checkpoint = load_checkpoint(folder.checkpoint_path());
+  } else if (!options.out.empty()) {
+    folder.require_available(options.overwrite);
   }
-  const RunDescription run{
-      recipe.model,      images.class_names(),         images.channels(), images.height(), images.width(),
-      recipe.image_size, measure_normalization(images)};
-  manual_seed(options.seed);
-  Trainer trainer(options, recipe, data, run, observer);
 
-  Record result{{"model", recipe.model},
-                {"amp", name_of(execution.level)},
-                {"dtype", execution.dtype_name()},
-                {"gpu", hardware_name(execution.device)},
-                {"data", options.data},
-                {"split", data.test.size() > 0 ? "test" : "train"},
-                {"parameters", parameter_count(trainer.model())},
-                {"batch_size", recipe.batch_size},
-                {"peak_lr", recipe.lr},
-                {"seed", options.seed},
-                {"epochs", trainer.epochs()},
-                {"steps", trainer.steps()}};
-  const RunFolder folder = options.out.empty() ? RunFolder::fresh(recipe.model) : RunFolder(options.out);
-  folder.create(run, result);
-  observer.note(fmt::format(
-      "Training {} at {} ({}) on {}: {} images of {}x{}x{} in {} classes, {} steps of {}, into {}", recipe.model,
-      name_of(execution.level), execution.dtype_name(), hardware_name(execution.device), images.size(), run.channels,
-      run.height, run.width, run.class_names.size(), trainer.steps(), recipe.batch_size, folder.path().string()));
-
-  const Stopwatch stopwatch;
-  Record last;
-  for (int64_t epoch = 0; epoch < trainer.epochs(); ++epoch) {
-    last = trainer.run_epoch(epoch);
-    folder.append_metrics(last);
-    observer.epoch_done(last);
+  Assignment assignment(options, observer.warn);
+  const Record settings = settings_of(options, assignment.recipe, assignment.steps);
+  if (options.resume) {
+    assignment.run = folder.description();
+    assignment.run.require_same_kind(assignment.data.train, options.data);
+    require_same_run(options.out, folder.settings(), settings);
   }
-  for (const char* key : {"samples", "loss", "accuracy", "skipped_steps", "loss_scale"}) result[key] = last[key];
-  result["seconds"] = rounded(stopwatch.seconds(), 3);
-  result["run"] = folder.path().string();
-  folder.save_weights(trainer.model());
-  return result;
+  TrainOptions start = options;
+  if (checkpoint) start.weights.clear();
+  Learner learner(start, assignment, observer.warn);
+
+  if (!options.resume) {
+    if (options.out.empty()) folder = RunFolder::fresh(options.model);
+    folder.require_available(options.overwrite);
+    folder.create(assignment.run, settings);
+  }
+  Trainer trainer(options, assignment, learner, folder, observer);
+  if (checkpoint) trainer.restore(*checkpoint);
+  checkpoint.reset();
+  if (options.resume && folder.settings() != settings) folder.describe(assignment.run, settings);
+
+  const RunDescription& run = assignment.run;
+  observer.note(
+      fmt::format("{} {} at {} ({}) on {}: {} images of {}x{}x{} in {} classes, {} steps of {}, into {}",
+                  options.resume ? fmt::format("Resuming after step {} of", learner.steps_done()) : "Training",
+                  options.model, name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
+                  assignment.data.train.size(), run.channels, run.height, run.width, run.class_names.size(),
+                  assignment.steps, assignment.recipe.batch_size, folder.path().string()));
+  return trainer.run();
+}
+
+NumericsReport inspect_numerics(const TrainOptions& options, const TrainObserver& observer) {
+  // Long enough for the loss scale to come down to where it will stay.
+  constexpr int64_t kUsualSteps = 20;
+  constexpr int64_t kInspectedSteps = 3;
+  options.execution.activate();
+  TrainOptions whole_recipe = options;
+  whole_recipe.steps.reset();
+  const Assignment assignment(whole_recipe, observer.warn);
+  Learner learner(options, assignment, observer.warn);
+  const int64_t steps = options.steps.value_or(kUsualSteps);
+  while (learner.steps_done() < steps - kInspectedSteps) learner.step();
+  return learner.amp().inspect([&] {
+    while (learner.steps_done() < steps) learner.step();
+  });
 }
 
 }  // namespace halftone::train

@@ -1,24 +1,10 @@
 // The one training loop.
 #pragma once
 
-#include "train/recipe.h"
-#include "train/record.h"
+#include "train/options.h"
+#include "train/report.h"
 
 namespace halftone::train {
-
-/// What is unset comes from the model's recipe.
-struct TrainOptions {
-  std::string model;
-  std::string data;
-  Execution execution;
-  std::optional<std::int64_t> epochs;
-  std::optional<std::int64_t> steps;  ///< In place of epochs.
-  std::optional<std::int64_t> batch_size;
-  std::optional<std::int64_t> image_size;
-  std::optional<double> lr;
-  std::uint64_t seed = 0;
-  std::string out;  ///< Empty for a new folder under runs/.
-};
 
 struct Progress {
   std::int64_t epoch = 0;  ///< From 1.
@@ -38,7 +24,15 @@ struct TrainObserver {
   std::function<void(const Record&)> epoch_done;
 };
 
-/// Trains, saves the run, and returns its result.
-Record train_model(const TrainOptions& options, const TrainObserver& observer);
+/// Trains, and saves the run. After SIGINT or SIGTERM the result has that `signal` and no score.
+Outcome train_model(const TrainOptions& options, const TrainObserver& observer);
+
+/// Trains at O0 to O3 in FP16 and at O2 in BF16, each in a subfolder, and returns the report's path. A level that
+/// overflows or runs out of memory has an `error` in its result.
+std::string compare_levels(TrainOptions options, const TrainObserver& observer,
+                           const std::function<void(const Record&)>& level_done);
+
+/// Trains for a few steps without saving anything, and measures the last ones.
+NumericsReport inspect_numerics(const TrainOptions& options, const TrainObserver& observer);
 
 }  // namespace halftone::train

@@ -94,7 +94,7 @@ Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DTy
                      dtype,
                      settings().tf32 && a.dtype() == DType::Float32};
   if constexpr (kCudaBuilt) {
-    if (a.device() == Device::CUDA) {
+    if (runs_on_gpu(a.device())) {
       const GemmChoice choice = choose_gemm_engine(launch->problem);
       launch->engine = choice.engine;
       launch.write(launch->workspace, new_contiguous({choice.workspace_bytes}, DType::UInt8, Device::CUDA));

@@ -1,5 +1,6 @@
 #include "core/ops/random.h"
 
+#include <halftone/core/checkpoint.h>
 #include <halftone/core/ops.h>
 #include <halftone/core/runtime.h>
 
@@ -10,6 +11,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/create.h"
 #include "core/recorder.h"
+#include "core/state.h"
 
 namespace halftone {
 
@@ -25,6 +27,12 @@ struct Generators {
 Generators& generators() {
   static auto* const all = new Generators;
   return *all;
+}
+
+const Tensor& generator_of(Device device) {
+  Tensor& generator = generators().of_device[static_cast<int>(device)];
+  if (!generator.defined()) generator = to_device(RandomState{generators().seed, 0}, device);
+  return generator;
 }
 
 void sample_into(std::string_view name, const Tensor& output, const Tensor& state, Sample kernel) {
@@ -47,8 +55,7 @@ Tensor sample(std::string_view name, const Shape& shape, const TensorOptions& op
 }  // namespace
 
 Tensor detail::draw_random_state(Device device) {
-  Tensor& generator = generators().of_device[static_cast<int>(device)];
-  if (!generator.defined()) generator = to_device(RandomState{generators().seed, 0}, device);
+  const Tensor& generator = generator_of(device);
   Tensor share = new_like(generator, DType::UInt8);
   Launch<AdvanceGenerator> launch("random_state");
   launch.write(launch->generator, generator);
@@ -73,6 +80,25 @@ void manual_seed(std::uint64_t seed) {
   for (const Tensor& generator : generators().of_device) {
     if (generator.defined()) write_from_host(generator, &start);
   }
+}
+
+StateDict random_state_dict() {
+  const auto draws_on = [](Device device) {
+    return integer_entry(static_cast<int64_t>(from_device<RandomState>(generator_of(device)).stream));
+  };
+  return {{"seed", integer_entry(static_cast<int64_t>(generators().seed))},
+          {"cpu_draws", draws_on(Device::CPU)},
+          {"draws", draws_on(default_device())}};
+}
+
+void load_random_state_dict(const StateDict& state) {
+  constexpr std::string_view kName = "load_random_state_dict";
+  const auto seed = static_cast<std::uint64_t>(read_entry(kName, state, "seed", {}).item<int64_t>());
+  const RandomState on_cpu{seed, static_cast<std::uint64_t>(read_count(kName, state, "cpu_draws"))};
+  const RandomState on_default{seed, static_cast<std::uint64_t>(read_count(kName, state, "draws"))};
+  manual_seed(seed);
+  write_from_host(generator_of(Device::CPU), &on_cpu);
+  write_from_host(generator_of(default_device()), &on_default);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {

@@ -22,6 +22,7 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool 
   forward.read(forward->input, x);
   forward.write(forward->output, output);
   forward.run();
+  TensorImpl::of(output).storage->holds_probabilities = !logarithm;
 
   return with_backward(name, output, {x}, {output}, [=, dtype = x.dtype()](const Backward& context) {
     const Tensor& result = context.saved[0];

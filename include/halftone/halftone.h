@@ -4,6 +4,7 @@
 #include <halftone/amp/amp.h>
 #include <halftone/core/autograd.h>
 #include <halftone/core/capture.h>
+#include <halftone/core/checkpoint.h>
 #include <halftone/core/launch.h>
 #include <halftone/core/module.h>
 #include <halftone/core/ops.h>
@@ -23,5 +24,6 @@
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
 #include <halftone/models/classifiers.h>
+#include <halftone/optim/ema.h>
 #include <halftone/optim/optimizer.h>
 #include <halftone/optim/schedule.h>

@@ -67,7 +67,9 @@ std::vector<Tensor> tensors_read(const Chain& chain) { return {chain.source, cha
 }  // namespace
 
 Tensor ChainSource::plus(const Tensor& self, const Tensor& other) const {
-  return add_to(*Chain::behind(self), self, other);
+  Chain chain;
+  chain.source = self;
+  return add_to(chain, self, other);
 }
 
 std::optional<Chain> Chain::behind(const Tensor& x) {

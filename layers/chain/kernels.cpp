@@ -1,18 +1,20 @@
 #include "layers/chain/kernels.h"
 
 #include "core/gpu.h"
+#include "core/settings.h"
 #include "layers/chain/walk.h"
 
 namespace halftone::detail {
 
 int chain_parts(const ChainView& chain, Device device) {
   if (chain.rows == 0 || chain.channels == 0) return 0;
-  if (device == Device::CPU) return static_cast<int>(ceil_div(chain.rows, rows_per_cpu_part(chain)));
+  if (!plans_for_gpu(device)) return static_cast<int>(ceil_div(chain.rows, rows_per_cpu_part(chain)));
   // As many blocks as can run at once, unless that leaves a thread fewer than a few rows.
   constexpr int kFewestRowsPerThread = 8;
   const int columns = ceil_div(chain.packs(), kMostPacksPerBlock);
   const int lanes = kChainBlockThreads / ceil_div(chain.packs(), columns);
-  const int resident = greater(gpu::properties().multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);
+  const int multiprocessors = runs_on_gpu(device) ? gpu::properties().multiprocessors : kEstimatedMultiprocessors;
+  const int resident = greater(multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);
   return static_cast<int>(lesser<int64_t>(resident, ceil_div<int64_t>(chain.rows, lanes * kFewestRowsPerThread)));
 }
 

@@ -144,12 +144,12 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
     HT_PORTABLE Worker(const ChainForward& owner, int pack)
         : Base(owner, pack), addend_norm(owner.addend_norm, owner.chain.channels, steps.first) {}
     HT_PORTABLE Raw load(int64_t row) const { return kernel.addend ? steps.load(kernel.addend, row) : Raw{}; }
-    HT_PORTABLE void use(int64_t row, const Raw& source, const Raw& addend) {
+    HT_PORTABLE void use(int64_t row, const Raw& source, const Raw& loaded) {
       float values[kPack];
       steps.norm_output(source, values);
       if (kernel.addend) {
         float other[kPack];
-        unpack(addend, other);
+        unpack(loaded, other);
         if (kernel.addend_norm != nullptr) addend_norm.apply(other);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) values[i] += other[i];

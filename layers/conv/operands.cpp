@@ -8,6 +8,12 @@
 namespace halftone::detail {
 namespace {
 
+/// cuDNN's good FP32 engines copy both activations to another layout in their workspace. Without room for that, the
+/// ones that are left are up to fifty times slower.
+int64_t bytes_that_cudnn_copies(const ConvProblem& p) {
+  return p.dtype == DType::Float32 && !p.tf32 ? (p.input_count() + p.output_count()) * size_of(p.dtype) : 0;
+}
+
 void run_library_conv(const ConvOperands& operands, const std::string& name, const LibraryEpilogue& epilogue,
                       const Tensor& bias, const Tensor& addend, const Tensor& result) {
   const bool is_backward = operands.pass == ConvPass::DataGradient;
@@ -19,8 +25,13 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
   launch.read(launch->bias, bias);
   launch.read(launch->addend, addend);
   launch.write(launch->result, result);
+  if (settings().estimating) {
+    launch.write(launch->workspace,
+                 new_contiguous({lesser(bytes_that_cudnn_copies(operands.problem), kMostWorkspaceBytes)}, DType::UInt8,
+                                result.device()));
+  }
   if constexpr (kCudaBuilt) {
-    if (result.device() == Device::CUDA) {
+    if (runs_on_gpu(result.device())) {
       const ConvChoice choice = choose_cudnn_engine(operands.problem, operands.pass, epilogue);
       if (choice.engine == nullptr)
         fail("conv2d", "cuDNN has no engine for {}", key_of(operands.problem, operands.pass));
@@ -32,14 +43,12 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
   launch.run();
 }
 
-/// cuDNN's good FP32 engines copy both activations to another layout in their workspace. Without room for that, the
-/// ones that are left are up to fifty times slower.
-bool is_too_large_for_library([[maybe_unused]] const ConvOperands& operands) {
+bool is_too_large_for_library(const ConvOperands& operands) {
+  const Device device = operands.activations.device();
+  if (!plans_for_gpu(device) || operands.problem.batch == 1) return false;
+  if (bytes_that_cudnn_copies(operands.problem) > kMostWorkspaceBytes * 7 / 8) return true;
   if constexpr (kCudaBuilt) {
-    const ConvProblem& p = operands.problem;
-    if (operands.activations.device() != Device::CUDA || p.batch == 1) return false;
-    const int64_t copied_bytes = p.dtype == DType::Float32 && !p.tf32 ? (p.input_count() + p.output_count()) * 4 : 0;
-    return copied_bytes > kMostWorkspaceBytes * 7 / 8 || choose_cudnn_engine(p, operands.pass, {}).engine == nullptr;
+    if (runs_on_gpu(device)) return choose_cudnn_engine(operands.problem, operands.pass, {}).engine == nullptr;
   }
   return false;
 }
@@ -105,7 +114,7 @@ bool ConvOperands::library_can_fuse([[maybe_unused]] const ForwardCall& call) co
                           alignment_of(chain.bias) >= 16 && !chain.norm.defined() && !call.addend_norm.defined() &&
                           !call.mask.defined() && is_relu_or_none(chain.before_norm) && is_relu_or_none(chain.last) &&
                           !(chain.before_norm && call.addend.defined());
-    return has_form && !call.keeps_leading && activations.device() == Device::CUDA && problem.flops() > 0 &&
+    return has_form && !call.keeps_leading && runs_on_gpu(activations.device()) && problem.flops() > 0 &&
            settings().conv_kernels != ConvKernels::Own &&
            choose_cudnn_engine(problem, pass, epilogue_of(call)).engine != nullptr;
   }

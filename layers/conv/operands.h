@@ -32,7 +32,7 @@ struct ConvOperands {
                           (epilogue.empty() ? "" : "_" + epilogue));
     launch->problem = problem;
     launch->pass = pass;
-    launch->tiling = route.tiling.value();
+    launch->tiling = route.tiling.value_or(Tiling{});
     Chain plain;
     plain.source = activations;
     steps.value_or(plain).bind(launch, launch->activations, activations);

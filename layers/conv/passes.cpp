@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "core/ops/copy.h"
+#include "core/settings.h"
 #include "layers/conv/operands.h"
 
 namespace halftone::detail {
@@ -82,7 +83,7 @@ class PendingPass : public ChainSource {
     launch->runs_epilogue = !call.name.empty();
     launch.read(launch->weight, operands_.other);
     launch.write(launch->result, result);
-    const bool on_gpu = call.leading.device() == Device::CUDA;
+    const bool on_gpu = plans_for_gpu(call.leading.device());
     call.bind(launch, launch->epilogue, on_gpu ? std::optional(route.tiling->parts) : std::nullopt);
     launch.run();
   }
@@ -100,6 +101,7 @@ void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>
   if (!route.tiling) return operands.run_library(result);
   const int splits = greater(route.tiling->splits, 1);
   const Tensor split_sums = new_contiguous({splits, result.numel()}, DType::Float32, result.device());
+  mark_use(split_sums, Use::Workspace);
   auto launch = operands.start_own<FusedWeightGradient>(route, "");
   launch.read(launch->output_grad, operands.other);
   launch.write(launch->split_sums, split_sums);

@@ -13,11 +13,13 @@ namespace halftone::detail {
 namespace {
 
 int kernel_capability() {
+  if (settings().estimating) return 90;
   if constexpr (kCudaBuilt) return compiled_capability();
   return 0;
 }
 
 OwnCard this_card() {
+  if (settings().estimating) return {kEstimatedMultiprocessors, true};
   const bool is_built = std::string_view(kCudaArchitectures).find("90a") != std::string_view::npos;
   return {gpu::properties().multiprocessors, is_built && gpu::properties().capability == 90};
 }
@@ -82,14 +84,14 @@ bool may_use_own_kernels(const ConvProblem& problem, Device device) {
       problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
     return false;
   }
-  return device == Device::CPU ||
+  return !plans_for_gpu(device) ||
          (is_half(problem.dtype) && kernel_capability() >= (problem.dtype == DType::BFloat16 ? 80 : 75));
 }
 
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,
                                   const std::function<void(const Route<Tiling>&)>& rehearse) {
-  if (request.device == Device::CPU) {
+  if (!plans_for_gpu(request.device)) {
     static const Route<Tiling> library{"eigen", std::nullopt};
     static const Route<Tiling> own[] = {{"eigen", Tiling{}, false}, {"eigen", Tiling{}, true}};
     return may_use_own_kernels(request.problem, Device::CPU) ? own[request.has_prologue ? 1 : 0] : library;
@@ -98,8 +100,8 @@ const Route<Tiling>& choose_route(const RouteRequest& request,
   const Settings& now = settings();
   const std::string key = fmt::format("{} {} {} sm{}", key_of(request.problem, request.pass), request.fusions,
                                       kKernelNames[static_cast<int>(now.conv_kernels)], kernel_capability());
-  static std::map<std::tuple<std::string, std::string, bool>, Route<Tiling>> chosen;
-  const std::tuple identity{key, now.conv_route, now.deterministic};
+  static std::map<std::tuple<std::string, std::string, bool, bool>, Route<Tiling>> chosen;
+  const std::tuple identity{key, now.conv_route, now.deterministic, now.estimating};
   if (const auto known = chosen.find(identity); known != chosen.end()) return known->second;
 
   const std::vector<Route<Tiling>> routes = gpu_routes<Tiling>(request);

@@ -66,6 +66,10 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
                   const CrossEntropyOptions& options) {
   const std::string name(variant.name);
   check_arguments(name, scores, target, options);
+  if (TensorImpl::of(scores).storage->holds_probabilities) {
+    warn(name, variant.takes_logits ? "the input comes from softmax, so softmax is applied twice. Pass the logits"
+                                    : "the input comes from softmax, but must be log-probabilities. Use log_softmax");
+  }
   ClassLoss settings;
   settings.takes_logits = variant.takes_logits;
   settings.smoothing = static_cast<float>(options.label_smoothing);

@@ -241,23 +241,6 @@ TEST_CASE("A static scale stays as it is, and still skips", "[amp][device]") {
   });
 }
 
-TEST_CASE("A long run of skipped steps stops training", "[amp][device]") {
-  for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters());
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_output(setup, model, amp);
-    int attempts = 0;
-    throws_with(
-        [&] {
-          for (; attempts < 200; ++attempts) step(row({std::nan("")}), scalar(1)).item();
-        },
-        {"step"});
-    CHECK(attempts >= 99);
-    require_values(weights_of(model), {1});
-  });
-}
-
 TEST_CASE("Micro-batches give the update of the unsplit batch", "[amp][device]") {
   const Reduction reduction = GENERATE(Reduction::Mean, Reduction::Sum);
   CAPTURE(reduction);

@@ -236,7 +236,8 @@ TEST_CASE("Large batch norms agree with a two-pass FP64 reference", "[layers][sh
   for (const Shape& shape : {Shape{70001, 8}, Shape{20011, 19}, Shape{3001, 96}, Shape{517, 520}, Shape{67, 2048}}) {
     for (const DType dtype : kFloatTypes) {
       CAPTURE(shape, name_of(dtype));
-      const auto [rows, channels] = std::pair{shape[0], shape[1]};
+      const std::int64_t rows = shape[0];
+      const std::int64_t channels = shape[1];
       const Tensor x = (randn(shape) + 3 * randn({channels})).to(dtype).set_requires_grad();
       const Tensor grad = (randn(shape) + 0.5).to(dtype);
       const Tensor y = batch_norm(x, {}, {}, {}, {}, true);
@@ -245,7 +246,7 @@ TEST_CASE("Large batch norms agree with a two-pass FP64 reference", "[layers][sh
       std::vector<double> values = x.to_vector<double>();
       std::vector<double> grads = grad.to_vector<double>();
       for (std::int64_t channel = 0; channel < channels; ++channel) {
-        const auto mean_of = [&, rows = rows, channels = channels](const auto& term) {
+        const auto mean_of = [&](const auto& term) {
           double total = 0;
           for (std::int64_t row = 0; row < rows; ++row) total += term(row * channels + channel);
           return total / static_cast<double>(rows);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halftone/amp/numerics.h>
 #include <halftone/core/module.h>
 #include <halftone/core/precision.h>
 #include <halftone/optim/optimizer.h>
@@ -19,7 +20,8 @@ struct AmpOptions {
   std::optional<bool> half_weights{};
   std::optional<bool> float_norms{};
   std::optional<bool> master_weights{};
-  std::map<Op, Precision> casts{};  ///< Replaces entries of the cast table.
+  std::map<Op, Precision> casts{};          ///< Replaces entries of the cast table.
+  std::vector<std::string> float_layers{};  ///< Paths of modules that compute and store in FP32 at every level.
 
   /// A fixed loss scale. If unset, FP16 above O0 scales dynamically, and everything else uses 1.
   std::optional<double> loss_scale{};
@@ -31,22 +33,57 @@ struct AmpOptions {
 
   /// Only every so many calls of step() update the weights; the gradients accumulate in between.
   std::int64_t accumulate = 1;
+
+  /// After so many skips in a row that no lower scale can mend, the next step is checked op by op.
+  std::int64_t diagnose_after = 8;
+  /// If that check finds a layer that overflows FP16, keep it in FP32 and go on instead of throwing.
+  bool pin_overflows = false;
 };
 
 struct AmpStatus {
   double loss_scale = 1;
-  std::int64_t steps = 0;  ///< Applied.
+  std::int64_t steps = 0;  ///< Applied by the first optimizer.
   std::int64_t skipped_steps = 0;
   bool last_step_skipped = false;
 };
 
-/// Converts a model to a level for inference. Amp does this itself.
+struct AmpEvent {
+  enum class Kind : std::uint8_t {
+    Overflow,  ///< A gradient was not finite: the step was skipped, and the scale lowered if it could be.
+    BadLoss,   ///< The loss was not finite: the step was skipped.
+    ScaleRaised,
+    Pinned,  ///< `layer` is FP32 from now on.
+  };
+
+  std::int64_t step = 0;  ///< From 1, skipped ones included.
+  Kind kind = Kind::Overflow;
+  double loss_scale = 1;  ///< Afterwards.
+  std::string layer;
+};
+
+/// Training cannot go on. The message gives the first op whose values were not finite, their range and a remedy.
+class NotFinite : public Error {
+ public:
+  NotFinite(const std::string& message, std::string bad_op, std::string bad_layer, bool backward)
+      : Error(message), op(std::move(bad_op)), layer(std::move(bad_layer)), in_backward(backward) {}
+
+  std::string op;
+  std::string layer;  ///< Empty outside the layers.
+  bool in_backward;
+};
+
+/// Converts a model to a level for inference. Amp does this itself; afterwards this can give a part of its model
+/// another level or cast table.
 void set_precision(Module& model, Level level, const AmpOptions& options = {});
 
-/// Trains a model at a precision level. No call but status() waits for the device.
+/// Trains a model at a precision level. backward() and step() never wait for the device.
 class Amp {
  public:
   Amp(Module& model, Optimizer& optimizer, Level level, const AmpOptions& options = {});
+  /// Several models and up to 16 optimizers under one loss scale: `Amp({generator, critic}, {first, second}, level)`.
+  /// The layers' paths then start with model0, model1, and so on.
+  Amp(const std::vector<std::reference_wrapper<Module>>& models,
+      const std::vector<std::reference_wrapper<Optimizer>>& optimizers, Level level, const AmpOptions& options = {});
 
   /// Backpropagates the scaled loss. Over several calls before one update, mean losses straight from a loss
   /// function are averaged, each weighted by its count of targets; all other losses add. Mixing them is an error.
@@ -54,11 +91,22 @@ class Amp {
 
   /// Unscales, checks, clips, updates and clears the gradients. If a loss or a gradient is not finite, the step is
   /// skipped: weights, moments, schedule and running statistics stay as they were. Only an overflow of the gradients
-  /// under a finite loss lowers the scale. After 100 skips in a row that a lower scale cannot mend, a later call
-  /// throws.
+  /// under a finite loss lowers the scale. A run of skips that a lower scale cannot mend makes a later call throw
+  /// NotFinite (see diagnose_after). Several optimizers all step or all skip.
   void step();
+  /// Steps or skips for one optimizer alone. The others' gradients wait for their own step, or else are dropped by the
+  /// next backward().
+  void step(Optimizer& optimizer);
 
   AmpStatus status() const;
+  /// What has happened since the last call. Only the latest 512 are kept.
+  std::vector<AmpEvent> take_events();
+  /// Runs `steps`, which should train for a few steps, op by op, and measures every result and gradient.
+  NumericsReport inspect(const std::function<void()>& steps);
+
+  /// The loss scale, the counts and the pinned layers. It loads at any level.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
 
  private:
   struct State;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halftone/core/memory_report.h>
 #include <halftone/core/tensor.h>
 
 #include <tuple>
@@ -11,6 +12,7 @@ namespace halftone {
 struct PlanSummary {
   std::vector<std::string> launches;  ///< Names, in order.
   std::int64_t arena_bytes = 0;       ///< Inputs, activations, gradients and workspaces, packed by lifetime.
+  MemoryReport memory;
 };
 
 namespace detail {
@@ -22,6 +24,8 @@ class PlanCache {
 
   PlanCache();
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Body& body);
+  static MemoryReport estimate(const std::vector<Tensor>& inputs, const Body& body);
+  static std::int64_t largest_batch(std::int64_t bytes, const std::vector<Tensor>& inputs, const Body& body);
   PlanSummary last_plan() const;
   std::int64_t recordings() const;
 
@@ -65,8 +69,21 @@ class Captured {
 
   template <class... Tensors>
   auto operator()(const Tensors&... inputs) {
-    static_assert((std::is_same_v<Tensors, Tensor> && ...), "a captured step takes only tensors");
-    return run(std::index_sequence_for<Tensors...>{}, {inputs...});
+    using Result = std::decay_t<decltype(function_(inputs...))>;
+    std::vector<Tensor> outputs = plans_.run({inputs...}, body<Tensors...>());
+    if constexpr (!std::is_void_v<Result>) return detail::from_tensor_list<Result>(std::move(outputs));
+  }
+
+  /// What the step would hold on a GPU, without running it, and also where the tensors are on the CPU. Only the inputs'
+  /// shapes and types matter, so they can be `empty`.
+  template <class... Tensors>
+  MemoryReport memory(const Tensors&... inputs) {
+    return detail::PlanCache::estimate({inputs...}, body<Tensors...>());
+  }
+  /// The largest first dimension of the inputs for which that is at most `bytes`; 0 if none is.
+  template <class... Tensors>
+  std::int64_t largest_batch(std::int64_t bytes, const Tensors&... inputs) {
+    return detail::PlanCache::largest_batch(bytes, {inputs...}, body<Tensors...>());
   }
 
   /// The plan that the latest call replayed.
@@ -75,19 +92,21 @@ class Captured {
   std::int64_t recordings() const { return plans_.recordings(); }
 
  private:
+  template <class... Tensors>
+  detail::PlanCache::Body body() {
+    static_assert((std::is_same_v<Tensors, Tensor> && ...), "a captured step takes only tensors");
+    return [this](const std::vector<Tensor>& inputs) { return call(std::index_sequence_for<Tensors...>{}, inputs); };
+  }
+
   template <std::size_t... I>
-  auto run(std::index_sequence<I...> /*positions*/, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> call(std::index_sequence<I...> /*positions*/,
+                           [[maybe_unused]] const std::vector<Tensor>& inputs) {
     using Result = std::decay_t<decltype(function_(inputs[I]...))>;
     if constexpr (std::is_void_v<Result>) {
-      plans_.run(inputs, [this]([[maybe_unused]] const std::vector<Tensor>& given) {
-        function_(given[I]...);
-        return std::vector<Tensor>{};
-      });
+      function_(inputs[I]...);
+      return {};
     } else {
-      return detail::from_tensor_list<Result>(
-          plans_.run(inputs, [this]([[maybe_unused]] const std::vector<Tensor>& given) {
-            return detail::to_tensor_list<Result>(function_(given[I]...));
-          }));
+      return detail::to_tensor_list<Result>(function_(inputs[I]...));
     }
   }
 
@@ -100,8 +119,8 @@ class Captured {
 /// detached, and later calls do not overwrite them.
 ///
 /// It is recorded again when the inputs' shapes or types, a module's mode or precision, the set of trainable
-/// parameters or the accumulation phase differ. Its own host code runs only while recording, so plain C++ values
-/// are baked in, and reading a tensor's value inside it is an error.
+/// parameters or the accumulation phase differ. Its own host code runs only while recording (and while Amp checks a
+/// step op by op), so plain C++ values are baked in, and reading a tensor's value inside it is an error.
 template <class Function>
 Captured<Function> capture(Function function) {
   return Captured<Function>(std::move(function));

@@ -18,6 +18,13 @@ struct NamedTensor {
 
 using StateDict = std::map<std::string, Tensor>;
 
+/// What Module::load_state_dict() left out, by name.
+struct LoadReport {
+  std::vector<std::string> missing;     ///< In the module, but not in the state.
+  std::vector<std::string> unexpected;  ///< In the state, but not in the module.
+  std::vector<std::string> mismatched;  ///< In both, with different shapes.
+};
+
 /// A part of a network. A module owns its children, and can be moved but not copied:
 ///
 ///     struct Block : ht::Module {
@@ -44,8 +51,14 @@ class Module {
 
   /// Copies of the parameters and buffers, floating ones in FP32 (the master weights, where there are any).
   StateDict state_dict() const;
-  /// Throws, changing nothing, if a tensor is missing, left over or of another shape.
-  void load_state_dict(const StateDict& state);
+  /// Throws, changing nothing, if a tensor is missing, left over or of another shape. Unless it is `strict`, it loads
+  /// the others instead, which is how a pretrained network gets a new head.
+  LoadReport load_state_dict(const StateDict& state, bool strict = true);
+
+  /// The module at a path below this one, such as "layer1.0.conv1".
+  Module& at(const std::string& path);
+  /// Stops training the parameters here and below, and keeps those norms on their running statistics in every mode.
+  void freeze(bool frozen = true);
 
   /// Sets the mode of this module and all below it. A new module is training.
   void train(bool training = true);

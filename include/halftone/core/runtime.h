@@ -4,6 +4,8 @@
 #include <halftone/core/dtype.h>
 
 #include <cstdint>
+#include <functional>
+#include <string>
 
 namespace halftone {
 
@@ -25,6 +27,9 @@ void set_tf32(bool enabled);
 
 /// With fusion off every op runs at once and alone. Results differ only by rounding. On at first.
 void set_fusion(bool enabled);
+
+/// Receives each distinct warning once. Without a handler they go to standard error.
+void set_warning_handler(std::function<void(const std::string&)> handler);
 
 /// Whose kernels run convolutions on the GPU. FP32 and grouped ones are cuDNN's under every setting.
 enum class ConvKernels : std::uint8_t {

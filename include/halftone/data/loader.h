@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halftone/core/module.h>
 #include <halftone/data/dataset.h>
 
 namespace halftone {
@@ -50,13 +51,21 @@ class DataLoader {
     std::int64_t epoch_;
     std::int64_t index_;
   };
-  Iterator begin() { return {*this, next_epoch_++, 0}; }
+  Iterator begin();
   Iterator end() { return {*this, 0, size()}; }
+
+  /// The position after the latest batch that was handed out. After loading it, the next loop goes on from there.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
+  /// That of the next loop, from 0.
+  std::int64_t next_epoch() const { return next_epoch_; }
 
  private:
   struct State;
   std::shared_ptr<State> state_;
   std::int64_t next_epoch_ = 0;
+  std::int64_t first_index_ = 0;  ///< Of the next loop.
+  std::int64_t position_ = 0;     ///< In batches, over all epochs.
 };
 
 }  // namespace halftone

@@ -2,7 +2,7 @@
 // without a master copy is rounded stochastically.
 #pragma once
 
-#include <halftone/core/tensor.h>
+#include <halftone/core/module.h>
 #include <halftone/optim/schedule.h>
 
 namespace halftone {
@@ -28,6 +28,11 @@ class Optimizer {
   // These two wait for the device.
   double lr(std::size_t group = 0) const;  ///< What the next step will use.
   std::int64_t steps() const;              ///< Applied so far.
+
+  /// The moments, step counts, learning rates, schedule and clipping norm. The other options are the constructor's, and
+  /// master weights are in the model's state. Loading checks everything before it changes anything.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
 
  protected:
   explicit Optimizer(std::shared_ptr<detail::OptimizerImpl> impl) : impl_(std::move(impl)) {}

@@ -1,12 +1,12 @@
-#include "cli/commands.h"
-
+// The commands that measure and explain.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <map>
 
+#include "cli/commands.h"
 #include "cli/console.h"
+#include "core/memory.h"
 #include "data/inspect.h"
 #include "train/hardware.h"
 
@@ -15,28 +15,46 @@ namespace {
 
 using train::Record;
 
-void print_line(const std::string& text) {
-  fmt::print("{}\n", text);
-  std::fflush(stdout);
+Record record_of(const ValueRange& range) {
+  return {{"count", range.count},
+          {"lowest", range.lowest},
+          {"highest", range.highest},
+          {"not_finite", range.not_finite},
+          {"zeros", range.zeros},
+          {"subnormal", range.subnormal},
+          {"underflowing", range.underflowing}};
 }
 
-/// Without a string's quotes.
-std::string text_of(const Record& value) {
-  return printable(value.is_string() ? value.get<std::string>() : train::to_text(value));
+Record mib_by_name(const std::vector<MemoryReport::Part>& parts) {
+  Record record = Record::object();
+  for (const auto& [name, bytes] : parts) record[name] = detail::in_mib(bytes);
+  return record;
 }
 
-std::string score_text(const Record& result) {
-  return fmt::format("{} at {}: accuracy {:.2f}% and loss {:.4f} on {} {} images", text_of(result["model"]),
-                     text_of(result["amp"]), result["accuracy"].get<double>(), result["loss"].get<double>(),
-                     text_of(result["samples"]), text_of(result["split"]));
-}
-
-std::string epoch_text(const Record& epoch) {
-  const auto number = [&](const char* key) { return epoch[key].get<double>(); };
-  return fmt::format("epoch {}  train loss {:.4f}  loss {:.4f}  accuracy {:.2f}%  scale {:g}  skipped {}  {:.2f} s",
-                     text_of(epoch["epoch"]), number("train_loss"), number("loss"), number("accuracy"),
-                     number("loss_scale"), text_of(epoch["skipped_steps"]),
-                     number("train_seconds") + number("eval_seconds"));
+/// A column for each level.
+void print_memory(const std::vector<Record>& levels) {
+  constexpr std::size_t kMostLayersShown = 5;
+  std::vector<std::vector<std::string>> rows{
+      {fmt::format("{}, batch {}, MiB", text_of(levels[0]["model"]), text_of(levels[0]["batch_size"]))}};
+  for (const Record& level : levels) rows[0].push_back(text_of(level["amp"]) + " " + text_of(level["dtype"]));
+  const auto add_row = [&](const std::string& title, const char* group, const std::string& key, int decimals) {
+    rows.push_back({title});
+    for (const Record& level : levels) {
+      rows.back().push_back(
+          fmt::format("{:.{}f}", (group != nullptr ? level[group] : level).value(key, 0.0), decimals));
+    }
+  };
+  for (const auto& [category, mib] : levels[0]["categories"].items()) {
+    add_row(category, "categories", category, 1);
+    const std::size_t end = rows.size() + (category == "activations" ? kMostLayersShown : 0);
+    for (const auto& [layer, size] : levels.back()["layers"].items()) {
+      if (rows.size() < end) add_row("  " + (layer.empty() ? "(outside the layers)" : layer), "layers", layer, 1);
+    }
+  }
+  add_row("peak", nullptr, "peak_mib", 1);
+  if (levels[0].contains("fit_mib"))
+    add_row(fmt::format("largest batch in {:.0f} MiB", levels[0].value("fit_mib", 0.0)), nullptr, "largest_batch", 0);
+  print_table(rows);
 }
 
 /// Adds the launches up by their `key`, and prints the slowest first.
@@ -81,28 +99,54 @@ void print_data_report(const detail::DataReport& report) {
 
 }  // namespace
 
-int train_command(const train::TrainOptions& options, bool json) {
+int numerics_command(const train::TrainOptions& options, bool json) {
   Console console;
-  const Record result =
-      train::train_model(options, {.note = [&](const std::string& text) { console.line(text); },
-                                   .warn = [&](const std::string& text) { console.warn(text); },
-                                   .progress = [&](const train::Progress& progress) { console.progress(progress); },
-                                   .epoch_done =
-                                       [&](const Record& epoch) {
-                                         console.line(epoch_text(epoch));
-                                         if (json) print_line(train::to_text(epoch));
-                                       }});
-  print_line(json ? train::to_text(result)
-                  : fmt::format("{}, after {} steps ({} skipped) in {:.1f} s. Saved in {}", score_text(result),
-                                text_of(result["steps"]), text_of(result["skipped_steps"]),
-                                result["seconds"].get<double>(), text_of(result["run"])));
+  const NumericsReport report = train::inspect_numerics(options, console.observer(false));
+  if (!json) {
+    fmt::print("{}", to_string(report));
+    return 0;
+  }
+  Record result{
+      {"model", options.model}, {"amp", train::name_of(options.execution.level)}, {"loss_scale", report.loss_scale}};
+  for (const NumericsReport::Op& op : report.ops) {
+    result["ops"].push_back({{"layer", op.layer},
+                             {"op", op.name},
+                             {"dtype", name_of(op.dtype)},
+                             {"output", record_of(op.output)},
+                             {"gradient", record_of(op.gradient)}});
+  }
+  for (const NumericsReport::Parameter& each : report.parameters) {
+    result["parameters"].push_back({{"name", each.name},
+                                    {"dtype", name_of(each.dtype)},
+                                    {"frozen", each.frozen},
+                                    {"gradient", record_of(each.gradient)},
+                                    {"changed", each.changed ? Record(*each.changed) : Record()}});
+  }
+  print_line(train::to_text(result));
   return 0;
 }
 
-int eval_command(const train::EvalOptions& options, bool json) {
-  Console console;
-  const Record result = train::evaluate_run(options, [&](const std::string& text) { console.warn(text); });
-  print_line(json ? train::to_text(result) : score_text(result));
+int memory_command(train::MemoryOptions options, bool at_every_level, bool json) {
+  train::Execution& execution = options.execution;
+  std::vector<Record> results;
+  for (const Level level :
+       at_every_level ? std::vector{Level::O0, Level::O1, Level::O2, Level::O3} : std::vector{execution.level}) {
+    execution.level = level;
+    const train::MemoryEstimate estimate = train::estimate_memory(options);
+    Record result{{"model", options.model},
+                  {"amp", train::name_of(level)},
+                  {"dtype", execution.dtype_name()},
+                  {"batch_size", estimate.batch_size},
+                  {"peak_mib", detail::in_mib(estimate.report.peak_bytes)},
+                  {"categories", mib_by_name(estimate.report.categories)},
+                  {"layers", mib_by_name(estimate.report.layers)}};
+    if (options.fit_bytes)
+      result.update(
+          {{"fit_mib", detail::in_mib(*options.fit_bytes)}, {"largest_batch", estimate.largest_batch.value_or(0)}});
+    if (json) print_line(train::to_text(result));
+    results.push_back(std::move(result));
+  }
+  if (!json) print_memory(results);
   return 0;
 }
 

@@ -1,64 +1,15 @@
-"""Runs the program as a user would: cli_test.py PROGRAM cpu|cuda. Exits with 77 if the device is missing."""
+"""Training, scoring, and the commands that look at data and hardware."""
 
 import contextlib
 import json
 import os
 import pty
-import random
-import struct
 import subprocess
-import sys
-import tempfile
-import unittest
-from pathlib import Path
 
-PROGRAM, DEVICE = str(Path(sys.argv[1]).resolve()), sys.argv[2]
-SKIPPED = 77
+from program import DEVICE, PROGRAM, ProgramTest, write_idx_set
 
 
-def write_idx_set(folder: Path, size: int = 12, classes: int = 3) -> None:
-    """Noisy images with a bright band whose thickness gives the class."""
-    folder.mkdir()
-    rng = random.Random(0)
-    for prefix, count in (("train", 192), ("t10k", 50)):
-        labels = [index % classes for index in range(count)]
-        pixels = bytes(
-            rng.randrange(100) + (150 if row < 1 + 4 * label else 0)
-            for label in labels
-            for row in range(size)
-            for _ in range(size)
-        )
-        (folder / f"{prefix}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 0x803, count, size, size) + pixels)
-        (folder / f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 0x801, count) + bytes(labels))
-
-
-class ProgramTest(unittest.TestCase):
-    def setUp(self) -> None:
-        temporary = tempfile.TemporaryDirectory()
-        self.addCleanup(temporary.cleanup)
-        self.folder = Path(temporary.name)
-        write_idx_set(self.folder / "data")
-
-    def call(self, arguments: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [PROGRAM, *arguments.split()], cwd=self.folder, capture_output=True, text=True, check=False
-        )
-
-    def lines(self, arguments: str) -> list[dict]:
-        done = self.call(arguments + " --json")
-        self.assertEqual(done.returncode, 0, done.stderr)
-        self.assertNotIn("\r", done.stderr)
-        return [json.loads(line) for line in done.stdout.splitlines()]
-
-    def train(self, flags: str) -> list[dict]:
-        return self.lines(f"train resnet8 --data data --device {DEVICE} --batch-size 16 {flags}")
-
-    def assert_refused(self, arguments: str, *causes: str) -> None:
-        done = self.call(arguments)
-        self.assertIn(done.returncode, (1, 2), done.stderr)
-        for cause in causes:
-            self.assertIn(cause, done.stderr)
-
+class CommandsTest(ProgramTest):
     def test_every_level_learns_and_eval_repeats_the_score(self) -> None:
         for level, dtype in (("O0", "fp16"), ("O1", "fp16"), ("O2", "fp16"), ("O3", "fp16"), ("O2", "bf16")):
             with self.subTest(level=level, dtype=dtype):
@@ -117,7 +68,7 @@ class ProgramTest(unittest.TestCase):
         self.assert_refused("train resnet8 --data data --amp O4", "--amp", "O4")
         self.assert_refused("train resnet8 --data data --batch-size 0", "--batch-size")
         self.assert_refused("train resnet8 --data data --lr nan", "nan")
-        self.assert_refused("train resnet8 --data data --out data", "data", "not an empty folder")
+        self.assert_refused("train resnet8 --data data --out data", "data", "neither an empty folder nor a run")
         self.assert_refused("eval data --data data", "run.json")
         self.assert_refused("bench resnet9", "resnet9")
         self.assertFalse((self.folder / "runs").exists())
@@ -157,15 +108,3 @@ class ProgramTest(unittest.TestCase):
         else:
             self.assertGreater(report["tflops_fp16"], 0)
         self.assertIn("resnet18_cifar", self.call("train --help").stdout)
-
-
-def has_gpu() -> bool:
-    report = subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True)
-    return json.loads(report.stdout)["gpu"] is not None
-
-
-if __name__ == "__main__":
-    if DEVICE == "cuda" and not has_gpu():
-        print("Skipped: no GPU is available.")
-        sys.exit(SKIPPED)
-    unittest.main(argv=sys.argv[:1])

@@ -1,0 +1,117 @@
+#include "amp/diagnosis.h"
+
+#include <halftone/amp/amp.h>
+
+#include "core/tensor_impl.h"
+
+namespace halftone::detail {
+
+std::string Finding::text() const {
+  std::string remedy;
+  switch (cause) {
+    case Cause::Overflow:
+      remedy = fmt::format(
+          "The values outgrew FP16, whose largest is 65504. {}use BF16, or lower the learning rate",
+          layer.empty()
+              ? "Compute this part in FP32, "
+              : "Keep this layer in FP32 (float_layers or pin_overflows; --float-layer or --pin-overflows), ");
+      break;
+    case Cause::Arithmetic:
+      remedy =
+          "Half precision is not the cause. Look for a division by zero, the log or root of a negative number, or a "
+          "learning rate that is too high";
+      break;
+    case Cause::Data:
+      remedy = "Its input was not finite already. Check the data and how it is normalised";
+      break;
+    case Cause::State:
+      remedy = fmt::format(
+          "{} was not finite already. Go back to earlier weights, or keep it in FP32 if it is too large for FP16",
+          state_name);
+      break;
+  }
+  return fmt::format(
+      "The {} pass is at fault: {} {} is the first op to give values that are not finite ({} of {} in {}; "
+      "the finite ones span {:.4g} to {:.4g}, and its inputs {:.4g} to {:.4g}). {}",
+      in_backward ? "backward" : "forward", op, layer.empty() ? "outside the layers" : "in layer " + layer,
+      output.not_finite, output.count, name_of(dtype), output.lowest, output.highest, inputs.lowest, inputs.highest,
+      remedy);
+}
+
+Diagnosis::Diagnosis(const std::vector<NamedTensor>& state) {
+  for (const auto& [name, tensor] : state) state_names_[TensorImpl::of(tensor).storage] = name;
+  active() = this;
+}
+
+Diagnosis::~Diagnosis() {
+  if (active() == this) active() = nullptr;
+}
+
+void Diagnosis::after_launch(const LaunchRecord& record, const std::vector<Declared>& declared) {
+  if (!checking_) return;
+  std::optional<std::size_t> origin;
+  for (const Declared& each : declared) {
+    if (each.access != Access::Write || !is_floating(each.tensor.dtype())) continue;
+    const Measurement output = measure(each.tensor);
+    if (output.not_finite == 0) continue;
+    if (!origin) origin = explain(record, declared, each.tensor.dtype(), output);
+    origins_[each.storage] = *origin;
+  }
+}
+
+std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
+                               const Measurement& output) {
+  const bool overflowed = dtype == DType::Float16 && output.infinite > 0;
+  Finding finding{record.name,
+                  record.layer,
+                  record.in_backward,
+                  overflowed ? Finding::Cause::Overflow : Finding::Cause::Arithmetic,
+                  {},
+                  dtype,
+                  output,
+                  {}};
+  // A NaN is a likelier culprit than an infinity, and a later finding than an earlier one.
+  std::optional<std::pair<bool, std::size_t>> culprit;
+  for (const Declared& each : declared) {
+    const auto known = origins_.find(each.storage);
+    // A launch may also read what it writes.
+    if (!is_floating(each.tensor.dtype()) || (each.access == Access::Write && known == origins_.end())) continue;
+    const Measurement input = measure(each.tensor);
+    merge(finding.inputs, input);
+    if (input.not_finite == 0) continue;
+    const std::pair rank{input.not_finite > input.infinite, known != origins_.end() ? known->second : findings_.size()};
+    if (culprit && rank < *culprit) continue;
+    culprit = rank;
+    const auto state = state_names_.find(each.storage);
+    finding.cause = state != state_names_.end() ? Finding::Cause::State : Finding::Cause::Data;
+    if (state != state_names_.end()) finding.state_name = state->second;
+  }
+  if (culprit && culprit->second < findings_.size()) return culprit->second;
+  findings_.push_back(std::move(finding));
+  return findings_.size() - 1;
+}
+
+void Diagnosis::suspect(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  const auto origin = origins_.find(TensorImpl::of(tensor).storage);
+  const ScopedValue<Observer*> unobserved(active(), nullptr);
+  if (origin != origins_.end() && measure(tensor).not_finite > 0)
+    verdict_ = lesser(origin->second, verdict_.value_or(SIZE_MAX));
+}
+
+std::optional<Finding> Diagnosis::verdict() const {
+  return verdict_ ? std::optional(findings_[*verdict_]) : std::nullopt;
+}
+
+void Diagnosis::on_out_of_memory() {
+  if (findings_.empty()) {
+    fail("Amp::step",
+         "many steps in a row were not finite, and checking one op by op needs more memory than is left. "
+         "Try again with a smaller batch");
+  }
+  const Finding& first = findings_.front();
+  throw NotFinite("Amp::step: many steps in a row were skipped. " + first.text(), first.op, first.layer,
+                  first.in_backward);
+}
+
+}  // namespace halftone::detail

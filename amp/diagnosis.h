@@ -1,0 +1,59 @@
+// Finds where the values that spoil a step stop being finite. Every launch's results are checked. One that is not
+// finite inherits the finding of an input that was not either, or else is a new finding. So an infinity that does no
+// harm, such as a mask's, is never blamed: only what reaches the loss or a gradient is.
+#pragma once
+
+#include <halftone/core/module.h>
+
+#include "amp/measure.h"
+#include "core/observer.h"
+
+namespace halftone::detail {
+
+struct Finding {
+  enum class Cause : std::uint8_t { Overflow, Arithmetic, Data, State };
+
+  std::string op;
+  std::string layer;
+  bool in_backward = false;
+  Cause cause = Cause::Arithmetic;
+  std::string state_name;  ///< For Cause::State.
+  DType dtype = DType::Float32;
+  ValueRange output;
+  ValueRange inputs;
+
+  /// What happened and what would help.
+  std::string text() const;
+};
+
+class Diagnosis : public Observer {
+ public:
+  /// Becomes the active observer. `state` names the parameters and buffers.
+  explicit Diagnosis(const std::vector<NamedTensor>& state);
+  ~Diagnosis() override;
+
+  /// Launches are checked only from the start of a training pass until its update.
+  void set_checking(bool checking) { checking_ = checking; }
+  /// Notes the finding behind a loss, a gradient or a statistic, if it is not finite.
+  void suspect(const Tensor& tensor);
+  /// The earliest of those noted.
+  std::optional<Finding> verdict() const;
+
+  void after_launch(const LaunchRecord& record, const std::vector<Declared>& declared) override;
+  void on_out_of_memory() override;
+
+ private:
+  template <class Value>
+  using ByStorage = std::map<std::weak_ptr<Storage>, Value, std::owner_less<>>;
+
+  std::size_t explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
+                      const Measurement& output);
+
+  bool checking_ = false;
+  ByStorage<std::string> state_names_;
+  ByStorage<std::size_t> origins_;  ///< In `findings_`.
+  std::vector<Finding> findings_;
+  std::optional<std::size_t> verdict_;
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,117 @@
+#include "amp/numerics.h"
+
+#include <halftone/core/ops.h>
+
+#include "amp/measure.h"
+#include "core/module_impl.h"
+#include "core/observer.h"
+#include "core/pending.h"
+#include "core/recorder.h"
+
+namespace halftone {
+namespace detail {
+namespace {
+
+class NumericsObserver : public Observer {
+ public:
+  explicit NumericsObserver(const std::vector<NamedTensor>& parameters) {
+    for (const auto& [name, parameter] : parameters) {
+      row_of_parameter_.emplace(&TensorImpl::of(parameter), report.parameters.size());
+      report.parameters.push_back({name, parameter.dtype(), !parameter.requires_grad(), {}, {}});
+    }
+  }
+
+  void on_output(std::string_view op, const Tensor& output) override {
+    NumericsReport::Op& row = row_of(op);
+    row.dtype = output.dtype();
+    merge(row.output, measure(output));
+  }
+  void on_gradient(std::string_view op, const Tensor& gradient) override {
+    merge(row_of(op).gradient, measure(gradient));
+  }
+  void on_leaf_gradient(const Tensor& leaf, const Tensor& gradient) override {
+    const auto [first, last] = row_of_parameter_.equal_range(&TensorImpl::of(leaf));
+    for (auto row = first; row != last; ++row) merge(report.parameters[row->second].gradient, measure(gradient));
+  }
+
+  NumericsReport report;
+
+ private:
+  NumericsReport::Op& row_of(std::string_view op) {
+    const auto [entry, is_new] = row_of_op_.try_emplace({current_layer(), std::string(op)}, report.ops.size());
+    if (is_new) report.ops.push_back({current_layer(), std::string(op), DType::Float32, {}, {}});
+    return report.ops[entry->second];
+  }
+
+  std::map<std::pair<std::string, std::string>, std::size_t> row_of_op_;
+  std::multimap<const TensorImpl*, std::size_t> row_of_parameter_;  ///< A shared weight has several names.
+};
+
+std::string range_text(const ValueRange& range) {
+  if (range.count == 0) return "";
+  if (range.not_finite > 0) return fmt::format("{} not finite", range.not_finite);
+  return fmt::format("{:.2g} to {:.2g}", range.lowest, range.highest);
+}
+
+std::string share_text(std::int64_t part, std::int64_t whole) {
+  return whole == 0 ? "" : fmt::format("{:.1f}%", 100 * static_cast<double>(part) / static_cast<double>(whole));
+}
+
+std::string concern_about(const NumericsReport::Parameter& parameter) {
+  if (parameter.frozen) return "";
+  if (parameter.gradient.count == 0) return "got no gradient: the loss does not depend on it";
+  if (parameter.gradient.zeros == parameter.gradient.count) return "got only zeros as its gradient";
+  return parameter.changed == false ? "never changed: is it in the optimizer, with a rate above 0?" : "";
+}
+
+}  // namespace
+
+NumericsReport observe_numerics(const std::vector<NamedTensor>& parameters, const std::function<void()>& steps,
+                                const std::function<std::int64_t()>& applied) {
+  forbid_in_capture("Amp::inspect", "inspecting steps");
+  force_all();
+  std::vector<Tensor> before;
+  before.reserve(parameters.size());
+  for (const auto& [name, parameter] : parameters) before.push_back(full_precision_copy(parameter));
+  const std::int64_t applied_before = applied();
+
+  NumericsObserver observer(parameters);
+  {
+    const ScopedValue<Observer*> observing(Observer::active(), &observer);
+    steps();
+  }
+  const bool was_updated = applied() > applied_before;
+  for (std::size_t index = 0; index < parameters.size() && was_updated; ++index) {
+    observer.report.parameters[index].changed =
+        sum(full_precision_copy(parameters[index].tensor) != before[index]).item() > 0;
+  }
+  return observer.report;
+}
+
+}  // namespace detail
+
+std::string to_string(const NumericsReport& report) {
+  const auto row = [](const auto&... cells) {
+    return fmt::format("{:<26} {:<16} {:<5} {:<20} {:<20} {:>7} {:>9} {:>9}\n", cells...);
+  };
+  std::string text = row("layer", "op", "type", "output", "gradient", "zero", "subnormal", "underflow");
+  for (const NumericsReport::Op& op : report.ops) {
+    const ValueRange& gradient = op.gradient;
+    const std::int64_t nonzero = gradient.count - gradient.zeros;
+    text += row(op.layer, op.name, name_of(op.dtype), detail::range_text(op.output), detail::range_text(gradient),
+                detail::share_text(gradient.zeros, gradient.count), detail::share_text(gradient.subnormal, nonzero),
+                detail::share_text(gradient.underflowing, nonzero));
+  }
+  text += fmt::format("\nThe shares are of the gradients, at a loss scale of {:g}, against FP16's range.\n",
+                      report.loss_scale);
+  std::string concerns;
+  for (const NumericsReport::Parameter& parameter : report.parameters) {
+    const std::string concern = detail::concern_about(parameter);
+    if (!concern.empty()) concerns += fmt::format("{} {}\n", parameter.name, concern);
+  }
+  if (!report.parameters.empty() && !report.parameters.front().changed.has_value())
+    concerns += "No step was applied.\n";
+  return text + (concerns.empty() ? "Every trainable parameter got a gradient and changed.\n" : concerns);
+}
+
+}  // namespace halftone

@@ -1,0 +1,127 @@
+#include "amp/scaler.h"
+
+#include <halftone/core/ops.h>
+
+#include <algorithm>
+
+#include "amp/level.h"
+#include "core/check.h"
+#include "core/fault.h"
+#include "core/kernel_launch.h"
+#include "core/ops/copy.h"
+#include "core/state.h"
+#include "core/tensor_impl.h"
+
+namespace halftone::detail {
+namespace {
+
+constexpr std::string_view kLoad = "Amp::load_state_dict";
+
+Tensor floats_at(const Tensor& bytes, std::size_t offset, int64_t count) {
+  const auto first = static_cast<int64_t>(offset / sizeof(float));
+  return reinterpret(bytes, DType::Float32).slice(0, first, first + count);
+}
+
+}  // namespace
+
+AmpOptions with_scale_bounds(Level level, AmpOptions options) {
+  if (!options.loss_scale && !(uses_half(level, options) && options.half == DType::Float16)) options.loss_scale = 1;
+  if (options.loss_scale) options.min_scale = options.initial_scale = options.max_scale = *options.loss_scale;
+  if (!(0x1p-100 <= options.min_scale && options.min_scale <= options.initial_scale &&
+        options.initial_scale <= options.max_scale && options.max_scale <= 0x1p100)) {
+    fail("Amp", "the loss scale {} must be positive, finite and within its bounds [{}, {}]", options.initial_scale,
+         options.min_scale, options.max_scale);
+  }
+  if (options.growth_interval < 1) fail("Amp", "growth_interval must be positive, but is {}", options.growth_interval);
+  if (options.accumulate < 1) fail("Amp", "accumulate must be positive, but is {}", options.accumulate);
+  if (options.diagnose_after < 1) fail("Amp", "diagnose_after must be positive, but is {}", options.diagnose_after);
+  return options;
+}
+
+LossScaler::LossScaler(AmpOptions options, Device device)
+    : options_(std::move(options)), alarm_(new_host_flag(device)) {
+  Scaler scaler;
+  scaler.scale = static_cast<float>(options_.initial_scale);
+  scaler_ = to_device(scaler, device);
+}
+
+Tensor LossScaler::seed_for(const Tensor& loss, const Tensor& targets, bool opens_window) const {
+  Tensor seed = new_like(loss, DType::Float32);
+  Launch<BeginBackward> launch("scale_loss");
+  launch->opens_window = opens_window;
+  launch.read(launch->loss, loss);
+  launch.read(launch->targets, targets);
+  launch.write(launch->scaler, scaler_);
+  launch.write(launch->seed, seed);
+  launch.run();
+  return seed;
+}
+
+Tensor LossScaler::unscale() const { return floats_at(scaler_, offsetof(Scaler, unscale), 1); }
+
+Tensor LossScaler::shares() const { return floats_at(scaler_, offsetof(Scaler, shares), 2); }
+
+void LossScaler::adjust(const Tensor& decision, int optimizer, bool is_first_of_window) const {
+  Launch<AdjustScale> launch("adjust_scale");
+  launch->min_scale = static_cast<float>(options_.min_scale);
+  launch->max_scale = static_cast<float>(options_.max_scale);
+  launch->growth_interval = options_.growth_interval;
+  launch->most_hopeless_skips = options_.diagnose_after;
+  launch->optimizer = optimizer;
+  launch->is_first_of_window = is_first_of_window;
+  launch->alarm = alarm_;
+  launch.read(launch->decision, decision);
+  launch.write(launch->scaler, scaler_);
+  launch.run();
+}
+
+std::optional<int> LossScaler::alarm() const {
+  const int raised = *alarm_;
+  return raised != 0 ? std::optional(raised - 1) : std::nullopt;
+}
+
+Scaler LossScaler::read() const { return from_device<Scaler>(scaler_); }
+
+void LossScaler::clear_alarm() const {
+  Scaler scaler = read();
+  std::fill(std::begin(scaler.hopeless_skips), std::end(scaler.hopeless_skips), 0);
+  write_from_host(scaler_, &scaler);
+  *alarm_ = 0;
+}
+
+std::vector<AmpEvent> LossScaler::take_events() {
+  const Scaler scaler = read();
+  std::vector<AmpEvent> events;
+  for (int64_t number = greater(events_taken_, scaler.event_count - Scaler::kKeptEvents); number < scaler.event_count;
+       ++number) {
+    const ScalerEvent& event = scaler.events[number % Scaler::kKeptEvents];
+    events.push_back({event.attempt, static_cast<AmpEvent::Kind>(event.kind), event.scale, {}});
+  }
+  events_taken_ = scaler.event_count;
+  return events;
+}
+
+StateDict LossScaler::state_dict() const {
+  const Scaler scaler = read();
+  StateDict state{{"attempts", integer_entry(scaler.attempts)},
+                  {"skipped_steps", integer_entry(scaler.skipped_steps)},
+                  {"clean_steps", integer_entry(scaler.clean_steps)}};
+  // A fixed scale says nothing about the one that another level needs.
+  if (is_dynamic()) state["loss_scale"] = full({}, scaler.scale, {.device = Device::CPU});
+  return state;
+}
+
+void LossScaler::load_state_dict(const StateDict& state) {
+  Scaler scaler;
+  scaler.attempts = read_count(kLoad, state, "attempts");
+  scaler.skipped_steps = read_count(kLoad, state, "skipped_steps");
+  scaler.clean_steps = read_count(kLoad, state, "clean_steps");
+  const double scale =
+      state.contains("loss_scale") ? read_entry(kLoad, state, "loss_scale", {}).item() : options_.initial_scale;
+  if (!(scale > 0)) fail(kLoad, "the loss scale must be positive, but is {}", scale);
+  scaler.scale = static_cast<float>(std::clamp(scale, options_.min_scale, options_.max_scale));
+  write_from_host(scaler_, &scaler);
+  events_taken_ = 0;
+}
+
+}  // namespace halftone::detail

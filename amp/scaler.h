@@ -1,0 +1,45 @@
+// The host's handle on the loss scaler of kernels.h.
+#pragma once
+
+#include <halftone/amp/amp.h>
+
+#include "amp/kernels.h"
+
+namespace halftone::detail {
+
+class LossScaler {
+ public:
+  /// `options` must have their scale's bounds filled in.
+  LossScaler(AmpOptions options, Device device);
+
+  /// The gradient that a loss's backward pass starts from.
+  Tensor seed_for(const Tensor& loss, const Tensor& targets, bool opens_window) const;
+  // FP32 views of the Scaler.
+  Tensor unscale() const;
+  Tensor shares() const;
+  /// After an update, of which `decision` is the StepDecision. Hopeless skips are counted under `optimizer`.
+  void adjust(const Tensor& decision, int optimizer, bool is_first_of_window) const;
+
+  /// The optimizer whose skips have reached the limit, as far as the device has come. Does not wait for it.
+  std::optional<int> alarm() const;
+
+  // These wait for the device.
+  Scaler read() const;
+  void clear_alarm() const;
+  std::vector<AmpEvent> take_events();
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
+
+ private:
+  bool is_dynamic() const { return options_.min_scale < options_.max_scale; }
+
+  AmpOptions options_;
+  Tensor scaler_;  ///< A Scaler, as bytes on the device.
+  volatile int* alarm_;
+  std::int64_t events_taken_ = 0;
+};
+
+/// Turns a static scale into a dynamic one with no room to move, and checks the options.
+AmpOptions with_scale_bounds(Level level, AmpOptions options);
+
+}  // namespace halftone::detail

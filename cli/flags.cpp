@@ -1,0 +1,219 @@
+#include "cli/flags.h"
+
+#include <fmt/core.h>
+
+#include "core/check.h"
+#include "core/files.h"
+
+namespace halftone::cli {
+namespace {
+
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& help,
+                        const std::vector<std::string>& choices) {
+  return command.add_option(flag, value, help)->transform(CLI::IsMember(choices, CLI::ignore_case));
+}
+
+void add_layers(CLI::App& command, const std::string& flag, std::vector<std::string>& value, const std::string& help) {
+  command.add_option(flag, value, help)->delimiter(',')->allow_extra_args(false)->type_name("LAYER,...");
+}
+
+std::string recipe_table() {
+  std::string table = "Models and their recipes:\n";
+  for (const train::Recipe& recipe : train::recipes()) {
+    table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.uses_adam ? "Adam" : "SGD",
+                         recipe.lr, recipe.batch_size, recipe.epochs, recipe.flip ? ", flips and shifts" : "",
+                         recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
+  }
+  return table;
+}
+
+CLI::Option& option_named(CLI::App& command, const std::string& key, const std::string& source) {
+  std::string name = CLI::detail::to_lower(key);
+  std::replace(name.begin(), name.end(), '_', '-');
+  CLI::Option* option = command.get_option_no_throw(name == "model" ? "MODEL" : "--" + name);
+  if (option == nullptr || name == "config" || name == "help") {
+    detail::fail(source, "\"{}\" is not a flag of halftone {}", key, command.get_name());
+  }
+  return *option;
+}
+
+/// A line's value, which ends at a comment, or the values of its list.
+train::Record values_in(const std::string& text) {
+  train::Record values = train::Record::array();
+  const bool is_list = text.starts_with('[');
+  std::string value;
+  char quote = 0;
+  const auto end_value = [&] {
+    if (!CLI::detail::trim(value).empty()) values.push_back(CLI::detail::remove_quotes(value));
+    value.clear();
+  };
+  for (std::size_t i = is_list ? 1 : 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (quote == 0 && ((letter == '#' && (i == 0 || std::isspace(text[i - 1]) != 0)) || (is_list && letter == ']')))
+      break;
+    if (letter == quote || (quote == 0 && (letter == '"' || letter == '\'') && CLI::detail::trim_copy(value).empty()))
+      quote ^= letter;
+    if (quote == 0 && is_list && letter == ',') {
+      end_value();
+    } else {
+      value += letter;
+    }
+  }
+  end_value();
+  return values;
+}
+
+/// CLI11's own reader keeps a comment as part of a value, splits a path at its spaces, and names no line.
+train::Record parse_lines(const std::string& path, const std::string& text, const std::string& section) {
+  train::Record settings = train::Record::object();
+  std::istringstream lines(text);
+  bool applies = true;
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    CLI::detail::trim(line);
+    if (line.empty() || line[0] == '#' || line[0] == ';') continue;
+    if (line[0] == '[') {
+      applies = line.starts_with("[" + section + "]");
+      continue;
+    }
+    const std::size_t equals = line.find_first_of("=:");
+    const std::string key = CLI::detail::trim_copy(line.substr(0, equals));
+    const std::string value = equals == std::string::npos ? "" : CLI::detail::trim_copy(line.substr(equals + 1));
+    if (key.empty() || value.empty()) detail::fail(path, "line {} is not of the form flag = value", number);
+    if (!applies) continue;
+    if (settings.contains(key)) detail::fail(path, "line {} sets {} a second time", number, key);
+    settings[key] = values_in(value);
+  }
+  if (settings.empty() && !applies) detail::fail(path, "has sections, but no [{}]", section);
+  return settings;
+}
+
+}  // namespace
+
+void ExecutionFlags::add_precision_to(CLI::App& command) {
+  add_choice(command, "--amp", level,
+             "Precision: O0 FP32, O1 half ops, O2 half ops and weights with FP32 masters, O3 all half (default: O2 on "
+             "a GPU, O0 on a CPU)",
+             {"O0", "O1", "O2", "O3"});
+  add_choice(command, "--dtype", dtype, "The half type of O1 to O3 (default: fp16)", {"fp16", "bf16"});
+}
+
+void ExecutionFlags::add_kernels_to(CLI::App& command) {
+  command.add_flag("--tf32", tf32, "Let FP32 convolutions and matrix products use tensor cores");
+  add_choice(command, "--conv", conv, "Whose convolution kernels the GPU runs; auto times both (default: auto)",
+             {"auto", "own", "cudnn"});
+  add_choice(command, "--memory", memory,
+             "lean recomputes cheap convolutions in backward, with the same results (default: fast)", {"fast", "lean"});
+}
+
+void ExecutionFlags::add_device_to(CLI::App& command) {
+  add_choice(command, "--device", device, "auto takes the GPU if there is one (default: auto)",
+             {"auto", "cpu", "cuda"});
+  command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
+}
+
+train::Execution ExecutionFlags::resolve() const {
+  const bool on_gpu = device == "cuda" || (device == "auto" && cuda_available());
+  const Level usual = on_gpu ? Level::O2 : Level::O0;
+  const ConvKernels named = conv == "own" ? ConvKernels::Own : ConvKernels::Cudnn;
+  return {on_gpu ? Device::CUDA : Device::CPU,
+          level.empty() ? usual : static_cast<Level>(level[1] - '0'),
+          dtype == "bf16" ? DType::BFloat16 : DType::Float16,
+          tf32,
+          conv == "auto" ? ConvKernels::Auto : named,
+          memory == "lean" ? MemoryMode::Lean : MemoryMode::Fast,
+          deterministic};
+}
+
+CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
+                       const std::string& help, std::int64_t most) {
+  return command.add_option(flag, value, help)
+      ->check(CLI::Range(std::int64_t{1}, most).description(""))
+      ->type_name("N");
+}
+
+void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
+  add_count(command, "--batch-size", value, "Images in a step", 1 << 24);
+}
+
+void add_data(CLI::App& command, std::string& value) {
+  command
+      .add_option("--data", value,
+                  "Required: a folder of CIFAR binary files, IDX files or class folders, or \"synthetic\"")
+      ->type_name("PATH");
+}
+
+void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
+  command.add_option("MODEL", options.model, "Required: one of the models below");
+  add_data(command, options.data);
+  CLI::Option* epochs = add_count(command, "--epochs", options.epochs, "Passes over the training set", 1 << 20);
+  add_count(command, "--steps", options.steps, "Train for so many steps instead", 1 << 28)->excludes(epochs);
+  add_batch_size(command, options.batch_size);
+  add_count(command, "--image-size", options.image_size, "Scale and crop the images of class folders to NxN", 8192);
+  // Read directly, since CLI11 rounds twice on its way to a double, and a resumed run must get the same number.
+  const auto exactly = [](auto& target) {
+    return [&target](const std::string& text) { target = std::strtod(text.c_str(), nullptr); };
+  };
+  command.add_option_function<std::string>("--lr", exactly(options.lr), "The peak learning rate")
+      ->check(CLI::PositiveNumber)
+      ->type_name("RATE");
+  command
+      .add_option_function<std::string>("--ema", exactly(options.ema),
+                                        "Score and publish a moving average of the weights, with this decay")
+      ->check(CLI::Range(0.0, 1.0).description(""))
+      ->type_name("DECAY");
+  command.add_option("--seed", options.seed, "For the weights, the order and the augmentation (default: 0)");
+  command
+      .add_option("--weights", options.weights,
+                  "Start from this safetensors file. A head of another size starts afresh")
+      ->type_name("FILE");
+  add_layers(command, "--freeze", options.frozen_layers, "Do not train these layers, such as conv1,bn1,layer1");
+  add_layers(command, "--float-layer", options.float_layers, "Keep these layers in FP32");
+  command.add_flag("--pin-overflows", options.pin_overflows,
+                   "Keep a layer that keeps overflowing FP16 in FP32, instead of stopping");
+  command.footer(recipe_table());
+}
+
+void add_output_flags(CLI::App& command, train::TrainOptions& options) {
+  command.add_option("--out", options.out, "The run's folder, new or empty (default: runs/MODEL-DATE-TIME)")
+      ->type_name("RUN");
+  command.add_flag("--overwrite", options.overwrite, "Replace a run that is in that folder");
+  command.add_option("--checkpoint-every", options.checkpoint_seconds, "Seconds between checkpoints (default: 60)")
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->type_name("SECONDS");
+}
+
+void fill_in(CLI::App& command, const train::Record& settings, const std::string& source) {
+  if (settings.contains("epochs") && settings.contains("steps")) detail::fail(source, "sets both epochs and steps");
+  for (const auto& [key, value] : settings.items()) {
+    CLI::Option& option = option_named(command, key, source);
+    const auto& rivals = option.get_excludes();
+    if (option.count() > 0 ||
+        std::any_of(rivals.begin(), rivals.end(), [](const auto* rival) { return rival->count() > 0; }))
+      continue;
+    try {
+      for (const train::Record& each : value.is_array() ? value : train::Record::array({value})) {
+        if (each.is_structured()) detail::fail(source, "\"{}\" must be a value or a list of values", key);
+        if (!each.is_null()) option.add_result(train::plain_text(each));
+      }
+      if (option.count() > 0) option.run_callback();
+    } catch (const CLI::Error& problem) {
+      detail::fail(source, "{}", problem.what());
+    }
+  }
+}
+
+void fill_in_from_file(CLI::App& command, const std::string& path) {
+  constexpr std::size_t kMostBytes = 1 << 20;
+  std::string text = detail::read_file(path, kMostBytes);
+  if (text.find('\0') != std::string::npos)
+    detail::fail(path, "is not UTF-8 text. If it is UTF-16, save it again as UTF-8");
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  std::replace(text.begin(), text.end(), '\r', text.find('\n') == std::string::npos ? '\n' : ' ');
+  const std::string start = CLI::detail::trim_copy(text).substr(0, 1);
+  fill_in(command,
+          start == "{" || start == "/" ? train::parse_record(path, text) : parse_lines(path, text, command.get_name()),
+          path);
+}
+
+}  // namespace halftone::cli

@@ -1,0 +1,39 @@
+// The flags that several commands share, and filling in flags from a file.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "train/options.h"
+
+namespace halftone::cli {
+
+/// The flags that say where and in which types a model runs.
+struct ExecutionFlags {
+  std::string device = "auto";
+  std::string level;
+  std::string dtype = "fp16";
+  std::string conv = "auto";
+  std::string memory = "fast";
+  bool tf32 = false;
+  bool deterministic = false;
+
+  void add_precision_to(CLI::App& command);
+  /// What shapes a step's plan.
+  void add_kernels_to(CLI::App& command);
+  void add_device_to(CLI::App& command);
+  train::Execution resolve() const;
+};
+
+CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
+                       const std::string& help, std::int64_t most);
+void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value);
+void add_data(CLI::App& command, std::string& value);
+/// The model, the data and the recipe.
+void add_recipe_flags(CLI::App& command, train::TrainOptions& options);
+void add_output_flags(CLI::App& command, train::TrainOptions& options);
+
+// These set the flags that are still unset. A file is a JSON object, or lines of `flag = value`.
+void fill_in_from_file(CLI::App& command, const std::string& path);
+void fill_in(CLI::App& command, const train::Record& settings, const std::string& source);
+
+}  // namespace halftone::cli

@@ -1,0 +1,81 @@
+// The commands that make and use runs.
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+
+namespace halftone::cli {
+namespace {
+
+using train::number_in;
+using train::Record;
+
+std::string score_text(const Record& result) {
+  return fmt::format("{} at {}: accuracy {:.2f}% and loss {:.4f} on {} {} images", text_of(result["model"]),
+                     text_of(result["amp"]), number_in(result, "accuracy"), number_in(result, "loss"),
+                     text_of(result["samples"]), text_of(result["split"]));
+}
+
+std::string result_text(const Record& result) {
+  const std::string run = text_of(result["run"]);
+  const std::string resume = result["finished"] == true ? "" : ". Go on with `halftone train --resume` and that folder";
+  if (result.contains("signal"))
+    return fmt::format("Interrupted after {} steps. Saved in {}{}", text_of(result["steps"]), run, resume);
+  return fmt::format("{}, after {} steps ({} skipped) in {:.1f} s. Saved in {}{}", score_text(result),
+                     text_of(result["steps"]), text_of(result["skipped_steps"]), number_in(result, "seconds"), run,
+                     resume);
+}
+
+/// A shell's status for a process that a signal ended.
+int status_of(const Record& result) { return result.contains("signal") ? 128 + result["signal"].get<int>() : 0; }
+
+}  // namespace
+
+int train_command(const train::TrainOptions& options, bool json) {
+  Console console;
+  const Record result = train::train_model(options, console.observer(json)).result;
+  console.clear_bar();
+  print_line(json ? train::to_text(result) : result_text(result));
+  return status_of(result);
+}
+
+int compare_command(const train::TrainOptions& options, bool json) {
+  Console console;
+  std::vector<Record> results;
+  const std::string report = train::compare_levels(options, console.observer(false), [&](const Record& result) {
+    results.push_back(result);
+    if (json) print_line(train::to_text(result));
+  });
+  console.clear_bar();
+  if (!json) print_table(train::comparison_table(results));
+  console.line("The curves are in " + report);
+  const bool failed =
+      std::any_of(results.begin(), results.end(), [](const Record& result) { return result.contains("error"); });
+  return std::max(status_of(results.back()), failed ? 1 : 0);
+}
+
+int eval_command(const train::EvalOptions& options, bool json) {
+  Console console;
+  const Record result = train::evaluate_run(options, [&](const std::string& text) { console.warn(text); });
+  print_line(json ? train::to_text(result) : score_text(result));
+  return 0;
+}
+
+int predict_command(const train::PredictOptions& options, bool json) {
+  int status = 0;
+  train::predict(options, [&](const Record& result) {
+    if (json) print_line(train::to_text(result));
+    if (result.contains("error")) {
+      Console().line("halftone: " + text_of(result["error"]));
+      status = 1;
+    } else if (!json) {
+      std::string line = text_of(result["image"]) + ":";
+      for (const Record& each : result["classes"])
+        line += fmt::format("  {} {:.1f}%", text_of(each["class"]), number_in(each, "score"));
+      print_line(line);
+    }
+  });
+  return status;
+}
+
+}  // namespace halftone::cli

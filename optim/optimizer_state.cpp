@@ -1,0 +1,84 @@
+// An optimizer's state dict. Parameters are known by their group and their place in it.
+#include <halftone/core/ops.h>
+
+#include "core/ops/copy.h"
+#include "core/recorder.h"
+#include "core/state.h"
+#include "optim/optimizer_impl.h"
+
+namespace halftone::detail {
+namespace {
+
+std::string group_key(std::size_t group, std::string_view what) { return fmt::format("group{}.{}", group, what); }
+
+std::string moment_key(std::size_t group, std::size_t member, int moment) {
+  return group_key(group, fmt::format("parameter{}.moment{}", member, moment + 1));
+}
+
+}  // namespace
+
+StateDict OptimizerImpl::state_dict() const {
+  StateDict state{{"algorithm", text_entry(name_)},
+                  {"groups", integer_entry(std::ssize(groups_))},
+                  {"steps", integer_entry(from_device<StepDecision>(decision_).steps)},
+                  {"max_grad_norm", max_norm_.clone()}};
+  if (schedule_.defined()) state["schedule"] = schedule_.clone();
+  for (std::size_t index = 0; index < groups_.size(); ++index) {
+    const Group& group = groups_[index];
+    state[group_key(index, "lr")] = group.lr.clone();
+    state[group_key(index, "updates")] = group.updates.clone();
+    for (std::size_t member = 0; member < group.members.size(); ++member) {
+      for (int i = 0; i < 2; ++i) {
+        // On the host, since the device may have no room for a second copy.
+        const Tensor& moment = group.members[member].moments[i];
+        if (moment.defined())
+          state[moment_key(index, member, i)] = device_ == Device::CPU ? moment.clone() : moment.to(Device::CPU);
+      }
+    }
+  }
+  return state;
+}
+
+void OptimizerImpl::load_state_dict(const StateDict& state) {
+  const std::string op = name_ + "::load_state_dict";
+  forbid_in_capture(op, "loading");
+  if (const std::string algorithm = read_text(op, state, "algorithm"); algorithm != name_)
+    fail(op, "the state is that of {}", algorithm);
+  if (const int64_t groups = read_count(op, state, "groups"); groups != std::ssize(groups_)) {
+    fail(op, "the state has {} groups, and the optimizer {}", groups, groups_.size());
+  }
+  StepDecision decision;
+  decision.steps = read_count(op, state, "steps");
+  Tensor schedule;
+  if (state.contains("schedule")) {
+    schedule = read_entry(op, state, "schedule", {greater<int64_t>(state.at("schedule").numel(), 1)});
+    schedule = copy_as(schedule.to(device_), DType::Float32);
+  }
+
+  // Everything is checked before anything changes.
+  std::vector<std::pair<Tensor*, Tensor>> copies{{&max_norm_, read_entry(op, state, "max_grad_norm", {})}};
+  for (std::size_t index = 0; index < groups_.size(); ++index) {
+    Group& group = groups_[index];
+    copies.emplace_back(&group.lr, read_entry(op, state, group_key(index, "lr"), {}));
+    copies.emplace_back(&group.updates, read_entry(op, state, group_key(index, "updates"), group.updates.shape()));
+    for (std::size_t number = 0; number < group.members.size(); ++number) {
+      Member& member = group.members[number];
+      for (int i = 0; i < 2; ++i) {
+        const std::string key = moment_key(index, number, i);
+        if (state.contains(key)) {
+          const Tensor& saved = read_entry(op, state, key, member.parameter.shape());
+          if (!member.moments[i].defined()) member.moments[i] = new_moment(member.parameter);
+          copies.emplace_back(&member.moments[i], saved);
+        } else if (member.moments[i].defined()) {
+          copies.emplace_back(&member.moments[i], zeros({}, {.device = device_}));
+        }
+      }
+    }
+  }
+  // In place, because plans hold on to these tensors.
+  for (const auto& [target, source] : copies) target->copy_(source);
+  write_from_host(decision_, &decision);
+  schedule_ = schedule;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,56 @@
+"""Runs the program as a user would. main.py says which program, and on which device."""
+
+import json
+import os
+import random
+import struct
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+PROGRAM, DEVICE = os.environ["HALFTONE_PROGRAM"], os.environ["HALFTONE_DEVICE"]
+
+
+def write_idx_set(folder: Path, size: int = 12, classes: int = 3) -> None:
+    """Noisy images with a bright band whose thickness gives the class."""
+    folder.mkdir()
+    rng = random.Random(0)
+    for prefix, count in (("train", 192), ("t10k", 50)):
+        labels = [index % classes for index in range(count)]
+        pixels = bytes(
+            rng.randrange(100) + (150 if row < 1 + 4 * label else 0)
+            for label in labels
+            for row in range(size)
+            for _ in range(size)
+        )
+        (folder / f"{prefix}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 0x803, count, size, size) + pixels)
+        (folder / f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 0x801, count) + bytes(labels))
+
+
+class ProgramTest(unittest.TestCase):
+    def setUp(self) -> None:
+        temporary = tempfile.TemporaryDirectory()
+        self.addCleanup(temporary.cleanup)
+        self.folder = Path(temporary.name)
+        write_idx_set(self.folder / "data")
+
+    def call(self, arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [PROGRAM, *arguments.split()], cwd=self.folder, capture_output=True, text=True, check=False
+        )
+
+    def lines(self, arguments: str) -> list[dict]:
+        done = self.call(arguments + " --json")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertNotIn("\r", done.stderr)
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def train(self, flags: str) -> list[dict]:
+        return self.lines(f"train resnet8 --data data --device {DEVICE} --batch-size 16 {flags}")
+
+    def assert_refused(self, arguments: str, *causes: str) -> None:
+        done = self.call(arguments)
+        self.assertIn(done.returncode, (1, 2), done.stderr)
+        for cause in causes:
+            self.assertIn(cause, done.stderr)

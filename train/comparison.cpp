@@ -1,0 +1,50 @@
+#include "core/files.h"
+#include "core/memory.h"
+#include "train/run_folder.h"
+#include "train/training.h"
+
+namespace halftone::train {
+
+std::string compare_levels(TrainOptions options, const TrainObserver& observer,
+                           const std::function<void(const Record&)>& level_done) {
+  constexpr std::pair<Level, DType> kLevels[] = {{Level::O0, DType::Float16},
+                                                 {Level::O1, DType::Float16},
+                                                 {Level::O2, DType::Float16},
+                                                 {Level::O3, DType::Float16},
+                                                 {Level::O2, DType::BFloat16}};
+  recipe_for(options.model);
+  const RunFolder folder = options.out.empty() ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
+  if (!options.overwrite) folder.require_available(false);
+
+  std::vector<Outcome> runs;
+  Execution& execution = options.execution;
+  for (const auto& [level, half] : kLevels) {
+    execution.level = level;
+    execution.half = half;
+    options.out = folder.path() / (name_of(level) + "-" + execution.dtype_name());
+    const auto note_failure = [&](const Error& problem) {
+      observer.warn(problem.what());
+      runs.emplace_back().result = {{"model", options.model},
+                                    {"amp", name_of(execution.level)},
+                                    {"dtype", execution.dtype_name()},
+                                    {"gpu", hardware_name(execution.device)},
+                                    {"data", options.data},
+                                    {"error", problem.what()}};
+    };
+    try {
+      runs.push_back(train_model(options, observer));
+    } catch (const NotFinite& problem) {
+      note_failure(problem);
+    } catch (const OutOfMemory& problem) {
+      note_failure(problem);
+    }
+    detail::release_cached_memory(execution.device);
+    std::filesystem::create_directories(folder.path());
+    detail::write_file_atomically(folder.report_path(), comparison_report(runs));
+    level_done(runs.back().result);
+    if (runs.back().result.contains("signal")) break;
+  }
+  return folder.report_path();
+}
+
+}  // namespace halftone::train

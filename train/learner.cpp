@@ -1,0 +1,153 @@
+#include "train/learner.h"
+
+#include <halftone/core/ops.h>
+#include <halftone/layers/loss.h>
+
+#include "core/check.h"
+#include "core/state.h"
+#include "train/data_source.h"
+#include "train/stopwatch.h"
+#include "train/weights.h"
+
+namespace halftone::train {
+namespace {
+
+using std::int64_t;
+
+std::unique_ptr<Module> make_model(const TrainOptions& options, const Assignment& assignment, const Warn& warn) {
+  manual_seed(options.seed);
+  std::unique_ptr<Module> model = assignment.recipe.build(assignment.run.classifier());
+  if (!options.weights.empty()) load_pretrained(*model, options.weights, warn);
+  for (const std::string& layer : options.frozen_layers) model->at(layer).freeze();
+  const std::vector<Tensor> parameters = model->parameters();
+  if (std::none_of(parameters.begin(), parameters.end(), [](const Tensor& each) { return each.requires_grad(); })) {
+    detail::fail("--freeze", "leaves nothing to train");
+  }
+  return model;
+}
+
+Optimizer scheduled_optimizer(const Module& model, const Assignment& assignment) {
+  const Recipe& recipe = assignment.recipe;
+  Optimizer optimizer =
+      recipe.uses_adam
+          ? Optimizer(Adam(model.parameters(), {.lr = recipe.lr, .weight_decay = recipe.weight_decay}))
+          : Optimizer(SGD(model.parameters(),
+                          {.lr = recipe.lr, .momentum = 0.9, .weight_decay = recipe.weight_decay, .nesterov = true}));
+  optimizer.set_schedule(Schedule::linear(assignment.steps, assignment.steps / 10));
+  return optimizer;
+}
+
+}  // namespace
+
+Assignment::Assignment(const TrainOptions& options, const Warn& warn)
+    : recipe(recipe_with_overrides(options)), data(open_data(options.data, recipe.image_size)) {
+  for (const std::string& warning : data.warnings) warn(warning);
+  const Dataset& images = data.train;
+  if (recipe.batch_size > images.size()) {
+    warn(fmt::format("the batch size {} is lowered to the {} training images", recipe.batch_size, images.size()));
+    recipe.batch_size = images.size();
+  }
+  if (data.test.size() == 0) warn("the data has no test split, so the scores are those of the training images");
+  run = {recipe.model,      images.class_names(),         images.channels(), images.height(), images.width(),
+         recipe.image_size, measure_normalization(images)};
+  steps_per_epoch = images.size() / recipe.batch_size;
+  steps = options.steps.value_or(recipe.epochs * steps_per_epoch);
+}
+
+Learner::Learner(const TrainOptions& options, const Assignment& assignment, const Warn& warn)
+    : loader_(assignment.data.train, {.batch_size = assignment.recipe.batch_size,
+                                      .shuffle = true,
+                                      .drop_last = true,
+                                      .normalization = assignment.run.normalization,
+                                      .flip = assignment.recipe.flip,
+                                      .shift = assignment.recipe.shift,
+                                      .seed = options.seed}),
+      model_(make_model(options, assignment, warn)),
+      optimizer_(scheduled_optimizer(*model_, assignment)),
+      amp_(*model_, optimizer_, options.execution.level,
+           {.half = options.execution.half,
+            .float_layers = options.float_layers,
+            .pin_overflows = options.pin_overflows}),
+      losses_(zeros({2})),
+      step_([this](const Tensor& images, const Tensor& labels) { train_on(images, labels); }) {
+  if (options.ema > 0) ema_.emplace(*model_, optimizer_, EmaOptions{.decay = options.ema, .warm_up = true});
+}
+
+void Learner::train_on(const Tensor& images, const Tensor& labels) {
+  const Tensor loss = cross_entropy((*model_)(images), labels);
+  amp_.backward(loss);
+  amp_.step();
+  const Tensor finite = isfinite(loss);
+  losses_.add_(stack({where(finite, loss.detach(), 0), finite}));
+}
+
+void Learner::step() {
+  const auto [images, labels] = loader_.batch(done_ / loader_.size(), done_ % loader_.size());
+  step_(images, labels);
+  ++done_;
+}
+
+Learner::LossSum Learner::losses() const {
+  const std::vector<double> values = losses_.to_vector<double>();
+  return {values[0], values[1]};
+}
+
+void Learner::with_weights(const std::function<void()>& use) {
+  if (!ema_) return use();
+  const StateDict trained = model_->state_dict();
+  model_->load_state_dict(weights());
+  use();
+  model_->load_state_dict(trained);
+}
+
+MemoryReport Learner::memory() {
+  if (step_.recordings() == 0) return {};
+  return step_.last_plan().memory;
+}
+
+double Learner::loading_seconds() {
+  constexpr int64_t kBatches = 8;
+  // The first batch also shuffles.
+  loader_.batch(0, 0);
+  synchronize();
+  const Stopwatch stopwatch;
+  for (int64_t index = 0; index < kBatches; ++index) loader_.batch(0, index % loader_.size());
+  synchronize();
+  return stopwatch.seconds() / kBatches;
+}
+
+Checkpoint Learner::checkpoint() const {
+  Checkpoint parts{{"model", model_->state_dict()},
+                   {"optimizer", optimizer_.state_dict()},
+                   {"amp", amp_.state_dict()},
+                   {"random", random_state_dict()},
+                   {"position",
+                    {{"steps", detail::integer_entry(done_)},
+                     {"steps_per_epoch", detail::integer_entry(loader_.size())},
+                     {"losses", losses_}}}};
+  if (ema_) parts["ema"] = ema_->state_dict();
+  return parts;
+}
+
+void Learner::restore(const Checkpoint& checkpoint, const std::string& path) try {
+  const auto part = [&](const char* name) -> const StateDict& {
+    if (!checkpoint.contains(name)) throw Error(fmt::format("it has no part \"{}\"", name));
+    return checkpoint.at(name);
+  };
+  const StateDict& position = part("position");
+  if (const int64_t saved = detail::read_count("position", position, "steps_per_epoch"); saved != loader_.size()) {
+    throw Error(fmt::format("its epochs have {} steps, and this data gives {}", saved, loader_.size()));
+  }
+  // First, because a layer that it pins takes the weights in FP32.
+  amp_.load_state_dict(part("amp"));
+  model_->load_state_dict(part("model"));
+  optimizer_.load_state_dict(part("optimizer"));
+  if (ema_) ema_->load_state_dict(part("ema"));
+  load_random_state_dict(part("random"));
+  done_ = detail::read_count("position", position, "steps");
+  losses_.copy_(detail::read_entry("position", position, "losses", losses_.shape()));
+} catch (const Error& problem) {
+  detail::fail(path, "does not fit this run: {}", problem.what());
+}
+
+}  // namespace halftone::train

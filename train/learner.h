@@ -1,0 +1,79 @@
+// A model with all that trains it, one step at a time.
+#pragma once
+
+#include <halftone/core/capture.h>
+#include <halftone/core/checkpoint.h>
+#include <halftone/data/loader.h>
+#include <halftone/optim/ema.h>
+
+#include "train/options.h"
+#include "train/run_description.h"
+
+namespace halftone::train {
+
+using Warn = std::function<void(const std::string&)>;
+
+/// A run's data, and its recipe as far as the data allows it.
+struct Assignment {
+  Assignment(const TrainOptions& options, const Warn& warn);
+
+  Recipe recipe;
+  DataSplits data;
+  RunDescription run;
+  std::int64_t steps_per_epoch = 0;
+  std::int64_t steps = 0;
+
+  /// The test split, or else the training set.
+  const Dataset& scored() const { return data.test.size() > 0 ? data.test : data.train; }
+};
+
+class Learner {
+ public:
+  Learner(const TrainOptions& options, const Assignment& assignment, const Warn& warn);
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+
+  /// Queues the next step.
+  void step();
+  /// Attempted so far.
+  std::int64_t steps_done() const { return done_; }
+
+  struct LossSum {
+    double sum = 0;
+    double count = 0;
+
+    double mean() const { return sum / count; }
+  };
+  /// Of the finite losses since they were last cleared. Waits for the device.
+  LossSum losses() const;
+  void clear_losses() { losses_.fill_(0); }
+
+  Module& model() { return *model_; }
+  Amp& amp() { return amp_; }
+  double lr() const { return optimizer_.lr(); }
+  /// The weights to publish: the average, if there is one.
+  StateDict weights() const { return ema_ ? ema_->state_dict() : model_->state_dict(); }
+  /// Runs `use` while the model holds those weights.
+  void with_weights(const std::function<void()>& use);
+  MemoryReport memory();
+  /// For one batch, with the device otherwise idle.
+  double loading_seconds();
+
+  Checkpoint checkpoint() const;
+  /// `path` is for messages.
+  void restore(const Checkpoint& checkpoint, const std::string& path);
+
+ private:
+  void train_on(const Tensor& images, const Tensor& labels);
+
+  DataLoader loader_;
+  std::unique_ptr<Module> model_;
+  Optimizer optimizer_;
+  Amp amp_;
+  std::optional<Ema> ema_;
+  Tensor losses_;
+  Captured<std::function<void(const Tensor&, const Tensor&)>> step_;
+  std::int64_t done_ = 0;
+};
+
+}  // namespace halftone::train

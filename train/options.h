@@ -1,0 +1,40 @@
+// What a training run is asked to do.
+#pragma once
+
+#include "train/recipe.h"
+#include "train/record.h"
+
+namespace halftone::train {
+
+/// What is unset comes from the model's recipe.
+struct TrainOptions {
+  std::string model;
+  std::string data;
+  Execution execution;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;  ///< In place of epochs.
+  std::optional<std::int64_t> batch_size;
+  std::optional<std::int64_t> image_size;
+  std::optional<double> lr;
+  std::uint64_t seed = 0;
+  std::string weights;  ///< A safetensors file to start from.
+  std::vector<std::string> frozen_layers;
+  std::vector<std::string> float_layers;
+  bool pin_overflows = false;
+  double ema = 0;  ///< The decay; 0 for no average.
+
+  std::string out;  ///< Empty for a new folder under runs/.
+  bool overwrite = false;
+  bool resume = false;  ///< Of `out`.
+  std::optional<std::int64_t> stop_after;
+  double checkpoint_seconds = 60;
+};
+
+Recipe recipe_with_overrides(const TrainOptions& options);
+
+/// The options under their flags' names, as a config file holds them, with the recipe's values filled in.
+Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64_t steps);
+/// Throws if the settings differ in what makes the run the run that it is. Precision and device may differ.
+void require_same_run(const std::string& run, const Record& before, const Record& now);
+
+}  // namespace halftone::train

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <halftone/data/dataset.h>
+#include <halftone/models/classifiers.h>
+
+#include "core/check.h"
+
+namespace halftone::train {
+
+/// How to rebuild a run's model and feed it.
+struct RunDescription {
+  std::string model;
+  std::vector<std::string> class_names;
+  std::int64_t channels = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t image_size = 0;  ///< As in DatasetOptions.
+  Normalization normalization;
+  std::vector<std::string> float_layers{};  ///< Asked for or pinned, and so also needed by whoever uses the weights.
+
+  models::ClassifierOptions classifier() const { return {std::ssize(class_names), channels, height, width}; }
+
+  /// `path` names the data.
+  void require_same_kind(const Dataset& data, const std::string& path) const {
+    if (data.channels() != channels || data.height() != height || data.width() != width) {
+      detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
+                   data.width(), channels, height, width);
+    }
+    if (data.class_names().size() != class_names.size()) {
+      detail::fail(path, "the data has {} classes, but the run was trained on {}", data.class_names().size(),
+                   class_names.size());
+    }
+  }
+};
+
+}  // namespace halftone::train

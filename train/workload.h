@@ -1,0 +1,32 @@
+// A model's training step on made-up images, as benchmarks/torch_baseline.py defines it.
+#pragma once
+
+#include <halftone/core/capture.h>
+
+#include "train/recipe.h"
+
+namespace halftone::train {
+
+class Workload {
+ public:
+  /// What is unset comes from the recipe: 32x32 images in 10 classes, or larger ones in 1,000.
+  Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
+           std::optional<std::int64_t> image_size = {});
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
+
+  /// Draws the images and labels, which take no memory until then.
+  void fill_inputs();
+
+  const Recipe& recipe;
+  std::int64_t classes;
+  Tensor images;
+  Tensor labels;
+  std::unique_ptr<Module> model;
+  Optimizer optimizer;
+  Amp amp;
+  /// Returns the loss.
+  Captured<std::function<Tensor(const Tensor&, const Tensor&)>> step;
+};
+
+}  // namespace halftone::train
