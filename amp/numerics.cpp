@@ -27,7 +27,7 @@ class NumericsObserver : public Observer {
     merge(row.output, measure(output));
   }
   void on_gradient(std::string_view op, const Tensor& gradient) override {
-    merge(row_of(op).gradient, measure(gradient));
+    if (row_of_op_.contains({current_layer(), std::string(op)})) merge(row_of(op).gradient, measure(gradient));
   }
   void on_leaf_gradient(const Tensor& leaf, const Tensor& gradient) override {
     const auto [first, last] = row_of_parameter_.equal_range(&TensorImpl::of(leaf));

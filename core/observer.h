@@ -27,7 +27,7 @@ class Observer {
   }
 
   virtual void after_launch(const LaunchRecord& /*record*/, const std::vector<Declared>& /*declared*/) {}
-  // The result of an op in the current layer, and then that result's gradient.
+  // The result of an op in the current layer, unless it is a view, and the gradient of any op's result.
   virtual void on_output(std::string_view /*op*/, const Tensor& /*output*/) {}
   virtual void on_gradient(std::string_view /*op*/, const Tensor& /*gradient*/) {}
   virtual void on_leaf_gradient(const Tensor& /*leaf*/, const Tensor& /*gradient*/) {}

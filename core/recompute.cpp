@@ -10,12 +10,14 @@ namespace {
 constexpr std::size_t kNone = SIZE_MAX;
 
 struct Policy {
-  Repeat dearest;         ///< The dearest kind of launch that may be repeated.
-  double share;           ///< Of the step's cost, that may be spent on it.
+  Repeat dearest;  ///< The dearest kind of launch that may be repeated.
+  /// What the repeats may cost, in passes over the plan's memory. A step makes about ten. Measured so, and not against
+  /// the step's own cost, every precision level recomputes the same tensors.
+  double passes;
   int64_t smallest_plan;  ///< Smaller plans fit any card as they are.
 };
-constexpr Policy kFast{Repeat::Activation, 0.03, int64_t{2} << 30};
-constexpr Policy kLean{Repeat::Convolution, 0.22, 0};
+constexpr Policy kFast{Repeat::Activation, 0.3, int64_t{2} << 30};
+constexpr Policy kLean{Repeat::Convolution, 2, 0};
 
 /// In bytes moved. The rate is fixed, so that a model has the same plan on every machine.
 double cost_of(const LaunchRecord& record) {
@@ -63,8 +65,7 @@ class Planner {
     Schedule best = simulate();
     if (best.peak_bytes < policy.smallest_plan) return best;
 
-    double budget = best.added_cost;
-    for (const RecordedLaunch& launch : launches_) budget += policy.share * cost_of(launch.record);
+    const double budget = best.added_cost + policy.passes * static_cast<double>(best.peak_bytes);
     for (const std::size_t buffer : candidates(policy)) {
       dropped_[buffer] = true;
       Schedule trial = simulate();

@@ -64,9 +64,12 @@ Tensor with_backward(std::string_view name, const Tensor& output, const std::vec
                      const std::vector<Tensor>& saved, BackwardFunction backward) {
   detail::require_defined(name, "output", output);
   if (!is_floating(output.dtype())) return output;
-  if (!detail::in_backward() && grad_enabled()) {
-    detail::Observer::notify([&](detail::Observer& observer) { observer.on_output(name, output); });
-  }
+  detail::Observer::notify([&](detail::Observer& observer) {
+    const auto is_viewed = [&](const Tensor& input) {
+      return input.defined() && TensorImpl::of(input).storage == TensorImpl::of(output).storage;
+    };
+    if (grad_enabled() && std::none_of(inputs.begin(), inputs.end(), is_viewed)) observer.on_output(name, output);
+  });
   if (!detail::needs_tape(inputs)) return output;
 
   static std::uint64_t sequence = 0;

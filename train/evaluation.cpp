@@ -56,7 +56,7 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
 
   const std::unique_ptr<Module> model = recipe.build(run.classifier());
   folder.load_weights(*model);
-  set_precision(*model, options.execution.level, {.half = options.execution.half});
+  set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});
   Record result{{"model", run.model},
                 {"amp", name_of(options.execution.level)},
                 {"dtype", options.execution.dtype_name()},

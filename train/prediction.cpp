@@ -82,7 +82,7 @@ void predict(const PredictOptions& options, const std::function<void(const Recor
   options.execution.activate();
   const auto [run, model] =
       options.weights.empty() ? from_run(options.run) : from_weights(options.run, options.weights);
-  set_precision(*model, options.execution.level, {.half = options.execution.half});
+  set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});
   model->eval();
   const NoGrad no_grad;
   for (const std::string& path : options.images) {

@@ -126,11 +126,17 @@ void RunFolder::remove_files(const std::function<bool(const std::string&)>& is_d
 }
 
 void RunFolder::describe(const RunDescription& description, const Record& settings) const {
-  const Record record{{"format_version", kFormatVersion},     {"model", description.model},
-                      {"classes", description.class_names},   {"channels", description.channels},
-                      {"height", description.height},         {"width", description.width},
-                      {"image_size", description.image_size}, {"mean", description.normalization.mean},
-                      {"std", description.normalization.std}, {"settings", settings}};
+  const Record record{{"format_version", kFormatVersion},
+                      {"model", description.model},
+                      {"classes", description.class_names},
+                      {"channels", description.channels},
+                      {"height", description.height},
+                      {"width", description.width},
+                      {"image_size", description.image_size},
+                      {"mean", description.normalization.mean},
+                      {"std", description.normalization.std},
+                      {"float_layers", description.float_layers},
+                      {"settings", settings}};
   detail::write_file_atomically(path_ / kDescriptionFile, to_text(record, 2) + "\n");
 }
 
@@ -180,7 +186,8 @@ RunDescription RunFolder::description() const try {
           record.at("height"),
           record.at("width"),
           record.at("image_size"),
-          {record.at("mean"), record.at("std")}};
+          {record.at("mean"), record.at("std")},
+          record.at("float_layers")};
 } catch (const Record::exception& problem) {
   fail((path_ / kDescriptionFile).string(), "is damaged: {}", problem.what());
 }

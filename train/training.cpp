@@ -220,6 +220,12 @@ class Trainer {
     }
     // The checkpoint matters more, so it gets the disk's last room.
     write_checkpoint();
+    RunDescription run = assignment_.run;
+    run.float_layers = options_.float_layers;
+    for (const Record& event : outcome_.history.events) {
+      if (event.contains("layer")) run.float_layers.push_back(event.at("layer"));
+    }
+    folder_.describe(run, settings_);
     save_safetensors(folder_.weights_path(), learner_.weights());
   }
 

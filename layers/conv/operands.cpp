@@ -14,6 +14,15 @@ int64_t bytes_that_cudnn_copies(const ConvProblem& p) {
   return p.dtype == DType::Float32 && !p.tf32 ? (p.input_count() + p.output_count()) * size_of(p.dtype) : 0;
 }
 
+int64_t estimated_workspace(const ConvProblem& p) {
+  // Winograd's transforms turn 4x4 pixels, and 3x3 weights, into 6x6.
+  const bool has_winograd = p.height.kernel == 3 && p.width.kernel == 3 && p.height.stride == 1 && p.width.stride == 1;
+  const int64_t copied = bytes_that_cudnn_copies(p);
+  const int64_t transformed = copied * 36 / 16 + p.weight_count() * size_of(p.dtype) * 36 / 9;
+  return has_winograd && copied > 0 && transformed <= kMostWorkspaceBytes ? transformed
+                                                                          : lesser(copied, kMostWorkspaceBytes);
+}
+
 void run_library_conv(const ConvOperands& operands, const std::string& name, const LibraryEpilogue& epilogue,
                       const Tensor& bias, const Tensor& addend, const Tensor& result) {
   const bool is_backward = operands.pass == ConvPass::DataGradient;
@@ -27,8 +36,7 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
   launch.write(launch->result, result);
   if (settings().estimating) {
     launch.write(launch->workspace,
-                 new_contiguous({lesser(bytes_that_cudnn_copies(operands.problem), kMostWorkspaceBytes)}, DType::UInt8,
-                                result.device()));
+                 new_contiguous({estimated_workspace(operands.problem)}, DType::UInt8, result.device()));
   }
   if constexpr (kCudaBuilt) {
     if (runs_on_gpu(result.device())) {

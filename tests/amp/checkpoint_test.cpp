@@ -118,6 +118,7 @@ TEST_CASE("A checkpoint resumes at another level and on another device", "[amp][
     Run first({Level::O0, DType::Float16, true}, 1);
     first.train(5);
     saved = first.state();
+    first.loader.load_state_dict(saved.at("loader"));
     first.losses.clear();
     first.train(3);
     expected = first.losses;
