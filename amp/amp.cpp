@@ -66,9 +66,9 @@ struct Amp::State : std::enable_shared_from_this<State> {
     return all;
   }
 
-  void before_training_forward() const {
+  void before_forward(bool is_training) const {
     if (diagnosis) diagnosis->set_checking(true);
-    backup->take();
+    if (is_training) backup->take();
   }
 
   void step(unsigned set) {
@@ -180,8 +180,8 @@ Amp::Amp(const std::vector<std::reference_wrapper<Module>>& models,
 
   // The models may outlive this object.
   CastPolicy policy;
-  policy.before_training_forward = [weak = std::weak_ptr(state_)] {
-    if (const auto alive = weak.lock()) alive->before_training_forward();
+  policy.before_forward = [weak = std::weak_ptr(state_)](bool is_training) {
+    if (const auto alive = weak.lock()) alive->before_forward(is_training);
   };
   policy.after_load = [weak = std::weak_ptr(state_)] {
     if (const auto alive = weak.lock()) alive->backup->drop();

@@ -30,11 +30,14 @@ std::string Finding::text() const {
           state_name);
       break;
   }
+  const auto span_of = [](const char* what, const ValueRange& range) {
+    return range.count > range.not_finite ? fmt::format("; {} span {:.4g} to {:.4g}", what, range.lowest, range.highest)
+                                          : "";
+  };
   return fmt::format(
-      "The {} pass is at fault: {} {} is the first op to give values that are not finite ({} of {} in {}; "
-      "the finite ones span {:.4g} to {:.4g}, and its inputs {:.4g} to {:.4g}). {}",
+      "The {} pass is at fault: {} {} is the first op to give values that are not finite ({} of {} in {}{}{}). {}",
       in_backward ? "backward" : "forward", op, layer.empty() ? "outside the layers" : "in layer " + layer,
-      output.not_finite, output.count, name_of(dtype), output.lowest, output.highest, inputs.lowest, inputs.highest,
+      output.not_finite, output.count, name_of(dtype), span_of("the others", output), span_of("its inputs", inputs),
       remedy);
 }
 

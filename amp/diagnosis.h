@@ -32,7 +32,7 @@ class Diagnosis : public Observer {
   explicit Diagnosis(const std::vector<NamedTensor>& state);
   ~Diagnosis() override;
 
-  /// Launches are checked only from the start of a training pass until its update.
+  /// Launches are checked only from the start of a differentiable pass until its update.
   void set_checking(bool checking) { checking_ = checking; }
   /// Notes the finding behind a loss, a gradient or a statistic, if it is not finite.
   void suspect(const Tensor& tensor);

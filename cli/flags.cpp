@@ -194,7 +194,12 @@ void fill_in(CLI::App& command, const train::Record& settings, const std::string
     try {
       for (const train::Record& each : value.is_array() ? value : train::Record::array({value})) {
         if (each.is_structured()) detail::fail(source, "\"{}\" must be a value or a list of values", key);
-        if (!each.is_null()) option.add_result(train::plain_text(each));
+        // Some writers give every number a decimal point.
+        if (each.is_number_float()) {
+          option.add_result(fmt::format("{}", each.get<double>()));
+        } else if (!each.is_null()) {
+          option.add_result(train::plain_text(each));
+        }
       }
       if (option.count() > 0) option.run_callback();
     } catch (const CLI::Error& problem) {
@@ -210,6 +215,7 @@ void fill_in_from_file(CLI::App& command, const std::string& path) {
     detail::fail(path, "is not UTF-8 text. If it is UTF-16, save it again as UTF-8");
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   std::replace(text.begin(), text.end(), '\r', text.find('\n') == std::string::npos ? '\n' : ' ');
+  text = CLI::detail::find_and_replace(text, "\xC2\xA0", " ");  // No-break spaces come with text copied from a page.
   const std::string start = CLI::detail::trim_copy(text).substr(0, 1);
   fill_in(command,
           start == "{" || start == "/" ? train::parse_record(path, text) : parse_lines(path, text, command.get_name()),

@@ -15,8 +15,8 @@ struct CastPolicy {
   std::optional<DType> half;  ///< Unset outside mixed precision.
   std::map<Op, Precision> overrides;
   bool widens_input = false;  ///< Modules convert a half input to FP32.
-  /// Called when a module in training mode starts a forward pass that may be backpropagated.
-  std::function<void()> before_training_forward;
+  /// Called when a module starts a forward pass that may be backpropagated.
+  std::function<void(bool is_training)> before_forward;
   /// Called when a module's state is loaded.
   std::function<void()> after_load;
 };

@@ -88,9 +88,7 @@ Module::Scope::Scope(const Module& module)
     : previous_(ModuleImpl::governing()), previous_checkpoint_(detail::current_checkpoint()) {
   const ModuleImpl& impl = ModuleImpl::of(module);
   const auto& policy = detail::observe(module.impl_, impl.policy);
-  if (policy && policy->before_training_forward && grad_enabled() && module.is_training()) {
-    policy->before_training_forward();
-  }
+  if (policy && policy->before_forward && grad_enabled()) policy->before_forward(module.is_training());
   if (policy) ModuleImpl::governing() = &impl;
   previous_layer_ = std::exchange(detail::current_layer(), impl.path);
   static std::uint64_t checkpoints = 0;

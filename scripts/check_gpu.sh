@@ -6,7 +6,7 @@
 #   tests      the test suite
 #   portable   the convolution routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
-#   bench      every figure of docs/performance.md, into OUT/bench.jsonl
+#   bench      the main rows of docs/performance.md, into OUT/bench.jsonl
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).

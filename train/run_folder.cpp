@@ -28,6 +28,8 @@ constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kStepsFile = "steps.jsonl";
 constexpr const char* kEventsFile = "amp_events.jsonl";
 constexpr const char* kReportFile = "report.html";
+constexpr std::array<std::string_view, 6> kResults{kCheckpointFile, kWeightsFile, kMetricsFile,
+                                                   kStepsFile,      kEventsFile,  kReportFile};
 constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.";
 
 std::vector<std::string> names_in(const fs::path& folder) {
@@ -37,7 +39,13 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-bool is_partial(const std::string& name) { return name.ends_with(detail::kPartialSuffix); }
+/// Only of a run's own files: other programs use the suffix too.
+bool is_partial(const std::string& name) {
+  const auto is_its_start = [&](std::string_view file) { return name.starts_with(file); };
+  return name.ends_with(detail::kPartialSuffix) &&
+         (is_its_start(kDescriptionFile) || std::any_of(kResults.begin(), kResults.end(), is_its_start));
+}
+
 bool is_tensorboard_file(const std::string& name) { return name.starts_with(kTensorBoardPrefix); }
 
 std::string lines_of(std::span<const Record> records) {
@@ -86,8 +94,6 @@ void RunFolder::create(const RunDescription& description, const Record& settings
     claim();
     // The checkpoint must be gone before the new description appears, or a kill would leave the two together.
     remove_files([](const std::string& name) {
-      constexpr std::array<std::string_view, 6> kResults{kCheckpointFile, kWeightsFile, kMetricsFile,
-                                                         kStepsFile,      kEventsFile,  kReportFile};
       return std::count(kResults.begin(), kResults.end(), name) > 0 || is_tensorboard_file(name);
     });
     return describe(description, settings);

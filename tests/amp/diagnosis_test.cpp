@@ -80,7 +80,7 @@ Step classify(const Setup& setup, Module& model, Amp& amp) {
 
 }  // namespace
 
-TEST_CASE("P6: NaN in every input harms nothing, and is traced to the first layer", "[amp][new-kernels][device]") {
+TEST_CASE("P6: NaN in every input harms nothing, and is traced to the first layer", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
     FaultyNetwork network;
     Adam adam(network.model.parameters());
@@ -156,6 +156,8 @@ TEST_CASE("An infinity that does no harm is not blamed", "[amp][device]") {
     Tensor forward(const Tensor& x) override { return last(softmax(where(x > -1, scores(x), -INFINITY), 1)); }
   } model;
   *model.last.fault = "forward";
+  // Fine-tuning often runs in eval mode.
+  model.train(GENERATE(true, false));
   SGD optimizer(model.parameters());
   Amp amp(model, optimizer, Level::O1);
   const Step step = descend_output({Level::O1, DType::Float16, true}, model, amp);
@@ -189,7 +191,7 @@ TEST_CASE("Bad batches now and then are skipped and logged, and cost no diagnosi
   CHECK(step.recordings() == 1);
 }
 
-TEST_CASE("A layer that overflows is pinned to FP32, and stays so after resuming", "[amp][new-kernels][device]") {
+TEST_CASE("A layer that overflows is pinned to FP32, and stays so after resuming", "[amp][device]") {
   const Setup setup{GENERATE(Level::O1, Level::O2, Level::O3), DType::Float16, GENERATE(false, true)};
   const auto build = [] {
     manual_seed(0);
@@ -236,7 +238,7 @@ TEST_CASE("Parts of a model take their own precision", "[amp][device]") {
   throws_with([&] { Amp(model, optimizer, Level::O2, {.float_layers = {"1.7"}}); }, {"1.7", "no such layer"});
 }
 
-TEST_CASE("The numerics report gives ranges, underflow and idle parameters", "[amp][new-kernels][device]") {
+TEST_CASE("The numerics report gives ranges, underflow and idle parameters", "[amp][device]") {
   struct Network : Module {
     Linear& used = add("used", dot_product({2, 0}));
     Linear& unused = add("unused", Linear(1, 1, {.bias = false}));

@@ -88,7 +88,7 @@ TEST_CASE("Alternating optimizers drop each other's gradients, and are diagnosed
   });
 }
 
-TEST_CASE("A weight average follows applied steps only", "[amp][new-kernels][device]") {
+TEST_CASE("A weight average follows applied steps only", "[amp][device]") {
   const bool warm_up = GENERATE(false, true);
   for_each_setup([&](const Setup& setup) {
     Linear model = dot_product(std::vector<double>(19, 1));

@@ -146,8 +146,8 @@ class ExplainTest(ProgramTest):
 
     def test_config_files_fill_in_the_flags_that_are_not_given(self) -> None:
         (self.folder / "data").rename(self.folder / "my data")
-        settings = {"model": "resnet8", "data": "my data", "epochs": 9, "batch_size": 8, "lr": 0.03, "freeze": ["fc"]}
-        lines = "# A run.\n[train]\nmodel = resnet8\ndata = my data\nepochs=9\n"
+        settings = {"model": "resnet8", "data": "my data", "epochs": 9, "batch_size": 8.0, "lr": 0.03, "freeze": ["fc"]}
+        lines = "# A run.\n[train]\nmodel =\u00a0resnet8\ndata = my data\nepochs=9\n"
         lines += "batch-size = 8 # small\nlr = '0.03'\nfreeze = [\"fc\"]\n"
         for text in (json.dumps(settings, indent=2), lines):
             (self.folder / "config").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())

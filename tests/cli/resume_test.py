@@ -115,9 +115,9 @@ class ResumeTest(ProgramTest):
 
     def test_a_run_is_overwritten_only_when_asked(self) -> None:
         self.train("--steps 2 --out run")
-        (self.folder / "run" / "notes.txt").write_text("mine")
+        (self.folder / "run" / "notes.partial").write_text("mine")
         self.assert_refused("train resnet8 --data data --out run", "already holds a run", "--overwrite")
         self.assert_refused("train resnet8 --data data --out data --overwrite", "neither")
         self.assertEqual(self.train("--steps 3 --out run --overwrite")[-1]["steps"], 3)
-        self.assertEqual((self.folder / "run" / "notes.txt").read_text(), "mine")
+        self.assertEqual((self.folder / "run" / "notes.partial").read_text(), "mine")
         self.assertEqual(len((self.folder / "run" / "metrics.jsonl").read_text().splitlines()), 1)

@@ -12,9 +12,13 @@ constexpr cuuint64_t kElementBytes = 2;
 /// Looked up, because linking the driver would keep the program from starting where there is none.
 template <class Function>
 Function* driver_function(const char* name) {
-  constexpr unsigned kSinceVersion = 12000;
   void* address = nullptr;
+#if CUDART_VERSION >= 12050
+  constexpr unsigned kSinceVersion = 12000;
   cudaGetDriverEntryPointByVersion(name, &address, kSinceVersion, cudaEnableDefault, nullptr);
+#else
+  cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
+#endif
   if (address == nullptr) fail("conv2d", "the driver lacks {}", name);
   return reinterpret_cast<Function*>(address);
 }
