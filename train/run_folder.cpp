@@ -1,6 +1,6 @@
 #include "train/run_folder.h"
 
-#include <fcntl.h>
+#include <dirent.h>
 #include <halftone/core/safetensors.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -113,13 +113,13 @@ void RunFolder::create(const RunDescription& description, const Record& settings
 }
 
 void RunFolder::claim() {
-  lock_.reset(new int(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)), [](const int* folder) {
-    close(*folder);
-    delete folder;
-  });
-  // A file system without locks gives another error, and is used unlocked.
-  if (flock(*lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    fail(path_.string(), "another process is training this run");
+  if (DIR* folder = opendir(path_.c_str())) {
+    lock_ = std::shared_ptr<void>(folder, [](void* held) { closedir(static_cast<DIR*>(held)); });
+    // A file system without locks gives another error, and is used unlocked.
+    if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      fail(path_.string(), "another process is training this run");
+    }
+  }
   remove_files(is_partial);
 }
 

@@ -44,7 +44,7 @@ class RunFolder {
   void remove_files(const std::function<bool(const std::string&)>& is_doomed) const;
 
   std::filesystem::path path_;
-  std::shared_ptr<int> lock_;
+  std::shared_ptr<void> lock_;
   std::string tensorboard_path_;
   struct Logged {
     std::size_t epochs = 0;

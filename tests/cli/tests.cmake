@@ -1,6 +1,9 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(device cpu cuda)
-  add_test(NAME cli.${device}
-           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/main.py $<TARGET_FILE:halftone_cli> ${device})
-  set_tests_properties(cli.${device} PROPERTIES LABELS ${device} SKIP_RETURN_CODE 77)
+foreach(topic commands explain resume)
+  foreach(device cpu cuda)
+    add_test(NAME cli.${topic}.${device}
+             COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/main.py $<TARGET_FILE:halftone_cli> ${device}
+                     -k ${topic}_test)
+    set_tests_properties(cli.${topic}.${device} PROPERTIES LABELS ${device} SKIP_RETURN_CODE 77)
+  endforeach()
 endforeach()
