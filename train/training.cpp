@@ -3,6 +3,7 @@
 #include <halftone/core/safetensors.h>
 
 #include <chrono>
+#include <set>
 
 #include "core/files.h"
 #include "core/kernels/portable.h"
@@ -264,7 +265,7 @@ class Trainer {
     try {
       write();
     } catch (const detail::WriteError& problem) {
-      if (std::exchange(last_disk_warning_, problem.what()) != problem.what()) {
+      if (disk_warnings_.insert(problem.what()).second) {
         observer_.warn(fmt::format("{}. The last checkpoint stays as it is", problem.what()));
       }
     }
@@ -292,7 +293,7 @@ class Trainer {
   int64_t next_report_ = 0;
   Stopwatch since_checkpoint_;
   int64_t checkpointed_steps_ = -1;
-  std::string last_disk_warning_;
+  std::set<std::string> disk_warnings_;
 };
 
 }  // namespace
