@@ -70,7 +70,7 @@ class ResumeTest(ProgramTest):
 
     @unittest.skipUnless(DEVICE == "cpu", "files are written alike on every device")
     def test_a_hundred_kills_change_nothing(self) -> None:
-        recipe = "resnet8 --data data --batch-size 4 --steps 2000"
+        recipe = "resnet8 --data data --batch-size 4 --steps 20000"
         began = time.monotonic()
         self.lines(f"train {recipe} --device cpu --stop-after 4 --checkpoint-every 0 --out timed")
         lifetime = time.monotonic() - began

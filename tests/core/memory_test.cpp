@@ -56,6 +56,8 @@ TEST_CASE("Running out of memory shows the split, and a batch that would fit", "
     sum(exp(x * weight)).backward();
     weight.clear_grad();
   });
+  // Other programs take and free memory meanwhile.
+  const std::int64_t free_before = detail::available_bytes(default_device());
   std::string message;
   try {
     step(ones({1 << 16, 1}));
@@ -66,8 +68,10 @@ TEST_CASE("Running out of memory shows the split, and a batch that would fit", "
   INFO(message);
   REQUIRE(std::regex_search(message, found,
                             std::regex(R"(activations +\d[^]*A batch of (\d+) would fit, in place of 65536)")));
-  const auto needed = static_cast<double>(step.memory(ones({std::stoll(found[1]), 1})).peak_bytes);
-  CHECK(needed == Approx(0.95 * static_cast<double>(detail::available_bytes(default_device()))).epsilon(0.05));
+  const std::int64_t free_after = detail::available_bytes(default_device());
+  const std::int64_t needed = step.memory(ones({std::stoll(found[1]), 1})).peak_bytes;
+  CHECK(needed <= std::max(free_before, free_after));
+  CHECK(needed >= std::min(free_before, free_after) / 10 * 9);
   step(ones({2, 1}));
 }
 
