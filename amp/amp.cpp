@@ -43,8 +43,8 @@ struct Amp::State : std::enable_shared_from_this<State> {
 
   Losses losses = Losses::None;
   int64_t phase = 0;  ///< Calls of step() since the last update.
-  /// A bit for each optimizer that has not yet used the latest window. It differs from all bits only after a step of
-  /// some of them.
+  /// A bit for each optimizer that has not yet used the latest window. It is nonzero only after a step of some of
+  /// them.
   unsigned waiting = 0;
 
   std::unique_ptr<Diagnosis> diagnosis;

@@ -47,21 +47,19 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
   const Recipe& recipe = recipe_for(run.model);
   const DataSplits data = open_data(options.data, run.image_size);
   for (const std::string& warning : data.warnings) warn(warning);
-  const bool has_test = data.test.size() > 0;
-  const Dataset& scored = has_test ? data.test : data.train;
+  const auto [split, scored] = scored_split(data);
   run.require_same_kind(scored, options.data);
   if (to_text(scored.class_names()) != to_text(run.class_names)) {
     warn("the data's class names differ from the run's: classes are matched by their order");
   }
 
-  const std::unique_ptr<Module> model = recipe.build(run.classifier());
-  folder.load_weights(*model);
+  const std::unique_ptr<Module> model = folder.load_model(run);
   set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});
   Record result{{"model", run.model},
                 {"amp", name_of(options.execution.level)},
                 {"dtype", options.execution.dtype_name()},
                 {"gpu", hardware_name(options.execution.device)},
-                {"split", has_test ? "test" : "train"}};
+                {"split", split}};
   result.update(Evaluator(*model, scored, run.normalization, options.batch_size.value_or(recipe.batch_size)).run());
   return result;
 }

@@ -22,9 +22,6 @@ struct Assignment {
   RunDescription run;
   std::int64_t steps_per_epoch = 0;
   std::int64_t steps = 0;
-
-  /// The test split, or else the training set.
-  const Dataset& scored() const { return data.test.size() > 0 ? data.test : data.train; }
 };
 
 class Learner {

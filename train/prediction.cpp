@@ -21,10 +21,8 @@ struct Classifier {
 
 Classifier from_run(const std::string& path) {
   const RunFolder folder(path);
-  Classifier classifier{folder.description(), nullptr};
-  classifier.model = recipe_for(classifier.run.model).build(classifier.run.classifier());
-  folder.load_weights(*classifier.model);
-  return classifier;
+  const RunDescription run = folder.description();
+  return {run, folder.load_model(run)};
 }
 
 /// Bare weights are taken to be trained as torchvision's and timm's are.

@@ -12,6 +12,7 @@
 
 #include "core/check.h"
 #include "core/files.h"
+#include "train/recipe.h"
 #include "train/tensorboard.h"
 
 namespace halftone::train {
@@ -204,16 +205,18 @@ Record RunFolder::settings() const {
   return settings;
 }
 
-void RunFolder::load_weights(Module& model) const {
+std::unique_ptr<Module> RunFolder::load_model(const RunDescription& run) const {
+  std::unique_ptr<Module> model = recipe_for(run.model).build(run.classifier());
   const std::string file = weights_path();
   std::error_code error;
   if (!fs::exists(file, error)) fail(path_.string(), "has no {} yet. Finish the run with train --resume", kWeightsFile);
   const StateDict weights = load_safetensors(file);
   try {
-    model.load_state_dict(weights);
+    model->load_state_dict(weights);
   } catch (const Error& problem) {
     fail(file, "does not fit the model: {}", problem.what());
   }
+  return model;
 }
 
 }  // namespace halftone::train

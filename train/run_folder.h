@@ -37,7 +37,8 @@ class RunFolder {
 
   RunDescription description() const;
   Record settings() const;
-  void load_weights(Module& model) const;
+  /// The model that `run` describes, with this folder's final weights.
+  std::unique_ptr<Module> load_model(const RunDescription& run) const;
 
  private:
   Record read_description() const;

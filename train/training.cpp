@@ -9,6 +9,7 @@
 #include "core/kernels/portable.h"
 #include "core/memory.h"
 #include "core/state.h"
+#include "train/data_source.h"
 #include "train/evaluation.h"
 #include "train/learner.h"
 #include "train/run_folder.h"
@@ -39,14 +40,15 @@ class Trainer {
         folder_(folder),
         observer_(observer),
         settings_(settings_of(options, assignment.recipe, assignment.steps)),
-        evaluator_(learner.model(), assignment.scored(), assignment.run.normalization, assignment.recipe.batch_size) {
+        evaluator_(learner.model(), scored_split(assignment.data).dataset, assignment.run.normalization,
+                   assignment.recipe.batch_size) {
     const Execution& execution = options.execution;
     outcome_.result = {{"model", options.model},
                        {"amp", name_of(execution.level)},
                        {"dtype", execution.dtype_name()},
                        {"gpu", hardware_name(execution.device)},
                        {"data", options.data},
-                       {"split", assignment.data.test.size() > 0 ? "test" : "train"},
+                       {"split", scored_split(assignment.data).name},
                        {"parameters", parameter_count(learner.model())},
                        {"batch_size", assignment.recipe.batch_size},
                        {"peak_lr", assignment.recipe.lr},
