@@ -9,10 +9,12 @@
 #include "amp/level.h"
 #include "amp/numerics.h"
 #include "amp/scaler.h"
+#include "amp/whole_loss.h"
 #include "core/fault.h"
 #include "core/module_impl.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 #include "core/state.h"
 #include "core/tape.h"
 #include "optim/optimizer_impl.h"
@@ -66,6 +68,12 @@ struct Amp::State : std::enable_shared_from_this<State> {
     return all;
   }
 
+  /// Null unless the models are distributed.
+  Communicator* ranks() const {
+    const Replicas* replicas = replicas_of("Amp", parameters(all_optimizers()));
+    return replicas != nullptr ? &replicas->ranks : nullptr;
+  }
+
   void before_forward(bool is_training) const {
     if (diagnosis) diagnosis->set_checking(true);
     if (is_training) backup->take();
@@ -93,17 +101,22 @@ struct Amp::State : std::enable_shared_from_this<State> {
     backup->settle(optimizers[leader]->decision());
     scaler.adjust(optimizers[leader]->decision(), leader, is_first);
     if (Recorder* recorder = Recorder::active()) {
-      recorder->after_replay([weak = weak_from_this(), set] {
-        if (const auto alive = weak.lock()) alive->heed_alarm(set);
+      recorder->after_replay([weak = weak_from_this(), set, in_step = ranks() != nullptr] {
+        if (const auto alive = weak.lock()) alive->heed_alarm(set, in_step);
       });
       return;
     }
-    diagnosis ? conclude_diagnosis(set) : heed_alarm(set);
+    diagnosis ? conclude_diagnosis(set) : heed_alarm(set, ranks() != nullptr);
     throw_reported_fault();
   }
 
   void update(unsigned set) const {
     const NoGrad no_grad;
+    std::vector<Tensor> used(optimizers.size());
+    for (std::size_t index = 0; index < optimizers.size(); ++index) {
+      if (has(set, index)) used[index] = optimizers[index]->average_over_ranks();
+    }
+    // From here on every rank holds the same numbers, and so decides alike.
     std::vector<Tensor> squares(optimizers.size());
     Tensor unscale = scaler.unscale();
     for (std::size_t index = 0; index < optimizers.size(); ++index) {
@@ -113,13 +126,14 @@ struct Amp::State : std::enable_shared_from_this<State> {
       if (!std::has_single_bit(set)) unscale = unscale + squares[index] * 0;
     }
     for (std::size_t index = 0; index < optimizers.size(); ++index) {
-      if (has(set, index)) optimizers[index]->apply(squares[index], unscale);
+      if (has(set, index)) optimizers[index]->apply(squares[index], unscale, used[index]);
     }
   }
 
   /// Has the next step checked op by op. This is all that a healthy step pays: a look at host memory.
-  void heed_alarm(unsigned set) {
-    const std::optional<int> optimizer = scaler.alarm();
+  /// Ranks must hear it `in_step` with each other.
+  void heed_alarm(unsigned set, bool in_step) {
+    const std::optional<int> optimizer = in_step ? scaler.delayed_alarm() : scaler.alarm();
     if (!optimizer || !has(set, *optimizer) || Observer::active() != nullptr) return;
     alarmed = *optimizer;
     diagnosis = std::make_unique<Diagnosis>(models.named(true));
@@ -127,7 +141,8 @@ struct Amp::State : std::enable_shared_from_this<State> {
 
   void conclude_diagnosis(unsigned set) {
     if (!has(set, alarmed)) return;
-    const std::optional<Finding> finding = std::exchange(diagnosis, nullptr)->verdict();
+    std::optional<Finding> finding = std::exchange(diagnosis, nullptr)->verdict();
+    if (Communicator* all = ranks()) finding = agree_on_finding(*all, finding);
     const Scaler now = scaler.read();
     const int64_t steps = from_device<StepDecision>(optimizers[alarmed]->decision()).steps;
     scaler.clear_alarm();
@@ -148,7 +163,7 @@ struct Amp::State : std::enable_shared_from_this<State> {
     }
     const bool can_pin = options.pin_overflows && finding->cause == Finding::Cause::Overflow && !finding->layer.empty();
     if (!can_pin || !pin(finding->layer))
-      throw NotFinite(skips + finding->text(), finding->op, finding->layer, finding->in_backward);
+      throw NotFinite(skips + finding->text, finding->op, finding->layer, finding->in_backward, finding->rank);
     pin_events.push_back({now.attempts, AmpEvent::Kind::Pinned, now.scale, finding->layer});
   }
 
@@ -189,7 +204,7 @@ Amp::Amp(const std::vector<std::reference_wrapper<Module>>& models,
   apply_level(state_->models, level, options, std::move(policy));
 }
 
-void Amp::backward(const Tensor& loss) {
+Tensor Amp::backward(const Tensor& loss) {
   require_floating("Amp::backward", "loss", loss);
   if (loss.numel() != 1) fail("Amp::backward", "the loss must have one element, but is {}", text_of(loss));
   const Tensor& targets = TensorImpl::of(loss).mean_count;
@@ -206,13 +221,16 @@ void Amp::backward(const Tensor& loss) {
   }
 
   const Tensor value = loss.to(DType::Float32);
-  const Tensor seed = state_->scaler.seed_for(value, targets, so_far == Losses::None);
+  Communicator* ranks = state_->ranks();
+  WholeLoss whole = ranks != nullptr ? combine_losses(*ranks, loss) : WholeLoss{value.detach(), targets, {}};
+  Tensor seed = state_->scaler.seed_for(whole.value, whole.targets, so_far == Losses::None);
+  if (whole.weight.defined()) seed = (seed * whole.weight).reshape(value.shape());
   if (so_far == Losses::None) {
     for (const Tensor& unused : state_->parameters(observe(state_, state_->waiting))) unused.clear_grad();
     assign(state_, state_->waiting, 0U);
     value.backward(seed);
     assign(state_, state_->losses, kind);
-    return;
+    return std::move(whole.value);
   }
 
   // The earlier gradients step aside, so that one kernel can weigh and add them all afterwards.
@@ -230,6 +248,7 @@ void Amp::backward(const Tensor& loss) {
     throw;
   }
   accumulate_gradients(parameters, earlier, state_->scaler.shares());
+  return std::move(whole.value);
 }
 
 void Amp::step() { state_->step(state_->all_optimizers()); }

@@ -2,13 +2,23 @@
 
 #include <halftone/amp/amp.h>
 
+#include <algorithm>
+#include <array>
+#include <sstream>
+
 #include "core/tensor_impl.h"
 
 namespace halftone::detail {
 
-std::string Finding::text() const {
+namespace {
+
+using Cause = Finding::Cause;
+
+std::string describe(const Finding& finding, const std::string& state_name, DType dtype, const ValueRange& output,
+                     const ValueRange& inputs) {
+  const std::string& layer = finding.layer;
   std::string remedy;
-  switch (cause) {
+  switch (finding.cause) {
     case Cause::Overflow:
       remedy = fmt::format(
           "The values outgrew FP16, whose largest is 65504. {}use BF16, or lower the learning rate",
@@ -29,6 +39,9 @@ std::string Finding::text() const {
           "{} was not finite already. Go back to earlier weights, or keep it in FP32 if it is too large for FP16",
           state_name);
       break;
+    case Cause::OtherRank:
+      remedy = "They came from another rank";
+      break;
   }
   const auto span_of = [](const char* what, const ValueRange& range) {
     return range.count > range.not_finite ? fmt::format("; {} span {:.4g} to {:.4g}", what, range.lowest, range.highest)
@@ -36,9 +49,42 @@ std::string Finding::text() const {
   };
   return fmt::format(
       "The {} pass is at fault: {} {} is the first op to give values that are not finite ({} of {} in {}{}{}). {}",
-      in_backward ? "backward" : "forward", op, layer.empty() ? "outside the layers" : "in layer " + layer,
-      output.not_finite, output.count, name_of(dtype), span_of("the others", output), span_of("its inputs", inputs),
-      remedy);
+      finding.in_backward ? "backward" : "forward", finding.op,
+      layer.empty() ? "outside the layers" : "in layer " + layer, output.not_finite, output.count, name_of(dtype),
+      span_of("the others", output), span_of("its inputs", inputs), remedy);
+}
+
+/// Fields are separated by null characters. Empty for none, and for one that another rank knows better.
+std::string to_fields(const std::optional<Finding>& finding) {
+  if (!finding || finding->cause == Cause::OtherRank) return {};
+  return fmt::format("{1:d}{0}{2}{0}{3}{0}{4}{0}{5}", '\0', finding->in_backward, static_cast<int>(finding->cause),
+                     finding->op, finding->layer, finding->text);
+}
+
+Finding from_fields(const std::string& text, int rank) {
+  std::istringstream stream(text);
+  std::array<std::string, 5> fields;
+  for (std::string& field : fields) std::getline(stream, field, '\0');
+  return {fields[2], fields[3], fields[0] == "1", static_cast<Cause>(std::stoi(fields[1])), fields[4], rank};
+}
+
+}  // namespace
+
+std::optional<Finding> agree_on_finding(Communicator& ranks, const std::optional<Finding>& own) {
+  std::vector<Finding> findings;
+  const std::vector<std::string> texts = gather_texts(ranks, "the diagnosis", to_fields(own));
+  for (int rank = 0; rank < ranks.size; ++rank) {
+    if (!texts[rank].empty()) findings.push_back(from_fields(texts[rank], rank));
+  }
+  if (findings.empty()) return std::nullopt;
+  Finding first = *std::min_element(findings.begin(), findings.end(),
+                                    [](const Finding& a, const Finding& b) { return a.in_backward < b.in_backward; });
+  const auto others = std::count_if(findings.begin(), findings.end(), [&](const Finding& each) {
+    return each.rank != first.rank && each.op == first.op && each.layer == first.layer;
+  });
+  first.text =
+      fmt::format("On rank {}{}: {}", first.rank, others > 0 ? fmt::format(" and {} more", others) : "", first.text);
+  return first;
 }
 
 Diagnosis::Diagnosis(const std::vector<NamedTensor>& state) {
@@ -65,14 +111,10 @@ void Diagnosis::after_launch(const LaunchRecord& record, const std::vector<Decla
 std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
                                const Measurement& output) {
   const bool overflowed = dtype == DType::Float16 && output.infinite > 0;
-  Finding finding{record.name,
-                  record.layer,
-                  record.in_backward,
-                  overflowed ? Finding::Cause::Overflow : Finding::Cause::Arithmetic,
-                  {},
-                  dtype,
-                  output,
-                  {}};
+  const Cause own_cause = overflowed ? Cause::Overflow : Cause::Arithmetic;
+  Finding finding{record.name, record.layer, record.in_backward, record.collective ? Cause::OtherRank : own_cause, {}};
+  std::string state_name;
+  ValueRange inputs;
   // A NaN is a likelier culprit than an infinity, and a later finding than an earlier one.
   std::optional<std::pair<bool, std::size_t>> culprit;
   for (const Declared& each : declared) {
@@ -80,16 +122,17 @@ std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Dec
     // A launch may also read what it writes.
     if (!is_floating(each.tensor.dtype()) || (each.access == Access::Write && known == origins_.end())) continue;
     const Measurement input = measure(each.tensor);
-    merge(finding.inputs, input);
+    merge(inputs, input);
     if (input.not_finite == 0) continue;
     const std::pair rank{input.not_finite > input.infinite, known != origins_.end() ? known->second : findings_.size()};
     if (culprit && rank < *culprit) continue;
     culprit = rank;
     const auto state = state_names_.find(each.storage);
-    finding.cause = state != state_names_.end() ? Finding::Cause::State : Finding::Cause::Data;
-    if (state != state_names_.end()) finding.state_name = state->second;
+    finding.cause = state != state_names_.end() ? Cause::State : Cause::Data;
+    if (state != state_names_.end()) state_name = state->second;
   }
   if (culprit && culprit->second < findings_.size()) return culprit->second;
+  finding.text = describe(finding, state_name, dtype, output, inputs);
   findings_.push_back(std::move(finding));
   return findings_.size() - 1;
 }
@@ -113,8 +156,8 @@ void Diagnosis::on_out_of_memory() {
          "Try again with a smaller batch");
   }
   const Finding& first = findings_.front();
-  throw NotFinite("Amp::step: many steps in a row were skipped. " + first.text(), first.op, first.layer,
-                  first.in_backward);
+  throw NotFinite("Amp::step: many steps in a row were skipped. " + first.text, first.op, first.layer,
+                  first.in_backward, joined_rank());
 }
 
 }  // namespace halftone::detail

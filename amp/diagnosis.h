@@ -6,25 +6,24 @@
 #include <halftone/core/module.h>
 
 #include "amp/measure.h"
+#include "core/collective.h"
 #include "core/observer.h"
 
 namespace halftone::detail {
 
 struct Finding {
-  enum class Cause : std::uint8_t { Overflow, Arithmetic, Data, State };
+  enum class Cause : std::uint8_t { Overflow, Arithmetic, Data, State, OtherRank };
 
   std::string op;
   std::string layer;
   bool in_backward = false;
   Cause cause = Cause::Arithmetic;
-  std::string state_name;  ///< For Cause::State.
-  DType dtype = DType::Float32;
-  ValueRange output;
-  ValueRange inputs;
-
-  /// What happened and what would help.
-  std::string text() const;
+  std::string text;  ///< What happened and what would help.
+  int rank = 0;
 };
+
+/// The same on all ranks: of their own findings, one in the forward pass if there is any, and that of the lowest rank.
+std::optional<Finding> agree_on_finding(Communicator& ranks, const std::optional<Finding>& own);
 
 class Diagnosis : public Observer {
  public:

@@ -5,6 +5,7 @@ namespace halftone::detail {
 
 HT_GPU_ELEMENT_KERNEL(BeginBackward);
 HT_GPU_ELEMENT_KERNEL(AdjustScale);
+HT_GPU_ELEMENT_KERNEL(CopyFlag);
 HT_GPU_ELEMENT_KERNEL(CopyBuffers);
 HT_GPU_ROW_KERNEL(TallyChunks);
 

@@ -110,6 +110,16 @@ struct AdjustScale {
   }
 };
 
+/// Both are in host memory.
+struct CopyFlag {
+  int64_t count = 1;
+  const volatile int* source = nullptr;
+  volatile int* target = nullptr;
+  const Scaler* scaler = nullptr;  ///< Only puts the launch behind the scaler's.
+
+  HT_PORTABLE void operator()(int64_t /*index*/) const { *target = *source; }
+};
+
 /// See ValueRange.
 struct Tally {
   std::int32_t count = 0;

@@ -3,6 +3,7 @@
 #include "core/module_impl.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 
 namespace halftone {
 namespace detail {
@@ -14,7 +15,7 @@ void convert(const Tensor& parameter, DType dtype, bool keeps_master) {
   if (impl.dtype == dtype && impl.master.defined() == has_master) return;
   const Tensor value = full_precision_copy(parameter);
   replace_data(parameter, with_dtype(value, dtype));
-  impl.master = has_master ? value : Tensor();
+  impl.master = has_master ? kept_part(parameter, value) : Tensor();
   mark_use(impl.master, Use::Masters);
 }
 

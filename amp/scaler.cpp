@@ -22,6 +22,8 @@ Tensor floats_at(const Tensor& bytes, std::size_t offset, int64_t count) {
   return reinterpret(bytes, DType::Float32).slice(0, first, first + count);
 }
 
+std::optional<int> optimizer_in(int alarm) { return alarm != 0 ? std::optional(alarm - 1) : std::nullopt; }
+
 }  // namespace
 
 AmpOptions with_scale_bounds(Level level, AmpOptions options) {
@@ -75,18 +77,36 @@ void LossScaler::adjust(const Tensor& decision, int optimizer, bool is_first_of_
   launch.run();
 }
 
-std::optional<int> LossScaler::alarm() const {
-  const int raised = *alarm_;
-  return raised != 0 ? std::optional(raised - 1) : std::nullopt;
+std::optional<int> LossScaler::alarm() const { return optimizer_in(*alarm_); }
+
+std::optional<int> LossScaler::delayed_alarm() {
+  if (scaler_.device() == Device::CPU) return alarm();
+  constexpr std::size_t kDelay = 4;
+  Launch<CopyFlag> launch("copy_alarm");
+  int raised = 0;
+  if (alarm_copies_.size() < kDelay) {
+    launch->target = new_host_flag(Device::CUDA);
+  } else {
+    alarm_copies_.front().written.wait();
+    launch->target = alarm_copies_.front().flag;
+    raised = *launch->target;
+    alarm_copies_.pop_front();
+  }
+  launch->source = alarm_;
+  launch.read(launch->scaler, scaler_);
+  launch.run();
+  alarm_copies_.push_back({launch->target, gpu::Event(gpu::stream())});
+  return optimizer_in(raised);
 }
 
 Scaler LossScaler::read() const { return from_device<Scaler>(scaler_); }
 
-void LossScaler::clear_alarm() const {
+void LossScaler::clear_alarm() {
   Scaler scaler = read();
   std::fill(std::begin(scaler.hopeless_skips), std::end(scaler.hopeless_skips), 0);
   write_from_host(scaler_, &scaler);
   *alarm_ = 0;
+  for (const AlarmCopy& copy : alarm_copies_) *copy.flag = 0;
 }
 
 std::vector<AmpEvent> LossScaler::take_events() {

@@ -3,7 +3,10 @@
 
 #include <halftone/amp/amp.h>
 
+#include <deque>
+
 #include "amp/kernels.h"
+#include "core/gpu.h"
 
 namespace halftone::detail {
 
@@ -22,10 +25,13 @@ class LossScaler {
 
   /// The optimizer whose skips have reached the limit, as far as the device has come. Does not wait for it.
   std::optional<int> alarm() const;
+  /// Call this once a step. It gives the alarm as it stood a fixed number of steps ago, and so the same on every rank.
+  /// It waits only for a host that is further ahead of its device than that.
+  std::optional<int> delayed_alarm();
 
   // These wait for the device.
   Scaler read() const;
-  void clear_alarm() const;
+  void clear_alarm();
   std::vector<AmpEvent> take_events();
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state);
@@ -36,6 +42,11 @@ class LossScaler {
   AmpOptions options_;
   Tensor scaler_;  ///< A Scaler, as bytes on the device.
   volatile int* alarm_;
+  struct AlarmCopy {
+    volatile int* flag;
+    gpu::Event written;
+  };
+  std::deque<AlarmCopy> alarm_copies_;  ///< One for each of the latest steps.
   std::int64_t events_taken_ = 0;
 };
 

@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/collective.h"
+
 namespace halftone::cli {
 namespace {
 
@@ -49,8 +51,14 @@ std::string printable(std::string text) {
 std::string text_of(const train::Record& value) { return printable(train::plain_text(value)); }
 
 void print_line(const std::string& text) {
+  if (!train::is_leader()) return;
   fmt::print("{}\n", text);
   std::fflush(stdout);
+}
+
+void print_error(const std::string& text) {
+  const std::string rank = detail::joined_size() > 1 ? fmt::format("rank {}: ", detail::joined_rank()) : "";
+  std::fprintf(stderr, "halftone: %s%s\n", text.starts_with(rank) ? "" : rank.c_str(), text.c_str());
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {
@@ -78,7 +86,7 @@ train::TrainObserver Console::observer(bool json_epochs) {
               }};
 }
 
-Console::Console() : is_terminal_(can_redraw()) {}
+Console::Console() : is_terminal_(train::is_leader() && can_redraw()) {}
 
 void Console::clear_bar() {
   if (shows_bar_) std::fputs(kEraseLine, stderr);
@@ -86,6 +94,7 @@ void Console::clear_bar() {
 }
 
 void Console::line(const std::string& text) {
+  if (!train::is_leader()) return;
   clear_bar();
   fmt::print(stderr, "{}\n", printable(text));
   since_line_ = {};

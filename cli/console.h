@@ -1,4 +1,5 @@
 // Results on standard output, and progress and notes on standard error: a bar on a terminal, and plain lines in a log.
+// Of several ranks, only the leader prints.
 #pragma once
 
 #include <string>
@@ -15,6 +16,8 @@ std::string printable(std::string text);
 std::string text_of(const train::Record& value);
 
 void print_line(const std::string& text);
+/// On any rank, which it names if there are several.
+void print_error(const std::string& text);
 /// The first column is aligned left, and the others right.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 

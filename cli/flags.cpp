@@ -104,12 +104,19 @@ void ExecutionFlags::add_kernels_to(CLI::App& command) {
              {"auto", "own", "cudnn"});
   add_choice(command, "--memory", memory,
              "lean recomputes cheap convolutions in backward, with the same results (default: fast)", {"fast", "lean"});
+  command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
 }
 
 void ExecutionFlags::add_device_to(CLI::App& command) {
   add_choice(command, "--device", device, "auto takes the GPU if there is one (default: auto)",
              {"auto", "cpu", "cuda"});
-  command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
+}
+
+void ExecutionFlags::add_sharing_to(CLI::App& command) {
+  command.add_flag("--sync-bn", sharing.sync_bn, "Normalise by the statistics of all ranks' images");
+  add_count(command, "--sync-bn-group", sharing.sync_bn_group, "The same within each group of N ranks", 1 << 16);
+  command.add_flag("--half-reduction", sharing.half_reduction, "Send the gradients between ranks as BF16");
+  command.add_flag("--shard-optimizer", sharing.shard_optimizer, "Split the moments and master weights over the ranks");
 }
 
 train::Execution ExecutionFlags::resolve() const {
@@ -122,7 +129,8 @@ train::Execution ExecutionFlags::resolve() const {
           tf32,
           conv == "auto" ? ConvKernels::Auto : named,
           memory == "lean" ? MemoryMode::Lean : MemoryMode::Fast,
-          deterministic};
+          deterministic,
+          sharing};
 }
 
 CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
@@ -133,7 +141,7 @@ CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional
 }
 
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
-  add_count(command, "--batch-size", value, "Images in a step", 1 << 24);
+  add_count(command, "--batch-size", value, "Images in a step, over all ranks", 1 << 24);
 }
 
 void add_data(CLI::App& command, std::string& value) {

@@ -16,11 +16,13 @@ struct ExecutionFlags {
   std::string memory = "fast";
   bool tf32 = false;
   bool deterministic = false;
+  train::Sharing sharing;
 
   void add_precision_to(CLI::App& command);
   /// What shapes a step's plan.
   void add_kernels_to(CLI::App& command);
   void add_device_to(CLI::App& command);
+  void add_sharing_to(CLI::App& command);
   train::Execution resolve() const;
 };
 

@@ -103,7 +103,7 @@ int numerics_command(const train::TrainOptions& options, bool json) {
   Console console;
   const NumericsReport report = train::inspect_numerics(options, console.observer(false));
   if (!json) {
-    fmt::print("{}", to_string(report));
+    if (train::is_leader()) fmt::print("{}", to_string(report));
     return 0;
   }
   Record result{

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/flags.h"
+#include "cli/ranks.h"
 #include "core/build_config.h"
 #include "train/run_folder.h"
 
@@ -86,6 +87,18 @@ int run(int argc, char** argv) {
                         ->add_subcommand("check", "Read a whole data set, and report its counts and problems");
   check->add_option("PATH", data_path, "The data set's folder")->required();
 
+  RankFlags ranks;
+  CLI::App* launch = app.add_subcommand("launch", "Run a program of your own as several ranks on this machine");
+  ranks.add_count_to(*launch)->required();
+  execution.add_device_to(*launch);
+  // An option would take an argument in brackets for a list.
+  launch->prefix_command()->footer("The program and its arguments follow the flags.");
+  for (CLI::App* command : {train, compare, numerics, eval, bench}) {
+    ranks.add_count_to(*command);
+    ranks.add_timeout_to(*command);
+    if (command != eval) execution.add_sharing_to(*command);
+  }
+
   bool json = false;
   std::string config;
   for (CLI::App* command : {train, numerics, eval, predict, memory, bench}) execution.add_precision_to(*command);
@@ -99,9 +112,12 @@ int run(int argc, char** argv) {
     command->add_flag("--json", json, "Print one JSON object a line, the result last");
   }
 
+  // The parser would give what follows "--" back to the top command.
+  const bool launches = argc > 1 && argv[1] == launch->get_name();
+  const int own_arguments = launches ? std::find(argv, argv + argc, std::string_view("--")) - argv : argc;
   try {
     if (argc == 1) throw CLI::CallForHelp();
-    app.parse(argc, argv);
+    app.parse(own_arguments, argv);
     CLI::App& command = *app.get_subcommands().front();
     if (!config.empty()) fill_in_from_file(command, config);
     if (!resumed.empty()) {
@@ -123,12 +139,22 @@ int run(int argc, char** argv) {
   if (*memory) execution.device = "cpu";
   training.execution = evaluation.execution = prediction.execution = estimate.execution = benchmark.execution =
       execution.resolve();
-  if (*train) return train_command(training, json);
-  if (*compare) return compare_command(training, json);
-  if (*numerics) return numerics_command(training, json);
   if (*predict) return predict_command(prediction, json);
   if (*memory) return memory_command(estimate, execution.level.empty(), json);
-  return *eval ? eval_command(evaluation, json) : bench_command(workloads, benchmark, json);
+  if (*launch) {
+    std::vector<std::string> program = launch->remaining();
+    program.insert(program.end(), argv + own_arguments, argv + argc);
+    return launch_command(ranks, training.execution.device, program);
+  }
+  // One rank is plain training, but a benchmark of it shows what the ranks' machinery costs.
+  if (ranks.count == 1 && !*bench) ranks.count.reset();
+  training.execution.activate();
+  return run_on_ranks(ranks, training.execution.device, {argv, argv + argc}, [&] {
+    if (*train) return train_command(training, json);
+    if (*compare) return compare_command(training, json);
+    if (*numerics) return numerics_command(training, json);
+    return *eval ? eval_command(evaluation, json) : bench_command(workloads, benchmark, json);
+  });
 }
 
 }  // namespace
@@ -141,9 +167,9 @@ int main(int argc, char** argv) {
     return halftone::cli::run(argc, argv);
   } catch (const halftone::OutOfMemory& error) {
     // A table, and the only message with line breaks of its own.
-    std::fprintf(stderr, "halftone: %s\n", error.what());
+    halftone::cli::print_error(error.what());
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "halftone: %s\n", halftone::cli::printable(error.what()).c_str());
+    halftone::cli::print_error(halftone::cli::printable(error.what()));
   }
   return 1;
 }

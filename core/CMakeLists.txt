@@ -1,9 +1,10 @@
 halftone_add_library(core
   SOURCES
-    arena.cpp backward.cpp capture.cpp cast_policy.cpp check.cpp checkpoint.cpp dtype.cpp fault.cpp files.cpp launch.cpp
-    layout.cpp memory.cpp memory_account.cpp memory_advice.cpp module.cpp packing.cpp parallel.cpp pending.cpp plan.cpp
-    print.cpp profiler.cpp recompute.cpp record_plan.cpp recorder.cpp rehearsal.cpp runtime.cpp safetensors.cpp
-    search.cpp state.cpp stop_signal.cpp storage.cpp tape.cpp tensor.cpp tensor_impl.cpp tuning_cache.cpp warnings.cpp
+    arena.cpp backward.cpp capture.cpp cast_policy.cpp check.cpp checkpoint.cpp collective.cpp dtype.cpp fault.cpp
+    files.cpp launch.cpp layout.cpp memory.cpp memory_account.cpp memory_advice.cpp module.cpp ordering.cpp packing.cpp
+    parallel.cpp pending.cpp placement.cpp plan.cpp print.cpp profiler.cpp recompute.cpp record_plan.cpp recorder.cpp
+    rehearsal.cpp replicas.cpp runtime.cpp safetensors.cpp search.cpp state.cpp stop_signal.cpp storage.cpp tape.cpp
+    tensor.cpp tensor_impl.cpp tuning_cache.cpp warnings.cpp
     kernels/gemm.cpp kernels/sgemm.cpp kernels/transpose.cpp
     ops/arithmetic.cpp ops/cat.cpp ops/copy.cpp ops/create.cpp ops/elementwise.cpp ops/gather.cpp ops/matmul.cpp
     ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/views.cpp

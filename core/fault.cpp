@@ -3,6 +3,7 @@
 #include <halftone/core/error.h>
 
 #include "core/check.h"
+#include "core/collective.h"
 #include "core/gpu.h"
 
 namespace halftone::detail {
@@ -40,6 +41,7 @@ volatile int* new_host_flag(Device device) {
 }
 
 void throw_reported_fault() {
+  if (world() != nullptr) world()->throw_if_failed();
   if (cpu_slot.message != nullptr) throw_from(cpu_slot);
   if (gpu_slot != nullptr && gpu_slot->message != nullptr) {
     // Steps already queued may meet the same fault. Let them end, so that it is thrown only once.

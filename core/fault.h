@@ -13,7 +13,8 @@ Fault make_fault(Device device, const char* message);
 /// the oldest ones are handed out again.
 volatile int* new_host_flag(Device device);
 
-/// Throws, once, what a kernel that has already run reported. Does not wait for the device.
+/// Throws, once, what a kernel that has already run reported, and always that the job has failed. Does not wait for the
+/// device.
 void throw_reported_fault();
 
 }  // namespace halftone::detail

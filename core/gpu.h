@@ -16,6 +16,9 @@ namespace halftone::detail::gpu {
 /// Empty if a GPU can be used.
 const std::string& unavailable_reason();
 
+/// Those that are visible. The process drives the one numbered by its local rank, modulo this count.
+int device_count();
+
 struct Properties {
   std::string name;
   int capability = 0;  ///< 90 for compute capability 9.0.
@@ -61,6 +64,7 @@ class Event {
  public:
   explicit Event(GpuStream stream, bool timed = false);
   void hold_back(GpuStream waiter) const;
+  void wait() const;
   /// Waits for this event. Both must be timed.
   double milliseconds_since(const Event& start) const;
 

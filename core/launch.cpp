@@ -17,6 +17,11 @@ Lane& current_lane() {
   return lane;
 }
 
+bool& launching_early() {
+  static bool early = false;
+  return early;
+}
+
 bool& in_backward() {
   static bool walking = false;
   return walking;
@@ -50,6 +55,7 @@ void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
   record_.layer = current_layer();
   record_.lane = current_lane();
   record_.in_backward = in_backward();
+  record_.early = launching_early();
 
   Recorder* recorder = Recorder::active();
   std::vector<void*> pointers;

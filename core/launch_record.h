@@ -13,10 +13,14 @@ namespace halftone::detail {
 /// A write may also read what it writes.
 enum class Access : std::uint8_t { Read, Write };
 
-/// In a plan, side launches run beside the main ones as far as their reads and writes allow. Eager mode has one
-/// stream.
-enum class Lane : std::uint8_t { Main, Side };
+/// In a plan, the other lanes' launches run beside the main ones as far as their reads and writes allow. Eager mode has
+/// one stream.
+enum class Lane : std::uint8_t { Main, Side, Network };
+constexpr std::size_t kLanes = 3;
 Lane& current_lane();
+
+/// While this is set, a plan runs the launches as soon as their inputs are ready, and not where they were recorded.
+bool& launching_early();
 
 /// Whether a plan may run a launch again in place of keeping its result, the cheapest kind first.
 enum class Repeat : std::uint8_t { Activation, Convolution, OnlyInCheckpoint };
@@ -30,6 +34,8 @@ struct Binding {
   GpuStream stream;
 };
 
+struct Collective;
+
 struct LaunchRecord {
   std::string name;
   std::string layer;
@@ -37,6 +43,8 @@ struct LaunchRecord {
   Lane lane = Lane::Main;
   Repeat repeat = Repeat::OnlyInCheckpoint;
   bool in_backward = false;
+  bool early = false;
+  std::shared_ptr<Collective> collective;  ///< Null for other launches.
   Device device = Device::CPU;
   double flops = 0;
   int64_t bytes = 0;  ///< Of all that is declared.

@@ -7,6 +7,7 @@
 #include "core/module_impl.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 
 namespace halftone {
 
@@ -39,8 +40,8 @@ void ModuleImpl::set_path(const std::string& new_path) {
 
 Tensor full_precision_copy(const Tensor& parameter) {
   const NoGrad no_grad;
-  const Tensor& master = TensorImpl::of(parameter).master;
-  if (!master.defined()) return copy_as(parameter, DType::Float32);
+  if (!TensorImpl::of(parameter).master.defined()) return copy_as(parameter, DType::Float32);
+  const Tensor master = gather_whole(parameter, TensorImpl::of(parameter).master);
   return where(master.to(parameter.dtype()) == parameter, master, parameter);
 }
 

@@ -6,6 +6,8 @@
 
 namespace halftone::detail {
 
+class Communicator;
+
 /// A module's state, which stays in place when the module is moved.
 struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   struct Child {
@@ -21,6 +23,7 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   bool frozen = false;
   bool checkpointed = false;
   bool is_norm = false;
+  Communicator* norm_ranks = nullptr;  ///< Those over which a batch norm takes its statistics, if it is synchronised.
   std::shared_ptr<const CastPolicy> policy;
 
   static ModuleImpl& of(const Module& module);
@@ -34,7 +37,8 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   void visit(const std::function<void(ModuleImpl&, const std::string& prefix)>& visit, const std::string& prefix = "");
 };
 
-/// A parameter's value in FP32, with the precision of its master where it has one. Always a copy.
+/// A parameter's value in FP32, with the precision of its master where it has one. Always a copy, and a collective
+/// if the master is sharded.
 Tensor full_precision_copy(const Tensor& parameter);
 
 }  // namespace halftone::detail

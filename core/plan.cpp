@@ -9,6 +9,7 @@
 #include "core/fault.h"
 #include "core/memory_account.h"
 #include "core/ops/copy.h"
+#include "core/ordering.h"
 #include "core/profiler.h"
 #include "core/settings.h"
 
@@ -46,7 +47,7 @@ std::vector<Lifetime> Plan::find_lifetimes() const {
   for (int64_t index = end - 1; index >= 0; --index) {
     const bool is_side = launches[index].record.lane == Lane::Side;
     for (const BufferUse& use : launches[index].uses) extend(use, index, is_side ? next_side_run - 1 : index);
-    if (is_side && (index == 0 || launches[index - 1].record.lane == Lane::Main)) next_side_run = index;
+    if (is_side && (index == 0 || launches[index - 1].record.lane != Lane::Side)) next_side_run = index;
   }
   for (const auto& port : inputs_) {
     if (port) extend(port->use, -1, recording_.buffers[port->use.buffer].written ? end : -1);
@@ -137,43 +138,32 @@ void Plan::run_launch(const RecordedLaunch& launch, Lane lane) const {
   execute(launch.record, pointers, lane);
 }
 
-/// By address, so that two buffers that share a place in the arena count as well.
-bool Plan::conflict(const RecordedLaunch& a, const RecordedLaunch& b) const {
-  const auto placed = [this](const BufferUse& use) {
-    const auto begin = reinterpret_cast<std::intptr_t>(address_of(use));
-    return Region{begin, begin + use.region.end - use.region.begin, use.region.pitch, use.region.width};
-  };
-  for (const BufferUse& first : a.uses) {
-    for (const BufferUse& second : b.uses) {
-      const bool both_read = first.access == Access::Read && second.access == Access::Read;
-      if (!both_read && placed(first).overlaps(placed(second))) return true;
-    }
-  }
-  return false;
+Region Plan::placed(const BufferUse& use) const {
+  const auto begin = reinterpret_cast<std::intptr_t>(address_of(use));
+  return {begin, begin + use.region.end - use.region.begin, use.region.pitch, use.region.width};
 }
 
-/// A side launch starts after all that was recorded before it. A main launch waits only for the side launches that
-/// it conflicts with.
+std::vector<std::vector<std::size_t>> Plan::waits() const {
+  // By address, so that two buffers that share a place in the arena conflict as well.
+  return find_waits(launches(), [this](const BufferUse& use) { return placed(use); });
+}
+
 void Plan::queue_on_lanes() const {
   GpuStream main = gpu::stream(Lane::Main);
-  GpuStream side = gpu::stream(Lane::Side);
-  std::vector<std::pair<const RecordedLaunch*, gpu::Event>> unjoined;
-  for (const RecordedLaunch& launch : recording_.launches) {
-    if (launch.record.lane == Lane::Side) {
-      gpu::order_after(side, main);
-      run_launch(launch, Lane::Side);
-      unjoined.emplace_back(&launch, gpu::Event(side));
-      continue;
-    }
-    const auto latest = std::find_if(unjoined.rbegin(), unjoined.rend(),
-                                     [&](const auto& entry) { return conflict(*entry.first, launch); });
-    if (latest != unjoined.rend()) {
-      latest->second.hold_back(main);
-      unjoined.erase(unjoined.begin(), latest.base());
-    }
-    run_launch(launch, Lane::Main);
+  const std::vector<std::vector<std::size_t>> awaited = waits();
+  std::map<std::size_t, gpu::Event> ends;
+  std::map<Lane, std::size_t> latest;
+  for (std::size_t index = 0; index < launches().size(); ++index) {
+    const Lane lane = launches()[index].record.lane;
+    GpuStream stream = gpu::stream(lane);
+    if (lane != Lane::Main) gpu::order_after(stream, main);
+    for (const std::size_t earlier : awaited[index]) ends.at(earlier).hold_back(stream);
+    run_launch(launches()[index], lane);
+    if (lane == Lane::Main) continue;
+    ends.emplace(index, stream);
+    latest[lane] = index;
   }
-  if (!unjoined.empty()) unjoined.back().second.hold_back(main);
+  for (const auto& [lane, index] : latest) ends.at(index).hold_back(main);
 }
 
 void Plan::run() {

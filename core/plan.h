@@ -35,6 +35,13 @@ class Plan {
   std::vector<Tensor> replay(const std::vector<Tensor>& inputs);
   PlanSummary summary() const;
 
+  const std::vector<RecordedLaunch>& launches() const { return recording_.launches; }
+  // These two need the memory to have been claimed.
+  /// In addresses.
+  Region placed(const BufferUse& use) const;
+  /// See find_waits().
+  std::vector<std::vector<std::size_t>> waits() const;
+
  private:
   std::vector<Lifetime> find_lifetimes() const;
   void poison_after_death(const std::vector<Lifetime>& lifetimes);
@@ -42,7 +49,6 @@ class Plan {
 
   char* address_of(const BufferUse& use) const;
   void run_launch(const RecordedLaunch& launch, Lane lane) const;
-  bool conflict(const RecordedLaunch& a, const RecordedLaunch& b) const;
   void queue_on_lanes() const;
   void run();
 

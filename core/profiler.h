@@ -11,6 +11,8 @@ struct TimedLaunch {
   std::string route;
   double flops = 0;
   int64_t bytes = 0;
+  Lane lane = Lane::Main;
+  std::shared_ptr<const Collective> collective;
   double milliseconds = 0;
 };
 

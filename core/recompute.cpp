@@ -50,7 +50,8 @@ class Planner {
                (!buffers_[use.buffer].outside && !pinned[use.buffer] && facts_[use.buffer].writers.size() == 1);
       };
       const RecordedLaunch& launch = launches_[index];
-      if (launch.record.in_backward || !std::all_of(launch.uses.begin(), launch.uses.end(), is_pure)) continue;
+      if (launch.record.in_backward || launch.record.collective) continue;
+      if (!std::all_of(launch.uses.begin(), launch.uses.end(), is_pure)) continue;
       for (const BufferUse& use : launch.uses) {
         if (use.access == Access::Write) facts_[use.buffer].producer = index;
       }

@@ -2,6 +2,7 @@
 
 #include "core/cast_policy.h"
 #include "core/ops/copy.h"
+#include "core/ordering.h"
 #include "core/pending.h"
 #include "core/recompute.h"
 
@@ -64,6 +65,8 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   record_body(recorder, key, inputs, body, input_ports, output_ports);
   force_all();
   Recording recording = recorder.finish();
+  hoist_early_launches(recording);
+  merge_agendas(recording);
   std::vector<bool> pinned(recording.buffers.size());
   for (const Plan::Ports* ports : {&input_ports, &output_ports}) {
     for (const auto& port : *ports) {

@@ -11,6 +11,7 @@
 namespace halftone::detail {
 
 struct Node;
+class Replicas;
 
 using GradientHook = std::function<Tensor(const Tensor&)>;
 
@@ -28,10 +29,14 @@ struct TensorImpl {
   std::vector<GradientHook> hooks;  ///< A leaf's; others are on their node.
 
   /// At O2, the FP32 copy that the optimizer updates. Where an element no longer rounds to this tensor's, someone
-  /// has written this tensor directly, and its value wins.
+  /// has written this tensor directly, and its value wins. Of a sharded parameter it is this rank's part.
   Tensor master;
+  /// Set for the parameters of a distributed model.
+  std::shared_ptr<Replicas> replicas;
   /// For a mean loss, the FP32 scalar that its sum was divided by.
   Tensor mean_count;
+  /// A loss function's sum over its targets.
+  bool is_summed_loss = false;
 
   /// The latest recording that knows this tensor.
   std::uint64_t recording = 0;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/check.h"
+#include "core/collective.h"
 #include "core/kernel_launch.h"
 #include "core/memory.h"
 #include "core/state.h"
@@ -154,8 +155,13 @@ Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
   State& state = *state_;
   state.order_for(epoch);
   const auto [channels, height, width] = state.source->shape();
-  const std::int64_t first = index * state.options.batch_size;
-  const std::int64_t count = std::min(state.options.batch_size, state.source->size() - first);
+  std::int64_t first = index * state.options.batch_size;
+  std::int64_t count = std::min(state.options.batch_size, state.source->size() - first);
+  if (state.options.sharded.value_or(state.options.shuffle)) {
+    const auto [begin, end] = detail::share_of(count);
+    first += begin;
+    count = end - begin;
+  }
 
   const bool resident = state.resident_pixels.defined();
   const Tensor pixels = resident ? state.resident_pixels

@@ -9,7 +9,9 @@
 namespace halftone::detail {
 
 HT_GPU_ELEMENT_KERNEL(Elementwise<ActivationFunction>);
+HT_GPU_ROW_KERNEL(MergeMoments);
 HT_GPU_ROW_KERNEL(FinishNorm);
+HT_GPU_ROW_KERNEL(MergeGradientSums);
 HT_GPU_ROW_KERNEL(FinishGradientSums);
 HT_GPU_ELEMENT_KERNEL(Fold);
 HT_GPU_ELEMENT_KERNEL(Unfold);

@@ -4,6 +4,7 @@
 #include "core/list_launch.h"
 #include "core/module_impl.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 #include "core/state.h"
 #include "optim/optimizer_impl.h"
 
@@ -43,7 +44,7 @@ class WeightAverage : public StepFollower, public std::enable_shared_from_this<W
           AveragedTensor& entry = launch->append(ceil_div<int64_t>(each.current.numel(), kPack));
           entry.elements = each.current.numel();
           const Tensor& master = TensorImpl::of(each.current).master;
-          launch.read(entry.current, master.defined() ? master : each.current);
+          launch.read(entry.current, master.defined() && !is_sharded(each.current) ? master : each.current);
           launch.write(entry.average, each.average);
         });
   }

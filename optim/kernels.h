@@ -71,9 +71,12 @@ struct Decide {
 /// `updates`.
 struct CountUpdates : TensorList<std::int32_t> {
   const StepDecision* decision = nullptr;
+  const float* used = nullptr;  ///< As in Update.
   int64_t* updates = nullptr;
 
-  HT_PORTABLE void operator()(int64_t index) const { updates[entries[index]] += 1 - decision->skip; }
+  HT_PORTABLE void operator()(int64_t index) const {
+    if (used == nullptr || used[entries[index]] != 0) updates[entries[index]] += 1 - decision->skip;
+  }
 };
 
 enum class Algorithm : std::uint8_t { Sgd, Adam, AdamW };
@@ -113,10 +116,12 @@ struct Update : TensorList<UpdatedTensor> {
   const StepDecision* decision = nullptr;
   const float* lr = nullptr;
   const int64_t* updates = nullptr;
+  const float* used = nullptr;  ///< If given, 0 for the group's members that had a gradient on no rank.
 
   HT_PORTABLE void operator()(int64_t pack) const {
     if (decision->skip != 0) return;
     const UpdatedTensor& tensor = locate(pack);
+    if (used != nullptr && used[tensor.number] == 0) return;
     const Span span{pack * kPack, static_cast<int>(lesser<int64_t>(kPack, tensor.elements - pack * kPack))};
     const DType dtype = tensor.parameter.dtype;
     float weights[kPack];

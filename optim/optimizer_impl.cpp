@@ -8,6 +8,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/reduce.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 #include "core/tape.h"
 
 namespace halftone::detail {
@@ -57,6 +58,13 @@ std::vector<Tensor> OptimizerImpl::parameters() {
   return all;
 }
 
+Tensor OptimizerImpl::average_over_ranks() {
+  const NoGrad no_grad;
+  const std::vector<Tensor> all = parameters();
+  Replicas* replicas = replicas_of(name_, all);
+  return replicas != nullptr ? replicas->average_gradients(all) : Tensor();
+}
+
 Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite) {
   const NoGrad no_grad;
   std::vector<std::pair<Tensor, float>> measured;
@@ -91,12 +99,19 @@ Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Te
 }
 
 Tensor OptimizerImpl::new_moment(const Tensor& parameter) {
-  Tensor moment = new_like(parameter, DType::Float32).fill_(0);
+  Tensor moment = new_like(own_part(parameter, parameter), DType::Float32).fill_(0);
   mark_use(moment, Use::OptimizerState);
   return moment;
 }
 
-void OptimizerImpl::update(std::size_t group_index) {
+void OptimizerImpl::require_fitting_moments(const Member& member) const {
+  const Tensor& moment = member.moments[0];
+  if (moment.defined() && moment.shape() != own_part(member.parameter, member.parameter).shape()) {
+    fail(name_, "the model was sharded after this optimizer had state. Distribute it before the first step or load");
+  }
+}
+
+void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
   Group& group = groups_[group_index];
   const bool is_adam = group.rule.algorithm != Algorithm::Sgd;
   const int moments = is_adam ? 2 : group.rule.momentum != 0;
@@ -109,6 +124,7 @@ void OptimizerImpl::update(std::size_t group_index) {
       const RunNow once;
       member.moments[i] = new_moment(member.parameter);
     }
+    require_fitting_moments(member);
   }
 
   if (is_adam) {
@@ -116,6 +132,7 @@ void OptimizerImpl::update(std::size_t group_index) {
         "count_updates", active,
         [&](auto& launch) {
           launch.read(launch->decision, decision_);
+          launch.read(launch->used, used);
           launch.write(launch->updates, group.updates);
         },
         [](auto& launch, std::int32_t number) { launch->append(1) = number; });
@@ -128,14 +145,16 @@ void OptimizerImpl::update(std::size_t group_index) {
         launch.read(launch->decision, decision_);
         launch.read(launch->lr, group.lr);
         launch.read(launch->updates, group.updates);
+        launch.read(launch->used, used);
       },
       [&](auto& launch, std::int32_t number) {
         const Member& member = group.members[number];
-        UpdatedTensor& entry = launch->append(packs_of(member.parameter));
-        entry.elements = member.parameter.numel();
+        const Tensor weights = own_part(member.parameter, member.parameter);
+        UpdatedTensor& entry = launch->append(packs_of(weights));
+        entry.elements = weights.numel();
         entry.number = number;
-        launch.write(entry.parameter, member.parameter);
-        launch.read(entry.grad, leaf_gradient(member.parameter));
+        launch.write(entry.parameter, weights);
+        launch.read(entry.grad, own_part(member.parameter, leaf_gradient(member.parameter)));
         launch.write(entry.master, TensorImpl::of(member.parameter).master);
         for (int i = 0; i < moments; ++i) launch.write(entry.moments[i], member.moments[i]);
       });
@@ -146,7 +165,7 @@ void OptimizerImpl::add_follower(const std::shared_ptr<StepFollower>& follower) 
   follower_count_ = followers_.size();
 }
 
-void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale) {
+void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale, const Tensor& used) {
   const NoGrad no_grad;
   const Tensor& schedule = observe(shared_from_this(), schedule_);
   Launch<Decide> decide("decide_step");
@@ -157,8 +176,14 @@ void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale) {
   decide->schedule_length = schedule.defined() ? schedule.numel() : 0;
   decide.write(decide->decision, decision_);
   decide.run();
-  for (std::size_t index = 0; index < groups_.size(); ++index) update(index);
-  for (const Tensor& parameter : parameters()) parameter.clear_grad();
+  int64_t first = 0;
+  for (std::size_t index = 0; index < groups_.size(); ++index) {
+    update(index, used.defined() ? used.slice(0, first, used.numel()) : used);
+    first += std::ssize(groups_[index].members);
+  }
+  const std::vector<Tensor> all = parameters();
+  if (used.defined()) replicas_of(name_, all)->share_updates(all);
+  for (const Tensor& parameter : all) parameter.clear_grad();
   observe(shared_from_this(), follower_count_);
   for (const auto& follower : followers_) {
     if (const auto alive = follower.lock()) alive->follow(decision_);
@@ -194,8 +219,10 @@ void OptimizerImpl::set_max_grad_norm(double max_norm) {
 
 void accumulate_gradients(const std::vector<Tensor>& parameters, const std::vector<Tensor>& earlier,
                           const Tensor& shares) {
+  // The last layers' gradients are ready first, and their buckets may be waiting for these sums.
+  const ScopedValue early(launching_early(), true);
   std::vector<std::size_t> active;
-  for (std::size_t index = 0; index < parameters.size(); ++index) {
+  for (std::size_t index = parameters.size(); index-- > 0;) {
     if (earlier[index].defined() || leaf_gradient(parameters[index]).defined()) active.push_back(index);
   }
   launch_over<Accumulate>(

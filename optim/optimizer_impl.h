@@ -23,11 +23,14 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   void add_group(const std::vector<Tensor>& parameters, double lr, const UpdateRule& rule);
   std::vector<Tensor> parameters();
 
-  // A step has two halves. In both the gradients are first multiplied by the FP32 scalar `unscale`, if it is defined.
+  /// Starts a step. Returns what Replicas::average_gradients() does, or nothing where the model is not distributed.
+  Tensor average_over_ranks();
+  // The rest has two halves. In both the gradients are first multiplied by the FP32 scalar `unscale`, if it is defined.
   /// Not finite if a gradient or one of `must_be_finite` is not.
   Tensor sum_of_squares(const Tensor& unscale, const std::vector<Tensor>& must_be_finite);
-  /// Updates, unless `squares` or `unscale` is not finite, and clears the gradients.
-  void apply(const Tensor& squares, const Tensor& unscale);
+  /// Updates, unless `squares` or `unscale` is not finite, and clears the gradients. `used` is from
+  /// average_over_ranks().
+  void apply(const Tensor& squares, const Tensor& unscale, const Tensor& used);
   /// It is not kept alive.
   void add_follower(const std::shared_ptr<StepFollower>& follower);
   /// The latest step's StepDecision, as bytes on the device.
@@ -44,7 +47,7 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
  private:
   struct Member {
     Tensor parameter;
-    Tensor moments[2];  ///< Made at the first gradient, so a frozen parameter has none.
+    Tensor moments[2];  ///< Made at the first gradient, so a frozen parameter has none. See own_part().
   };
   struct Group {
     std::vector<Member> members;
@@ -55,7 +58,8 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
 
   Group& group_at(std::string_view op, std::size_t index);
   static Tensor new_moment(const Tensor& parameter);
-  void update(std::size_t group_index);
+  void require_fitting_moments(const Member& member) const;
+  void update(std::size_t group_index, const Tensor& used);
 
   std::string name_;
   Device device_ = Device::CPU;

@@ -3,6 +3,7 @@
 
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 #include "core/state.h"
 #include "optim/optimizer_impl.h"
 
@@ -28,11 +29,13 @@ StateDict OptimizerImpl::state_dict() const {
     state[group_key(index, "lr")] = group.lr.clone();
     state[group_key(index, "updates")] = group.updates.clone();
     for (std::size_t member = 0; member < group.members.size(); ++member) {
+      const auto& [parameter, moments] = group.members[member];
+      require_fitting_moments(group.members[member]);
       for (int i = 0; i < 2; ++i) {
+        if (!moments[i].defined()) continue;
         // On the host, since the device may have no room for a second copy.
-        const Tensor& moment = group.members[member].moments[i];
-        if (moment.defined())
-          state[moment_key(index, member, i)] = device_ == Device::CPU ? moment.clone() : moment.to(Device::CPU);
+        const Tensor moment = gather_whole(parameter, moments[i]);
+        state[moment_key(index, member, i)] = device_ == Device::CPU ? moment.clone() : moment.to(Device::CPU);
       }
     }
   }
@@ -63,12 +66,13 @@ void OptimizerImpl::load_state_dict(const StateDict& state) {
     copies.emplace_back(&group.updates, read_entry(op, state, group_key(index, "updates"), group.updates.shape()));
     for (std::size_t number = 0; number < group.members.size(); ++number) {
       Member& member = group.members[number];
+      require_fitting_moments(member);
       for (int i = 0; i < 2; ++i) {
         const std::string key = moment_key(index, number, i);
         if (state.contains(key)) {
           const Tensor& saved = read_entry(op, state, key, member.parameter.shape());
           if (!member.moments[i].defined()) member.moments[i] = new_moment(member.parameter);
-          copies.emplace_back(&member.moments[i], saved);
+          copies.emplace_back(&member.moments[i], part_of_value(member.parameter, saved));
         } else if (member.moments[i].defined()) {
           copies.emplace_back(&member.moments[i], zeros({}, {.device = device_}));
         }

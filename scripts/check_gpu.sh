@@ -3,10 +3,12 @@
 #
 #   check_gpu.sh OUT STAGE...
 #
-#   tests      the test suite
+#   tests      the test suite, on one rank
+#   ranks      its jobs of several NCCL ranks, which share the card
 #   portable   the convolution routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
-#   bench      the main rows of docs/performance.md, into OUT/bench.jsonl
+#   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
+#              project_scaling.py reads, into OUT/ranks.jsonl
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).
@@ -17,7 +19,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 builds=${BUILDS:-build}
 program=$builds/release/halftone
 tests=("$builds/release/tests/halftone_tests" --device cuda)
-folders=(core ops layers optim amp models data)
+folders=(core ops layers optim amp distributed models data)
 mkdir -p "$out"
 rm -f "$out/failed"
 
@@ -36,10 +38,19 @@ record() {
   "$program" "$@" --json >>"$out/$file"
 }
 
+cli_tests() {
+  python3 -B tests/cli/main.py "$program" cuda -v -k "$1_test"
+}
+
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  job tests-cli python3 -B tests/cli/main.py "$program" cuda &
+  for topic in commands explain resume; do job "tests-$topic" cli_tests "$topic" & done
   wait
+}
+
+# Ranks that wait for each other get on slowly beside other processes, so they have the card to themselves.
+stage_ranks() {
+  job ranks cli_tests ranks
 }
 
 stage_portable() {
@@ -56,6 +67,7 @@ stage_sanitize() {
   # fails when it has a filter.
   job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]" &
   wait
+  job memcheck-ranks "$program" launch --nproc 2 "${sanitizer[@]}" "${tests[@]}" "[any-ranks]"
 }
 
 stage_bench() {
@@ -65,6 +77,8 @@ stage_bench() {
   job bench-lean record bench.jsonl bench --memory lean
   job bench-bf16 record bench.jsonl bench --dtype bf16
   job bench-O1 record bench.jsonl bench --amp O1
+  job bench-buckets record ranks.jsonl bench resnet50 --nproc 1 --profile
+  job bench-sync-bn record ranks.jsonl bench resnet50 --nproc 1 --sync-bn --profile
 }
 
 stage_accuracy() {
@@ -86,6 +100,7 @@ stage_accuracy() {
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
+    ranks) stage_ranks ;;
     portable) stage_portable ;;
     sanitize) stage_sanitize ;;
     bench) stage_bench ;;

@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages=(
   build-essential ca-certificates catch2 cmake curl libcli11-dev libeigen3-dev libfmt-dev libjpeg-dev libpng-dev
-  ninja-build nlohmann-json3-dev zlib1g-dev "$@"
+  libopenmpi-dev ninja-build nlohmann-json3-dev openmpi-bin zlib1g-dev "$@"
 )
 
 as_root() {

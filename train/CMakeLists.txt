@@ -1,7 +1,7 @@
 halftone_add_library(train
   SOURCES
     bench.cpp comparison.cpp data_source.cpp evaluation.cpp hardware.cpp html.cpp learner.cpp memory_estimate.cpp
-    options.cpp prediction.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp weights.cpp
-    workload.cpp
-  USES models layers amp optim data core
+    options.cpp prediction.cpp ranks.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp
+    weights.cpp workload.cpp
+  USES models layers amp optim distributed data core
   PACKAGES nlohmann_json::nlohmann_json)

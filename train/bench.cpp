@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/collective.h"
 #include "core/gpu.h"
 #include "core/memory.h"
 #include "core/profiler.h"
@@ -53,6 +54,11 @@ Record profile_launches(const std::function<void()>& step, const Execution& exec
     for (const auto& round : rounds) times.push_back(round[index].milliseconds);
     Record entry{{"name", launch.name}, {"layer", launch.layer}, {"ms", rounded(median(times), 4)}};
     if (!launch.route.empty()) entry["route"] = launch.route;
+    if (const auto& call = launch.collective) {
+      entry.update({{"collective", call->text},
+                    {"bytes", call->count * size_of(call->dtype)},
+                    {"beside", launch.lane != detail::Lane::Main}});
+    }
     if (on_gpu) entry["floor_ms"] = rounded(1000 * floor_seconds(launch.bytes, launch.flops, execution), 4);
     launches.push_back(std::move(entry));
   }
@@ -64,8 +70,13 @@ int64_t memory_level(Device device) {
   return device == Device::CUDA ? -detail::available_bytes(device) : detail::allocated_bytes(device);
 }
 
-/// Returns the memory level while everything is alive.
-int64_t measure(const std::string& name, const BenchOptions& options, Record& result) {
+struct Usage {
+  int64_t level = 0;
+  int64_t allocated = 0;
+};
+
+/// Returns the usage while everything is alive.
+Usage measure(const std::string& name, const BenchOptions& options, Record& result) {
   const Execution& execution = options.execution;
   manual_seed(0);
   Workload work(name, execution, options.batch_size);
@@ -74,8 +85,8 @@ int64_t measure(const std::string& name, const BenchOptions& options, Record& re
   const auto step = [&] { loss = work.step(work.images, work.labels); };
 
   const double milliseconds = median_milliseconds(step, execution.device);
-  const int64_t level = memory_level(execution.device);
-  result.update({{"batch_size", work.images.size(0)},
+  const Usage usage{memory_level(execution.device), detail::allocated_bytes(execution.device)};
+  result.update({{"batch_size", work.whole_batch},
                  {"parameters", parameter_count(*work.model)},
                  {"ms", rounded(milliseconds, 3)},
                  {"peak_mib", nullptr},
@@ -83,7 +94,7 @@ int64_t measure(const std::string& name, const BenchOptions& options, Record& re
                  {"loss", rounded(loss.item(), 4)},
                  {"skipped_steps", work.amp.status().skipped_steps}});
   if (options.profile) result["launches"] = profile_launches(step, execution);
-  return level;
+  return usage;
 }
 
 }  // namespace
@@ -98,14 +109,17 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
                 {"dtype", execution.dtype_name()},
                 {"conv", execution.conv_name()},
                 {"memory", execution.memory_name()},
-                {"gpu", hardware_name(execution.device)}};
+                {"gpu", hardware_name(execution.device)},
+                {"ranks", detail::joined_size()}};
   // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily
   // and so cannot be measured beforehand.
-  const int64_t busy = measure(name, options, result);
+  const Usage busy = measure(name, options, result);
   detail::release_cached_memory(execution.device);
   // The pool cannot give back a block in which something lives on, such as the random state, so that counts too.
   const int64_t kept = execution.device == Device::CUDA ? detail::gpu::pooled_bytes() : 0;
-  result["peak_mib"] = std::llround(detail::in_mib(busy - memory_level(execution.device) + kept));
+  // The driver counts for the whole card, so another process that takes memory meanwhile could even make this negative.
+  const int64_t measured = busy.level - memory_level(execution.device) + kept;
+  result["peak_mib"] = std::llround(detail::in_mib(std::max(measured, busy.allocated)));
   return result;
 }
 

@@ -13,8 +13,9 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
                                                  {Level::O3, DType::Float16},
                                                  {Level::O2, DType::BFloat16}};
   recipe_for(options.model);
-  const RunFolder folder = options.out.empty() ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
-  if (!options.overwrite) folder.require_available(false);
+  const bool is_fresh = options.out.empty() && is_leader();
+  const RunFolder folder = is_fresh ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
+  if (!options.overwrite && is_leader()) folder.require_available(false);
 
   std::vector<Outcome> runs;
   Execution& execution = options.execution;
@@ -24,12 +25,8 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
     options.out = folder.path() / (name_of(level) + "-" + execution.dtype_name());
     const auto note_failure = [&](const Error& problem) {
       observer.warn(problem.what());
-      runs.emplace_back().result = {{"model", options.model},
-                                    {"amp", name_of(execution.level)},
-                                    {"dtype", execution.dtype_name()},
-                                    {"gpu", hardware_name(execution.device)},
-                                    {"data", options.data},
-                                    {"error", problem.what()}};
+      Record& result = runs.emplace_back().result = result_heading(options.model, execution);
+      result.update({{"data", options.data}, {"error", problem.what()}});
     };
     try {
       runs.push_back(train_model(options, observer));
@@ -39,8 +36,10 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
       note_failure(problem);
     }
     detail::release_cached_memory(execution.device);
-    std::filesystem::create_directories(folder.path());
-    detail::write_file_atomically(folder.report_path(), comparison_report(runs));
+    if (is_leader()) {
+      std::filesystem::create_directories(folder.path());
+      detail::write_file_atomically(folder.report_path(), comparison_report(runs));
+    }
     level_done(runs.back().result);
     if (runs.back().result.contains("signal")) break;
   }

@@ -5,6 +5,7 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
+#include "core/collective.h"
 #include "train/data_source.h"
 #include "train/run_folder.h"
 
@@ -23,12 +24,17 @@ Evaluator::Evaluator(Module& model, const Dataset& dataset, const Normalization&
 Record Evaluator::run() {
   const bool was_training = model_.is_training();
   model_.eval();
-  std::vector<Tensor> batches;
-  for (const auto [images, labels] : loader_) batches.push_back(score_batch_(images, labels));
+  // The ranks take whole batches in turn, so the sums are the same whatever their number.
+  const Tensor table = zeros({loader_.size(), 2});
+  for (std::int64_t index = detail::joined_rank(); index < loader_.size(); index += detail::joined_size()) {
+    const auto [images, labels] = loader_.batch(0, index);
+    table.select(0, index).copy_(score_batch_(images, labels));
+  }
   model_.train(was_training);
+  if (detail::world() != nullptr) detail::sum_over(*detail::world(), "the scores", table, table);
 
   // Added on the host, where doubles count any number of samples exactly.
-  const std::vector<double> sums = cat(batches).to_vector<double>();
+  const std::vector<double> sums = table.to_vector<double>();
   double loss = 0;
   double correct = 0;
   for (std::size_t i = 0; i < sums.size(); i += 2) {
@@ -55,11 +61,8 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
 
   const std::unique_ptr<Module> model = folder.load_model(run);
   set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});
-  Record result{{"model", run.model},
-                {"amp", name_of(options.execution.level)},
-                {"dtype", options.execution.dtype_name()},
-                {"gpu", hardware_name(options.execution.device)},
-                {"split", split}};
+  Record result = result_heading(run.model, options.execution);
+  result["split"] = split;
   result.update(Evaluator(*model, scored, run.normalization, options.batch_size.value_or(recipe.batch_size)).run());
   return result;
 }

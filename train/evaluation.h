@@ -8,7 +8,7 @@
 
 namespace halftone::train {
 
-/// Scores a classifier on a data set, in eval mode.
+/// Scores a classifier on a data set, in eval mode. Ranks share the work, and each gets the score.
 class Evaluator {
  public:
   Evaluator(Module& model, const Dataset& dataset, const Normalization& normalization, std::int64_t batch_size);

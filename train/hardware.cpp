@@ -40,6 +40,7 @@ void describe_gpu(Record& report) {
   const gpu::Properties& card = gpu::properties();
   const bool has_bf16 = card.capability >= 80;
   report.update({{"gpu", card.name},
+                 {"visible_gpus", gpu::device_count()},
                  {"compute_capability", fmt::format("{}.{}", card.capability / 10, card.capability % 10)},
                  {"multiprocessors", card.multiprocessors},
                  {"memory_mib", std::llround(detail::in_mib(card.memory_bytes))},
@@ -79,6 +80,8 @@ Record describe_hardware() {
                 {"cuda_driver", or_null(versions.driver)},
                 {"cudnn", or_null(versions.cudnn)},
                 {"cublas", or_null(versions.cublas)},
+                {"nccl", detail::kNcclBuilt},
+                {"mpi", detail::kMpiBuilt},
                 {"gpu", nullptr}};
   if (!cuda_available()) {
     report["advice"] = {"No GPU can be used: " + gpu::unavailable_reason() + ". Training runs on the CPU.",

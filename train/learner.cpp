@@ -23,6 +23,7 @@ std::unique_ptr<Module> make_model(const TrainOptions& options, const Assignment
   if (std::none_of(parameters.begin(), parameters.end(), [](const Tensor& each) { return each.requires_grad(); })) {
     detail::fail("--freeze", "leaves nothing to train");
   }
+  options.execution.sharing.apply_to(*model);
   return model;
 }
 
@@ -74,11 +75,10 @@ Learner::Learner(const TrainOptions& options, const Assignment& assignment, cons
 }
 
 void Learner::train_on(const Tensor& images, const Tensor& labels) {
-  const Tensor loss = cross_entropy((*model_)(images), labels);
-  amp_.backward(loss);
+  const Tensor loss = amp_.backward(cross_entropy((*model_)(images), labels));
   amp_.step();
   const Tensor finite = isfinite(loss);
-  losses_.add_(stack({where(finite, loss.detach(), 0), finite}));
+  losses_.add_(stack({where(finite, loss, 0), finite}));
 }
 
 void Learner::step() {

@@ -36,6 +36,7 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
                   {"float-layer", options.float_layers},
                   {"pin-overflows", options.pin_overflows},
                   {"checkpoint-every", options.checkpoint_seconds}};
+  settings.update(execution.sharing.settings());
   if (recipe.image_size > 0) settings["image-size"] = recipe.image_size;
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
   return settings;

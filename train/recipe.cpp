@@ -3,6 +3,7 @@
 #include <halftone/core/runtime.h>
 
 #include "core/check.h"
+#include "core/collective.h"
 #include "core/gpu.h"
 
 namespace halftone::train {
@@ -47,6 +48,14 @@ std::string Execution::dtype_name() const {
 std::string Execution::conv_name() const {
   constexpr const char* kNames[] = {"auto", "own", "cudnn"};
   return kNames[static_cast<int>(conv_kernels)];
+}
+
+Record result_heading(const std::string& model, const Execution& execution) {
+  return {{"model", model},
+          {"amp", name_of(execution.level)},
+          {"dtype", execution.dtype_name()},
+          {"gpu", hardware_name(execution.device)},
+          {"ranks", detail::joined_size()}};
 }
 
 std::int64_t parameter_count(const Module& model) {

@@ -5,6 +5,8 @@
 #include <halftone/core/runtime.h>
 #include <halftone/models/classifiers.h>
 
+#include "train/ranks.h"
+
 namespace halftone::train {
 
 struct Recipe {
@@ -33,6 +35,7 @@ struct Execution {
   ConvKernels conv_kernels = ConvKernels::Auto;
   MemoryMode memory_mode = MemoryMode::Fast;
   bool deterministic = false;
+  Sharing sharing{};
 
   /// Sets the process's default device and switches.
   void activate() const;
@@ -42,6 +45,9 @@ struct Execution {
   std::string conv_name() const;
   std::string memory_name() const { return memory_mode == MemoryMode::Lean ? "lean" : "fast"; }
 };
+
+/// What every result starts with: `model`, `amp`, `dtype`, `gpu` and `ranks`.
+Record result_heading(const std::string& model, const Execution& execution);
 
 std::int64_t parameter_count(const Module& model);
 std::string name_of(Level level);

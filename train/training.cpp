@@ -5,6 +5,7 @@
 #include <chrono>
 #include <set>
 
+#include "core/collective.h"
 #include "core/files.h"
 #include "core/kernels/portable.h"
 #include "core/memory.h"
@@ -29,7 +30,7 @@ double unix_time() {
   return rounded(std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(), 3);
 }
 
-/// Runs the steps, and keeps the history and the folder up to date.
+/// Runs the steps, and keeps the history and the folder up to date. Every rank does the same but for the writing.
 class Trainer {
  public:
   Trainer(const TrainOptions& options, const Assignment& assignment, Learner& learner, RunFolder& folder,
@@ -41,20 +42,17 @@ class Trainer {
         observer_(observer),
         settings_(settings_of(options, assignment.recipe, assignment.steps)),
         evaluator_(learner.model(), scored_split(assignment.data).dataset, assignment.run.normalization,
-                   assignment.recipe.batch_size) {
-    const Execution& execution = options.execution;
-    outcome_.result = {{"model", options.model},
-                       {"amp", name_of(execution.level)},
-                       {"dtype", execution.dtype_name()},
-                       {"gpu", hardware_name(execution.device)},
-                       {"data", options.data},
-                       {"split", scored_split(assignment.data).name},
-                       {"parameters", parameter_count(learner.model())},
-                       {"batch_size", assignment.recipe.batch_size},
-                       {"peak_lr", assignment.recipe.lr},
-                       {"seed", options.seed},
-                       {"epochs", epochs()},
-                       {"run", folder.path().string()}};
+                   // One rank scores a whole batch, which may have been meant for many.
+                   std::min(assignment.recipe.batch_size, recipe_for(options.model).batch_size)) {
+    outcome_.result = result_heading(options.model, options.execution);
+    outcome_.result.update({{"data", options.data},
+                            {"split", scored_split(assignment.data).name},
+                            {"parameters", parameter_count(learner.model())},
+                            {"batch_size", assignment.recipe.batch_size},
+                            {"peak_lr", assignment.recipe.lr},
+                            {"seed", options.seed},
+                            {"epochs", epochs()},
+                            {"run", folder.path().string()}});
   }
 
   void restore(const Checkpoint& checkpoint) {
@@ -78,7 +76,7 @@ class Trainer {
     const StopSignal stop;
     const int64_t end = std::min(assignment_.steps, options_.stop_after.value_or(assignment_.steps));
     try {
-      while (done() < end && stop.received() == 0) advance();
+      while (done() < end && signal_ == 0) advance(stop);
     } catch (const NotFinite& problem) {
       // The skipped steps have left the weights as they were, so the run can go on with a remedy.
       log_events();
@@ -95,8 +93,8 @@ class Trainer {
                    {"loss_scale", status.loss_scale},
                    {"seconds", rounded(seconds_, 3)},
                    {"finished", done() == assignment_.steps}});
-    if (stop.received() != 0 && done() < end) {
-      result["signal"] = stop.received();
+    if (signal_ != 0 && done() < end) {
+      result["signal"] = signal_;
     } else {
       score_and_publish();
     }
@@ -116,15 +114,23 @@ class Trainer {
     return fmt::format("{} at step {} of {}.", state, done(), assignment_.steps);
   }
 
-  void advance() {
+  void advance(const StopSignal& stop) {
     learner_.step();
     ++uncounted_steps_;
     const bool ends_epoch = done() % assignment_.steps_per_epoch == 0 || done() == assignment_.steps;
     const int64_t point_interval = std::clamp<int64_t>(assignment_.steps / kFewestPoints, 1, kMostStepsBetweenPoints);
     if (ends_epoch || done() % point_interval == 0) log_point();
-    if (ends_epoch || done() >= next_report_) report();
+    const bool reports = ends_epoch || done() >= next_report_;
+    if (reports) report();
     if (ends_epoch) end_epoch();
-    if (since_checkpoint_.seconds() >= options_.checkpoint_seconds && done() < assignment_.steps) {
+    // Clocks and signals differ between the ranks, so these agree on what follows from them, when they wait anyway.
+    if (!reports && detail::joined_size() > 1) return;
+    enum Note : std::uint8_t { kSignal, kNextReport, kCheckpointIsDue };
+    const auto notes =
+        compare_notes({stop.received(), next_report_, since_checkpoint_.seconds() >= options_.checkpoint_seconds});
+    for (const std::vector<int64_t>& each : notes) signal_ = std::max(signal_, each[kSignal]);
+    next_report_ = notes.front()[kNextReport];
+    if (notes.front()[kCheckpointIsDue] != 0 && done() < assignment_.steps) {
       count_seconds();
       log_events();
       unless_disk_fails([&] { save(progress_text("Running")); });
@@ -168,7 +174,7 @@ class Trainer {
                                        {"loss_scale", learner_.amp().status().loss_scale},
                                        {"time", unix_time()}});
     log_events();
-    unless_disk_fails([&] { folder_.extend_logs(outcome_.history); });
+    extend_logs();
   }
 
   void log_events() {
@@ -182,6 +188,10 @@ class Trainer {
       observer_.note(fmt::format("step {}: {}", event.step, event_text(record)));
       outcome_.history.events.push_back(std::move(record));
     }
+  }
+
+  void extend_logs() {
+    if (is_leader()) unless_disk_fails([&] { folder_.extend_logs(outcome_.history); });
   }
 
   Record evaluate() {
@@ -204,7 +214,7 @@ class Trainer {
                    {"eval_seconds", rounded(eval_seconds, 4)},
                    {"time", unix_time()}});
     outcome_.history.epochs.push_back(record);
-    unless_disk_fails([&] { folder_.extend_logs(outcome_.history); });
+    extend_logs();
     observer_.epoch_done(record);
     uncounted_ = {};
   }
@@ -223,17 +233,23 @@ class Trainer {
     }
     // The checkpoint matters more, so it gets the disk's last room.
     write_checkpoint();
+    const StateDict weights = learner_.weights();
+    if (!is_leader()) return;
     RunDescription run = assignment_.run;
     run.float_layers = options_.float_layers;
     for (const Record& event : outcome_.history.events) {
       if (event.contains("layer")) run.float_layers.push_back(event.at("layer"));
     }
     folder_.describe(run, settings_);
-    save_safetensors(folder_.weights_path(), learner_.weights());
+    save_safetensors(folder_.weights_path(), weights);
   }
 
   void write_checkpoint() {
-    if (checkpointed_steps_ == done()) return;
+    // Only the leader knows whether its last write went through.
+    if (compare_notes({checkpointed_steps_}).front().front() == done()) return;
+    // Sharded state comes from all ranks.
+    Checkpoint checkpoint = learner_.checkpoint();
+    if (!is_leader()) return;
     if (MemoryReport planned = learner_.memory(); planned.peak_bytes > 0) outcome_.memory = std::move(planned);
     const History& history = outcome_.history;
     Record state{{"settings", settings_},
@@ -249,7 +265,6 @@ class Trainer {
       state[key] = Record::array();
       for (const auto& [name, bytes] : *parts) state[key].push_back(Record::array({name, bytes}));
     }
-    Checkpoint checkpoint = learner_.checkpoint();
     checkpoint["run"] = {{"json", detail::text_entry(to_text(state))}};
     save_checkpoint(folder_.checkpoint_path(), checkpoint);
     checkpointed_steps_ = done();
@@ -257,6 +272,7 @@ class Trainer {
 
   void save(const std::string& status) {
     write_checkpoint();
+    if (!is_leader()) return;
     outcome_.result["peak_mib"] = std::llround(detail::in_mib(outcome_.memory.peak_bytes));
     folder_.extend_logs(outcome_.history);
     detail::write_file_atomically(folder_.report_path(), run_report(outcome_, settings_, status));
@@ -293,6 +309,7 @@ class Trainer {
   double steady_steps_ = 0;
   double step_seconds_ = 1;
   int64_t next_report_ = 0;
+  int64_t signal_ = 0;  ///< Received by any rank.
   Stopwatch since_checkpoint_;
   int64_t checkpointed_steps_ = -1;
   std::set<std::string> disk_warnings_;
@@ -307,9 +324,9 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
   RunFolder folder(options.out);
   std::optional<Checkpoint> checkpoint;
   if (options.resume) {
-    folder.claim();
+    if (is_leader()) folder.claim();
     if (std::filesystem::exists(folder.checkpoint_path())) checkpoint = load_checkpoint(folder.checkpoint_path());
-  } else if (!options.out.empty()) {
+  } else if (!options.out.empty() && is_leader()) {
     folder.require_available(options.overwrite);
   }
 
@@ -324,7 +341,7 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
   if (checkpoint) start.weights.clear();
   Learner learner(start, assignment, observer.warn);
 
-  if (!options.resume) {
+  if (!options.resume && is_leader()) {
     if (options.out.empty()) folder = RunFolder::fresh(options.model);
     folder.require_available(options.overwrite);
     folder.create(assignment.run, settings);
@@ -332,15 +349,21 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
   Trainer trainer(options, assignment, learner, folder, observer);
   if (checkpoint) trainer.restore(*checkpoint);
   checkpoint.reset();
-  if (options.resume && folder.settings() != settings) folder.describe(assignment.run, settings);
+  const auto positions = compare_notes({learner.steps_done()});
+  if (positions.front().front() != learner.steps_done()) {
+    detail::fail(options.out, "rank 0 resumes after step {}, and rank {} after step {}. All must see the same folder",
+                 positions.front().front(), detail::joined_rank(), learner.steps_done());
+  }
+  if (options.resume && is_leader() && folder.settings() != settings) folder.describe(assignment.run, settings);
 
   const RunDescription& run = assignment.run;
   observer.note(
-      fmt::format("{} {} at {} ({}) on {}: {} images of {}x{}x{} in {} classes, {} steps of {}, into {}",
+      fmt::format("{} {} at {} ({}) on {}{}: {} images of {}x{}x{} in {} classes, {} steps of {}, into {}",
                   options.resume ? fmt::format("Resuming after step {} of", learner.steps_done()) : "Training",
                   options.model, name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
-                  assignment.data.train.size(), run.channels, run.height, run.width, run.class_names.size(),
-                  assignment.steps, assignment.recipe.batch_size, folder.path().string()));
+                  positions.size() > 1 ? fmt::format(", {} ranks", positions.size()) : "", assignment.data.train.size(),
+                  run.channels, run.height, run.width, run.class_names.size(), assignment.steps,
+                  assignment.recipe.batch_size, folder.path().string()));
   return trainer.run();
 }
 

@@ -3,11 +3,14 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
+#include "core/collective.h"
+
 namespace halftone::train {
 namespace {
 
 Tensor empty_images(std::int64_t batch_size, std::int64_t size) {
-  return empty({batch_size, size, size, 3}).permute({0, 3, 1, 2});
+  const auto [first, end] = detail::share_of(batch_size);
+  return empty({end - first, size, size, 3}).permute({0, 3, 1, 2});
 }
 
 }  // namespace
@@ -16,8 +19,8 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
                    std::optional<std::int64_t> image_size)
     : recipe(recipe_for(model_name)),
       classes(recipe.image_size > 0 ? 1000 : 10),
-      images(empty_images(batch_size.value_or(recipe.batch_size),
-                          image_size.value_or(recipe.image_size > 0 ? recipe.image_size : 32))),
+      whole_batch(batch_size.value_or(recipe.batch_size)),
+      images(empty_images(whole_batch, image_size.value_or(recipe.image_size > 0 ? recipe.image_size : 32))),
       labels(empty({images.size(0)}, {.dtype = DType::Int64})),
       model(recipe.build({classes, images.size(1), images.size(2), images.size(3)})),
       optimizer(recipe.uses_adam
@@ -29,7 +32,9 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
         amp.backward(loss);
         amp.step();
         return loss;
-      }) {}
+      }) {
+  execution.sharing.apply_to(*model);
+}
 
 void Workload::fill_inputs() {
   images = randn({images.size(0), images.size(2), images.size(3), images.size(1)}).permute({0, 3, 1, 2});

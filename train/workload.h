@@ -20,6 +20,7 @@ class Workload {
 
   const Recipe& recipe;
   std::int64_t classes;
+  std::int64_t whole_batch;  ///< Of all ranks.
   Tensor images;
   Tensor labels;
   std::unique_ptr<Module> model;

@@ -4,9 +4,11 @@
 #include <cudnn.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <array>
 #include <cstring>
 
 #include "core/cuda/status.h"
+#include "core/placement.h"
 
 namespace halftone::detail::gpu {
 namespace {
@@ -15,20 +17,27 @@ struct Context {
   Properties properties;
   cudaStream_t main = nullptr;
   cudaStream_t side = nullptr;
+  cudaStream_t network = nullptr;
   cudaMemPool_t pool = nullptr;
 };
 
+int device_index() {
+  static const int index = read_placement().local_rank % device_count();
+  return index;
+}
+
 int attribute(cudaDeviceAttr which) {
   int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, 0), "cuda");
+  check(cudaDeviceGetAttribute(&value, which, device_index()), "cuda");
   return value;
 }
 
 Context make_context() {
   if (!unavailable_reason().empty()) fail("cuda", "{}", unavailable_reason());
+  check(cudaSetDevice(device_index()), "cuda");
   Context made;
   cudaDeviceProp device{};
-  check(cudaGetDeviceProperties(&device, 0), "cuda");
+  check(cudaGetDeviceProperties(&device, device_index()), "cuda");
   // The clock is in kHz, the width in bits, and data moves on both edges.
   const double bandwidth = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
   made.properties = {device.name, device.major * 10 + device.minor, device.multiProcessorCount,
@@ -39,10 +48,12 @@ Context make_context() {
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cuda");
   check(cudaStreamCreateWithPriority(&made.main, cudaStreamNonBlocking, highest), "cuda");
   check(cudaStreamCreateWithPriority(&made.side, cudaStreamNonBlocking, lowest), "cuda");
+  check(cudaStreamCreateWithPriority(&made.network, cudaStreamNonBlocking, highest), "cuda");
 
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;
   pool.location.type = cudaMemLocationTypeDevice;
+  pool.location.id = device_index();
   check(cudaMemPoolCreate(&made.pool, &pool), "cuda");
   // By default a pool gives its free blocks back at every synchronisation.
   std::uint64_t keep_all = UINT64_MAX;
@@ -53,6 +64,8 @@ Context make_context() {
 /// Never destroyed: tensors with static lifetime may be freed after this file's statics.
 const Context& context() {
   static const Context* const made = new Context(make_context());
+  // Each thread has a current device of its own.
+  [[maybe_unused]] thread_local const cudaError_t selected = cudaSetDevice(device_index());
   return *made;
 }
 
@@ -89,6 +102,12 @@ const std::string& unavailable_reason() {
   return reason;
 }
 
+int device_count() {
+  int devices = 0;
+  check(cudaGetDeviceCount(&devices), "cuda");
+  return devices;
+}
+
 const Properties& properties() { return context().properties; }
 
 Versions versions() {
@@ -98,7 +117,10 @@ Versions versions() {
           library_version(cublasLtGetVersion())};
 }
 
-GpuStream stream(Lane lane) { return lane == Lane::Main ? context().main : context().side; }
+GpuStream stream(Lane lane) {
+  const Context& gpu = context();
+  return std::array{gpu.main, gpu.side, gpu.network}[static_cast<int>(lane)];
+}
 
 void synchronize() { check(cudaStreamSynchronize(stream()), "synchronize"); }
 
@@ -187,9 +209,11 @@ void Event::hold_back(GpuStream waiter) const {
   check(cudaStreamWaitEvent(waiter, static_cast<cudaEvent_t>(event_.get())), "event");
 }
 
+void Event::wait() const { check(cudaEventSynchronize(static_cast<cudaEvent_t>(event_.get())), "event"); }
+
 double Event::milliseconds_since(const Event& start) const {
+  wait();
   auto* end = static_cast<cudaEvent_t>(event_.get());
-  check(cudaEventSynchronize(end), "event");
   float elapsed = 0;
   check(cudaEventElapsedTime(&elapsed, static_cast<cudaEvent_t>(start.event_.get()), end), "event");
   return elapsed;

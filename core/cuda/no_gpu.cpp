@@ -17,6 +17,7 @@ const std::string& unavailable_reason() {
 Versions versions() { return {}; }
 void free(char* /*data*/, Pool /*pool*/) noexcept {}
 
+int device_count() { refuse(); }
 const Properties& properties() { refuse(); }
 GpuStream stream(Lane /*lane*/) { refuse(); }
 void synchronize() { refuse(); }
@@ -31,6 +32,7 @@ void fill_bytes(void* /*target*/, int /*value*/, int64_t /*bytes*/, GpuStream /*
 void run_named(const std::string& /*name*/, const std::function<void()>& /*queue*/) { refuse(); }
 Event::Event(GpuStream /*stream*/, bool /*timed*/) { refuse(); }
 void Event::hold_back(GpuStream /*waiter*/) const { refuse(); }
+void Event::wait() const { refuse(); }
 double Event::milliseconds_since(const Event& /*start*/) const { refuse(); }
 Graph::Graph(const std::function<void()>& /*queue*/) { refuse(); }
 void Graph::launch() const { refuse(); }

@@ -15,11 +15,13 @@ struct Iota {
 
 struct AdvanceGenerator {
   int64_t count = 1;
+  std::uint64_t first_stream = 0;
   RandomState* generator = nullptr;
   RandomState* share = nullptr;
 
   HT_PORTABLE void operator()(int64_t /*index*/) const {
     *share = *generator;
+    share->stream += first_stream;
     ++generator->stream;
   }
 };

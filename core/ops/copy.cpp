@@ -7,6 +7,7 @@
 #include "core/memory.h"
 #include "core/ops/elementwise.h"
 #include "core/recorder.h"
+#include "core/replicas.h"
 #include "core/tape.h"
 
 namespace halftone {
@@ -159,7 +160,7 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   detail::require_writable("copy_", *this, source);
   detail::broadcast_strides("copy_", source, shape());
   const Tensor near = detail::apart_from(*this, source.detach().to(device()));
-  if (impl_->master.defined()) detail::copy_into(impl_->master, near);
+  if (impl_->master.defined()) detail::copy_into(impl_->master, detail::part_of_value(*this, near));
   detail::copy_into(*this, near);
   return *this;
 }

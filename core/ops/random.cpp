@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "core/collective.h"
 #include "core/kernel_launch.h"
 #include "core/kernels/generate.h"
 #include "core/ops/copy.h"
@@ -58,6 +59,9 @@ Tensor detail::draw_random_state(Device device) {
   const Tensor& generator = generator_of(device);
   Tensor share = new_like(generator, DType::UInt8);
   Launch<AdvanceGenerator> launch("random_state");
+  // The generator's own count is the same on every rank, so that any number of ranks can resume from it.
+  constexpr int kDrawBits = 44;
+  launch->first_stream = static_cast<std::uint64_t>(joined_rank()) << kDrawBits;
   launch.write(launch->generator, generator);
   launch.write(launch->share, share);
   launch.run();

@@ -14,6 +14,7 @@
 #include <halftone/core/tensor.h>
 #include <halftone/data/dataset.h>
 #include <halftone/data/loader.h>
+#include <halftone/distributed/distributed.h>
 #include <halftone/layers/activation.h>
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>

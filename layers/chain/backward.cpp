@@ -2,6 +2,8 @@
 
 #include <halftone/core/autograd.h>
 
+#include "core/check.h"
+#include "core/collective.h"
 #include "core/ops/copy.h"
 #include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
@@ -80,14 +82,35 @@ class ChainBackward {
     if (needs_[kBias]) finish(call.partials, kBias, {});
   }
 
-  /// `bias` says whose gradient the plain sum is.
-  void finish(const Tensor& partial_sums, InputIndex bias, const Tensor& correction) {
-    Launch<FinishGradientSums> launch("finish_sums");
+  template <class Kernel>
+  Launch<Kernel> start_on_sums(std::string_view name, const Tensor& partial_sums) const {
+    Launch<Kernel> launch(name);
     launch->count = partial_sums.size(0);
     launch->length = partial_sums.size(1);
-    launch->rows =
-        static_cast<float>(like_.numel() / greater<int64_t>(launch->count, 1));  // NOLINT(*-integer-division)
+    const int64_t rows = like_.numel() / greater<int64_t>(launch->count, 1);
+    launch->rows = static_cast<float>(rows);
     launch.read(launch->partial_sums, partial_sums);
+    return launch;
+  }
+
+  /// A synchronised norm's one collective. `partial_sums` becomes this rank's sums, as a single part.
+  Tensor sum_over_ranks(Tensor& partial_sums) const {
+    const int64_t channels = like_.size(1);
+    const Tensor own = new_contiguous({channels + 1, 1, partial_sums.size(2)}, DType::Float32, like_.device());
+    auto launch = start_on_sums<MergeGradientSums>("merge_sums", partial_sums);
+    launch.write(launch->merged, own);
+    launch.run();
+    partial_sums = own.slice(0, 0, channels);
+    return sum_over(*chain_.norm_ranks, "backward of batch_norm " + current_layer(), own);
+  }
+
+  /// `bias` says whose gradient the plain sum is.
+  void finish(Tensor partial_sums, InputIndex bias, const Tensor& correction) {
+    const ScopedValue layer(current_layer(), bias == kNormBias ? chain_.norm_layer : current_layer());
+    const bool is_synchronised = correction.defined() && chain_.norm_ranks != nullptr;
+    const Tensor sums_of_ranks = is_synchronised ? sum_over_ranks(partial_sums) : Tensor();
+    auto launch = start_on_sums<FinishGradientSums>("finish_sums", partial_sums);
+    launch.read(launch->sums_of_ranks, sums_of_ranks);
     if (needs_[bias]) launch.write(launch->bias_grad, grads_[bias] = new_per_channel(1));
     if (bias == kNormBias) {
       launch.read(launch->norm, chain_.norm);
@@ -118,6 +141,8 @@ Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Ten
   steps.before_norm = chain.before_norm;
   steps.batch_statistics = chain.batch_statistics;
   steps.last = chain.last;
+  steps.norm_layer = chain.norm_layer;
+  steps.norm_ranks = chain.norm_ranks;
   return with_backward(chain.name(), output, chain_inputs(chain),
                        {saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask},
                        [steps, name = chain.name()](const Backward& context) {

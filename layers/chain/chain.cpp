@@ -136,7 +136,8 @@ std::string Chain::name() const {
 }
 
 Chain Chain::detached() const {
-  return {detach(source), detach(bias), before_norm, norm, {}, {}, batch_statistics, detach(addend), last};
+  return {detach(source),   detach(bias),   before_norm, norm,       {},        {},
+          batch_statistics, detach(addend), last,        norm_layer, norm_ranks};
 }
 
 ForwardCall forward_call(const Chain& chain, const Tensor& output) {

@@ -14,6 +14,8 @@
 
 namespace halftone::detail {
 
+class Communicator;
+
 struct Chain {
   Tensor source;  ///< [N, C, ...], channels-last and aligned.
   Tensor bias;
@@ -24,6 +26,8 @@ struct Chain {
   bool batch_statistics = false;
   Tensor addend;  ///< Laid out as the source.
   Activation last;
+  std::string norm_layer{};  ///< The chain's backward runs in the layer of its last step, which may be another.
+  Communicator* norm_ranks = nullptr;  ///< Those whose batches the statistics are of, if the norm is synchronised.
 
   /// The chain that a pending `x` stands for, if further steps may join it.
   static std::optional<Chain> behind(const Tensor& x);

@@ -1,16 +1,54 @@
 // The small kernels between a chain's passes: a team of threads merges the partial results of one channel.
 #pragma once
 
+#include "core/kernels/fault.h"
 #include "core/kernels/generic.h"
 #include "layers/chain/kernels.h"
 
 namespace halftone::detail {
 
-/// Turns statistics into a norm's coefficients. Without `moments` it uses the running statistics.
+/// Each part adds its own M2, and that of its mean about the first part's.
+template <class Team>
+HT_PORTABLE Moments merge_parts(const Moments* parts, int64_t length, float rows, Team team) {
+  if (length == 0) return {};
+  const float pivot = parts[0].mean;
+  float sum = 0;
+  float squares = 0;
+  HT_UNROLL_SOME
+  for (int64_t part = team.lane(); part < length; part += Team::kSize) {
+    const Moments each = parts[part];
+    const float deviation = each.mean - pivot;
+    sum += each.count * deviation;
+    squares += each.squares + each.count * deviation * deviation;
+  }
+  sum = team.reduce(sum, Plus{});
+  const float offset = sum / rows;
+  return {rows, pivot + offset, Largest{}(team.reduce(squares, Plus{}) - sum * offset, 0.0F), 0};
+}
+
+/// What a rank gives to a synchronised norm: one set of moments for each channel.
+struct MergeMoments {
+  int64_t count = 0;   ///< Channels.
+  int64_t length = 0;  ///< Parts.
+  float rows = 0;
+  const Moments* moments = nullptr;
+  Moments* merged = nullptr;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t channel, Team team) const {
+    const Moments whole = merge_parts(moments + channel * length, length, rows, team);
+    if (team.lane() == 0) merged[channel] = whole;
+  }
+};
+
+/// Turns statistics into a norm's coefficients. With neither kind of moments it uses the running statistics.
 struct FinishNorm {
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
   const Moments* moments = nullptr;
+  const Moments* moments_by_rank = nullptr;  ///< [ranks, channels].
+  int ranks = 0;
+  Fault lone_value;  ///< For when all ranks together hold one value a channel.
   Input weight;
   Input bias;
   Input given_mean;
@@ -26,29 +64,13 @@ struct FinishNorm {
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
-    float mean = 0;
-    float variance = 0;
-    if (moments != nullptr) {
-      // Each part adds its own M2, and that of its mean about the first part's.
-      const Moments* parts = moments + channel * length;
-      const float pivot = parts[0].mean;
-      float sum = 0;
-      float squares = 0;
-      HT_UNROLL_SOME
-      for (int64_t part = team.lane(); part < length; part += Team::kSize) {
-        const Moments each = parts[part];
-        const float deviation = each.mean - pivot;
-        sum += each.count * deviation;
-        squares += each.squares + each.count * deviation * deviation;
-      }
-      const float offset = team.reduce(sum, Plus{}) / rows;
-      mean = pivot + offset;
-      variance = Largest{}(team.reduce(squares, Plus{}) / rows - offset * offset, 0.0F);
-    } else {
-      mean = given_mean.get(channel);
-      variance = given_variance.get(channel);
-    }
+    Moments batch{};
+    if (moments != nullptr) batch = merge_parts(moments + channel * length, length, rows, team);
     if (team.lane() != 0) return;
+    // In the ranks' order, so that all get the same bits.
+    for (int rank = 0; rank < ranks; ++rank) batch.merge(moments_by_rank[rank * count + channel]);
+    const float mean = given_mean ? given_mean.get(channel) : batch.mean;
+    const float variance = given_variance ? given_variance.get(channel) : batch.squares / greater(batch.count, 1.0F);
 
     const float inverse_deviation = 1 / sqrtf(variance + eps);
     const float scale = (weight ? weight.get(channel) : 1) * inverse_deviation;
@@ -58,9 +80,11 @@ struct FinishNorm {
     norm[kCentre * count + channel] = centre;
     norm[kMean * count + channel] = mean;
     norm[kInverseDeviation * count + channel] = inverse_deviation;
-    if (running_mean) blend(running_mean, channel, mean);
-    if (running_variance) blend(running_variance, channel, variance * (rows / (rows - 1)));
     if (batches_tracked != nullptr && channel == 0) ++*batches_tracked;
+    if (ranks > 0 && batch.count == 1 && channel == 0) lone_value.raise(1, 0);
+    if (batch.count < 2) return;
+    if (running_mean) blend(running_mean, channel, mean);
+    if (running_variance) blend(running_variance, channel, batch.squares / (batch.count - 1));
   }
 
  private:
@@ -69,11 +93,39 @@ struct FinishNorm {
   }
 };
 
+template <class Team>
+HT_PORTABLE GradientSums add_parts(const GradientSums* parts, int64_t length, Team team) {
+  GradientSums sums{};
+  HT_UNROLL_SOME
+  for (int64_t part = team.lane(); part < length; part += Team::kSize) sums.merge(parts[part]);
+  return {team.reduce(sums.plain, Plus{}), team.reduce(sums.weighted, Plus{})};
+}
+
+/// What a rank gives to a synchronised norm's backward: the sums of each channel, and then its rows as one more.
+struct MergeGradientSums {
+  int64_t count = 0;   ///< Channels.
+  int64_t length = 0;  ///< Parts.
+  float rows = 0;
+  const GradientSums* partial_sums = nullptr;
+  GradientSums* merged = nullptr;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t channel, Team team) const {
+    const GradientSums sums = add_parts(partial_sums + channel * length, length, team);
+    if (team.lane() != 0) return;
+    merged[channel] = sums;
+    if (channel == 0) merged[count] = {rows, 0};
+  }
+};
+
 /// Turns gradient sums into the gradients of a bias or a norm's parameters, and the correction for batch statistics.
 struct FinishGradientSums {
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
   const GradientSums* partial_sums = nullptr;
+  /// Of a synchronised norm, laid out as by MergeGradientSums. Only the correction takes these: the parameters get
+  /// this rank's share, which the buckets add up.
+  const GradientSums* sums_of_ranks = nullptr;
   const float* norm = nullptr;
   float rows = 0;
   float* bias_grad = nullptr;
@@ -82,28 +134,21 @@ struct FinishGradientSums {
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
-    float plain = 0;
-    float weighted = 0;
-    HT_UNROLL_SOME
-    for (int64_t part = team.lane(); part < length; part += Team::kSize) {
-      const GradientSums each = partial_sums[channel * length + part];
-      plain += each.plain;
-      weighted += each.weighted;
-    }
-    plain = team.reduce(plain, Plus{});
-    weighted = team.reduce(weighted, Plus{});
+    const GradientSums own = add_parts(partial_sums + channel * length, length, team);
     if (team.lane() != 0) return;
-
-    if (bias_grad != nullptr) bias_grad[channel] = plain;
+    if (bias_grad != nullptr) bias_grad[channel] = own.plain;
     if (norm == nullptr) return;
+
     const auto coefficient = [&](NormRow which) { return norm[which * count + channel]; };
-    const float normalised_sum = weighted * coefficient(kInverseDeviation);
-    if (weight_grad != nullptr) weight_grad[channel] = normalised_sum;
+    if (weight_grad != nullptr) weight_grad[channel] = own.weighted * coefficient(kInverseDeviation);
     if (correction == nullptr) return;
-    const float slope = -coefficient(kScale) * coefficient(kInverseDeviation) * (normalised_sum / rows);
+    const GradientSums all = sums_of_ranks != nullptr ? sums_of_ranks[channel] : own;
+    const float all_rows = greater(sums_of_ranks != nullptr ? sums_of_ranks[count].plain : rows, 1.0F);
+    const float normalised_sum = all.weighted * coefficient(kInverseDeviation);
+    const float slope = -coefficient(kScale) * coefficient(kInverseDeviation) * (normalised_sum / all_rows);
     correction[kSlope * count + channel] = slope;
     correction[kOffset * count + channel] =
-        -coefficient(kScale) * (plain / rows) - slope * (coefficient(kMean) - coefficient(kCentre));
+        -coefficient(kScale) * (all.plain / all_rows) - slope * (coefficient(kMean) - coefficient(kCentre));
   }
 };
 

@@ -105,7 +105,8 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
     launch.run();
     return std::vector{scores_grad};
   };
-  return with_mean_count(with_backward(name, loss, {scores}, {scores, target, weight, count}, backward), count);
+  return marked_as(options.reduction, with_backward(name, loss, {scores}, {scores, target, weight, count}, backward),
+                   count);
 }
 
 }  // namespace

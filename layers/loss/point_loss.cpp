@@ -82,7 +82,7 @@ Tensor point_loss(const std::string& name, PointLossKind kind, double beta, cons
     launch.run();
     return grads;
   };
-  return with_mean_count(with_backward(name, loss, {input, target}, saved, backward), count);
+  return marked_as(options.reduction, with_backward(name, loss, {input, target}, saved, backward), count);
 }
 
 }  // namespace

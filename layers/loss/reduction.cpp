@@ -16,7 +16,8 @@ Tensor mean_or_zero(const Tensor& sum, const Tensor& count) {
   return mean;
 }
 
-Tensor with_mean_count(const Tensor& loss, const Tensor& count) {
+Tensor marked_as(Reduction reduction, const Tensor& loss, const Tensor& count) {
+  TensorImpl::of(loss).is_summed_loss = reduction == Reduction::Sum;
   TensorImpl::of(loss).mean_count = count;
   return loss;
 }

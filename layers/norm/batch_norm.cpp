@@ -4,7 +4,11 @@
 
 #include "core/cast_policy.h"
 #include "core/check.h"
+#include "core/collective.h"
+#include "core/fault.h"
+#include "core/module_impl.h"
 #include "core/ops/copy.h"
+#include "core/recorder.h"
 #include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
 
@@ -22,6 +26,7 @@ struct NormState {
   Tensor weight;
   Tensor bias;
   Tensor batches_tracked;
+  Communicator* ranks = nullptr;  ///< Set while a synchronised norm trains.
 };
 
 void check_options(const BatchNormOptions& options) {
@@ -46,7 +51,7 @@ void check_arguments(const Tensor& input, const NormState& state, bool training)
            text_of(input.shape()), input.size(1));
     }
   }
-  if (training && input.numel() > 0 && input.numel() == input.size(1)) {
+  if (training && state.ranks == nullptr && input.numel() > 0 && input.numel() == input.size(1)) {
     fail(kName, "training needs more than one value in each channel, but the input is {}", text_of(input.shape()));
   }
   if (!training && (!state.running_mean.defined() || !state.running_var.defined())) {
@@ -63,16 +68,25 @@ Tensor measure_moments(const Chain& chain) {
   return call.partials;
 }
 
+/// A synchronised norm's one collective.
+Tensor gather_moments(Communicator& ranks, const Tensor& moments, float rows) {
+  const Tensor own = new_contiguous({moments.size(0), moments.size(2)}, DType::Float32, moments.device());
+  Launch<MergeMoments> launch("merge_moments", {moments.size(0), moments.size(1), rows});
+  launch.read(launch->moments, moments);
+  launch.write(launch->merged, own);
+  launch.run();
+  return gather_over(ranks, "batch_norm " + current_layer(), own);
+}
+
 /// The coefficients of a norm that follows `chain`. Training also updates the running statistics.
 Tensor compute_norm(const Chain& chain, const NormState& state, bool training, const BatchNormOptions& options) {
   const Tensor& x = chain.source;
   const int64_t channels = x.size(1);
   Tensor norm = new_contiguous({kNormRows, channels}, DType::Float32, x.device());
-  if (x.numel() == 0) return norm.fill_(0);
 
   const Tensor mean = as_row(state.running_mean);
   const Tensor variance = as_row(state.running_var);
-  const int64_t rows = x.numel() / channels;
+  const int64_t rows = x.numel() / greater<int64_t>(channels, 1);
   Launch<FinishNorm> launch("finish_norm");
   launch->count = channels;
   launch->rows = static_cast<float>(rows);
@@ -81,8 +95,16 @@ Tensor compute_norm(const Chain& chain, const NormState& state, bool training, c
   launch->centred = x.dtype() == DType::Float32;
   if (training) {
     const Tensor moments = measure_moments(chain);
-    launch->length = moments.size(1);
-    launch.read(launch->moments, moments);
+    if (state.ranks != nullptr) {
+      launch->ranks = state.ranks->size;
+      launch->lone_value =
+          make_fault(x.device(),
+                     "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
+      launch.read(launch->moments_by_rank, gather_moments(*state.ranks, moments, launch->rows));
+    } else {
+      launch->length = moments.size(1);
+      launch.read(launch->moments, moments);
+    }
     launch.write(launch->running_mean, mean);
     launch.write(launch->running_variance, variance);
     launch.write(launch->batches_tracked, state.batches_tracked);
@@ -111,6 +133,8 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   chain.norm_weight = state.weight;
   chain.norm_bias = state.bias;
   chain.batch_statistics = training;
+  chain.norm_layer = current_layer();
+  chain.norm_ranks = state.ranks;
   return extends ? chain.defer_in_place_of(x) : chain.defer();
 }
 
@@ -135,7 +159,10 @@ BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options) : option
 }
 
 Tensor BatchNorm::forward(const Tensor& input) {
-  return normalise(input, {running_mean_, running_var_, weight_, bias_, batches_tracked_}, is_training(), options_);
+  ModuleImpl& module = ModuleImpl::of(*this);
+  Communicator* ranks = is_training() ? observe(module.shared_from_this(), module.norm_ranks) : nullptr;
+  return normalise(input, {running_mean_, running_var_, weight_, bias_, batches_tracked_, ranks}, is_training(),
+                   options_);
 }
 
 Tensor BatchNorm1d::forward(const Tensor& input) {

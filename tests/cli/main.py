@@ -1,4 +1,4 @@
-"""main.py PROGRAM cpu|cuda [unittest's arguments]. Exits with 77 if the device is missing."""
+"""main.py PROGRAM cpu|cuda [unittest's arguments]. Exits with 77 if nothing could be tested."""
 
 import json
 import os
@@ -16,4 +16,8 @@ if device == "cuda":
         print("Skipped: no GPU is available.")
         sys.exit(SKIPPED)
 os.environ |= {"HALFTONE_PROGRAM": program, "HALFTONE_DEVICE": device}
-unittest.main(None, argv=[sys.argv[0], "discover", "-s", str(Path(__file__).parent), "-p", "*_test.py", *sys.argv[3:]])
+arguments = [sys.argv[0], "discover", "-s", str(Path(__file__).parent), "-p", "*_test.py", *sys.argv[3:]]
+result = unittest.main(None, argv=arguments, exit=False).result
+if not result.wasSuccessful():
+    sys.exit(1)
+sys.exit(SKIPPED if len(result.skipped) >= result.testsRun else 0)

@@ -64,12 +64,13 @@ struct AmpEvent {
 /// Training cannot go on. The message gives the first op whose values were not finite, their range and a remedy.
 class NotFinite : public Error {
  public:
-  NotFinite(const std::string& message, std::string bad_op, std::string bad_layer, bool backward)
-      : Error(message), op(std::move(bad_op)), layer(std::move(bad_layer)), in_backward(backward) {}
+  NotFinite(const std::string& message, std::string bad_op, std::string bad_layer, bool backward, int bad_rank = 0)
+      : Error(message), op(std::move(bad_op)), layer(std::move(bad_layer)), in_backward(backward), rank(bad_rank) {}
 
   std::string op;
   std::string layer;  ///< Empty outside the layers.
   bool in_backward;
+  int rank;  ///< The lowest on which that op was at fault. Every rank throws the same.
 };
 
 /// Converts a model to a level for inference. Amp does this itself; afterwards this can give a part of its model
@@ -87,7 +88,8 @@ class Amp {
 
   /// Backpropagates the scaled loss. Over several calls before one update, mean losses straight from a loss
   /// function are averaged, each weighted by its count of targets; all other losses add. Mixing them is an error.
-  void backward(const Tensor& loss);
+  /// Returns the loss, detached and in FP32: with several ranks, that of their whole batch (see distribute()).
+  Tensor backward(const Tensor& loss);
 
   /// Unscales, checks, clips, updates and clears the gradients. If a loss or a gradient is not finite, the step is
   /// skipped: weights, moments, schedule and running statistics stay as they were. Only an overflow of the gradients

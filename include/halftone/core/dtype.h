@@ -7,7 +7,7 @@ namespace halftone {
 
 enum class DType : std::uint8_t { Float32, Float16, BFloat16, Int64, Int32, UInt8, Bool };
 
-/// A process drives one GPU: the first that CUDA_VISIBLE_DEVICES leaves visible.
+/// A process drives one GPU: of those that CUDA_VISIBLE_DEVICES leaves visible, the first, or that of its local rank.
 enum class Device : std::uint8_t { CPU, CUDA };
 
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }

@@ -19,7 +19,8 @@ void set_default_device(Device device);
 /// Waits for all queued work, then throws any error that a kernel found (a label out of range, say).
 void synchronize();
 
-/// Restarts the random numbers of both devices. The same seed gives the same numbers on either.
+/// Restarts the random numbers of both devices. The same seed gives the same numbers on either. Once a
+/// process has joined a job, each rank draws numbers of its own from that seed.
 void manual_seed(std::uint64_t seed);
 
 /// Lets FP32 convolutions and matrix products round their inputs to TF32 and use tensor cores. Off at first.

@@ -11,7 +11,7 @@ struct Batch {
 };
 
 struct LoaderOptions {
-  std::int64_t batch_size = 1;
+  std::int64_t batch_size = 1;  ///< Of all ranks together, if the loader is sharded.
   bool shuffle = false;
   bool drop_last = false;
   /// Pixels are scaled to [0, 1], then normalised by this unless it is empty.
@@ -24,6 +24,9 @@ struct LoaderOptions {
   /// A set of at most so many bytes is decoded once and stays on the device; a larger one is decoded batch by
   /// batch. If unset, a quarter of the device's free memory.
   std::optional<std::int64_t> resident_bytes{};
+  /// Once the process has joined a job, each rank gets its own part of every batch, which may be empty: no sample is
+  /// repeated or left out. If unset, a loader that shuffles is sharded.
+  std::optional<bool> sharded{};
 };
 
 /// `for (auto [images, labels] : loader)` runs one epoch; the next loop runs the next.

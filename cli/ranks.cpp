@@ -1,0 +1,62 @@
+#include "cli/ranks.h"
+
+#include <halftone/amp/amp.h>
+#include <halftone/core/runtime.h>
+
+#include <filesystem>
+
+#include "cli/console.h"
+#include "cli/flags.h"
+#include "core/check.h"
+#include "core/placement.h"
+#include "distributed/job.h"
+#include "distributed/launcher.h"
+
+namespace halftone::cli {
+
+CLI::Option* RankFlags::add_count_to(CLI::App& command) {
+  return add_count(command, "--nproc", count, "Start so many ranks on this machine, each on a GPU of its own",
+                   detail::kMostLocalRanks);
+}
+
+void RankFlags::add_timeout_to(CLI::App& command) {
+  command.add_option("--timeout", job.timeout_seconds, "How long a rank waits for the others (default: 600)")
+      ->check(CLI::Range(1.0, 1e9).description(""))
+      ->type_name("SECONDS");
+}
+
+int launch_command(const RankFlags& flags, Device device, std::vector<std::string> program) {
+  if (!program.empty() && program.front() == "--") program.erase(program.begin());
+  if (program.empty() || program.front().starts_with('-')) detail::fail("launch", "a program must follow --nproc N");
+  return detail::launch_ranks(static_cast<int>(flags.count.value_or(1)), device, program,
+                              [](const std::string& text) { print_error(printable(text)); });
+}
+
+int run_on_ranks(const RankFlags& flags, Device device, std::vector<std::string> arguments,
+                 const std::function<int()>& command) {
+  // A shell inside an allocation of one task is not yet a job.
+  const bool is_rank = world_size() > 1 || !detail::environment_variable("HALFTONE_LAUNCHER").empty();
+  if (flags.count && !is_rank) {
+    arguments.front() = std::filesystem::read_symlink("/proc/self/exe");
+    return launch_command(flags, device, std::move(arguments));
+  }
+  if (flags.count && *flags.count != world_size()) {
+    detail::fail("--nproc", "asks for {} ranks, but a launcher has started {} already. Leave it out", *flags.count,
+                 world_size());
+  }
+  join_job(flags.job);
+  if (!train::is_leader()) set_warning_handler([](const std::string& /*warning*/) {});
+  int status = 0;
+  try {
+    status = command();
+  } catch (const NotFinite& problem) {
+    // All ranks have found the same, so one says it.
+    Console().line(std::string("halftone: ") + problem.what());
+    status = 1;
+  }
+  // Whatever the status, so that no rank's exit cuts the leader's writing short.
+  detail::leave_job();
+  return status;
+}
+
+}  // namespace halftone::cli

@@ -1,0 +1,39 @@
+// Tests tagged [two-ranks] or [any-ranks] run in every process of a job: see tests/cli/ranks_test.py.
+#pragma once
+
+#include "tests/support/steps.h"
+
+namespace halftone::test {
+
+template <class T>
+T by_rank(const std::vector<T>& choices) {
+  return choices.at(rank());
+}
+
+/// Bit for bit.
+inline void require_same_on_all_ranks(const StateDict& state) {
+  std::vector<Tensor> rows;
+  for (const auto& [name, tensor] : state) rows.push_back(tensor.to(default_device()).to(DType::Float32).flatten());
+  const Tensor own = cat(rows);
+  const Tensor all = all_gather(own);
+  for (int other = 0; other < world_size(); ++other) require_equal(all.select(0, other), own);
+}
+
+/// Has each order of convolution, norm, sum and pool that fuses.
+struct NormedNet : Module {
+  Conv2d& conv1 = add("conv1", Conv2d(3, 8, 3, {.padding = 1, .bias = false}));
+  BatchNorm2d& bn1 = add("bn1", BatchNorm2d(8));
+  Conv2d& conv2 = add("conv2", Conv2d(8, 8, 3, {.padding = 1, .bias = false}));
+  BatchNorm2d& bn2 = add("bn2", BatchNorm2d(8));
+  Conv2d& conv3 = add("conv3", Conv2d(8, 19, 1));
+  BatchNorm2d& bn3 = add("bn3", BatchNorm2d(19));
+  Linear& fc = add("fc", Linear(19, 5));
+
+  Tensor forward(const Tensor& images) override {
+    const Tensor x = relu(bn1(conv1(images)));
+    const Tensor y = max_pool2d(bn3(relu(conv3(relu(bn2(conv2(x)) + x)))), 2);
+    return fc(adaptive_avg_pool2d(y, 1).flatten(1));
+  }
+};
+
+}  // namespace halftone::test
