@@ -24,6 +24,7 @@ void launch_collective(Communicator& ranks, Exchange exchange, std::string_view 
   std::string text = fmt::format("{} of {} {}", name, input.numel(), name_of(input.dtype()));
   if (exchange == Exchange::Broadcast) text += fmt::format(" from rank {}", root);
   if (!purpose.empty()) text += fmt::format(" ({})", purpose);
+  if (!current_layer().empty()) text += " in layer " + current_layer();
   const auto call = std::make_shared<Collective>(
       Collective{&ranks, exchange, input.dtype(), input.numel(), root, text, agenda_of(text)});
 

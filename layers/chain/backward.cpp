@@ -101,7 +101,7 @@ class ChainBackward {
     launch.write(launch->merged, own);
     launch.run();
     partial_sums = own.slice(0, 0, channels);
-    return sum_over(*chain_.norm_ranks, "backward of batch_norm " + current_layer(), own);
+    return sum_over(*chain_.norm_ranks, "backward of batch_norm", own);
   }
 
   /// `bias` says whose gradient the plain sum is.

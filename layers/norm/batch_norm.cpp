@@ -75,7 +75,7 @@ Tensor gather_moments(Communicator& ranks, const Tensor& moments, float rows) {
   launch.read(launch->moments, moments);
   launch.write(launch->merged, own);
   launch.run();
-  return gather_over(ranks, "batch_norm " + current_layer(), own);
+  return gather_over(ranks, kName, own);
 }
 
 /// The coefficients of a norm that follows `chain`. Training also updates the running statistics.

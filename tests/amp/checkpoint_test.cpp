@@ -133,6 +133,30 @@ TEST_CASE("A checkpoint resumes at another level and on another device", "[amp][
   }
 }
 
+// A fixture that a release has shipped is never written again: a new format gets a new file.
+TEST_CASE("Write the checkpoint fixture", "[.][host]") {
+  Run run({Level::O2, DType::Float16, false}, 1);
+  run.train(5);
+  Checkpoint saved = run.state();
+  // So that the next loop takes up the epoch where this one left it.
+  run.load(saved);
+  run.losses.clear();
+  run.train(4);
+  saved["expected"] = {{"losses", tensor(run.losses)}};
+  save_checkpoint(fixture_folder() + "/checkpoint_format_1.safetensors", saved);
+  CHECK(run.losses.size() == 4);
+}
+
+TEST_CASE("A checkpoint of format 1 opens whole, and trains on as it did", "[amp][device]") {
+  const Checkpoint saved = load_checkpoint(fixture_folder() + "/checkpoint_format_1.safetensors");
+  Run run({Level::O2, DType::Float16, true}, 2);
+  run.load(saved);
+  for (const char* part : {"model", "optimizer", "amp", "ema", "loader"})
+    require_equal(run.state().at(part), saved.at(part));
+  run.train(4);
+  require_close(tensor(run.losses), saved.at("expected").at("losses"), 5e-3);
+}
+
 TEST_CASE("A checkpoint with any byte changed or cut off is refused by name", "[amp][host]") {
   const TemporaryFolder folder;
   const std::string path = folder.file("saved");

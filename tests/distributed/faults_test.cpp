@@ -94,7 +94,12 @@ TEST_CASE("N6: a rank may hold one value, or none", "[.][two-ranks]") {
     const Tensor before = cat({norm.running_mean(), norm.running_var()});
     check({{}, {}}, {{}, {}});
     require_equal(cat({norm.running_mean(), norm.running_var()}), before);
-    throws_with([&] { normalise(column(by_rank<Values>({{}, {1}})), {}).to_vector(); }, {"more than one value"});
+    throws_with(
+        [&] {
+          normalise(column(by_rank<Values>({{}, {1}})), {});
+          synchronize();
+        },
+        {"more than one value"});
   }
 }
 
