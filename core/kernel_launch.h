@@ -18,6 +18,7 @@
 #include "core/kernels/elements.h"
 #include "core/kernels/generic.h"
 #include "core/launch_record.h"
+#include "core/layout.h"
 #include "core/parallel.h"
 
 namespace halftone::detail {
@@ -89,6 +90,15 @@ class Launch {
     if (tensor.defined()) field.dtype = tensor.dtype();
     write(field.data, tensor);
   }
+  void read(InputRows& field, const Tensor& tensor) {
+    if (tensor.defined()) field.pitch = static_cast<int>(row_pitch(tensor));
+    read(static_cast<Input&>(field), tensor);
+  }
+  void write(OutputRows& field, const Tensor& tensor) {
+    if (tensor.defined()) field.pitch = static_cast<int>(row_pitch(tensor));
+    write(static_cast<Output&>(field), tensor);
+  }
+
   /// For the profile's floor.
   void set_flops(double flops) { builder_.record().flops = flops; }
   void set_route(std::string_view route) { builder_.record().route = route; }

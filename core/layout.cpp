@@ -88,6 +88,17 @@ bool is_channels_last(const Tensor& tensor) {
   return same_layout(tensor.shape(), tensor.strides(), channels_last_strides(tensor.shape()));
 }
 
+int64_t row_pitch(const Tensor& tensor) {
+  if (is_channels_last(tensor)) return tensor.size(1);
+  Shape wider = tensor.shape();
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (dim != 1 && tensor.size(dim) > 1) wider[1] = tensor.strides()[dim];
+  }
+  const bool fits =
+      wider[1] >= tensor.size(1) && same_layout(tensor.shape(), tensor.strides(), channels_last_strides(wider));
+  return fits ? wider[1] : 0;
+}
+
 Shape broadcast_shape(std::string_view op, const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;

@@ -30,6 +30,8 @@ bool same_layout(const Shape& shape, const Shape& a, const Shape& b);
 /// Whether the elements fill one block of memory, in whatever order.
 bool is_dense(const Tensor& tensor);
 bool is_channels_last(const Tensor& tensor);
+/// The elements from one pixel to the next, in a channels-last tensor or a slice of one's channels. Otherwise 0.
+int64_t row_pitch(const Tensor& tensor);
 
 Shape broadcast_shape(std::string_view op, const Shape& a, const Shape& b);
 /// The strides with which `tensor` reads as `shape`.

@@ -26,6 +26,9 @@ class Pending {
   /// Writes `self + other` to `sum` without storing this value, if this kind can.
   virtual bool add_into(const Tensor& /*sum*/, const Tensor& /*self*/, const Tensor& /*other*/) { return false; }
 
+  /// Writes this value to `slice`, which has aligned rows, if this kind can. The value stays pending.
+  virtual bool write_into(const Tensor& /*slice*/) { return false; }
+
   /// The layer that made the value.
   const std::string& layer() const { return layer_; }
 

@@ -10,6 +10,7 @@
 namespace halftone::detail {
 
 class Pending;
+struct JoinedSeries;
 
 /// Every allocation starts on such a boundary, in the arena too.
 constexpr std::int64_t kStorageAlignment = 256;
@@ -69,6 +70,8 @@ class Storage {
   Use use = Use::Other;
   /// It holds a softmax's result.
   bool holds_probabilities = false;
+  /// The concatenations whose last part this has been.
+  std::shared_ptr<JoinedSeries> ends_series;
   /// What will compute these bytes, if that has not happened yet.
   std::shared_ptr<Pending> pending;
   /// The pending values that must be computed before these bytes change.

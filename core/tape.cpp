@@ -36,6 +36,11 @@ bool needs_tape(const std::vector<Tensor>& inputs) {
                                        [](const Tensor& input) { return input.defined() && input.requires_grad(); });
 }
 
+bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node) {
+  const std::shared_ptr<Node>& own = TensorImpl::of(x).node;
+  return own && own == node.lock() && own->hooks.empty() && own->backward;
+}
+
 const Tensor& leaf_gradient(const Tensor& leaf) {
   return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient);
 }

@@ -45,6 +45,9 @@ struct Node {
 /// Whether an op on these inputs is recorded. Undefined ones are passed over.
 bool needs_tape(const std::vector<Tensor>& inputs);
 
+/// Whether a gradient may go around `x`: only if it is the result of `node` itself, and no hook waits for it.
+bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node);
+
 const Tensor& leaf_gradient(const Tensor& leaf);
 void set_leaf_gradient(const Tensor& leaf, Tensor gradient);
 

@@ -1,12 +1,13 @@
 halftone_add_library(layers
   SOURCES
     container.cpp init.cpp activation/activation.cpp chain/backward.cpp chain/chain.cpp chain/kernels.cpp
-    conv/conv2d.cpp conv/cpu.cpp conv/folding.cpp conv/operands.cpp conv/passes.cpp conv/problem.cpp conv/route.cpp
-    conv/own/cpu.cpp conv/own/gather.cpp conv/own/tiling.cpp
+    conv/arguments.cpp conv/conv2d.cpp conv/conv_transpose2d.cpp conv/cpu.cpp conv/folding.cpp conv/operands.cpp
+    conv/passes.cpp conv/problem.cpp conv/route.cpp conv/own/cpu.cpp conv/own/gather.cpp conv/own/tiling.cpp
     dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
-    norm/batch_norm.cpp pool/pool.cpp pool/unpooled.cpp
+    loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp pool/pool.cpp pool/unpooled.cpp
+    resize/resample.cpp resize/resize.cpp
   CUDA_SOURCES
-    small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu
+    small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
     conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/sum_splits.cu conv/own/tensor_map.cpp
   USES core

@@ -5,6 +5,7 @@
 #include "layers/conv/fold_kernels.h"
 #include "layers/dropout/kernel.h"
 #include "layers/loss/kernels.h"
+#include "layers/norm/group_kernels.h"
 
 namespace halftone::detail {
 
@@ -13,6 +14,12 @@ HT_GPU_ROW_KERNEL(MergeMoments);
 HT_GPU_ROW_KERNEL(FinishNorm);
 HT_GPU_ROW_KERNEL(MergeGradientSums);
 HT_GPU_ROW_KERNEL(FinishGradientSums);
+HT_GPU_ELEMENT_KERNEL(GroupMoments);
+HT_GPU_ROW_KERNEL(FinishGroups);
+HT_GPU_ELEMENT_KERNEL(NormaliseGroups);
+HT_GPU_ELEMENT_KERNEL(GroupGradientSums);
+HT_GPU_ROW_KERNEL(FinishGroupGradients);
+HT_GPU_ELEMENT_KERNEL(GroupInputGradient);
 HT_GPU_ELEMENT_KERNEL(Fold);
 HT_GPU_ELEMENT_KERNEL(Unfold);
 HT_GPU_ELEMENT_KERNEL(DropElements);

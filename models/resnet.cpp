@@ -1,4 +1,3 @@
-// Residual networks (He, Zhang, Ren and Sun, 2016), with the stride on the 3x3 convolution as in torchvision.
 #include <halftone/core/ops.h>
 #include <halftone/layers/activation.h>
 #include <halftone/layers/container.h>
@@ -9,70 +8,13 @@
 #include <halftone/layers/pool.h>
 #include <halftone/models/classifiers.h>
 
+#include "models/residual_blocks.h"
+
 namespace halftone::models {
+
+using residual::BasicBlock, residual::Bottleneck, residual::convolution, std::int64_t;
+
 namespace {
-
-using std::int64_t;
-
-Conv2d convolution(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1) {
-  Conv2d layer(in, out, kernel, {.stride = stride, .padding = kernel / 2, .bias = false});
-  init::kaiming_normal_(layer.weight(), {.mode = init::Fan::Out});
-  return layer;
-}
-
-/// Empty, and so the identity, where the block keeps the shape.
-Sequential shortcut(int64_t in, int64_t out, int64_t stride) {
-  if (in == out && stride == 1) return {};
-  return Sequential(convolution(in, out, 1, stride), BatchNorm2d(out));
-}
-
-struct BasicBlock : Module {
-  static constexpr int64_t kExpansion = 1;
-
-  BasicBlock(int64_t in, int64_t width, int64_t stride)
-      : conv1(add("conv1", convolution(in, width, 3, stride))),
-        bn1(add("bn1", BatchNorm2d(width))),
-        conv2(add("conv2", convolution(width, width, 3))),
-        bn2(add("bn2", BatchNorm2d(width))),
-        downsample(add("downsample", shortcut(in, width, stride))) {}
-
-  Tensor forward(const Tensor& x) override {
-    const Tensor y = bn2(conv2(relu(bn1(conv1(x)))));
-    return relu(y + downsample(x));
-  }
-
-  Conv2d& conv1;
-  BatchNorm2d& bn1;
-  Conv2d& conv2;
-  BatchNorm2d& bn2;
-  Sequential& downsample;
-};
-
-struct Bottleneck : Module {
-  static constexpr int64_t kExpansion = 4;
-
-  Bottleneck(int64_t in, int64_t width, int64_t stride)
-      : conv1(add("conv1", convolution(in, width, 1))),
-        bn1(add("bn1", BatchNorm2d(width))),
-        conv2(add("conv2", convolution(width, width, 3, stride))),
-        bn2(add("bn2", BatchNorm2d(width))),
-        conv3(add("conv3", convolution(width, width * kExpansion, 1))),
-        bn3(add("bn3", BatchNorm2d(width * kExpansion))),
-        downsample(add("downsample", shortcut(in, width * kExpansion, stride))) {}
-
-  Tensor forward(const Tensor& x) override {
-    const Tensor y = bn3(conv3(relu(bn2(conv2(relu(bn1(conv1(x))))))));
-    return relu(y + downsample(x));
-  }
-
-  Conv2d& conv1;
-  BatchNorm2d& bn1;
-  Conv2d& conv2;
-  BatchNorm2d& bn2;
-  Conv2d& conv3;
-  BatchNorm2d& bn3;
-  Sequential& downsample;
-};
 
 enum class Stem : std::uint8_t {
   Small,  ///< 3x3, keeping the image's size.

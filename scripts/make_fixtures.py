@@ -4,7 +4,7 @@
 import argparse
 from pathlib import Path
 
-from fixtures import conversions, layer_cases, models, optimizers, tensor_cases
+from fixtures import conversions, dense_cases, layer_cases, models, optimizers, segmenters, tensor_cases
 from fixtures.table import Table
 from safetensors.torch import save_file
 
@@ -18,12 +18,14 @@ def main() -> None:
     table = Table()
     tensor_cases.add_all(table)
     layer_cases.add_all(table)
+    dense_cases.add_all(table)
     files = {
         "ops": table.tensors,
         "conversions": conversions.make(),
         "optimizers": optimizers.make(),
         "model_shapes": models.make_shapes(),
         "resnet8": models.make_resnet8(),
+        "segmenters": segmenters.make(),
     }
     for name, tensors in files.items():
         path = folder / f"{name}.safetensors"

@@ -99,7 +99,9 @@ Usage measure(const std::string& name, const BenchOptions& options, Record& resu
 
 }  // namespace
 
-std::vector<std::string> workload_names() { return {"small_cnn", "resnet18_cifar", "resnet50"}; }
+std::vector<std::string> workload_names() {
+  return {"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
+}
 
 Record run_workload(const std::string& name, const BenchOptions& options) {
   const Execution& execution = options.execution;

@@ -2,11 +2,38 @@
 
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
+#include <halftone/models/segmenters.h>
 
 #include "core/collective.h"
 
 namespace halftone::train {
 namespace {
+
+constexpr std::int64_t kIgnored = 255;
+
+Workload::Definition define(const std::string& model) {
+  constexpr std::int64_t kStreetClasses = 19;
+  const auto segmenter = [](auto* build, std::int64_t batch_size) {
+    return Workload::Definition{[build](const Tensor& /*images*/) { return build({.classes = kStreetClasses}); },
+                                true,
+                                true,
+                                kStreetClasses,
+                                batch_size,
+                                512};
+  };
+  if (model == "deeplabv3") return segmenter(models::deeplabv3, 8);
+  if (model == "densenet121_seg") return segmenter(models::densenet121_seg, 2);
+  const Recipe& recipe = recipe_for(model);
+  const std::int64_t classes = recipe.image_size > 0 ? 1000 : 10;
+  return {[build = recipe.build, classes](const Tensor& x) {
+            return build({classes, x.size(1), x.size(2), x.size(3)});
+          },
+          false,
+          recipe.uses_adam,
+          classes,
+          recipe.batch_size,
+          recipe.image_size > 0 ? recipe.image_size : 32};
+}
 
 Tensor empty_images(std::int64_t batch_size, std::int64_t size) {
   const auto [first, end] = detail::share_of(batch_size);
@@ -17,18 +44,19 @@ Tensor empty_images(std::int64_t batch_size, std::int64_t size) {
 
 Workload::Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
                    std::optional<std::int64_t> image_size)
-    : recipe(recipe_for(model_name)),
-      classes(recipe.image_size > 0 ? 1000 : 10),
-      whole_batch(batch_size.value_or(recipe.batch_size)),
-      images(empty_images(whole_batch, image_size.value_or(recipe.image_size > 0 ? recipe.image_size : 32))),
-      labels(empty({images.size(0)}, {.dtype = DType::Int64})),
-      model(recipe.build({classes, images.size(1), images.size(2), images.size(3)})),
-      optimizer(recipe.uses_adam
+    : definition(define(model_name)),
+      whole_batch(batch_size.value_or(definition.batch_size)),
+      images(empty_images(whole_batch, image_size.value_or(definition.image_size))),
+      labels(empty(
+          definition.labels_pixels ? Shape{images.size(0), images.size(2), images.size(3)} : Shape{images.size(0)},
+          {.dtype = DType::Int64})),
+      model(definition.build(images)),
+      optimizer(definition.uses_adam
                     ? Optimizer(Adam(model->parameters(), {.lr = 1e-4}))
                     : Optimizer(SGD(model->parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}))),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
       step([this](const Tensor& x, const Tensor& y) {
-        Tensor loss = cross_entropy((*model)(x), y);
+        Tensor loss = cross_entropy((*model)(x), y, {.ignore_index = definition.labels_pixels ? kIgnored : -1});
         amp.backward(loss);
         amp.step();
         return loss;
@@ -38,7 +66,8 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
 
 void Workload::fill_inputs() {
   images = randn({images.size(0), images.size(2), images.size(3), images.size(1)}).permute({0, 3, 1, 2});
-  labels = randint(0, classes, labels.shape());
+  labels = randint(0, definition.classes, labels.shape());
+  if (definition.labels_pixels) labels = where(rand(labels.shape()) < 0.1, kIgnored, labels);
 }
 
 }  // namespace halftone::train

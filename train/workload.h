@@ -9,7 +9,16 @@ namespace halftone::train {
 
 class Workload {
  public:
-  /// What is unset comes from the recipe: 32x32 images in 10 classes, or larger ones in 1,000.
+  struct Definition {
+    std::function<std::unique_ptr<Module>(const Tensor& images)> build;
+    bool labels_pixels;
+    bool uses_adam;
+    std::int64_t classes;
+    std::int64_t batch_size;
+    std::int64_t image_size;
+  };
+
+  /// What is unset comes from the peer's workload, or else from the recipe.
   Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
            std::optional<std::int64_t> image_size = {});
   Workload(const Workload&) = delete;
@@ -18,8 +27,7 @@ class Workload {
   /// Draws the images and labels, which take no memory until then.
   void fill_inputs();
 
-  const Recipe& recipe;
-  std::int64_t classes;
+  Definition definition;
   std::int64_t whole_batch;  ///< Of all ranks.
   Tensor images;
   Tensor labels;

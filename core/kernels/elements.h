@@ -274,6 +274,15 @@ struct Output {
   }
 };
 
+// A channels-last tensor, or a slice of one's channels: a pixel's row starts `pitch` elements after the last one's.
+struct InputRows : Input {
+  int pitch = 0;
+};
+
+struct OutputRows : Output {
+  int pitch = 0;
+};
+
 /// `value` as it reads after being stored as a floating `dtype`.
 HT_PORTABLE float rounded_to(DType dtype, float value) {
   if (dtype == DType::Float16) return rounded_to<Float16>(value);

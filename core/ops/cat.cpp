@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "core/ops/concatenation.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 
@@ -37,17 +38,19 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   const bool stays_channels_last = std::any_of(tensors.begin(), tensors.end(), [](const Tensor& part) {
     return is_channels_last(part) && !part.is_contiguous();
   });
+  const DType dtype = common_dtype({tensors.begin(), tensors.end()});
+  const auto is_image = [&](const Tensor& part) {
+    return part.dtype() == dtype && part.dim() == 4 && part.numel() > 0;
+  };
+  if (dim == 1 && stays_channels_last && is_floating(dtype) && std::all_of(tensors.begin(), tensors.end(), is_image)) {
+    return join_channels(tensors);
+  }
   const Tensor output =
-      new_tensor(shape, stays_channels_last ? channels_last_strides(shape) : contiguous_strides(shape),
-                 common_dtype({tensors.begin(), tensors.end()}), tensors.front().device());
+      new_tensor(shape, stays_channels_last ? channels_last_strides(shape) : contiguous_strides(shape), dtype,
+                 tensors.front().device());
   for (std::size_t i = 0; i < tensors.size(); ++i) copy_into(output.slice(dim, bounds[i], bounds[i + 1]), tensors[i]);
 
-  return with_backward("cat", output, tensors, {}, [dim, bounds](const Backward& context) {
-    std::vector<Tensor> grads;
-    for (std::size_t i = 0; i + 1 < bounds.size(); ++i)
-      grads.push_back(context.grad.slice(dim, bounds[i], bounds[i + 1]));
-    return grads;
-  });
+  return attach_cat_backward(output, tensors, dim);
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {

@@ -113,6 +113,16 @@ Tensor channels_last(const Tensor& source, DType dtype) {
   return aligned;
 }
 
+bool has_aligned_rows(const Tensor& tensor) {
+  const int64_t pitch = row_pitch(tensor);
+  return pitch > 0 && pitch % kPack == 0 && pitch <= INT32_MAX && alignment_of(tensor) >= 16 &&
+         tensor.numel() / greater<int64_t>(tensor.size(1), 1) * (pitch / kPack) <= UINT32_MAX;
+}
+
+Tensor as_rows(const Tensor& source, DType dtype) {
+  return source.dtype() == dtype && has_aligned_rows(source) ? source.detach() : channels_last(source, dtype);
+}
+
 void read_to_host(const Tensor& source, DType dtype, void* host) {
   forbid_in_capture("read", "reading the value of " + text_of(source) + " on the host");
   const Tensor plain = with_strides(source, contiguous_strides(source.shape()), dtype);

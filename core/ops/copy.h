@@ -17,6 +17,11 @@ Tensor with_dtype(const Tensor& source, DType dtype);
 Tensor dense(const Tensor& source);
 /// Also aligned for 16-byte accesses.
 Tensor channels_last(const Tensor& source, DType dtype);
+/// The same, but a slice of channels may stay where it is.
+Tensor as_rows(const Tensor& source, DType dtype);
+
+/// Whether kernels can take the tensor as InputRows or OutputRows, in whole packs.
+bool has_aligned_rows(const Tensor& tensor);
 
 /// Writes the elements to `host` in row-major order, as `dtype`. Waits for the device and throws its faults.
 void read_to_host(const Tensor& source, DType dtype, void* host);

@@ -24,7 +24,9 @@
 #include <halftone/layers/loss.h>
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
+#include <halftone/layers/resize.h>
 #include <halftone/models/classifiers.h>
+#include <halftone/models/segmenters.h>
 #include <halftone/optim/ema.h>
 #include <halftone/optim/optimizer.h>
 #include <halftone/optim/schedule.h>

@@ -13,6 +13,31 @@ namespace {
 
 enum InputIndex : std::uint8_t { kSource, kBias, kNormWeight, kNormBias, kAddend, kInputCount };
 
+/// The last pass waits, in case the source has other users whose gradients it can add.
+class PendingSourceGradient : public Pending {
+ public:
+  explicit PendingSourceGradient(SourceGradientCall call) : call_(std::move(call)) {}
+
+  void compute(const std::vector<Tensor>& outputs) override {
+    SourceGradientCall call = call_;
+    call.source_grad = outputs[0];
+    run_pass(call);
+  }
+
+  bool add_into(const Tensor& sum, const Tensor& /*self*/, const Tensor& other) override {
+    if (!is_channels_last(sum) || !has_aligned_rows(other) || pending_of(call_.leading)) return false;
+    AddedGradientCall call{call_, other};
+    call.name += "_add";
+    call.source_grad = sum;
+    const ScopedValue own_layer(current_layer(), layer());
+    run_alone(call);
+    return true;
+  }
+
+ private:
+  SourceGradientCall call_;
+};
+
 /// Goes back through the chain in at most two passes: one that sums, and one that gives the source's gradient.
 class ChainBackward {
  public:
@@ -26,7 +51,7 @@ class ChainBackward {
       // The part that is still to be computed leads, so that its kernel can take the pass.
       if (!pending_as<ChainSource>(grad_)) std::swap(grad_, second_grad_);
     } else {
-      grad_ = channels_last(context.grad, dtype);
+      grad_ = as_rows(context.grad, dtype);
     }
   }
 
@@ -77,9 +102,16 @@ class ChainBackward {
     // A frozen norm alone only scales the gradient.
     if (!correction.defined() && !chain_.before_norm && !chain_.last) chain_.source = {};
     grads_[kSource] = new_grad();
-    SourceGradientCall call{{name, chain_, grad_, needs_[kAddend], needs_[kBias], {}}, correction, grads_[kSource]};
-    run_pass(call);
-    if (needs_[kBias]) finish(call.partials, kBias, {});
+    SourceGradientCall call{{name, chain_, grad_, needs_[kAddend], needs_[kBias], {}}, correction, {}};
+    if (needs_[kBias]) {
+      call.source_grad = grads_[kSource];
+      run_pass(call);
+      return finish(call.partials, kBias, {});
+    }
+    // This bounds how deep pending values nest.
+    if (!pending_as<ChainSource>(grad_)) force(grad_);
+    defer(std::make_shared<PendingSourceGradient>(call), {grads_[kSource]},
+          {grad_, chain_.source, chain_.bias, chain_.norm, correction});
   }
 
   template <class Kernel>

@@ -28,11 +28,13 @@ struct PassCall {
 
 struct StatisticsCall : PassCall {
   using Kernel = ChainStatistics;
+  Tensor copy{};
 
-  std::vector<Tensor> streams() const { return {}; }
+  std::vector<Tensor> streams() const { return {copy}; }
   template <class Outer>
   void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
     bind_shared(launch, kernel, parts);
+    launch.write(kernel.copy, copy);
   }
 };
 
@@ -79,6 +81,18 @@ struct SourceGradientCall : PassCall {
   void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
     bind_shared(launch, kernel, parts);
     launch.read(kernel.correction, correction);
+    launch.write(kernel.source_grad, source_grad);
+  }
+};
+
+struct AddedGradientCall : SourceGradientCall {
+  using Kernel = ChainAddedGradient;
+  Tensor others;
+
+  void bind(Launch<Kernel>& launch, Kernel& kernel) {
+    bind_shared(launch, kernel, {});
+    launch.read(kernel.correction, correction);
+    launch.read(kernel.others, others);
     launch.write(kernel.source_grad, source_grad);
   }
 };

@@ -13,7 +13,8 @@ namespace {
 Tensor detach(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
 
 bool is_only_norm(const Chain& chain) {
-  return chain.norm.defined() && !chain.bias.defined() && !chain.before_norm && !chain.addend.defined() && !chain.last;
+  return chain.norm.defined() && !chain.bias.defined() && !chain.before_norm && !chain.addend.defined() &&
+         !chain.last && is_channels_last(chain.source);
 }
 
 /// Unlike channels_last(), keeps its place on the tape.
@@ -50,6 +51,13 @@ class PendingChain : public Pending {
     run_pass(call);
   }
 
+  bool write_into(const Tensor& slice) override {
+    // Backward needs the mask, which only the value's own storage brings with it.
+    if (is_on_tape_ && chain.addend.defined() && chain.last) return false;
+    compute({slice});
+    return true;
+  }
+
   Tensor plus(const Tensor& self, const Tensor& other) const override {
     const std::optional<Chain> extensible = Chain::behind(self);
     return extensible ? add_to(*extensible, self, other) : Tensor();
@@ -81,9 +89,7 @@ std::optional<Chain> Chain::behind(const Tensor& x) {
   const auto pending = pending_as<PendingChain>(x);
   if (!pending) return std::nullopt;
   if (!grad_enabled() || !x.requires_grad()) return pending->chain.detached();
-  // The gradient may go around x only if x is the chain's own result, and no hook waits for it.
-  const std::shared_ptr<Node>& node = TensorImpl::of(x).node;
-  if (!node || node != pending->node.lock() || !node->hooks.empty() || !node->backward) return std::nullopt;
+  if (!may_bypass(x, pending->node)) return std::nullopt;
   return pending->chain;
 }
 

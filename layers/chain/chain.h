@@ -17,7 +17,7 @@ namespace halftone::detail {
 class Communicator;
 
 struct Chain {
-  Tensor source;  ///< [N, C, ...], channels-last and aligned.
+  Tensor source;  ///< [N, C, ...], channels-last and aligned. It may be a slice of a concatenation's channels.
   Tensor bias;
   Activation before_norm;
   Tensor norm;  ///< Its coefficients (see NormRow), computed when batch_norm was called.

@@ -26,7 +26,7 @@ HT_PORTABLE Moments merge_parts(const Moments* parts, int64_t length, float rows
   return {rows, pivot + offset, Largest{}(team.reduce(squares, Plus{}) - sum * offset, 0.0F), 0};
 }
 
-/// What a rank gives to a synchronised norm: one set of moments for each channel.
+/// One set of moments for each channel, as a rank gives them to a synchronised norm.
 struct MergeMoments {
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
@@ -43,9 +43,11 @@ struct MergeMoments {
 
 /// Turns statistics into a norm's coefficients. With neither kind of moments it uses the running statistics.
 struct FinishNorm {
-  int64_t count = 0;   ///< Channels.
-  int64_t length = 0;  ///< Parts.
-  const Moments* moments = nullptr;
+  int64_t count = 0;                 ///< Channels.
+  int64_t length = 0;                ///< Parts.
+  const Moments* moments = nullptr;  ///< Of the channels after the known ones.
+  int64_t known_channels = 0;
+  Moments* table = nullptr;                  ///< Gives the known channels' moments, and keeps the others'.
   const Moments* moments_by_rank = nullptr;  ///< [ranks, channels].
   int ranks = 0;
   Fault lone_value;  ///< For when all ranks together hold one value a channel.
@@ -65,8 +67,11 @@ struct FinishNorm {
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
     Moments batch{};
-    if (moments != nullptr) batch = merge_parts(moments + channel * length, length, rows, team);
+    const bool is_new = channel >= known_channels;
+    if (is_new) batch = merge_parts(moments + (channel - known_channels) * length, length, rows, team);
     if (team.lane() != 0) return;
+    if (!is_new) batch = table[channel];
+    if (is_new && table != nullptr) table[channel] = batch;
     // In the ranks' order, so that all get the same bits.
     for (int rank = 0; rank < ranks; ++rank) batch.merge(moments_by_rank[rank * count + channel]);
     const float mean = given_mean ? given_mean.get(channel) : batch.mean;

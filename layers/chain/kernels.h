@@ -53,7 +53,7 @@ struct ChainPass {
   using Partial = PartialResult;
 
   ChainView chain;
-  Input leading;
+  InputRows leading;
   Partial* partials = nullptr;  ///< Null if the pass sums nothing.
   int parts = 0;
 
@@ -92,10 +92,12 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
   static constexpr bool kBackToFront = true;
   static constexpr int kStreams = 1;
 
+  OutputRows copy;  ///< Of the source, if it is joining a concatenation.
+
   template <class Access>
   struct Worker : ChainWorker<ChainStatistics, Access> {
     using Base = ChainWorker<ChainStatistics, Access>;
-    using Base::Base, Base::steps, Base::sums;
+    using Base::Base, Base::kernel, Base::steps, Base::sums;
     using Raw = typename Access::Raw;
     struct Loaded {};
 
@@ -104,8 +106,12 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
 
     HT_PORTABLE Loaded load(int64_t /*row*/) const { return {}; }
     HT_PORTABLE void start(const Raw& source) { steps.norm_input(source, pivot); }
-    HT_PORTABLE void use(int64_t /*row*/, const Raw& source, const Loaded& /*loaded*/) {
+    HT_PORTABLE void use(int64_t row, const Raw& source, const Loaded& /*loaded*/) {
       float values[kPack];
+      if (kernel.copy) {
+        unpack(source, values);
+        steps.store(kernel.copy, row, values);
+      }
       steps.norm_input(source, values);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
@@ -127,10 +133,10 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
   static constexpr int kStreams = 2;
   Input addend;
   const float* addend_norm = nullptr;  ///< For an addend that is itself a norm's pending output.
-  Output output;
+  OutputRows output;
   std::uint8_t* mask = nullptr;  ///< [rows, packs].
 
-  HT_PORTABLE const void* loaded_stream(int index) const { return index == 0 ? addend.data : nullptr; }
+  HT_PORTABLE InputRows loaded_stream(int index) const { return {index == 0 ? addend : Input{}, chain.channels}; }
 
   template <class Access>
   struct Worker : ChainWorker<ChainForward, Access> {
@@ -169,8 +175,8 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   const std::uint8_t* mask = nullptr;  ///< Without one, the last activation's input is recomputed.
   Output inner_grad;                   ///< The gradient in front of the last activation, if it is to be kept.
 
-  HT_PORTABLE const void* loaded_stream(int index) const {
-    return index == 0 ? second_grad.data : chain.norm != nullptr ? chain.source.data : nullptr;
+  HT_PORTABLE InputRows loaded_stream(int index) const {
+    return index == 0 ? InputRows{second_grad, chain.channels} : chain.norm != nullptr ? chain.source : InputRows{};
   }
 
   template <class Access>
@@ -224,55 +230,101 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
 /// the norm input's gradient is grad * scale + (x - centre) * slope + offset.
 enum CorrectionRow : std::uint8_t { kSlope, kOffset, kCorrectionRows };
 
+template <class Kernel, class Access>
+struct SourceGradientWorker : ChainWorker<Kernel, Access> {
+  using Base = ChainWorker<Kernel, Access>;
+  using Base::kernel, Base::steps;
+  using Raw = typename Access::Raw;
+
+  PerChannel slope;
+  PerChannel offset;
+
+  HT_PORTABLE SourceGradientWorker(const Kernel& owner, int pack)
+      : Base(owner, pack),
+        slope(Access{}, owner.correction, kSlope, owner.chain.channels, steps.first),
+        offset(Access{}, owner.correction, kOffset, owner.chain.channels, steps.first) {}
+
+  HT_PORTABLE Raw load_source(int64_t row) const {
+    return kernel.chain.source ? steps.load(kernel.chain.source, row) : Raw{};
+  }
+  HT_PORTABLE void go_back(const Raw& grad, const Raw& source, float (&grads)[kPack]) const {
+    const ChainView& view = kernel.chain;
+    float values[kPack];
+    unpack(grad, grads);
+    if (view.last) {
+      steps.norm_output(source, values);
+      view.last.backward<Access::kGeneral>(values, grads);
+    }
+    if (view.norm != nullptr) {
+      steps.norm_input(source, values);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) {
+        grads[i] =
+            fmaf(grads[i], steps.norm.scale.of[i], fmaf(steps.norm.centred(i, values[i]), slope.of[i], offset.of[i]));
+      }
+    }
+    if (view.before_norm) {
+      steps.biased(source, values);
+      view.before_norm.backward<Access::kGeneral>(values, grads);
+    }
+  }
+};
+
 /// Takes the gradient, which leads, back to the source, and sums it for the bias. The chain has no last activation if
 /// the gradient has been through it already.
 struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
   static constexpr bool kBackToFront = false;
   static constexpr int kStreams = 2;
+
   const float* correction = nullptr;
   Output source_grad;
 
   template <class Access>
-  struct Worker : ChainWorker<ChainSourceGradient, Access> {
-    using Base = ChainWorker<ChainSourceGradient, Access>;
-    using Base::kernel, Base::steps, Base::sums;
+  struct Worker : SourceGradientWorker<ChainSourceGradient, Access> {
+    using Base = SourceGradientWorker<ChainSourceGradient, Access>;
+    using Base::Base, Base::kernel, Base::steps, Base::sums;
     using Raw = typename Access::Raw;
     using Loaded = Raw;
 
-    PerChannel slope;
-    PerChannel offset;
-
-    HT_PORTABLE Worker(const ChainSourceGradient& owner, int pack)
-        : Base(owner, pack),
-          slope(Access{}, owner.correction, kSlope, owner.chain.channels, steps.first),
-          offset(Access{}, owner.correction, kOffset, owner.chain.channels, steps.first) {}
-    HT_PORTABLE Raw load(int64_t row) const {
-      return kernel.chain.source ? steps.load(kernel.chain.source, row) : Raw{};
-    }
+    HT_PORTABLE Raw load(int64_t row) const { return Base::load_source(row); }
     HT_PORTABLE void use(int64_t row, const Raw& grad, const Raw& source) {
-      const ChainView& view = kernel.chain;
       float grads[kPack];
-      float values[kPack];
-      unpack(grad, grads);
-      if (view.last) {
-        steps.norm_output(source, values);
-        view.last.backward<Access::kGeneral>(values, grads);
-      }
-      if (view.norm != nullptr) {
-        steps.norm_input(source, values);
-        HT_UNROLL
-        for (int i = 0; i < kPack; ++i) {
-          grads[i] =
-              fmaf(grads[i], steps.norm.scale.of[i], fmaf(steps.norm.centred(i, values[i]), slope.of[i], offset.of[i]));
-        }
-      }
-      if (view.before_norm) {
-        steps.biased(source, values);
-        view.before_norm.backward<Access::kGeneral>(values, grads);
-      }
+      Base::go_back(grad, source, grads);
       steps.store(kernel.source_grad, row, grads);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) sums[0][i] += grads[i];
+    }
+  };
+};
+
+/// The same without the sums, but added to what the source's other users have given.
+struct ChainAddedGradient : ChainPass<ChainAddedGradient, GradientSums> {
+  static constexpr bool kBackToFront = false;
+  static constexpr int kStreams = 3;
+
+  const float* correction = nullptr;
+  InputRows others;
+  Output source_grad;
+
+  template <class Access>
+  struct Worker : SourceGradientWorker<ChainAddedGradient, Access> {
+    using Base = SourceGradientWorker<ChainAddedGradient, Access>;
+    using Base::Base, Base::kernel, Base::steps;
+    using Raw = typename Access::Raw;
+    struct Loaded {
+      Raw source;
+      Raw others;
+    };
+
+    HT_PORTABLE Loaded load(int64_t row) const { return {Base::load_source(row), steps.load(kernel.others, row)}; }
+    HT_PORTABLE void use(int64_t row, const Raw& grad, const Loaded& loaded) {
+      float grads[kPack];
+      float more[kPack];
+      Base::go_back(grad, loaded.source, grads);
+      unpack(loaded.others, more);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] += more[i];
+      steps.store(kernel.source_grad, row, grads);
     }
   };
 };

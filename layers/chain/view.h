@@ -1,4 +1,4 @@
-// A chain as kernels see it (chain.h says what one is). Its tensors are dense [rows, channels], and a thread keeps
+// A chain as kernels see it (chain.h says what one is). Its tensors are [rows, channels], and a thread keeps
 // to one pack of channels, whose coefficients stay in its registers.
 #pragma once
 
@@ -17,7 +17,7 @@ struct ChainView {
   int64_t rows = 0;
   int channels = 0;
   DType dtype = DType::Float32;
-  Input source;
+  InputRows source;
   Input bias;
   Activation before_norm;
   const float* norm = nullptr;
@@ -144,6 +144,19 @@ struct ChainSteps {
   }
   HT_PORTABLE void store(const Output& output, int64_t row, const float (&values)[kPack]) const {
     Access::store(output, offset(row), width, values);
+  }
+
+  HT_PORTABLE int64_t offset(int64_t row, int pitch) const {
+    if constexpr (Access::kGeneral) return row * pitch + first;
+    using Index = std::uint32_t;
+    return int64_t{static_cast<Index>(row) * (static_cast<Index>(pitch) / kPack) + static_cast<Index>(first) / kPack} *
+           kPack;
+  }
+  HT_PORTABLE typename Access::Raw load(const InputRows& input, int64_t row) const {
+    return Access::load(input, offset(row, input.pitch), width);
+  }
+  HT_PORTABLE void store(const OutputRows& output, int64_t row, const float (&values)[kPack]) const {
+    Access::store(output, offset(row, output.pitch), width, values);
   }
 
   HT_PORTABLE void biased(const typename Access::Raw& source, float (&values)[kPack]) const {

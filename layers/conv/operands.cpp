@@ -107,6 +107,9 @@ void ConvOperands::rehearse_activations() const {
 void ConvOperands::run_library(const Tensor& result) const {
   if (problem.flops() == 0) {
     result.fill_(0);
+  } else if (!is_channels_last(activations) || !is_channels_last(other)) {
+    ConvOperands{problem, pass, channels_last(activations, problem.dtype), channels_last(other, problem.dtype)}
+        .run_library(result);
   } else if (is_too_large_for_library(*this)) {
     run_library_in_halves(*this, result);
   } else {
@@ -120,8 +123,8 @@ bool ConvOperands::library_can_fuse([[maybe_unused]] const ForwardCall& call) co
     const auto is_relu_or_none = [](Activation activation) { return activation.kind <= ActivationKind::Relu; };
     const bool has_form = chain.bias.defined() && chain.bias.dtype() == problem.dtype &&
                           alignment_of(chain.bias) >= 16 && !chain.norm.defined() && !call.addend_norm.defined() &&
-                          !call.mask.defined() && is_relu_or_none(chain.before_norm) && is_relu_or_none(chain.last) &&
-                          !(chain.before_norm && call.addend.defined());
+                          !call.mask.defined() && is_channels_last(call.output) && is_relu_or_none(chain.before_norm) &&
+                          is_relu_or_none(chain.last) && !(chain.before_norm && call.addend.defined());
     return has_form && !call.keeps_leading && runs_on_gpu(activations.device()) && problem.flops() > 0 &&
            settings().conv_kernels != ConvKernels::Own &&
            choose_cudnn_engine(problem, pass, epilogue_of(call)).engine != nullptr;

@@ -60,6 +60,7 @@ class PendingPass : public ChainSource {
   const ConvRoute& choose(const Call& call) const {
     std::string epilogue = call.name + "/" + call.chain.name() + (call.keeps_leading ? "/kept" : "");
     for (const Tensor& stream : call.streams()) epilogue += stream.defined() ? "+" : "-";
+    if constexpr (std::is_same_v<Call, ForwardCall>) epilogue += is_channels_last(call.output) ? "" : "/slice";
     RouteRequest request = operands_.request(epilogue);
     if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);
     return choose_route<ConvTiling>(request, [&](const ConvRoute& route) {
@@ -143,7 +144,13 @@ Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Ten
     if (!route.fuses_prologue) operands.rehearse_activations();
     run_weight_gradient(operands, route, result);
   };
-  run_weight_gradient(operands, choose_route<WeightTiling>(operands.request(""), rehearse), result);
+  const Route<WeightTiling>& route = choose_route<WeightTiling>(operands.request(""), rehearse);
+  // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
+  constexpr int64_t kMostPixelsBeside = 8192;
+  constexpr double kMostFlopsBeside = 5e9;
+  const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
+  const ScopedValue lane(current_lane(), route.tiling && is_small ? Lane::Side : current_lane());
+  run_weight_gradient(operands, route, result);
   return result;
 }
 

@@ -1,4 +1,5 @@
-// The three passes of a convolution, without the tape. All tensors are channels-last and of the problem's type.
+// The three passes of a convolution, without the tape. All tensors are channels-last and of the problem's type, but an
+// output's gradient may be a slice of channels.
 #pragma once
 
 #include "core/tensor_impl.h"

@@ -1,9 +1,11 @@
 #include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
 #include <halftone/layers/dropout.h>
 
 #include "core/check.h"
 #include "core/kernel_launch.h"
 #include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
 #include "core/ops/random.h"
 #include "core/tensor_impl.h"
 #include "layers/dropout/kernel.h"
@@ -48,6 +50,25 @@ Tensor dropout(const Tensor& input, double p, bool training) {
                        });
 }
 
+Tensor dropout2d(const Tensor& input, double p, bool training) {
+  require_floating("dropout2d", "input", input);
+  if (input.dim() != 4) fail("dropout2d", "the input must be [N, C, H, W], but is {}", text_of(input.shape()));
+  check_probability(p);
+  if (!training || p == 0) return input;
+  // The factors stay FP32, since a rounded 1 / (1 - p) would shift the mean.
+  const Tensor factors = dropout(ones({input.size(0), input.size(1), 1, 1}, {.device = input.device()}), p);
+  const auto scale = [](std::string_view name, const Tensor& x, const Tensor& by) {
+    Tensor output = new_like(x, x.dtype());
+    map_into(name, Arithmetic::Mul, output, {x, by});
+    return output;
+  };
+  return with_backward("dropout2d", scale("dropout2d", input, factors), {input}, {factors},
+                       [scale](const Backward& context) {
+                         return std::vector{scale("dropout2d_backward", context.grad, context.saved[0])};
+                       });
+}
+
 Dropout::Dropout(double p) : p_(p) { check_probability(p); }
+Dropout2d::Dropout2d(double p) : p_(p) { check_probability(p); }
 
 }  // namespace halftone

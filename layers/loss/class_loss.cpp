@@ -10,6 +10,7 @@
 #include "core/tensor_impl.h"
 #include "layers/loss/kernels.h"
 #include "layers/loss/reduction.h"
+#include "layers/loss/resized_loss.h"
 
 namespace halftone {
 
@@ -79,11 +80,20 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
   // Side by side, so that one reduction sums both.
   const Tensor terms = new_contiguous({2, target.numel()}, DType::Float32, scores.device());
   Tensor loss = terms.select(0, 0).reshape(target.shape());
-  auto forward = start_launch<ClassLossForward>(name, settings, {scores, target, weight}, loss, scores);
-  forward->fault = make_fault(scores.device(), variant.bad_label);
-  forward.write(forward->losses, loss);
-  forward.write(forward->target_weights, terms.select(0, 1));
-  forward.run();
+  const Fault fault = make_fault(scores.device(), variant.bad_label);
+  const std::optional<Resampled> resized = variant.takes_logits ? bypass_resampling(scores) : std::nullopt;
+  std::optional<ResizedCrossEntropy> fused;
+  std::vector<Tensor> saved{scores, target, weight};
+  if (resized) {
+    fused = {resized->axes, settings, scores.size(1), scores.dtype()};
+    saved = fused->forward(resized->input, target, weight, fault, terms);
+  } else {
+    auto forward = start_launch<ClassLossForward>(name, settings, saved, loss, scores);
+    forward->fault = fault;
+    forward.write(forward->losses, loss);
+    forward.write(forward->target_weights, terms.select(0, 1));
+    forward.run();
+  }
 
   Tensor count;
   if (options.reduction != Reduction::None) {
@@ -95,17 +105,19 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
     }
   }
 
-  const auto backward = [name, settings](const Backward& context) {
+  const auto backward = [name, settings, fused](const Backward& context) {
+    if (fused) return std::vector{fused->backward(context.saved, context.grad, context.saved.back())};
     Tensor scores_grad = new_like(context.saved[0], context.saved[0].dtype());
     auto launch =
         start_launch<ClassLossBackward>(name + "_backward", settings, context.saved, context.grad, scores_grad);
     launch.read(launch->grad, context.grad);
-    launch.read(launch->divisor, context.saved[3]);
+    launch.read(launch->divisor, context.saved.back());
     launch.write(launch->scores_grad, scores_grad);
     launch.run();
     return std::vector{scores_grad};
   };
-  return marked_as(options.reduction, with_backward(name, loss, {scores}, {scores, target, weight, count}, backward),
+  saved.push_back(count);
+  return marked_as(options.reduction, with_backward(name, loss, {resized ? resized->input : scores}, saved, backward),
                    count);
 }
 

@@ -13,17 +13,21 @@ struct MeanOrZero {
   HT_PORTABLE void operator()(int64_t /*index*/) const { *mean = *divisor == 0 ? *sum * 0 : *sum / *divisor; }
 };
 
-/// Cross-entropy and NLL. A line runs along the classes; its operands are the scores, the targets, the per-target
-/// losses or their gradient, and the scores' gradient.
-struct ClassLoss : Lines<4> {
-  bool takes_logits = true;
+struct ClassWeighting {
   float smoothing = 0;
   int64_t ignore_index = 0;
-  Input scores;
-  Input targets;
   Input class_weights;
 
   HT_PORTABLE float weight_of(int64_t label) const { return class_weights ? class_weights.get(label) : 1; }
+};
+
+/// Cross-entropy and NLL. A line runs along the classes; its operands are the scores, the targets, the per-target
+/// losses or their gradient, and the scores' gradient.
+struct ClassLoss : Lines<4>, ClassWeighting {
+  bool takes_logits = true;
+  Input scores;
+  Input targets;
+
   HT_PORTABLE bool is_class(int64_t label) const { return label >= 0 && label < length; }
   /// Each class's share of the target distribution, apart from the label's own.
   HT_PORTABLE float spread() const { return smoothing / static_cast<float>(length); }

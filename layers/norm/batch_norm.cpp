@@ -11,6 +11,7 @@
 #include "core/recorder.h"
 #include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
+#include "layers/norm/statistics.h"
 
 namespace halftone {
 
@@ -61,26 +62,10 @@ void check_arguments(const Tensor& input, const NormState& state, bool training)
 
 Tensor as_row(const Tensor& tensor) { return tensor.defined() ? with_strides(tensor, {1}, tensor.dtype()) : tensor; }
 
-Tensor measure_moments(const Chain& chain) {
-  StatisticsCall call{{"norm_statistics", chain, chain.source, true, true, {}}};
-  call.chain.source = {};
-  run_pass(call);
-  return call.partials;
-}
-
-/// A synchronised norm's one collective.
-Tensor gather_moments(Communicator& ranks, const Tensor& moments, float rows) {
-  const Tensor own = new_contiguous({moments.size(0), moments.size(2)}, DType::Float32, moments.device());
-  Launch<MergeMoments> launch("merge_moments", {moments.size(0), moments.size(1), rows});
-  launch.read(launch->moments, moments);
-  launch.write(launch->merged, own);
-  launch.run();
-  return gather_over(ranks, kName, own);
-}
-
-/// The coefficients of a norm that follows `chain`. Training also updates the running statistics.
-Tensor compute_norm(const Chain& chain, const NormState& state, bool training, const BatchNormOptions& options) {
-  const Tensor& x = chain.source;
+/// The coefficients of a norm whose chain starts at `x`. Training, for which there are measurements, also updates the
+/// running statistics.
+Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured, const NormState& state,
+                    const BatchNormOptions& options) {
   const int64_t channels = x.size(1);
   Tensor norm = new_contiguous({kNormRows, channels}, DType::Float32, x.device());
 
@@ -93,17 +78,18 @@ Tensor compute_norm(const Chain& chain, const NormState& state, bool training, c
   launch->momentum = static_cast<float>(options.momentum);
   launch->eps = static_cast<float>(options.eps);
   launch->centred = x.dtype() == DType::Float32;
-  if (training) {
-    const Tensor moments = measure_moments(chain);
+  if (measured) {
     if (state.ranks != nullptr) {
       launch->ranks = state.ranks->size;
       launch->lone_value =
           make_fault(x.device(),
                      "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
-      launch.read(launch->moments_by_rank, gather_moments(*state.ranks, moments, launch->rows));
+      launch.read(launch->moments_by_rank, gather_over(*state.ranks, kName, merge_moments(*measured, launch->rows)));
     } else {
-      launch->length = moments.size(1);
-      launch.read(launch->moments, moments);
+      launch->length = measured->partials.defined() ? measured->partials.size(1) : 0;
+      launch->known_channels = measured->known_channels;
+      launch.read(launch->moments, measured->partials);
+      launch.write(launch->table, measured->table);
     }
     launch.write(launch->running_mean, mean);
     launch.write(launch->running_variance, variance);
@@ -117,7 +103,7 @@ Tensor compute_norm(const Chain& chain, const NormState& state, bool training, c
   launch.write(launch->norm, norm);
   launch.run();
   for (const auto& [given, row] : {std::pair{state.running_mean, mean}, {state.running_var, variance}}) {
-    if (training && given.defined() && !given.is_contiguous()) copy_into(given, row);
+    if (measured && given.defined() && !given.is_contiguous()) copy_into(given, row);
   }
   return norm;
 }
@@ -128,8 +114,16 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   const Tensor x = input.to(op_dtype(Op::Norm, input.dtype()));
   const std::optional<Chain> pending = Chain::behind(x);
   const bool extends = pending && pending->can_take_norm();
-  Chain chain = extends ? *pending : Chain::starting_at(x);
-  chain.norm = compute_norm(chain, state, training, options);
+  const std::optional<JoinedInput> joined = take_joined(x, training);
+  Chain chain;
+  if (joined) {
+    chain.source = joined->source;
+  } else {
+    chain = extends ? *pending : Chain::starting_at(x);
+  }
+  std::optional<Measurements> measured;
+  if (training) measured = joined ? joined->measured : measure(chain);
+  chain.norm = compute_norm(chain.source, measured, state, options);
   chain.norm_weight = state.weight;
   chain.norm_bias = state.bias;
   chain.batch_statistics = training;

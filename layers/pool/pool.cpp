@@ -187,10 +187,23 @@ Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windo
 }
 
 Tensor run_average(std::string_view name, const Tensor& x, const Windows& windows, bool counts_padding,
-                   bool is_backward) {
-  Tensor result = is_backward ? new_sized(x, windows.height.input, windows.width.input)
-                              : new_sized(x, windows.height.output, windows.width.output);
-  auto launch = start_launch<AveragePool>(name, windows, Chain::starting_at(x.detach()), result);
+                   bool is_backward, DType dtype) {
+  // One thread adds up a whole window, so a large one is taken an axis at a time.
+  constexpr int64_t kLargestWindow = 256;
+  const auto& [height, width] = windows;
+  if (!is_backward && lesser(height.kernel, width.kernel) > 1 &&
+      int64_t{height.kernel} * width.kernel > kLargestWindow) {
+    const auto unchanged = [](int size) { return PoolAxis{size, size, 1, 1, 0}; };
+    const Tensor columns =
+        run_average(name, x, {height, unchanged(width.input)}, counts_padding, false, DType::Float32);
+    return run_average(name, columns, {unchanged(height.output), width}, counts_padding, false, dtype);
+  }
+  Tensor result = new_channels_last(
+      {x.size(0), x.size(1), is_backward ? height.input : height.output, is_backward ? width.input : width.output},
+      dtype, x.device());
+  Chain plain;
+  plain.source = as_rows(x, x.dtype());
+  auto launch = start_launch<AveragePool>(name, windows, plain, result);
   launch->is_backward = is_backward;
   launch->counts_padding = counts_padding;
   launch.write(launch->output, result);
@@ -200,10 +213,11 @@ Tensor run_average(std::string_view name, const Tensor& x, const Windows& window
 
 Tensor average_pool(std::string_view name, const Tensor& input, const Windows& windows, bool counts_padding) {
   const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
-  return with_backward(
-      name, run_average(name, x, windows, counts_padding, false), {x}, {}, [=](const Backward& context) {
-        return std::vector{run_average(std::string(name) + "_backward", context.grad, windows, counts_padding, true)};
-      });
+  return with_backward(name, run_average(name, x, windows, counts_padding, false, x.dtype()), {x}, {},
+                       [=](const Backward& context) {
+                         return std::vector{run_average(std::string(name) + "_backward", context.grad, windows,
+                                                        counts_padding, true, context.grad.dtype())};
+                       });
 }
 
 }  // namespace

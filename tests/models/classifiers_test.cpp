@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tests/models/listing.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -23,26 +24,11 @@ constexpr std::array<Reference, 6> kReferences = {{
     {"resnet50", models::resnet50, 1000, 25557032},
 }};
 
-/// Each recorded entry holds the tensor's place in PyTorch's list, and then its sizes.
-void require_listing(const std::vector<NamedTensor>& tensors, const StateDict& recorded) {
-  REQUIRE(tensors.size() == recorded.size());
-  std::int64_t place = 0;
-  for (const NamedTensor& named : tensors) {
-    INFO(named.name);
-    REQUIRE(recorded.contains(named.name));
-    Shape listing = named.tensor.shape();
-    listing.insert(listing.begin(), place++);
-    REQUIRE(listing == recorded.at(named.name).to_vector<std::int64_t>());
-  }
-}
-
 TEST_CASE("Models have PyTorch's tensors, by name, order and shape", "[models][host]") {
   for (const Reference& reference : kReferences) {
     DYNAMIC_SECTION(reference.name) {
       const std::unique_ptr<Module> model = reference.build({.classes = reference.classes});
-      const StateDict recorded = with_prefix(fixture("model_shapes"), reference.name + std::string("/"));
-      require_listing(model->named_parameters(), with_prefix(recorded, "parameters/"));
-      require_listing(model->named_buffers(), with_prefix(recorded, "buffers/"));
+      require_pytorchs_tensors(*model, reference.name);
       std::int64_t count = 0;
       for (const Tensor& parameter : model->parameters()) count += parameter.numel();
       CHECK(count == reference.parameters);

@@ -2,7 +2,7 @@
 // PyTorch's answers. ops_test.cpp runs every check on every case.
 #pragma once
 
-#include <halftone/core/tensor.h>
+#include <halftone/layers/norm.h>
 
 #include <vector>
 
@@ -27,5 +27,13 @@ struct OpCase {
 
 std::vector<OpCase> tensor_cases();
 std::vector<OpCase> layer_cases();
+std::vector<OpCase> dense_cases();
+
+inline Tensor optional_input(Inputs x, std::size_t index) { return index < x.size() ? x[index] : Tensor(); }
+
+/// A norm's running mean, running variance, weight and bias are the four inputs from `first` on.
+inline Tensor train_norm(const Tensor& input, Inputs x, std::size_t first) {
+  return batch_norm(input, x[first], x[first + 1], x[first + 2], x[first + 3], true);
+}
 
 }  // namespace halftone::test

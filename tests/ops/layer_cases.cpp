@@ -9,17 +9,10 @@ namespace {
 constexpr Reduction kSum = Reduction::Sum;
 constexpr Reduction kNone = Reduction::None;
 
-Tensor third_if_any(Inputs x) { return x.size() > 2 ? x[2] : Tensor(); }
-
-Tensor convolve(Inputs x, const Conv2dOptions& options) { return conv2d(x[0], x[1], third_if_any(x), options); }
+Tensor convolve(Inputs x, const Conv2dOptions& options) { return conv2d(x[0], x[1], optional_input(x, 2), options); }
 
 Tensor same_conv(const Tensor& image, const Tensor& weight, const Tensor& bias = {}) {
   return conv2d(image, weight, bias, {.padding = weight.size(2) / 2});
-}
-
-// A norm's running mean, running variance, weight and bias are the four inputs from `first` on.
-Tensor train_norm(const Tensor& input, Inputs x, std::size_t first) {
-  return batch_norm(input, x[first], x[first + 1], x[first + 2], x[first + 3], true);
 }
 
 Tensor frozen_norm(const Tensor& input, Inputs x, std::size_t first) {
@@ -79,7 +72,7 @@ std::vector<OpCase> layer_cases() {
        [](Inputs x) {
          return convolve(x, {.stride = {2, 1}, .padding = {0, 3}, .dilation = {1, 2}});
        }},
-      {"linear", [](Inputs x) { return linear(x[0], x[1], third_if_any(x)); }},
+      {"linear", [](Inputs x) { return linear(x[0], x[1], optional_input(x, 2)); }},
 
       {"batch_norm.train", [](Inputs x) { return train_norm(x[0], x, 1); }},
       {"batch_norm.eval", [](Inputs x) { return frozen_norm(x[0], x, 1); }},

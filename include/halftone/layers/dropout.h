@@ -18,4 +18,18 @@ class Dropout : public Module {
   double p_;
 };
 
+/// Zeroes whole channels of each sample of [N, C, H, W].
+Tensor dropout2d(const Tensor& input, double p = 0.5, bool training = true);
+
+class Dropout2d : public Module {
+ public:
+  explicit Dropout2d(double p = 0.5);
+
+ protected:
+  Tensor forward(const Tensor& input) override { return dropout2d(input, p_, is_training()); }
+
+ private:
+  double p_;
+};
+
 }  // namespace halftone

@@ -54,4 +54,30 @@ class BatchNorm2d : public BatchNorm {
   Tensor forward(const Tensor& input) override;
 };
 
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;  ///< Whether the module has a weight and a bias. The function goes by its arguments.
+};
+
+/// Normalises each sample of [N, C, ...] within each of `groups` groups of channels, and returns the input's type.
+Tensor group_norm(const Tensor& input, std::int64_t groups, const Tensor& weight = {}, const Tensor& bias = {},
+                  const GroupNormOptions& options = {});
+
+class GroupNorm : public Module {
+ public:
+  GroupNorm(std::int64_t groups, std::int64_t channels, const GroupNormOptions& options = {});
+
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ protected:
+  Tensor forward(const Tensor& input) override { return group_norm(input, groups_, weight_, bias_, options_); }
+
+ private:
+  std::int64_t groups_;
+  GroupNormOptions options_;
+  Tensor weight_;
+  Tensor bias_;
+};
+
 }  // namespace halftone

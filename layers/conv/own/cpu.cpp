@@ -17,14 +17,14 @@ class Scratch {
   std::unique_ptr<Pack<float>[]> packs_;
 };
 
-Input after_prologue(const OwnConv& kernel, Scratch& scratch) {
-  const ChainView& chain = kernel.activations;
-  if (!kernel.has_prologue()) return chain.source;
+/// The chain's value, without gaps between its rows.
+Input after_prologue(const ChainView& chain, Scratch& scratch) {
+  if (!chain.has_steps() && chain.source.pitch == chain.channels) return chain.source;
   ChainForward prologue;
   prologue.chain = chain;
   prologue.leading = chain.source;
   prologue.parts = chain_parts(chain, Device::CPU);
-  prologue.output = scratch.take(chain.rows * chain.channels, chain.dtype);
+  prologue.output = {scratch.take(chain.rows * chain.channels, chain.dtype), chain.channels};
   prologue.cpu();
   return prologue.output.input();
 }
@@ -35,13 +35,13 @@ template <class Pass>
 void FusedConv<Pass>::cpu() const {
   Scratch gathered;
   Scratch unkept;
-  const Input pixels = after_prologue(*this, gathered);
+  const Input pixels = after_prologue(activations, gathered);
   const Output target = result ? result : unkept.take(epilogue.chain.rows * epilogue.chain.channels, problem.dtype);
   const bool is_forward = pass == ConvPass::Forward;
   LibraryConv{problem, pass, nullptr, is_forward ? pixels : weight, is_forward ? weight : pixels, target}.cpu();
   if (!runs_epilogue) return;
   Pass bound = epilogue;
-  bound.leading = target.input();
+  bound.leading = {target.input(), epilogue.chain.channels};
   bound.cpu();
 }
 
@@ -51,7 +51,19 @@ template void FusedConv<ChainGradientSums>::cpu() const;
 
 void FusedWeightGradient::cpu() const {
   Scratch gathered;
-  LibraryConv{problem, pass, nullptr, after_prologue(*this, gathered), output_grad, {split_sums, DType::Float32}}.cpu();
+  Scratch packed;
+  ChainView grad;
+  grad.rows = problem.output_pixels();
+  grad.channels = problem.out_channels;
+  grad.dtype = problem.dtype;
+  grad.source = output_grad;
+  LibraryConv{problem,
+              pass,
+              nullptr,
+              after_prologue(activations, gathered),
+              after_prologue(grad, packed),
+              {split_sums, DType::Float32}}
+      .cpu();
 }
 
 void SumSplits::cpu() const {

@@ -39,11 +39,12 @@ __device__ __forceinline__ void visit_form(const ChainForward& pass, bool /*is_a
 template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
   ChainStatistics known = pass;
-  if (!pass.chain.bias && !pass.chain.before_norm) {
+  known.copy = {};
+  if (!pass.copy && !pass.chain.bias && !pass.chain.before_norm) {
     known.chain.bias = {};
     known.chain.before_norm = {};
     visit(known);
-  } else if (pass.chain.bias && pass.chain.before_norm.kind == ActivationKind::Relu) {
+  } else if (!pass.copy && pass.chain.bias && pass.chain.before_norm.kind == ActivationKind::Relu) {
     known.chain.before_norm = {ActivationKind::Relu};
     visit(known);
   } else {
@@ -148,16 +149,16 @@ class Epilogue {
     const Pass& pass = worker_.kernel;
     const int channels = pass.chain.channels;
     if (lane_pixel < 0 || first_channel_ >= channels) return;
-    const int64_t offset = int64_t{lane_pixel} * channels + first_channel_;
 #pragma unroll
     for (int index = 0; index < 2; ++index) {
-      const T* stream = static_cast<const T*>(pass.loaded_stream(index));
-      if (stream == nullptr) continue;
-      ask(stream + offset);
-      if (first_channel_ + kBlock / 2 < channels) ask(stream + offset + kBlock / 2);
+      const InputRows stream = pass.loaded_stream(index);
+      if (!stream) continue;
+      const T* first = stream.as<T>() + int64_t{lane_pixel} * stream.pitch + first_channel_;
+      ask(first);
+      if (first_channel_ + kBlock / 2 < channels) ask(first + kBlock / 2);
     }
     if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
-      if (pass.mask != nullptr) ask(pass.mask + offset / kPack);
+      if (pass.mask != nullptr) ask(pass.mask + (int64_t{lane_pixel} * channels + first_channel_) / kPack);
     }
   }
 

@@ -65,7 +65,7 @@ Gather Gather::over_result(int result_channels) const {
     *axis = forward_axis({.input = axis->result, .output = axis->result, .kernel = 1});
     axis->positions = grid;
   }
-  made.channels = made.pixel_channels = result_channels;
+  made.channels = result_channels;
   made.row_pixels = x.result;
   return made;
 }
@@ -78,7 +78,7 @@ std::optional<Gather> make_gather(const ConvProblem& problem, ConvPass pass, boo
   made.y = is_backward ? backward_axis(problem.height) : forward_axis(problem.height);
   made.x = is_backward ? backward_axis(width) : forward_axis(width);
   made.images = problem.batch;
-  made.channels = made.pixel_channels = is_backward ? problem.out_channels : problem.in_channels;
+  made.channels = is_backward ? problem.out_channels : problem.in_channels;
   made.row_pixels = made.x.extent;
   made.halo = halo;
   if (may_merge && !is_backward && made.channels <= kBlock / 2 && width.padding == 0 && width.dilation == 1) {

@@ -54,7 +54,6 @@ struct Gather {
   /// Read at each tap. Where a filter row's pixels are few and adjacent they count as one tap with more channels than
   /// a pixel has.
   int channels = 0;
-  int pixel_channels = 0;
   int row_pixels = 0;  ///< The gathered tensor's true width.
   bool halo = false;
 

@@ -293,7 +293,7 @@ void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
                                                       : hopper_conv_of_width<Pass, BFloat16>(tiling.width),
                {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
                map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), channels),
-               map_pixels(kernel.activations.source.data, gather, tiling.boxes.rows), kernel);
+               map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);
 }
 
 }  // namespace halftone::detail

@@ -186,8 +186,8 @@ void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream) {
   start_kernel(kernel.problem.dtype == DType::Float16 ? kernel_for<Float16>(tiling) : kernel_for<BFloat16>(tiling),
                {dim3(tiling.out_tiles, tiling.column_tiles, tiling.splits), threads_for(tiling.gather.halo ? 3 : 2),
                 kHopperSharedBytes},
-               stream, map_pixels(kernel.output_grad.data, grad_gather, tiling.step_positions),
-               map_pixels(kernel.activations.source.data, tiling.gather, tiling.boxes.rows), grad_gather, kernel);
+               stream, map_pixels(kernel.output_grad, grad_gather, tiling.step_positions),
+               map_pixels(kernel.activations.source, tiling.gather, tiling.boxes.rows), grad_gather, kernel);
 }
 
 }  // namespace halftone::detail

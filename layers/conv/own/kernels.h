@@ -33,7 +33,7 @@ struct FusedConv : OwnConv {
 
 struct FusedWeightGradient : OwnConv {
   WeightTiling tiling;
-  Input output_grad;
+  InputRows output_grad;
   float* split_sums = nullptr;  ///< [splits, weights]. The CPU has one split.
 
   void cpu() const;

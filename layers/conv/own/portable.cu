@@ -164,7 +164,7 @@ __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, con
     for (int round = 0; round < kRounds / 2; ++round) {
       const int row = round * kRowsPerRound + flight.row();
       flight.load(round, kernel.activations.source, gather.source_pixel(gather.place(item.first_position + row), tap),
-                  gather.pixel_channels, depth, gather.channels);
+                  kernel.activations.source.pitch, depth, gather.channels);
       // The weights are [filters, taps, channels] for both passes.
       const int filter = kIsBackward ? depth + row % kBlock : first_channel + row;
       const int channels = kIsBackward ? out_channels : gather.channels;
@@ -236,10 +236,10 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const __grid_constan
     for (int round = 0; round < kRounds / 2; ++round) {
       const int block = round / 2;
       const int position = (at.split + step * tiling.splits) * kBlock + round % 2 * kRowsPerRound + flight.row();
-      flight.load(round, kernel.output_grad, position < gather.positions ? position : -1, tiling.out_channels,
+      flight.load(round, kernel.output_grad, position < gather.positions ? position : -1, kernel.output_grad.pitch,
                   at.first_out_channel + block * kBlock, tiling.out_channels);
       flight.load(kRounds / 2 + round, kernel.activations.source,
-                  gather.source_pixel(gather.place(position), blocks[block].tap), gather.pixel_channels,
+                  gather.source_pixel(gather.place(position), blocks[block].tap), kernel.activations.source.pitch,
                   blocks[block].first_channel, gather.channels);
     }
   };

@@ -3,12 +3,13 @@
 
 #include <cuda.h>
 
+#include "core/kernels/elements.h"
 #include "layers/conv/own/gather.h"
 
 namespace halftone::detail {
 
 /// A box is one block of channels at `rows` consecutive positions.
-CUtensorMap map_pixels(const void* data, const Gather& gather, int rows);
+CUtensorMap map_pixels(const InputRows& pixels, const Gather& gather, int rows);
 
 /// Of [filters, taps, channels]. A box is one block of filters by one block of channels, at one tap.
 CUtensorMap map_weights(const void* data, int filters, int taps, int channels);

@@ -1,0 +1,147 @@
+#include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
+#include <halftone/layers/norm.h>
+
+#include "core/cast_policy.h"
+#include "core/check.h"
+#include "core/kernel_launch.h"
+#include "core/ops/copy.h"
+#include "core/tensor_impl.h"
+#include "layers/norm/group_kernels.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+constexpr std::string_view kName = "group_norm";
+
+void check_groups(int64_t channels, int64_t groups, double eps) {
+  if (groups < 1 || channels < 1 || channels % groups != 0) {
+    fail(kName, "{} channels do not split into {} groups", channels, groups);
+  }
+  if (!(eps >= 0)) fail(kName, "eps must not be negative, but is {}", eps);
+}
+
+/// The input and the weight, which every kernel is told of.
+struct Grouped {
+  Tensor x;
+  Tensor weight;
+  int64_t groups;
+
+  int64_t pixels() const { return element_count({x.shape().begin() + 2, x.shape().end()}); }
+  int64_t parts() const { return ceil_div(pixels(), GroupShape::kPixelsPerPart); }
+  Tensor new_floats(const Shape& shape) const { return new_contiguous(shape, DType::Float32, x.device()); }
+
+  /// An element kernel has so many `positions` in each image.
+  template <class Kernel>
+  Launch<Kernel> start(std::string_view name, int64_t positions = 0) const {
+    Launch<Kernel> launch(name);
+    launch->pixels = pixels();
+    launch->channels = static_cast<int>(x.size(1));
+    launch->group_size = static_cast<int>(x.size(1) / groups);
+    launch->parts = parts();
+    if constexpr (RowKernel<Kernel>) {
+      launch->count = pixels() > 0 ? x.size(0) * groups : 0;
+      launch->length = launch->group_size * parts();
+    } else {
+      launch->count = x.size(0) * positions * ceil_div<int64_t>(x.size(1), kPack);
+      launch.read(launch->input, x);
+    }
+    launch.read(launch->weight, weight);
+    return launch;
+  }
+};
+
+Tensor measure_groups(const Grouped& grouped, double eps) {
+  const Tensor& x = grouped.x;
+  const Tensor partials = grouped.new_floats({x.size(0), x.size(1), grouped.parts(), sizeof(Moments) / sizeof(float)});
+  auto measure = grouped.start<GroupMoments>("group_statistics", grouped.parts());
+  measure.write(measure->partials, partials);
+  measure.run();
+
+  Tensor statistics = grouped.new_floats({x.size(0), grouped.groups, 2});
+  auto finish = grouped.start<FinishGroups>("finish_groups");
+  finish->eps = static_cast<float>(eps);
+  finish.read(finish->partials, partials);
+  finish.write(finish->statistics, statistics);
+  finish.run();
+  return statistics;
+}
+
+std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& statistics, const Backward& context) {
+  const Tensor& x = grouped.x;
+  const Tensor grad = channels_last(context.grad, x.dtype());
+  const Tensor partials = grouped.new_floats({x.size(0), x.size(1), grouped.parts(), 2});
+  auto sums = grouped.start<GroupGradientSums>("group_norm_backward_sums", grouped.parts());
+  sums.read(sums->statistics, statistics);
+  sums.read(sums->grad, grad);
+  sums.write(sums->partials, partials);
+  sums.run();
+
+  std::vector<Tensor> grads(3);
+  if (context.needs_grad[1] || context.needs_grad[2]) {
+    const Tensor by_channel = sum(partials, {0, 2});
+    grads = {{}, by_channel.select(1, 1), by_channel.select(1, 0)};
+  }
+  if (!context.needs_grad[0]) return grads;
+
+  const Tensor means = new_like(statistics, DType::Float32);
+  auto finish = grouped.start<FinishGroupGradients>("finish_group_sums");
+  finish.read(finish->partials, partials);
+  finish.write(finish->means, means);
+  finish.run();
+
+  grads[0] = new_channels_last(x.shape(), x.dtype(), x.device());
+  auto back = grouped.start<GroupInputGradient>("group_norm_backward", grouped.pixels());
+  back.read(back->statistics, statistics);
+  back.read(back->means, means);
+  back.read(back->grad, grad);
+  back.write(back->input_grad, grads[0]);
+  back.run();
+  return grads;
+}
+
+}  // namespace
+
+Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias,
+                  const GroupNormOptions& options) {
+  require_floating(kName, "input", input);
+  if (input.dim() < 2) fail(kName, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
+  check_groups(input.size(1), groups, options.eps);
+  require_same_device(kName, {input, weight, bias});
+  const auto as_row = [&](const char* role, const Tensor& tensor) {
+    if (!tensor.defined()) return tensor;
+    if (tensor.shape() != Shape{input.size(1)} || !is_floating(tensor.dtype())) {
+      fail(kName, "the {} {} does not fit the input {}", role, text_of(tensor), text_of(input.shape()));
+    }
+    return with_strides(tensor, {1}, tensor.dtype());
+  };
+  const Grouped grouped{channels_last(input, op_dtype(Op::Norm, input.dtype())), as_row("weight", weight), groups};
+  const Tensor shifts = as_row("bias", bias);
+  const Tensor statistics = measure_groups(grouped, options.eps);
+
+  const Tensor output = new_channels_last(input.shape(), grouped.x.dtype(), input.device());
+  auto launch = grouped.start<NormaliseGroups>(kName, grouped.pixels());
+  launch.read(launch->statistics, statistics);
+  launch.read(launch->bias, shifts);
+  launch.write(launch->output, output);
+  launch.set_repeat(Repeat::Activation);
+  launch.run();
+  return with_backward(
+      kName, output, {input, weight, bias}, {grouped.x, grouped.weight, statistics}, [groups](const Backward& context) {
+        return group_norm_backward({context.saved[0], context.saved[1], groups}, context.saved[2], context);
+      });
+}
+
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, const GroupNormOptions& options)
+    : groups_(groups), options_(options) {
+  check_groups(channels, groups, options.eps);
+  mark_as_norm();
+  if (!options.affine) return;
+  weight_ = add_parameter("weight", ones({channels}));
+  bias_ = add_parameter("bias", zeros({channels}));
+}
+
+}  // namespace halftone

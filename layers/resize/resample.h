@@ -1,0 +1,30 @@
+// The op behind interpolate and the paddings that copy pixels.
+#pragma once
+
+#include <optional>
+
+#include "core/tensor_impl.h"
+#include "layers/resize/kernels.h"
+
+namespace halftone::detail {
+
+struct Resampling {
+  ResizeAxis height;
+  ResizeAxis width;
+
+  /// Pending, and on the tape.
+  Tensor apply(const std::string& name, const Tensor& input) const;
+  /// The input's gradient, off the tape.
+  Tensor backward(const std::string& name, const Tensor& grad, DType dtype) const;
+};
+
+struct Resampled {
+  Tensor input;  ///< On the tape, if the result is.
+  Resampling axes;
+};
+
+/// What a pending `x` would be resampled from, for an op that does this itself, forward and backward.
+/// An output's taps are then neighbours.
+std::optional<Resampled> bypass_resampling(const Tensor& x);
+
+}  // namespace halftone::detail

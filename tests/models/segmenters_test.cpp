@@ -1,0 +1,98 @@
+#include <cmath>
+
+#include "tests/models/listing.h"
+#include "tests/support/steps.h"
+
+namespace halftone::test {
+namespace {
+
+constexpr std::int64_t kClasses = 5;
+constexpr std::int64_t kSampled = 16;
+
+std::unique_ptr<models::Segmenter> build(const std::string& name, std::int64_t classes) {
+  return name == "deeplabv3" ? models::deeplabv3({.classes = classes, .auxiliary = true})
+                             : models::densenet121_seg({.classes = classes});
+}
+
+/// As scripts/fixtures/segmenters.py does.
+void fill_parameters(const Module& model) {
+  const NoGrad no_grad;
+  const Tensor pool = copy_of(fixture("segmenters").at("pool"), DType::Float32);
+  std::int64_t place = 0;
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    const std::int64_t first = 97 * place++ % pool.numel();
+    const Tensor tiled = pool.expand({parameter.numel() / pool.numel() + 2, pool.numel()}).flatten();
+    const Tensor values = tiled.slice(0, first, first + parameter.numel()).reshape(parameter.shape());
+    const double level = name.ends_with("bn3.weight") ? 0.125 : name.ends_with("weight") ? 1 : 0;
+    const std::int64_t fan_in = parameter.numel() / parameter.size(0);
+    parameter.copy_(parameter.dim() > 1 ? values / std::sqrt(fan_in) : level + values / 16);
+  }
+}
+
+Tensor thinned(const Tensor& scores) { return scores.slice(2, 0, scores.size(2), 3).slice(3, 0, scores.size(3), 5); }
+
+void require_pytorchs_step(const std::string& name, Level level) {
+  const StateDict recorded = with_prefix(fixture("segmenters"), name + "/");
+  const std::unique_ptr<models::Segmenter> model = build(name, kClasses);
+  fill_parameters(*model);
+  if (name == "deeplabv3") {
+    for (const char* dropout : {"classifier.0.project.3", "aux_classifier.3"}) model->at(dropout).eval();
+  }
+  set_precision(*model, level);
+  const double scale = level == Level::O0 ? 1 : 1024;
+  const Tensor images = copy_of(recorded.at("images"), DType::Float32);
+  auto step = capture([&](const Tensor& labels) {
+    const auto [out, aux] = model->scores(images);
+    Tensor loss = cross_entropy(out, labels, {.ignore_index = kClasses});
+    if (aux.defined()) loss = loss + 0.4 * cross_entropy(aux, labels, {.ignore_index = kClasses});
+    (loss * scale).backward();
+    return std::vector{loss, thinned(out), aux.defined() ? thinned(aux) : aux};
+  });
+  const std::vector<Tensor> results = step(copy_of(recorded.at("labels"), DType::UInt8));
+
+  // As for resnet8, but through many times its depth.
+  const double rounding = rounding_error(level == Level::O0 ? DType::Float32 : DType::Float16);
+  const double forward_tolerance = 40 * rounding + 2e-5;
+  const double backward_tolerance = 12 * std::sqrt(rounding);
+  require_close(results[0], recorded.at("loss"), forward_tolerance);
+  require_close_in_norm(results[1], recorded.at("out"), forward_tolerance);
+  if (recorded.contains("aux")) require_close_in_norm(results[2], recorded.at("aux"), forward_tolerance);
+  std::vector<Tensor> norms;
+  std::vector<Tensor> samples;
+  for (const Tensor& parameter : model->parameters()) {
+    const Tensor gradient = parameter.grad().flatten() / scale;
+    norms.push_back(sqrt(sum(gradient * gradient)));
+    samples.push_back(gradient.slice(0, 0, kSampled) / norms.back() * std::sqrt(gradient.numel()));
+  }
+  const Tensor ratios = stack(norms) / copy_of(recorded.at("gradient_norms"), DType::Float32);
+  require_close(ratios, ones_like(ratios), backward_tolerance);
+  require_close_in_norm(cat(samples), recorded.at("gradient_samples"), backward_tolerance);
+  std::vector<Tensor> means;
+  for (const auto& [path, buffer] : model->named_buffers()) {
+    if (path.ends_with("mean")) means.push_back(buffer.slice(0, 0, kSampled));
+  }
+  require_close_in_norm(cat(means), recorded.at("running_means"), forward_tolerance);
+
+  model->eval();
+  const NoGrad no_grad;
+  require_close_in_norm(thinned((*model)(images)), recorded.at("eval_out"), forward_tolerance);
+}
+
+}  // namespace
+
+TEST_CASE("Segmenters have PyTorch's tensors, by name, order and shape", "[models][host]") {
+  for (const char* name : {"deeplabv3", "densenet121_seg"}) require_pytorchs_tensors(*build(name, 19), name);
+  throws_with([] { models::densenet121_seg({.auxiliary = true}); }, {"auxiliary"});
+}
+
+TEST_CASE("Segmenters give PyTorch's scores, gradients and statistics", "[models][device]") {
+  // Their many shapes would each start a timed search.
+  set_deterministic(true);
+  const std::string name = GENERATE("deeplabv3", "densenet121_seg");
+  CAPTURE(name);
+  SECTION("O0") { require_pytorchs_step(name, Level::O0); }
+  SECTION("O2") { require_pytorchs_step(name, Level::O2); }
+  set_deterministic(false);
+}
+
+}  // namespace halftone::test
