@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "core/check.h"
+#include "core/settings.h"
 #include "tests/models/listing.h"
 #include "tests/support/steps.h"
 
@@ -32,6 +34,9 @@ void fill_parameters(const Module& model) {
 Tensor thinned(const Tensor& scores) { return scores.slice(2, 0, scores.size(2), 3).slice(3, 0, scores.size(3), 5); }
 
 void require_pytorchs_step(const std::string& name, Level level) {
+  CAPTURE(name);
+  // Their many shapes would each start a timed search.
+  const detail::ScopedValue by_rule(detail::settings().deterministic, true);
   const StateDict recorded = with_prefix(fixture("segmenters"), name + "/");
   const std::unique_ptr<models::Segmenter> model = build(name, kClasses);
   fill_parameters(*model);
@@ -53,7 +58,8 @@ void require_pytorchs_step(const std::string& name, Level level) {
   // As for resnet8, but through many times its depth.
   const double rounding = rounding_error(level == Level::O0 ? DType::Float32 : DType::Float16);
   const double forward_tolerance = 40 * rounding + 2e-5;
-  const double backward_tolerance = 12 * std::sqrt(rounding);
+  // One flipped ReLU in a map of a few pixels puts PyTorch's own FP32 gradients 0.8% from its FP64 ones.
+  const double backward_tolerance = std::max(12 * std::sqrt(rounding), 2e-2);
   require_close(results[0], recorded.at("loss"), forward_tolerance);
   require_close_in_norm(results[1], recorded.at("out"), forward_tolerance);
   if (recorded.contains("aux")) require_close_in_norm(results[2], recorded.at("aux"), forward_tolerance);
@@ -86,13 +92,11 @@ TEST_CASE("Segmenters have PyTorch's tensors, by name, order and shape", "[model
 }
 
 TEST_CASE("Segmenters give PyTorch's scores, gradients and statistics", "[models][device]") {
-  // Their many shapes would each start a timed search.
-  set_deterministic(true);
-  const std::string name = GENERATE("deeplabv3", "densenet121_seg");
-  CAPTURE(name);
-  SECTION("O0") { require_pytorchs_step(name, Level::O0); }
-  SECTION("O2") { require_pytorchs_step(name, Level::O2); }
-  set_deterministic(false);
+  require_pytorchs_step(GENERATE("deeplabv3", "densenet121_seg"), Level::O0);
+}
+
+TEST_CASE("So do they in half precision", "[models][gpu]") {
+  require_pytorchs_step(GENERATE("deeplabv3", "densenet121_seg"), Level::O2);
 }
 
 }  // namespace halftone::test

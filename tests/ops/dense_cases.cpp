@@ -23,7 +23,7 @@ Tensor dense_block(Inputs x, bool lists_parts) {
   std::vector parts{x[0]};
   Tensor joined = x[0];
   for (const std::size_t first : {1, 6, 11}) {
-    parts.push_back(conv2d(train_norm(joined, x, first), x[first + 4] / 8));
+    parts.push_back(conv2d(train_norm(joined, x, first), x[first + 4] / 16, {}, {.padding = 1}));
     joined = lists_parts ? cat(parts, 1) : cat({joined, parts.back()}, 1);
   }
   return train_norm(joined, x, 16);
