@@ -14,14 +14,17 @@ struct Policy {
   /// What the repeats may cost, in passes over the plan's memory. A step makes about ten. Measured so, and not against
   /// the step's own cost, every precision level recomputes the same tensors.
   double passes;
-  int64_t smallest_plan;  ///< Smaller plans fit any card as they are.
+  double share_of_arithmetic;  ///< Or, if that is more, so much of the time that the step's products take.
+  int64_t smallest_plan;       ///< Smaller plans fit any card as they are.
 };
-constexpr Policy kFast{Repeat::Activation, 0.3, int64_t{2} << 30};
-constexpr Policy kLean{Repeat::Convolution, 2, 0};
+constexpr Policy kFast{Repeat::Activation, 0.3, 0.05, int64_t{2} << 30};
+constexpr Policy kLean{Repeat::Convolution, 2, 0, 0};
 
-/// In bytes moved. The rate is fixed, so that a model has the same plan on every machine.
+/// Fixed, so that a model has the same plan on every machine.
+constexpr double kFlopsPerByte = 200;
+
+/// In bytes moved.
 double cost_of(const LaunchRecord& record) {
-  constexpr double kFlopsPerByte = 200;
   return std::max(static_cast<double>(record.bytes), record.flops / kFlopsPerByte);
 }
 
@@ -66,7 +69,10 @@ class Planner {
     Schedule best = simulate();
     if (best.peak_bytes < policy.smallest_plan) return best;
 
-    const double budget = best.added_cost + policy.passes * static_cast<double>(best.peak_bytes);
+    double arithmetic = 0;
+    for (const RecordedLaunch& launch : launches_) arithmetic += launch.record.flops / kFlopsPerByte;
+    const double budget = best.added_cost + std::max(policy.passes * static_cast<double>(best.peak_bytes),
+                                                     policy.share_of_arithmetic * arithmetic);
     for (const std::size_t buffer : candidates(policy)) {
       dropped_[buffer] = true;
       Schedule trial = simulate();

@@ -53,10 +53,16 @@ void run_elements_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count > 0) start_kernel(each_element<Kernel>, shape_for(kernel.count), stream, kernel);
 }
 
+/// A kernel whose rows are few may ask for a warp sooner, since a lone thread waits for its loads in turn.
+template <class Kernel>
+constexpr int64_t kShortestSharedRow = WarpTeam::kSize;
+template <class Kernel>
+requires(Kernel::kHasFewRows) constexpr int64_t kShortestSharedRow<Kernel> = 2;
+
 template <class Kernel>
 void run_rows_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count == 0) return;
-  if (kernel.length < WarpTeam::kSize) {
+  if (kernel.length < kShortestSharedRow<Kernel>) {
     start_kernel(each_row<Kernel, SoloTeam>, shape_for(kernel.count), stream, kernel);
   } else {
     start_kernel(each_row<Kernel, WarpTeam>, shape_for(kernel.count * WarpTeam::kSize), stream, kernel);

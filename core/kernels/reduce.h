@@ -52,8 +52,15 @@ struct Reduce {
     if (reducer == Reducer::Sum) {
       // A lone thread adds many more terms in a row than a member of a team.
       std::conditional_t<Team::kSize == 1 && std::is_same_v<Value, float>, double, Value> sum = 0;
-      for (int64_t i = first; i < end; i += Team::kSize)
-        sum += input.get<Value>(start.of[0] + reduced.offsets(i).of[0]);
+      if (std::is_same_v<Value, float> && input.dtype == DType::Float32 && reduced.dims == 1) {
+        // Without a choice of type in the loop, a GPU has several loads in flight.
+        const float* values = input.as<float>() + start.of[0];
+        HT_UNROLL_SOME
+        for (int64_t i = first; i < end; i += Team::kSize) sum += values[i * reduced.stride[0][0]];
+      } else {
+        for (int64_t i = first; i < end; i += Team::kSize)
+          sum += input.get<Value>(start.of[0] + reduced.offsets(i).of[0]);
+      }
       sum = team.reduce(sum, Plus{});
       if constexpr (std::is_same_v<Value, float>) sum /= divisor;
       if (team.lane() == 0) output.set(target, static_cast<Value>(sum));

@@ -28,6 +28,8 @@ HT_PORTABLE Moments merge_parts(const Moments* parts, int64_t length, float rows
 
 /// One set of moments for each channel, as a rank gives them to a synchronised norm.
 struct MergeMoments {
+  static constexpr bool kHasFewRows = true;
+
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
   float rows = 0;
@@ -43,6 +45,8 @@ struct MergeMoments {
 
 /// Turns statistics into a norm's coefficients. With neither kind of moments it uses the running statistics.
 struct FinishNorm {
+  static constexpr bool kHasFewRows = true;
+
   int64_t count = 0;                 ///< Channels.
   int64_t length = 0;                ///< Parts.
   const Moments* moments = nullptr;  ///< Of the channels after the known ones.
@@ -66,6 +70,13 @@ struct FinishNorm {
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
+    // These kernels take as long as their chain of loads, so all that does not depend on the parts is asked for first.
+    const float gain = weight ? weight.get(channel) : 1;
+    const float offset = bias ? bias.get(channel) : 0;
+    const float old_mean = running_mean ? running_mean.input().get(channel) : 0;
+    const float old_variance = running_variance ? running_variance.input().get(channel) : 0;
+    const bool counts = batches_tracked != nullptr && channel == 0;
+    const int64_t batches = counts ? *batches_tracked : 0;
     Moments batch{};
     const bool is_new = channel >= known_channels;
     if (is_new) batch = merge_parts(moments + (channel - known_channels) * length, length, rows, team);
@@ -78,24 +89,22 @@ struct FinishNorm {
     const float variance = given_variance ? given_variance.get(channel) : batch.squares / greater(batch.count, 1.0F);
 
     const float inverse_deviation = 1 / sqrtf(variance + eps);
-    const float scale = (weight ? weight.get(channel) : 1) * inverse_deviation;
+    const float scale = gain * inverse_deviation;
     const float centre = centred ? mean : 0;
     norm[kScale * count + channel] = scale;
-    norm[kShift * count + channel] = (bias ? bias.get(channel) : 0) - (mean - centre) * scale;
+    norm[kShift * count + channel] = offset - (mean - centre) * scale;
     norm[kCentre * count + channel] = centre;
     norm[kMean * count + channel] = mean;
     norm[kInverseDeviation * count + channel] = inverse_deviation;
-    if (batches_tracked != nullptr && channel == 0) ++*batches_tracked;
+    if (counts) *batches_tracked = batches + 1;
     if (ranks > 0 && batch.count == 1 && channel == 0) lone_value.raise(1, 0);
     if (batch.count < 2) return;
-    if (running_mean) blend(running_mean, channel, mean);
-    if (running_variance) blend(running_variance, channel, batch.squares / (batch.count - 1));
+    if (running_mean) running_mean.set(channel, blend(old_mean, mean));
+    if (running_variance) running_variance.set(channel, blend(old_variance, batch.squares / (batch.count - 1)));
   }
 
  private:
-  HT_PORTABLE void blend(const Output& running, int64_t channel, float value) const {
-    running.set(channel, (1 - momentum) * running.input().get(channel) + momentum * value);
-  }
+  HT_PORTABLE float blend(float running, float value) const { return (1 - momentum) * running + momentum * value; }
 };
 
 template <class Team>
@@ -108,6 +117,8 @@ HT_PORTABLE GradientSums add_parts(const GradientSums* parts, int64_t length, Te
 
 /// What a rank gives to a synchronised norm's backward: the sums of each channel, and then its rows as one more.
 struct MergeGradientSums {
+  static constexpr bool kHasFewRows = true;
+
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
   float rows = 0;
@@ -125,6 +136,8 @@ struct MergeGradientSums {
 
 /// Turns gradient sums into the gradients of a bias or a norm's parameters, and the correction for batch statistics.
 struct FinishGradientSums {
+  static constexpr bool kHasFewRows = true;
+
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
   const GradientSums* partial_sums = nullptr;
@@ -139,21 +152,22 @@ struct FinishGradientSums {
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
+    const auto coefficient = [&](NormRow which) { return norm != nullptr ? norm[which * count + channel] : 0; };
+    const float inverse_deviation = coefficient(kInverseDeviation);
+    const float scale = coefficient(kScale);
+    const float mean = coefficient(kMean);
+    const float centre = coefficient(kCentre);
     const GradientSums own = add_parts(partial_sums + channel * length, length, team);
     if (team.lane() != 0) return;
     if (bias_grad != nullptr) bias_grad[channel] = own.plain;
-    if (norm == nullptr) return;
-
-    const auto coefficient = [&](NormRow which) { return norm[which * count + channel]; };
-    if (weight_grad != nullptr) weight_grad[channel] = own.weighted * coefficient(kInverseDeviation);
+    if (weight_grad != nullptr) weight_grad[channel] = own.weighted * inverse_deviation;
     if (correction == nullptr) return;
+
     const GradientSums all = sums_of_ranks != nullptr ? sums_of_ranks[channel] : own;
     const float all_rows = greater(sums_of_ranks != nullptr ? sums_of_ranks[count].plain : rows, 1.0F);
-    const float normalised_sum = all.weighted * coefficient(kInverseDeviation);
-    const float slope = -coefficient(kScale) * coefficient(kInverseDeviation) * (normalised_sum / all_rows);
+    const float slope = -scale * inverse_deviation * (all.weighted * inverse_deviation / all_rows);
     correction[kSlope * count + channel] = slope;
-    correction[kOffset * count + channel] =
-        -coefficient(kScale) * (all.plain / all_rows) - slope * (coefficient(kMean) - coefficient(kCentre));
+    correction[kOffset * count + channel] = -scale * (all.plain / all_rows) - slope * (mean - centre);
   }
 };
 

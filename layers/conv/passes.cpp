@@ -149,7 +149,7 @@ Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Ten
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;
   const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
-  const ScopedValue lane(current_lane(), route.tiling && is_small ? Lane::Side : current_lane());
+  const ScopedValue lane(current_lane(), is_small ? Lane::Side : current_lane());
   run_weight_gradient(operands, route, result);
   return result;
 }

@@ -9,10 +9,27 @@
 
 namespace halftone::detail {
 
+/// What backward needs of a target, in one load.
+struct alignas(8) ScoredTarget {
+  static constexpr int kIgnored = -1;
+  static constexpr int kBad = -2;
+
+  float log_sum;  ///< Of the exponentials of its scores.
+  int label;
+};
+
+/// Good to a few units in the last place near 0, which is where a softmax's large terms are.
+HT_PORTABLE float quick_exp(float value) {
+#ifdef __CUDA_ARCH__
+  return __expf(value);
+#else
+  return expf(value);
+#endif
+}
+
 struct ResizedLoss : ResizeShape {
   ClassWeighting weighting;
   const float* scores = nullptr;
-  Input targets;
 
   /// At the input's column x, between the two rows that `down` names.
   HT_PORTABLE void load(int64_t image, const ResizeAxis::Taps& down, int x, int first, float (&values)[kPack]) const {
@@ -25,17 +42,19 @@ struct ResizedLoss : ResizeShape {
 /// One index is a target.
 struct ResizedLossForward : ResizedLoss {
   Fault fault;
+  Input targets;
   float* losses = nullptr;
   float* target_weights = nullptr;
-  float* log_sums = nullptr;  ///< Of the exponentials of a target's scores.
+  ScoredTarget* scored = nullptr;
 
   HT_PORTABLE void operator()(int64_t index) const {
     const auto label = targets.get<int64_t>(index);
-    losses[index] = target_weights[index] = log_sums[index] = 0;
-    if (label == weighting.ignore_index) return;
-    if (label < 0 || label >= channels) {
-      fault.raise(label, channels);
-      losses[index] = NAN;
+    const bool is_ignored = label == weighting.ignore_index;
+    if (is_ignored || label < 0 || label >= channels) {
+      if (!is_ignored) fault.raise(label, channels);
+      losses[index] = is_ignored ? 0 : NAN;
+      target_weights[index] = 0;
+      scored[index] = {0, is_ignored ? ScoredTarget::kIgnored : ScoredTarget::kBad};
       return;
     }
     const Place at = place(index, height.output, width.output, 1);
@@ -54,11 +73,11 @@ struct ResizedLossForward : ResizedLoss {
       for (int i = 0; i < kPack; ++i) {
         if (first + i >= channels) values[i] = -INFINITY;
         largest = greater(largest, values[i]);
-        own = first + i == label ? values[i] : own;
+        own = first + i == static_cast<int>(label) ? values[i] : own;
       }
-      sum *= expf(before - largest);
+      sum *= quick_exp(before - largest);
       HT_UNROLL
-      for (const float value : values) sum += expf(value - largest);
+      for (const float value : values) sum += quick_exp(value - largest);
       if (weighting.smoothing == 0) continue;
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
@@ -73,13 +92,13 @@ struct ResizedLossForward : ResizedLoss {
     losses[index] = (1 - weighting.smoothing) * weight * (largest - own + logf(sum)) +
                     spread * (all_weights * log_sum - weighted_scores);
     target_weights[index] = weight;
-    log_sums[index] = log_sum;
+    scored[index] = {log_sum, static_cast<int>(label)};
   }
 };
 
 /// Takes the gradient back across the width, to FP32 [N, H, w, padded classes]. One index is a pack of that.
 struct ResizedLossBackward : ResizedLoss {
-  const float* log_sums = nullptr;
+  const ScoredTarget* scored = nullptr;
   const float* grad = nullptr;
   bool has_grad_for_each = false;
   const float* divisor = nullptr;  ///< For a mean.
@@ -105,26 +124,30 @@ struct ResizedLossBackward : ResizedLoss {
       for (int i = 0; i < kPack; ++i)
         spread[i] = at.first + i < channels ? share * weighting.weight_of(at.first + i) : 0;
     }
-    const float per_target = divisor == nullptr ? 1 : *divisor == 0 ? 0 : 1 / *divisor;
+    const float per_target = (divisor == nullptr ? 1
+                              : *divisor == 0    ? 0
+                                                 : 1 / *divisor) *
+                             (has_grad_for_each ? 1 : *grad);
 
     float sums[kPack] = {};
+    const int64_t line = (at.image * height.output + at.y) * width.output;
     const ResizeAxis::Range xs = width.covering(at.x);
+    // No branch depends on a target, so that the next ones' loads need not wait.
+    HT_UNROLL_SOME
     for (int x = xs.begin; x < xs.end; ++x) {
-      const int64_t pixel = (at.image * height.output + at.y) * width.output + x;
-      const auto label = targets.get<int64_t>(pixel);
+      const ScoredTarget target = scored[line + x];
       const ResizeAxis::Taps across = width.taps(x);
       const float weight = across.weight_of(at.x);
-      if (label == weighting.ignore_index || weight == 0) continue;
+      const bool counts = target.label != ScoredTarget::kIgnored && weight != 0;
       // NaN for a bad label, so that a plain optimizer skips the step too.
-      const float own = label >= 0 && label < channels ? (1 - weighting.smoothing) * weighting.weight_of(label) : NAN;
-      const float factor = weight * per_target * grad[has_grad_for_each ? pixel : 0];
-      const float log_sum = log_sums[pixel];
+      const float own = target.label >= 0 ? (1 - weighting.smoothing) * weighting.weight_of(target.label) : NAN;
+      const float factor = weight * per_target * (has_grad_for_each ? grad[line + x] : 1);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
         const float neighbour = across.first < at.x ? left[i] : right[i];
         const float score = weight == 1 ? middle[i] : weight * middle[i] + (1 - weight) * neighbour;
-        sums[i] +=
-            factor * ((own + all_spread) * expf(score - log_sum) - (at.first + i == label ? own : 0) - spread[i]);
+        const float wanted = (at.first + i == target.label ? own : 0) + spread[i];
+        if (counts) sums[i] += factor * ((own + all_spread) * quick_exp(score - target.log_sum) - wanted);
       }
     }
     HT_UNROLL

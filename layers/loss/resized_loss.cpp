@@ -7,7 +7,7 @@
 namespace halftone::detail {
 namespace {
 
-enum Saved : std::uint8_t { kScores, kTargets, kClassWeights, kLogSums };
+enum Saved : std::uint8_t { kScores, kClassWeights, kScoredTargets };
 
 template <class Kernel>
 Launch<Kernel> start_launch(std::string_view name, const ResizedCrossEntropy& loss, const std::vector<Tensor>& saved) {
@@ -17,7 +17,6 @@ Launch<Kernel> start_launch(std::string_view name, const ResizedCrossEntropy& lo
   launch->channels = static_cast<int>(loss.classes);
   launch->weighting = loss.weighting;
   launch.read(launch->scores, saved[kScores]);
-  launch.read(launch->targets, saved[kTargets]);
   launch.read(launch->weighting.class_weights, saved[kClassWeights]);
   return launch;
 }
@@ -32,15 +31,16 @@ std::vector<Tensor> ResizedCrossEntropy::forward(const Tensor& scores, const Ten
   const Tensor padded = new_channels_last(shape, DType::Float32, scores.device());
   if (shape[1] > classes) padded.fill_(0);
   copy_into(padded.slice(1, 0, classes), scores);
-  std::vector<Tensor> saved{padded, target.contiguous(), class_weights,
-                            new_contiguous(target.shape(), DType::Float32, scores.device())};
+  std::vector<Tensor> saved{padded, class_weights,
+                            new_contiguous({target.numel(), sizeof(ScoredTarget)}, DType::UInt8, scores.device())};
 
   auto launch = start_launch<ResizedLossForward>("interpolate_cross_entropy", *this, saved);
   launch->count = target.numel();
   launch->fault = fault;
+  launch.read(launch->targets, target.contiguous());
   launch.write(launch->losses, terms.select(0, 0));
   launch.write(launch->target_weights, terms.select(0, 1));
-  launch.write(launch->log_sums, saved[kLogSums]);
+  launch.write(launch->scored, saved[kScoredTargets]);
   launch.run();
   return saved;
 }
@@ -54,7 +54,7 @@ Tensor ResizedCrossEntropy::backward(const std::vector<Tensor>& saved, const Ten
   auto launch = start_launch<ResizedLossBackward>(name, *this, saved);
   launch->count = row_grads.numel() / kPack;
   launch->has_grad_for_each = grad.dim() > 0;
-  launch.read(launch->log_sums, saved[kLogSums]);
+  launch.read(launch->scored, saved[kScoredTargets]);
   launch.read(launch->grad, grad.contiguous());
   launch.read(launch->divisor, divisor);
   launch.write(launch->row_grads, row_grads);

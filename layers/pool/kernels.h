@@ -34,6 +34,8 @@ struct PoolAxis {
 
  private:
   HT_PORTABLE static Range scaled(int64_t position, int64_t to, int64_t from) {
+    // A global pool is spared the divisions, which would take a GPU longer than the pooling.
+    if (to == 1 || from == 1) return {0, static_cast<int>(to)};
     return {static_cast<int>(position * to / from), static_cast<int>(ceil_div((position + 1) * to, from))};
   }
 };

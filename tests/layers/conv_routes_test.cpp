@@ -65,6 +65,9 @@ std::vector<Geometry> geometries() {
     // Each block takes several tiles, and every ring goes round more than once.
     all.push_back({{90, 72, 28, 28}, 80, 3, {.padding = 1}});
     all.push_back({{40, 136, 15, 15}, 520, 1, {}});
+    // Whole tiles for which the first or the last row of the filter, or every row, sees only padding.
+    all.push_back({{2, 72, 45, 40}, 72, 3, {.padding = 27, .dilation = 27}});
+    all.push_back({{2, 72, 30, 50}, 72, 3, {.stride = {2, 1}, .padding = {45, 1}, .dilation = {9, 1}}});
   }
   std::mt19937 random(5);
   const auto pick = [&](int64_t least, int64_t most) {
@@ -129,7 +132,14 @@ struct Forms : Module {
   Conv2d& shortcut = add("shortcut", Conv2d(kWidth, 136, 1, {.stride = 2, .bias = false}));
   std::vector<BatchNorm2d*> bn;
 
-  Forms() {
+  Sequential& dense = add("dense", Sequential());
+
+  explicit Forms(int form) {
+    for (int64_t parts = 1; form == 4 && parts <= 4; ++parts) {
+      dense.append(
+          Sequential(BatchNorm2d(parts * kWidth), ReLU(),
+                     Conv2d(parts * kWidth, kWidth, parts % 2 * 2 + 1, {.padding = parts % 2, .bias = false})));
+    }
     for (const int64_t channels : {kWidth, kWidth, int64_t{136}, int64_t{136}}) {
       bn.push_back(&add("bn" + std::to_string(bn.size()), BatchNorm2d(channels)));
       const NoGrad no_grad;
@@ -146,14 +156,18 @@ struct Forms : Module {
     }
     if (form == 1) return plain(norm(1, relu(biased(norm(0, relu(biased(x)))))));
     if (form == 2) return plain(relu(norm(1, plain(leaky_relu(norm(0, x), 0.2))))) + x;
-    return relu(biased(relu(biased(x))) + x) + point(x);
+    if (form == 3) return relu(biased(relu(biased(x))) + x) + point(x);
+    // Sources, results and gradients that are slices of channels.
+    Tensor joined = x;
+    for (std::size_t layer = 0; layer < 3; ++layer) joined = cat({joined, dense[layer](joined)}, 1);
+    return cat({relu(biased(dense[3](joined))), relu(norm(0, point(x)))}, 1);
   }
 };
 
 /// The output, and if `trains` all gradients and running statistics.
 std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains) {
   manual_seed(form);
-  Forms model;
+  Forms model(form);
   model.train(!frozen);
   SGD optimizer(model.parameters(), {.lr = 0});
   const Amp amp(model, optimizer, Level::O2, {.half = dtype});
@@ -217,7 +231,7 @@ TEST_CASE("Every route is exact on small integers", "[layers][routes][device]") 
 TEST_CASE("Every route's fusions agree with a library and separate passes", "[layers][routes][device]") {
   for_each_route(route_names(), [] {
     for (const DType dtype : kHalfTypes) {
-      for (int form = 0; form < 4 && has_kernels_for(dtype); ++form) {
+      for (int form = 0; form < 5 && has_kernels_for(dtype); ++form) {
         require_same_as_library(form, dtype, false, true);
         require_same_as_library(form, dtype, true, true);
         require_same_as_library(form, dtype, true, false);

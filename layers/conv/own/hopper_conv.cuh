@@ -85,16 +85,17 @@ class HopperConv {
 
   /// Calls visit(first channel of the depth, tap, whether it is the block's first tap, whether its last).
   template <class Visit>
-  __device__ __forceinline__ void for_each_step(Gather::Phase phase, const Visit& visit) const {
-    const int down = gather_.y.taps[phase.y].count;
+  __device__ __forceinline__ void for_each_step(const ConvTiling::Item& item, const Visit& visit) const {
+    const Gather::Phase phase = item.phase;
+    const ConvTiling::FilterRows rows = tiling_.filter_rows(item);
     const int across = gather_.x.taps[phase.x].count;
 #pragma unroll 1
     for (int depth = 0; depth < gather_.channels; depth += kBlock) {
 #pragma unroll 1
-      for (int i = 0; i < down; ++i) {
+      for (int i = rows.first; i < rows.end; ++i) {
 #pragma unroll 1
         for (int j = 0; j < across; ++j) {
-          visit(depth, gather_.tap(phase, i, j), i == 0 && j == 0, i == down - 1 && j == across - 1);
+          visit(depth, gather_.tap(phase, i, j), i == rows.first && j == 0, i == rows.end - 1 && j == across - 1);
         }
       }
     }
@@ -105,7 +106,7 @@ class HopperConv {
   __device__ __forceinline__ void for_each_pixel_stage(const Visit& visit) {
     for (int index = items_ - 1; index >= 0; --index) {
       const ConvTiling::Item item = tiling_.item(part_, index);
-      for_each_step(item.phase, [&](int depth, Gather::Tap tap, bool is_first, bool /*is_last*/) {
+      for_each_step(item, [&](int depth, Gather::Tap tap, bool is_first, bool /*is_last*/) {
         if (gather_.halo && !is_first) return;
         visit(item.first_position, depth, gather_.halo ? Gather::Tap{} : tap);
         pixels_.advance();
@@ -115,17 +116,16 @@ class HopperConv {
 
   __device__ __forceinline__ void load_weights(const CUtensorMap& map) {
     for (int index = items_ - 1; index >= 0; --index) {
-      for_each_step(tiling_.item(part_, index).phase,
-                    [&](int depth, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
-                      weights_.start_loading(weights_.stage_bytes);
+      for_each_step(tiling_.item(part_, index), [&](int depth, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
+        weights_.start_loading(weights_.stage_bytes);
 #pragma unroll 1
-                      for (int block = 0; block < tiling_.out_blocks; ++block) {
-                        const int channel = first_channel_ + block * kBlock;
-                        copy_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? depth : channel,
-                                     tap.index, kIsBackward ? channel : depth, weights_.loaded());
-                      }
-                      weights_.advance();
-                    });
+        for (int block = 0; block < tiling_.out_blocks; ++block) {
+          const int channel = first_channel_ + block * kBlock;
+          copy_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? depth : channel, tap.index,
+                       kIsBackward ? channel : depth, weights_.loaded());
+        }
+        weights_.advance();
+      });
     }
   }
 
@@ -167,7 +167,7 @@ class HopperConv {
       GroupSums<T, kWidth> tile;
       Barrier used_weights;
       Barrier used_pixels;
-      for_each_step(tiling_.item(part_, index).phase, [&](int /*depth*/, Gather::Tap tap, bool is_first, bool is_last) {
+      for_each_step(tiling_.item(part_, index), [&](int /*depth*/, Gather::Tap tap, bool is_first, bool is_last) {
         if (is_first || !gather_.halo) pixels_.wait_until_usable(waits_for_prologue);
         weights_.wait_until_usable(false);
         const int row = first_row_of(group) + (gather_.halo ? gather_.shift(tap.y, tap.x) : 0);

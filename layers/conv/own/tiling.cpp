@@ -70,6 +70,7 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
   t.channel_tiles = ceil_div(t.out_channels, t.out_blocks * kBlock);
   t.parts = std::clamp(card.multiprocessors / t.channel_tiles, 1, t.position_tiles);
   t.phases = Divisor(gather.phases());
+  t.skips_padding = !gather.halo && int64_t{-gather.y.lower} * gather.x.positions.value() >= 2 * t.tile_positions;
   if (t.on_hopper && !(suits_copy_engine(gather) && share_out_memory(t))) return std::nullopt;
 
   const double steps = gather.taps() * gather.blocks();

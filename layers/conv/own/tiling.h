@@ -45,12 +45,34 @@ struct ConvTiling : TileShape {
   Boxes boxes;
   int pixel_stages = 0;
   int weight_stages = 0;
+  bool skips_padding = false;  ///< The padding is so deep that a tile's filter rows may see nothing else.
 
   struct Item {
     int first_position;
     Gather::Phase phase;
   };
   HT_PORTABLE int item_count(int part) const { return ceil_div(position_tiles - part, parts) * phases.value(); }
+  /// The phase's filter rows that matter to an item: [first, end).
+  struct FilterRows {
+    int first;
+    int end;
+  };
+  HT_PORTABLE FilterRows filter_rows(const Item& item) const {
+    const GatherAxis::Taps& taps = gather.y.taps[item.phase.y];
+    FilterRows rows{0, taps.count};
+    if (!skips_padding) return rows;
+    const Gather::Place top = gather.place(item.first_position);
+    const Gather::Place bottom = gather.place(item.first_position + tile_positions - 1);
+    const auto is_idle = [&](int row) {
+      const int offset = taps.offset + row * gather.y.offset_step;
+      return top.image == bottom.image &&
+             (gather.y.source(bottom.y, offset) < 0 || gather.y.source(top.y, offset) >= gather.y.extent);
+    };
+    while (rows.first < rows.end && is_idle(rows.first)) ++rows.first;
+    while (rows.first < rows.end && is_idle(rows.end - 1)) --rows.end;
+    return rows;
+  }
+
   /// Items are taken from the last down: the kernel before ended there, so those pixels are still in the cache.
   HT_PORTABLE Item item(int part, int index) const {
     const auto [round, phase] = phases.divide(index);
