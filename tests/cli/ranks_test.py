@@ -50,7 +50,9 @@ class RanksTest(ProgramTest):
         return output
 
     def run_tests(self, ranks: int, which: str) -> tuple[int, str]:
-        job = self.start([PROGRAM, "launch", "--nproc", str(ranks), "--device", DEVICE, TESTS, "--device", DEVICE, "--abort", which])
+        job = self.start(
+            [PROGRAM, "launch", "--nproc", str(ranks), "--device", DEVICE, TESTS, "--device", DEVICE, "--abort", which]
+        )
         output = self.finish(job)
         self.assertEqual(list((self.folder / "tmp").glob("*halftone*")), [])
         return job.returncode, output

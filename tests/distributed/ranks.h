@@ -19,19 +19,21 @@ inline void require_same_on_all_ranks(const StateDict& state) {
   for (int other = 0; other < world_size(); ++other) require_equal(all.select(0, other), own);
 }
 
-/// Has each order of convolution, norm, sum and pool that fuses.
+/// Has each order of convolution, norm, sum, concatenation and pool that fuses.
 struct NormedNet : Module {
   Conv2d& conv1 = add("conv1", Conv2d(3, 8, 3, {.padding = 1, .bias = false}));
   BatchNorm2d& bn1 = add("bn1", BatchNorm2d(8));
   Conv2d& conv2 = add("conv2", Conv2d(8, 8, 3, {.padding = 1, .bias = false}));
   BatchNorm2d& bn2 = add("bn2", BatchNorm2d(8));
-  Conv2d& conv3 = add("conv3", Conv2d(8, 19, 1));
+  BatchNorm2d& joined = add("joined", BatchNorm2d(16));
+  Conv2d& conv3 = add("conv3", Conv2d(16, 19, 1));
   BatchNorm2d& bn3 = add("bn3", BatchNorm2d(19));
   Linear& fc = add("fc", Linear(19, 5));
 
   Tensor forward(const Tensor& images) override {
     const Tensor x = relu(bn1(conv1(images)));
-    const Tensor y = max_pool2d(bn3(relu(conv3(relu(bn2(conv2(x)) + x)))), 2);
+    const Tensor both = joined(cat({x, relu(bn2(conv2(x)) + x)}, 1));
+    const Tensor y = max_pool2d(bn3(relu(conv3(both))), 2);
     return fc(adaptive_avg_pool2d(y, 1).flatten(1));
   }
 };
