@@ -3,7 +3,8 @@
 namespace halftone::detail {
 
 std::string& current_layer() {
-  static std::string layer;
+  // A loader's threads make errors of their own while a layer runs.
+  thread_local std::string layer;
   return layer;
 }
 

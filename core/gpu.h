@@ -38,6 +38,8 @@ struct Versions {
 Versions versions();
 
 GpuStream stream(Lane lane = Lane::Main);
+/// For copies that run beside the lanes. Nothing orders it with them but events.
+GpuStream upload_stream();
 void synchronize();
 /// Makes `waiter` wait for all that is queued on `leader` now.
 void order_after(GpuStream waiter, GpuStream leader);
@@ -51,8 +53,11 @@ int64_t free_memory();
 int64_t pooled_bytes();
 /// Zeroed host memory that kernels can write. It is never freed.
 void* allocate_mapped(int64_t bytes);
+/// Host memory that the device copies from without the host's help. Freeing it waits for the upload stream.
+std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t bytes);
 
-/// Between any two places. Host memory may be reused, or read, as soon as this returns.
+/// Between any two places. Host memory may be reused, or read, as soon as this returns, except for a pinned source:
+/// that must stay as it is until the stream has passed the copy.
 void copy(void* target, const void* source, int64_t bytes, GpuStream stream);
 void fill_bytes(void* target, int value, int64_t bytes, GpuStream stream);
 

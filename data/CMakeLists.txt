@@ -1,6 +1,8 @@
 halftone_add_library(data
-  SOURCES cifar.cpp dataset.cpp detect.cpp files.cpp idx.cpp image_file.cpp image_folder.cpp image_source.cpp
-          inspect.cpp jpeg_decoder.cpp loader.cpp open_dataset.cpp orientation.cpp png_decoder.cpp resize.cpp
+  SOURCES cifar.cpp cityscapes.cpp dataset.cpp detect.cpp files.cpp frame_batches.cpp frame_cache.cpp frame_source.cpp
+          frame_stream.cpp idx.cpp image_file.cpp image_folder.cpp image_source.cpp inspect.cpp jpeg_decoder.cpp
+          loader.cpp mask_classes.cpp mask_files.cpp mask_folder.cpp open_dataset.cpp orientation.cpp png_decoder.cpp
+          png_encoder.cpp resize.cpp sampler.cpp
   CUDA_SOURCES assemble_batch.cu
   USES core
-  PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+  PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG Threads::Threads)

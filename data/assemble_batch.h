@@ -1,4 +1,4 @@
-// The loader's one kernel.
+// The loader's kernel for images that have one label each.
 #pragma once
 
 #include "core/kernels/philox.h"

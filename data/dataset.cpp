@@ -1,4 +1,3 @@
-#include <halftone/core/launch.h>
 #include <halftone/data/dataset.h>
 
 #include <algorithm>
@@ -7,8 +6,9 @@
 #include <mutex>
 
 #include "core/check.h"
+#include "core/ops/copy.h"
 #include "core/parallel.h"
-#include "data/image_source.h"
+#include "data/frame_source.h"
 
 namespace halftone {
 
@@ -29,9 +29,11 @@ std::vector<Histogram> channel_histograms(const detail::ImageSource& source) {
   std::mutex total_mutex;
   detail::parallel_for(images, 1, [&](std::int64_t begin, std::int64_t end) {
     std::vector<Histogram> part(channels);
-    std::vector<std::uint8_t> pixels(source.shape().bytes());
+    std::vector<std::uint8_t> pixels;
     for (std::int64_t i = begin; i < end; ++i) {
-      source.read(i * source.size() / images, pixels.data());
+      const std::int64_t index = i * source.size() / images;
+      pixels.resize(source.shape_of(index).bytes());
+      source.read(index, pixels.data());
       for (std::size_t pixel = 0; pixel < pixels.size(); pixel += channels) {
         for (std::int64_t c = 0; c < channels; ++c) ++part[c][pixels[pixel + c]];
       }
@@ -44,6 +46,32 @@ std::vector<Histogram> channel_histograms(const detail::ImageSource& source) {
   return total;
 }
 
+std::vector<std::uint8_t> channels_last_bytes(const Tensor& images) {
+  std::vector<std::uint8_t> bytes(images.numel());
+  detail::read_to_host(images.permute({0, 2, 3, 1}).contiguous(), DType::UInt8, bytes.data());
+  return bytes;
+}
+
+std::vector<std::uint8_t> mask_bytes(const Tensor& masks, const detail::ImageShape& shape, std::int64_t classes) {
+  if (masks.size(1) != shape.height || masks.size(2) != shape.width) {
+    fail("Dataset", "the images are {}x{}, but the masks are {}x{}", shape.height, shape.width, masks.size(1),
+         masks.size(2));
+  }
+  if (classes > kIgnoredLabel) fail("Dataset", "classes is {}; masks can have at most {}", classes, kIgnoredLabel);
+  std::vector<std::uint8_t> bytes;
+  bytes.reserve(masks.numel());
+  // Mask by mask, because to_vector passes through eight bytes an element.
+  for (std::int64_t i = 0; i < masks.size(0); ++i) {
+    for (const std::int64_t label : masks.select(0, i).to_vector<std::int64_t>()) {
+      if (label != kIgnoredLabel && (label < 0 || label >= classes)) {
+        fail("Dataset", "mask {} has label {}, which is outside [0, {}) and not {}", i, label, classes, kIgnoredLabel);
+      }
+      bytes.push_back(static_cast<std::uint8_t>(label));
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Dataset::Dataset() : source_(detail::in_memory({}, {})) {}
@@ -54,25 +82,27 @@ Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classe
     fail("Dataset", "images must be uint8 [N, C, H, W], not {} with {} dimensions", name_of(images.dtype()),
          images.dim());
   }
-  if (is_floating(labels.dtype()) || labels.dim() != 1) {
-    fail("Dataset", "labels must be integers [N], not {} with {} dimensions", name_of(labels.dtype()), labels.dim());
+  if (is_floating(labels.dtype()) || (labels.dim() != 1 && labels.dim() != 3)) {
+    fail("Dataset", "labels must be integers [N] or [N, H, W], not {} with {} dimensions", name_of(labels.dtype()),
+         labels.dim());
   }
   if (labels.size(0) != images.size(0)) fail("Dataset", "{} images but {} labels", images.size(0), labels.size(0));
   if (classes < 1 || classes > kMaxClasses) fail("Dataset", "classes is {}; it must be 1 to {}", classes, kMaxClasses);
 
-  detail::DecodedImages decoded{{images.size(1), images.size(2), images.size(3)}, {}, labels.to_vector<std::int64_t>()};
-  if (decoded.shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", decoded.shape.text());
+  const detail::ImageShape shape{images.size(1), images.size(2), images.size(3)};
+  if (shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", shape.text());
+  if (labels.dim() == 3) {
+    source_ = detail::frames_in_memory(shape, channels_last_bytes(images), mask_bytes(labels, shape, classes),
+                                       detail::numbered_classes(classes));
+    return;
+  }
+
+  detail::DecodedImages decoded{shape, {}, labels.to_vector<std::int64_t>()};
   for (std::size_t i = 0; i < decoded.labels.size(); ++i) {
     const std::int64_t label = decoded.labels[i];
     if (label < 0 || label >= classes) fail("Dataset", "image {} has label {}, outside [0, {})", i, label, classes);
   }
-  // to_vector would pass through eight bytes an element. This launch runs at once: inside a capture, reading the
-  // labels has already thrown.
-  decoded.pixels.resize(images.numel());
-  launch("read_images", {images.to(Device::CPU).permute({0, 2, 3, 1}).contiguous()}, {},
-         [pixels = std::span(decoded.pixels)](const LaunchContext& context) {
-           std::copy_n(static_cast<const std::uint8_t*>(context.reads[0]), pixels.size(), pixels.begin());
-         });
+  decoded.pixels = channels_last_bytes(images);
   source_ = detail::in_memory(std::move(decoded), detail::numbered_classes(classes));
 }
 
@@ -81,6 +111,7 @@ std::int64_t Dataset::channels() const { return source_->shape().channels; }
 std::int64_t Dataset::height() const { return source_->shape().height; }
 std::int64_t Dataset::width() const { return source_->shape().width; }
 const std::vector<std::string>& Dataset::class_names() const { return source_->class_names(); }
+bool Dataset::has_masks() const { return detail::FrameSource::of(*this) != nullptr; }
 const std::vector<std::int64_t>& Dataset::labels() const { return source_->labels(); }
 
 Normalization measure_normalization(const Dataset& dataset) {

@@ -5,8 +5,10 @@
 
 #include "core/check.h"
 #include "data/cifar.h"
+#include "data/cityscapes.h"
 #include "data/idx.h"
 #include "data/image_folder.h"
+#include "data/mask_folder.h"
 
 namespace halftone::detail {
 namespace {
@@ -19,6 +21,8 @@ std::optional<Format> marked_format(const Folder& folder) {
   if (holds_cifar10(folder)) return Format::Cifar10;
   if (holds_cifar100(folder)) return Format::Cifar100;
   if (holds_idx(folder)) return Format::Idx;
+  if (holds_cityscapes(folder)) return Format::Cityscapes;
+  if (holds_mask_folders(folder)) return Format::MaskFolder;
   if (holds_split_folders(folder)) return Format::ImageFolder;
   return std::nullopt;
 }
@@ -58,6 +62,7 @@ Detected detect_dataset(const std::string& path) {
   if (path.empty()) fail("open_dataset", "the path is empty");
   require_folder(path);
   const Folder root(path);
+  refuse_part_of_cityscapes(root);
   Findings findings;
   search(root, 0, findings);
   if (findings.sets.size() == 1) return std::move(findings.sets.front());
@@ -81,7 +86,8 @@ Detected detect_dataset(const std::string& path) {
     if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
   }
   fail(path,
-       "holds no data set that Halftone reads: CIFAR binary files, IDX files, or PNG or JPEG files in two or more "
+       "holds no data set that Halftone reads: CIFAR binary files, IDX files, Cityscapes, folders of images and masks, "
+       "or PNG or JPEG files in two or more "
        "class folders");
 }
 

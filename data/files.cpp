@@ -92,6 +92,12 @@ std::string Folder::find_folder(std::string_view lower_case_name) const {
   return {};
 }
 
+void warn_of(const std::vector<std::string>& items, std::string_view what, std::vector<std::string>& warnings) {
+  if (items.empty()) return;
+  warnings.push_back(fmt::format("{} {}{}", what, items.front(),
+                                 items.size() > 1 ? fmt::format(" and {} more", items.size() - 1) : ""));
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

@@ -38,6 +38,9 @@ struct Folder {
   std::vector<std::string> hidden;  ///< Left out of the other two.
 };
 
+/// Adds "`what` FIRST and N more", unless there are no `items`.
+void warn_of(const std::vector<std::string>& items, std::string_view what, std::vector<std::string>& warnings);
+
 /// Changes ASCII letters only.
 std::string lower_case(std::string_view text);
 

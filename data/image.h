@@ -1,6 +1,7 @@
 // 8-bit images on the host.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@ struct ImageShape {
   std::int64_t width = 0;
 
   std::int64_t bytes() const { return channels * height * width; }
+  std::int64_t pixels() const { return height * width; }
   /// "3x32x32".
   std::string text() const {
     return std::to_string(channels) + "x" + std::to_string(height) + "x" + std::to_string(width);
@@ -24,5 +26,14 @@ struct Image {
   ImageShape shape;
   std::vector<std::uint8_t> pixels;  ///< H, W, C.
 };
+
+/// Repeats a grey image's value in each of the target's channels.
+inline void copy_pixels(const Image& image, std::int64_t channels, std::uint8_t* target) {
+  if (image.shape.channels == channels) {
+    std::copy(image.pixels.begin(), image.pixels.end(), target);
+  } else {
+    for (const std::uint8_t grey : image.pixels) target = std::fill_n(target, channels, grey);
+  }
+}
 
 }  // namespace halftone::detail

@@ -1,23 +1,43 @@
 #include "data/image_file.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/check.h"
 #include "data/files.h"
 
 namespace halftone::detail {
+namespace {
 
-Image read_image(const std::string& path, Reading reading) {
-  const File file = open_file(path);
+/// Otherwise it is a JPEG.
+bool is_png(const std::string& path, std::FILE* file) {
   std::array<char, 4> start{};
-  const std::string_view magic(start.data(), std::fread(start.data(), 1, start.size(), file.get()));
-  if (std::fseek(file.get(), 0, SEEK_SET) != 0) fail(path, "cannot be read from its start again");
-  if (magic.starts_with("\x89PNG")) return read_png(path, file.get(), reading);
-  if (magic.starts_with("\xFF\xD8")) return read_jpeg(path, file.get(), reading);
+  const std::string_view magic(start.data(), std::fread(start.data(), 1, start.size(), file));
+  if (std::fseek(file, 0, SEEK_SET) != 0) fail(path, "cannot be read from its start again");
+  if (magic.starts_with("\x89PNG")) return true;
+  if (magic.starts_with("\xFF\xD8")) return false;
   if (magic.empty()) fail(path, "is empty");
   std::string bytes;
   for (const char byte : magic) bytes += fmt::format(" {:02x}", static_cast<unsigned char>(byte));
   fail(path, "is neither PNG nor JPEG: it starts with the bytes{}", bytes);
+}
+
+}  // namespace
+
+Image read_image(const std::string& path, Reading reading) {
+  const File file = open_file(path);
+  return is_png(path, file.get()) ? read_png(path, file.get(), reading) : read_jpeg(path, file.get(), reading);
+}
+
+Image read_labels(const std::string& path, Reading reading) {
+  const File file = open_file(path);
+  if (!is_png(path, file.get())) fail(path, "is a JPEG, whose loss changes labels. A mask must be a PNG");
+  return read_png_labels(path, file.get(), reading);
+}
+
+bool has_image_extension(std::string_view name) {
+  const std::string extension = lower_case(name.substr(std::min(name.rfind('.'), name.size())));
+  return extension == ".png" || extension == ".jpg" || extension == ".jpeg" || extension == ".jfif";
 }
 
 void check_image_size(const std::string& path, const ImageShape& shape) {

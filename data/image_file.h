@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdio>
+#include <string_view>
 
 #include "data/image.h"
 
@@ -15,8 +16,18 @@ enum class Reading : std::uint8_t {
 /// Upright, 8 bits deep, grey or RGB, without alpha. The content decides the codec, not the name.
 Image read_image(const std::string& path, Reading reading);
 
+/// One channel of a PNG's values as they are stored: a palette's indices, or grey levels without scaling. Throws for
+/// any other file, for a colour picture and for a value above 255. A header of three channels may be such a picture's.
+Image read_labels(const std::string& path, Reading reading);
+
+/// Replaces the file with a grey or RGB PNG.
+void write_png(const std::string& path, const Image& image);
+
+bool has_image_extension(std::string_view name);
+
 // For the decoders. `file` is at its start, and `path` is for messages.
 Image read_png(const std::string& path, std::FILE* file, Reading reading);
+Image read_png_labels(const std::string& path, std::FILE* file, Reading reading);
 Image read_jpeg(const std::string& path, std::FILE* file, Reading reading);
 /// Throws if a header asks for more pixels than the limit.
 void check_image_size(const std::string& path, const ImageShape& shape);

@@ -16,11 +16,6 @@ constexpr int kMaxNesting = 16;
 /// In order of preference.
 constexpr std::array<std::string_view, 4> kTestFolders{"test", "val", "valid", "validation"};
 
-bool has_image_extension(std::string_view name) {
-  const std::string extension = lower_case(name.substr(std::min(name.rfind('.'), name.size())));
-  return extension == ".png" || extension == ".jpg" || extension == ".jpeg" || extension == ".jfif";
-}
-
 /// Gathers a listing, and what it passes over on the way.
 class Lister {
  public:
@@ -30,8 +25,8 @@ class Lister {
     } else {
       list_train(root);
     }
-    warn_of(stray_, "that are not PNG or JPEG files in a class folder");
-    warn_of(hidden_, "that are hidden");
+    warn_of(stray_, "ignored entries that are not PNG or JPEG files in a class folder:", listing_.warnings);
+    warn_of(hidden_, "ignored entries that are hidden:", listing_.warnings);
     return std::move(listing_);
   }
 
@@ -96,12 +91,6 @@ class Lister {
     tree.push_back(std::move(folder));
   }
 
-  void warn_of(const std::vector<std::string>& paths, std::string_view reason) {
-    if (paths.empty()) return;
-    listing_.warnings.push_back(fmt::format("ignored entries {}: {}{}", reason, paths.front(),
-                                            paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : ""));
-  }
-
   ImageListing listing_;
   std::vector<std::string> stray_;
   std::vector<std::string> hidden_;
@@ -121,11 +110,7 @@ class FileSource final : public ImageSource {
     if (!fits() || image.shape.channels > shape().channels) {
       fail(paths_[index], "has changed to {} since the set was opened as {}", image.shape.text(), shape().text());
     }
-    if (image.shape.channels == shape().channels) {
-      std::copy(image.pixels.begin(), image.pixels.end(), pixels);
-    } else {
-      for (const std::uint8_t grey : image.pixels) pixels = std::fill_n(pixels, shape().channels, grey);
-    }
+    copy_pixels(image, shape().channels, pixels);
   }
 
  private:

@@ -9,27 +9,35 @@
 
 namespace halftone::detail {
 
-/// Labelled images of one shape. It never changes, so any number of threads may read it.
+/// Labelled images. It never changes, so any number of threads may read it.
 class ImageSource {
  public:
   ImageSource(const ImageShape& shape, std::vector<std::int64_t> labels, std::vector<std::string> class_names)
-      : shape_(shape), labels_(std::move(labels)), class_names_(std::move(class_names)) {}
+      : size_(std::ssize(labels)), shape_(shape), labels_(std::move(labels)), class_names_(std::move(class_names)) {}
   virtual ~ImageSource() = default;
 
   static Dataset to_dataset(std::shared_ptr<const ImageSource> source);
   static const std::shared_ptr<const ImageSource>& of(const Dataset& dataset) { return dataset.source_; }
 
-  std::int64_t size() const { return static_cast<std::int64_t>(labels_.size()); }
+  std::int64_t size() const { return size_; }
+  /// Without a height and a width if those differ.
   const ImageShape& shape() const { return shape_; }
+  virtual const ImageShape& shape_of(std::int64_t /*index*/) const { return shape_; }
   const std::vector<std::int64_t>& labels() const { return labels_; }
   const std::vector<std::string>& class_names() const { return class_names_; }
 
-  /// Writes shape().bytes() bytes, in H, W, C order.
+  /// Writes shape_of(index).bytes() bytes, in H, W, C order.
   virtual void read(std::int64_t index, std::uint8_t* pixels) const = 0;
-  /// The images one after another, read on all threads.
+  /// Images of one shape, one after another, read on all threads.
   std::vector<std::uint8_t> read_all(std::span<const std::int64_t> indices) const;
 
+ protected:
+  /// For images that have no label of their own.
+  ImageSource(std::int64_t size, const ImageShape& shape, std::vector<std::string> class_names)
+      : size_(size), shape_(shape), class_names_(std::move(class_names)) {}
+
  private:
+  std::int64_t size_;
   ImageShape shape_;
   std::vector<std::int64_t> labels_;
   std::vector<std::string> class_names_;

@@ -1,6 +1,7 @@
 #include "data/inspect.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "core/check.h"
 #include "core/parallel.h"
@@ -70,10 +71,57 @@ void report_images(const std::vector<std::string>& paths, DataReport& report) {
   }
 }
 
+/// Decodes every image and mask. Adds the shapes of those that can be read to `shapes`.
+SplitReport report_mask_split(const MaskListing& listing, const MaskSplit& split, std::vector<ImageShape>& shapes,
+                              std::vector<std::string>& all_problems) {
+  std::vector<std::string> problems(split.files.size());
+  LabelCounts counts{};
+  std::mutex mutex;
+  parallel_for(std::ssize(split.files), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      try {
+        const ImageShape shape = checked_shape(split.files[i]);
+        read_image(split.files[i].image, Reading::Pixels);
+        const LabelCounts own = count_labels(read_classes(split.files[i]));
+        const std::scoped_lock lock(mutex);
+        std::transform(own.begin(), own.end(), counts.begin(), counts.begin(), std::plus());
+        shapes.push_back(shape);
+      } catch (const Error& error) {
+        problems[i] = error.what();
+      }
+    }
+  });
+  std::erase(problems, "");
+  all_problems.insert(all_problems.end(), problems.begin(), problems.end());
+  SplitReport report{split.name, std::ssize(split.files), {}, counts[kIgnoredLabel]};
+  for (const std::string& name : listing.class_names)
+    report.class_counts.emplace_back(name, counts[report.class_counts.size()]);
+  return report;
+}
+
+DataReport report_masks(const MaskListing& listing) {
+  DataReport report{listing.format, "unknown", {}, listing.warnings, {}};
+  std::vector<ImageShape> shapes;
+  for (const MaskSplit& split : listing.splits)
+    report.splits.push_back(report_mask_split(listing, split, shapes, report.problems));
+  if (!shapes.empty()) {
+    const bool mixed = std::count(shapes.begin(), shapes.end(), shapes.front()) != std::ssize(shapes);
+    report.image_shape = mixed ? "3 channels, mixed sizes" : shapes.front().text();
+  }
+  std::vector<std::string> unseen;
+  for (const auto& [name, pixels] : report.splits.front().class_counts) {
+    if (pixels == 0) unseen.push_back("'" + name + "'");
+  }
+  warn_of(unseen, "no training pixels in class", report.warnings);
+  return report;
+}
+
 }  // namespace
 
-DataReport inspect_dataset(const std::string& path) {
+DataReport inspect_dataset(const std::string& path, const DatasetOptions& options) {
   const Detected detected = detect_dataset(path);
+  check_dataset_options(detected, options);
+  if (detected.has_masks()) return report_masks(list_masks(detected, options));
   DataReport report;
   if (detected.format == Format::ImageFolder) {
     ImageListing listing = list_images(detected.folder);

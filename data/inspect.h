@@ -1,6 +1,8 @@
 // Reads a whole data set and reports on it, for `halftone data check`.
 #pragma once
 
+#include <halftone/data/dataset.h>
+
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -9,9 +11,10 @@
 namespace halftone::detail {
 
 struct SplitReport {
-  std::string name;  ///< "train" or "test".
+  std::string name;  ///< "train" or "test", or with masks also "val".
   std::int64_t samples;
-  std::vector<std::pair<std::string, std::int64_t>> class_counts;  ///< In label order.
+  std::vector<std::pair<std::string, std::int64_t>> class_counts;  ///< In label order: images, or with masks pixels.
+  std::optional<std::int64_t> ignored_pixels{};                    ///< Only with masks.
 };
 
 struct DataReport {
@@ -19,10 +22,10 @@ struct DataReport {
   std::string image_shape;  ///< "3x32x32", "3 channels, mixed sizes", or "unknown" if no image can be read.
   std::vector<SplitReport> splits;
   std::vector<std::string> warnings;
-  std::vector<std::string> problems;  ///< One for each image that cannot be read. The splits still count it.
+  std::vector<std::string> problems;  ///< One for each image or mask that cannot be read. The splits still count it.
 };
 
 /// Throws if the format is not recognised, or a CIFAR or IDX file is broken.
-DataReport inspect_dataset(const std::string& path);
+DataReport inspect_dataset(const std::string& path, const DatasetOptions& options = {});
 
 }  // namespace halftone::detail

@@ -3,15 +3,13 @@
 #include <halftone/data/loader.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/check.h"
-#include "core/collective.h"
 #include "core/kernel_launch.h"
 #include "core/memory.h"
 #include "core/state.h"
 #include "data/assemble_batch.h"
-#include "data/image_source.h"
+#include "data/frame_batches.h"
 
 namespace halftone {
 
@@ -20,10 +18,6 @@ using detail::fail;
 using detail::ImageSource;
 
 namespace {
-
-// An epoch's Philox streams. Those of random ops count up from 0, so under one seed they never meet these.
-constexpr std::uint64_t kOrderStreams = std::uint64_t{2} << 62;
-constexpr std::uint64_t kAugmentationStreams = std::uint64_t{3} << 62;
 
 constexpr std::int64_t kMaxShift = std::int64_t{1} << 20;
 /// A resident set is decoded and uploaded in pieces of this size, so the host never holds all of it.
@@ -56,6 +50,31 @@ void check_options(const Dataset& dataset, const LoaderOptions& options) {
   }
 }
 
+void check_mask_options(const Dataset& dataset, const LoaderOptions& options) {
+  constexpr std::int64_t kMaxCrop = 16'384;
+  constexpr double kMaxScale = 16;
+  const auto& [height, width, min_scale, max_scale, color_jitter] = options.crop;
+  if (options.cache_bytes && *options.cache_bytes < 0) {
+    fail("DataLoader", "cache_bytes is {}; it must not be negative", *options.cache_bytes);
+  }
+  if (!dataset.has_masks()) {
+    if (height != 0 || width != 0 || min_scale != 1 || max_scale != 1 || color_jitter != 0) {
+      fail("DataLoader", "crop is for a data set with masks, and this one has a label for each image");
+    }
+    return;
+  }
+  if (options.shift != 0) fail("DataLoader", "shift is not for a data set with masks; use crop");
+  if (std::min(height, width) < 0 || std::max(height, width) > kMaxCrop || (height == 0) != (width == 0)) {
+    fail("DataLoader", "the crop is {}x{}; both sides must be 1 to {}, or both 0", height, width, kMaxCrop);
+  }
+  if (!(min_scale > 0 && min_scale <= max_scale && max_scale <= kMaxScale)) {
+    fail("DataLoader", "the scale is {} to {}; it must be a range above 0 and up to {}", min_scale, max_scale,
+         kMaxScale);
+  }
+  if (!(color_jitter >= 0 && color_jitter <= 1))
+    fail("DataLoader", "color_jitter is {}; it must be 0 to 1", color_jitter);
+}
+
 std::vector<float> normalized_levels(const Normalization& normalization, std::int64_t channels) {
   std::vector<float> levels(channels * AssembleBatch::kLevels);
   for (std::int64_t c = 0; c < channels; ++c) {
@@ -68,23 +87,6 @@ std::vector<float> normalized_levels(const Normalization& normalization, std::in
   return levels;
 }
 
-std::vector<std::int64_t> in_order(std::int64_t count) {
-  std::vector<std::int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
-/// Fisher-Yates. std::shuffle differs between standard libraries, and a resumed run must see the same order.
-std::vector<std::int64_t> shuffled(std::int64_t count, const detail::RandomState& random) {
-  std::vector<std::int64_t> order = in_order(count);
-  for (std::int64_t last = count - 1; last > 0; --last) {
-    const detail::RandomBits bits = random.bits(last);
-    const std::uint64_t draw = std::uint64_t{bits.word[0]} << 32 | bits.word[1];
-    std::swap(order[last], order[draw % (last + 1)]);
-  }
-  return order;
-}
-
 /// UInt8 [N, H, W, C].
 Tensor upload(const ImageSource& source, std::span<const std::int64_t> samples, Device device) {
   const auto [channels, height, width] = source.shape();
@@ -95,7 +97,7 @@ Tensor upload(const ImageSource& source, std::span<const std::int64_t> samples, 
 Tensor upload_whole_set(const ImageSource& source, Device device) {
   const auto [channels, height, width] = source.shape();
   Tensor pixels = empty({source.size(), height, width, channels}, {.dtype = DType::UInt8, .device = device});
-  const std::vector<std::int64_t> samples = in_order(source.size());
+  const std::vector<std::int64_t> samples = detail::in_order(source.size());
   const std::int64_t piece = std::max<std::int64_t>(kUploadBytes / source.shape().bytes(), 1);
   for (std::int64_t first = 0; first < source.size(); first += piece) {
     const std::int64_t count = std::min(piece, source.size() - first);
@@ -107,87 +109,81 @@ Tensor upload_whole_set(const ImageSource& source, Device device) {
 }  // namespace
 
 struct DataLoader::State {
+  State(const Dataset& dataset, const LoaderOptions& given)
+      : source(ImageSource::of(dataset)),
+        options(given),
+        sampler(dataset.size(), given),
+        device(given.device ? *given.device : default_device()),
+        levels(tensor(normalized_levels(given.normalization, dataset.channels()), {.device = device})) {
+    if (dataset.has_masks()) {
+      frames.emplace(detail::FrameSource::of(dataset), options, levels);
+      return;
+    }
+    set_labels = tensor(dataset.labels(), {.device = device});
+    const std::int64_t room = options.resident_bytes ? *options.resident_bytes : detail::available_bytes(device) / 4;
+    if (dataset.size() * source->shape().bytes() <= room) resident_pixels = upload_whole_set(*source, device);
+  }
+
+  Batch labelled_images(std::int64_t epoch, std::int64_t index);
+
   std::shared_ptr<const ImageSource> source;
   LoaderOptions options;
-  Device device = Device::CPU;
+  detail::Sampler sampler;
+  Device device;
   Tensor levels;
-  Tensor labels;
+  std::optional<detail::FrameBatches> frames;  ///< For a set with masks, which needs none of what follows.
+
+  Tensor set_labels;
   Tensor resident_pixels;  ///< Undefined if the set is decoded batch by batch.
-
   std::optional<std::int64_t> ordered_epoch;
-  std::vector<std::int64_t> order;
   Tensor device_order;
-
-  void order_for(std::int64_t epoch) {
-    if (ordered_epoch && (*ordered_epoch == epoch || !options.shuffle)) return;
-    std::vector<std::int64_t> next =
-        options.shuffle ? shuffled(source->size(), {options.seed, kOrderStreams + epoch}) : in_order(source->size());
-    device_order = tensor(next, {.device = device});
-    order = std::move(next);
-    ordered_epoch = epoch;
-  }
 };
 
-DataLoader::DataLoader(const Dataset& dataset, const LoaderOptions& options) : state_(std::make_shared<State>()) {
-  check_options(dataset, options);
-  State& state = *state_;
-  state.source = ImageSource::of(dataset);
-  state.options = options;
-  state.device = options.device ? *options.device : default_device();
-  state.levels = tensor(normalized_levels(options.normalization, dataset.channels()), {.device = state.device});
-  state.labels = tensor(dataset.labels(), {.device = state.device});
-  const std::int64_t room =
-      options.resident_bytes ? *options.resident_bytes : detail::available_bytes(state.device) / 4;
-  if (dataset.size() * state.source->shape().bytes() <= room) {
-    state.resident_pixels = upload_whole_set(*state.source, state.device);
+Batch DataLoader::State::labelled_images(std::int64_t epoch, std::int64_t index) {
+  if (!ordered_epoch || (*ordered_epoch != epoch && options.shuffle)) {
+    device_order = tensor(sampler.order(epoch), {.device = device});
+    ordered_epoch = epoch;
   }
+  const auto [channels, height, width] = source->shape();
+  const auto [first, count] = sampler.own_part(index);
+  const bool resident = resident_pixels.defined();
+  const Tensor pixels = resident ? resident_pixels : upload(*source, sampler.samples(epoch, index), device);
+  const Tensor images = empty({count, height, width, channels}, {.device = device});
+  const Tensor labels = empty({count}, {.dtype = DType::Int64, .device = device});
+
+  detail::Launch<AssembleBatch> assemble("assemble_batch", {.count = count * height * width,
+                                                            .channels = channels,
+                                                            .height = height,
+                                                            .width = width,
+                                                            .resident = resident,
+                                                            .flip = options.flip,
+                                                            .shift = options.shift,
+                                                            .random = sampler.augmentation(epoch)});
+  assemble.read(assemble->samples, device_order.slice(0, first, first + count));
+  assemble.read(assemble->set_labels, set_labels);
+  assemble.read(assemble->pixels, pixels);
+  assemble.read(assemble->levels, levels);
+  assemble.write(assemble->images, images);
+  assemble.write(assemble->labels, labels);
+  assemble.run();
+  return {images.permute({0, 3, 1, 2}), labels};
 }
 
-std::int64_t DataLoader::size() const {
-  const std::int64_t samples = state_->source->size();
-  const LoaderOptions& options = state_->options;
-  return samples / options.batch_size + (!options.drop_last && samples % options.batch_size != 0 ? 1 : 0);
+DataLoader::DataLoader(const Dataset& dataset, const LoaderOptions& options) {
+  check_options(dataset, options);
+  check_mask_options(dataset, options);
+  state_ = std::make_shared<State>(dataset, options);
 }
+
+std::int64_t DataLoader::size() const { return state_->sampler.batches(); }
 
 Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
   if (epoch < 0) fail("DataLoader", "epoch {} is negative", epoch);
   if (index < 0 || index >= size()) fail("DataLoader", "there is no batch {}: an epoch has {}", index, size());
-  State& state = *state_;
-  state.order_for(epoch);
-  const auto [channels, height, width] = state.source->shape();
-  std::int64_t first = index * state.options.batch_size;
-  std::int64_t count = std::min(state.options.batch_size, state.source->size() - first);
-  if (state.options.sharded.value_or(state.options.shuffle)) {
-    const auto [begin, end] = detail::share_of(count);
-    first += begin;
-    count = end - begin;
-  }
-
-  const bool resident = state.resident_pixels.defined();
-  const Tensor pixels = resident ? state.resident_pixels
-                                 : upload(*state.source, std::span(state.order).subspan(first, count), state.device);
-  const Tensor samples = state.device_order.slice(0, first, first + count);
-  const Tensor images = empty({count, height, width, channels}, {.device = state.device});
-  const Tensor labels = empty({count}, {.dtype = DType::Int64, .device = state.device});
-
-  detail::Launch<AssembleBatch> assemble("assemble_batch",
-                                         {.count = count * height * width,
-                                          .channels = channels,
-                                          .height = height,
-                                          .width = width,
-                                          .resident = resident,
-                                          .flip = state.options.flip,
-                                          .shift = state.options.shift,
-                                          .random = {state.options.seed, kAugmentationStreams + epoch}});
-  assemble.read(assemble->samples, samples);
-  assemble.read(assemble->set_labels, state.labels);
-  assemble.read(assemble->pixels, pixels);
-  assemble.read(assemble->levels, state.levels);
-  assemble.write(assemble->images, images);
-  assemble.write(assemble->labels, labels);
-  assemble.run();
+  Batch made =
+      state_->frames ? state_->frames->batch(state_->sampler, epoch, index) : state_->labelled_images(epoch, index);
   position_ = epoch * size() + index + 1;
-  return {images.permute({0, 3, 1, 2}), labels};
+  return made;
 }
 
 DataLoader::Iterator DataLoader::begin() { return {*this, next_epoch_++, std::exchange(first_index_, 0)}; }

@@ -4,13 +4,34 @@
 
 #include "core/check.h"
 #include "data/cifar.h"
+#include "data/cityscapes.h"
 #include "data/idx.h"
 #include "data/image_folder.h"
+#include "data/mask_folder.h"
 
 namespace halftone {
 namespace detail {
 
+void check_dataset_options(const Detected& detected, const DatasetOptions& options) {
+  if ((options.classes || options.void_label) && detected.format != Format::MaskFolder) {
+    fail(detected.folder.path,
+         "has classes of its own. A class count and a void label are for folders of images and masks");
+  }
+  if (options.classes && (*options.classes < 1 || *options.classes > kIgnoredLabel)) {
+    fail("open_dataset", "classes is {}; it must be 1 to {}", *options.classes, kIgnoredLabel);
+  }
+  if (options.void_label && (*options.void_label < 0 || *options.void_label > kIgnoredLabel)) {
+    fail("open_dataset", "void_label is {}; it must be 0 to {}", *options.void_label, kIgnoredLabel);
+  }
+}
+
+MaskListing list_masks(const Detected& detected, const DatasetOptions& options) {
+  return detected.format == Format::Cityscapes ? list_cityscapes(detected.folder)
+                                               : list_mask_folders(detected.folder, options);
+}
+
 DataSplits open_detected(const Detected& detected, const DatasetOptions& options) {
+  if (detected.has_masks()) return open_masks(list_masks(detected, options));
   if (detected.format == Format::Cifar10) return open_cifar10(detected.folder);
   if (detected.format == Format::Cifar100) return open_cifar100(detected.folder);
   if (detected.format == Format::Idx) return open_idx(detected.folder);
@@ -41,7 +62,10 @@ DataSplits open_dataset(const std::string& path, const DatasetOptions& options) 
   if (options.image_size < 0 || options.image_size > kMaxImageSize) {
     detail::fail("open_dataset", "image_size is {}; it must be 0 to {}", options.image_size, kMaxImageSize);
   }
-  DataSplits splits = detail::open_detected(detail::detect_dataset(path), options);
+  const detail::Detected detected = detail::detect_dataset(path);
+  detail::check_dataset_options(detected, options);
+  DataSplits splits = detail::open_detected(detected, options);
+  if (detected.has_masks()) return splits;
   detail::warn_of_gaps(splits.train.class_names(), splits.train.labels(), splits.test.size() > 0, splits.warnings);
   return splits;
 }

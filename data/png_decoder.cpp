@@ -37,23 +37,41 @@ class PngDecoder {
   }
 
   void read_pixels(Image& image) {
-    const std::int64_t row_bytes = image.shape.width * image.shape.channels;
     guarded([&] {
       png_set_expand(png_);
       png_set_scale_16(png_);
-      png_set_strip_alpha(png_);
       if (has_palette() && image.shape.channels == 1) png_set_rgb_to_gray(png_, PNG_ERROR_ACTION_NONE, -1, -1);
-      const int passes = png_set_interlace_handling(png_);
-      png_read_update_info(png_, info_);
-      if (static_cast<std::int64_t>(png_get_rowbytes(png_, info_)) != row_bytes) png_error(png_, "unexpected row size");
-      for (int pass = 0; pass < passes; ++pass) {
-        for (std::int64_t y = 0; y < image.shape.height; ++y) png_read_row(png_, &image.pixels[y * row_bytes], nullptr);
-      }
-      png_read_end(png_, nullptr);
+      read_rows(image.pixels, image.shape.height);
     });
   }
 
+  /// Of the stored values, without alpha. A palette's indices are one channel.
+  int stored_channels() const { return has_palette() || is_grey() ? 1 : 3; }
+  int stored_bytes() const { return png_get_bit_depth(png_, info_) == 16 ? 2 : 1; }
+
+  /// The high byte of a 16-bit value comes first.
+  std::vector<std::uint8_t> read_stored(const ImageShape& shape) {
+    std::vector<std::uint8_t> values(shape.pixels() * stored_channels() * stored_bytes());
+    guarded([&] {
+      png_set_packing(png_);
+      read_rows(values, shape.height);
+    });
+    return values;
+  }
+
  private:
+  void read_rows(std::vector<std::uint8_t>& target, std::int64_t rows) {
+    const std::size_t row_bytes = target.size() / rows;
+    png_set_strip_alpha(png_);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    if (png_get_rowbytes(png_, info_) != row_bytes) png_error(png_, "unexpected row size");
+    for (int pass = 0; pass < passes; ++pass) {
+      for (std::int64_t y = 0; y < rows; ++y) png_read_row(png_, &target[y * row_bytes], nullptr);
+    }
+    png_read_end(png_, nullptr);
+  }
+
   /// libpng reports errors by longjmp, so `calls` must create nothing that has a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
@@ -101,6 +119,38 @@ Image read_png(const std::string& path, std::FILE* file, Reading reading) {
     decoder.read_pixels(image);
   }
   return image;
+}
+
+Image read_png_labels(const std::string& path, std::FILE* file, Reading reading) {
+  PngDecoder decoder(path, file);
+  ImageShape shape = decoder.read_header();
+  check_image_size(path, shape);
+  shape.channels = decoder.stored_channels();
+  if (reading == Reading::Header) return {shape, {}};
+  const int bytes = decoder.stored_bytes();
+  std::vector<std::uint8_t> stored = decoder.read_stored(shape);
+  if (shape.channels == 1 && bytes == 1) return {shape, std::move(stored)};
+
+  Image labels{{1, shape.height, shape.width}, std::vector<std::uint8_t>(shape.pixels())};
+  for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
+    const auto value = [&](int channel) -> int {
+      const std::uint8_t* first = &stored[(pixel * shape.channels + channel) * bytes];
+      return bytes == 1 ? first[0] : first[0] << 8 | first[1];
+    };
+    // Many tools save labels as three equal channels.
+    if (shape.channels == 3 && (value(0) != value(1) || value(0) != value(2))) {
+      fail(path,
+           "is a colour picture, not labels: row {}, column {} is ({}, {}, {}). A mask holds class numbers, as grey "
+           "levels or as a palette's indices",
+           pixel / shape.width, pixel % shape.width, value(0), value(1), value(2));
+    }
+    if (value(0) > 255) {
+      fail(path, "has label {} at row {}, column {}; labels end at 255", value(0), pixel / shape.width,
+           pixel % shape.width);
+    }
+    labels.pixels[pixel] = static_cast<std::uint8_t>(value(0));
+  }
+  return labels;
 }
 
 }  // namespace halftone::detail

@@ -18,6 +18,7 @@ struct Context {
   cudaStream_t main = nullptr;
   cudaStream_t side = nullptr;
   cudaStream_t network = nullptr;
+  cudaStream_t upload = nullptr;
   cudaMemPool_t pool = nullptr;
 };
 
@@ -49,6 +50,7 @@ Context make_context() {
   check(cudaStreamCreateWithPriority(&made.main, cudaStreamNonBlocking, highest), "cuda");
   check(cudaStreamCreateWithPriority(&made.side, cudaStreamNonBlocking, lowest), "cuda");
   check(cudaStreamCreateWithPriority(&made.network, cudaStreamNonBlocking, highest), "cuda");
+  check(cudaStreamCreateWithFlags(&made.upload, cudaStreamNonBlocking), "cuda");
 
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;
@@ -122,6 +124,8 @@ GpuStream stream(Lane lane) {
   return std::array{gpu.main, gpu.side, gpu.network}[static_cast<int>(lane)];
 }
 
+GpuStream upload_stream() { return context().upload; }
+
 void synchronize() { check(cudaStreamSynchronize(stream()), "synchronize"); }
 
 void order_after(GpuStream waiter, GpuStream leader) { Event(leader).hold_back(waiter); }
@@ -177,6 +181,16 @@ void* allocate_mapped(int64_t bytes) {
   void* data = nullptr;
   check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "allocate");
   return std::memset(data, 0, bytes);
+}
+
+std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t bytes) {
+  context();
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault), "allocate pinned host memory");
+  return {static_cast<std::uint8_t*>(data), [](std::uint8_t* done) {
+            static_cast<void>(cudaStreamSynchronize(context().upload));
+            static_cast<void>(cudaFreeHost(done));
+          }};
 }
 
 void copy(void* target, const void* source, int64_t bytes, GpuStream stream) {

@@ -20,6 +20,7 @@ void free(char* /*data*/, Pool /*pool*/) noexcept {}
 int device_count() { refuse(); }
 const Properties& properties() { refuse(); }
 GpuStream stream(Lane /*lane*/) { refuse(); }
+GpuStream upload_stream() { refuse(); }
 void synchronize() { refuse(); }
 void order_after(GpuStream /*waiter*/, GpuStream /*leader*/) { refuse(); }
 char* allocate(int64_t /*bytes*/, Pool /*pool*/) { refuse(); }
@@ -27,6 +28,7 @@ void release_cached_memory() { refuse(); }
 int64_t free_memory() { refuse(); }
 int64_t pooled_bytes() { refuse(); }
 void* allocate_mapped(int64_t /*bytes*/) { refuse(); }
+std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t /*bytes*/) { refuse(); }
 void copy(void* /*target*/, const void* /*source*/, int64_t /*bytes*/, GpuStream /*stream*/) { refuse(); }
 void fill_bytes(void* /*target*/, int /*value*/, int64_t /*bytes*/, GpuStream /*stream*/) { refuse(); }
 void run_named(const std::string& /*name*/, const std::function<void()>& /*queue*/) { refuse(); }

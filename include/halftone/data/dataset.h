@@ -8,19 +8,26 @@ namespace detail {
 class ImageSource;
 }
 
-/// Labelled 8-bit images of one size. Copies share the images.
+/// The label of a mask's pixels that are neither trained on nor scored.
+constexpr std::int64_t kIgnoredLabel = 255;
+
+/// 8-bit images, each with a label or with a mask that labels its pixels. Copies share the images.
 class Dataset {
  public:
   /// No images.
   Dataset();
-  /// From UInt8 images [N, C, H, W] and integer labels [N] in [0, classes).
+  /// From UInt8 images [N, C, H, W] and integer labels in [0, classes): [N], or masks [N, H, W], which may also hold
+  /// kIgnoredLabel.
   Dataset(const Tensor& images, const Tensor& labels, std::int64_t classes);
 
   std::int64_t size() const;
   std::int64_t channels() const;
+  // Both are 0 if the sizes differ, which only those of images with masks can.
   std::int64_t height() const;
   std::int64_t width() const;
   const std::vector<std::string>& class_names() const;
+  bool has_masks() const;
+  /// Empty if it has masks.
   const std::vector<std::int64_t>& labels() const;
 
  private:
@@ -30,15 +37,19 @@ class Dataset {
 
 struct DatasetOptions {
   /// Images in class folders are scaled and cropped at the centre to this height and width. If it is 0 they keep
-  /// their size, which must then be the same for all. CIFAR and IDX files always keep theirs.
+  /// their size, which must then be the same for all. All other formats keep theirs.
   std::int64_t image_size = 0;
+  // For folders of images with masks. What is unset is found from the files.
+  std::optional<std::int64_t> classes{};
+  std::optional<std::int64_t> void_label{};  ///< A value in the masks that is read as kIgnoredLabel.
 };
 
 struct DataSplits {
-  std::string format;  ///< "cifar10", "cifar100", "idx" or "image_folder".
+  std::string format;  ///< "cifar10", "cifar100", "idx", "image_folder", "cityscapes" or "mask_folder".
   Dataset train;
   Dataset test;  ///< Empty if the folder has none.
   std::vector<std::string> warnings;
+  std::string test_name = "test";  ///< "val" where masks are scored on that split, as those of Cityscapes are.
 };
 
 /// Detects the format of the folder at `path` and opens it.

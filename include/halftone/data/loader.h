@@ -7,7 +7,20 @@ namespace halftone {
 
 struct Batch {
   Tensor images;  ///< FP32 [N, C, H, W], channels-last.
-  Tensor labels;  ///< Int64 [N].
+  Tensor labels;  ///< Int64 [N], or masks: UInt8 [N, H, W].
+};
+
+/// For sets with masks. An image is scaled bilinearly and its mask by the nearest pixel, then both are cropped at a
+/// random place. Where they do not fill the crop, the image is 0 after normalising and the mask is kIgnoredLabel.
+struct CropOptions {
+  // With 0, a batch has the size of its largest image.
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  // The factor is uniform between these.
+  double min_scale = 1;
+  double max_scale = 1;
+  /// Brightness, contrast and saturation are each multiplied by a factor within so much of 1.
+  double color_jitter = 0;
 };
 
 struct LoaderOptions {
@@ -22,11 +35,15 @@ struct LoaderOptions {
   std::uint64_t seed = 0;
   std::optional<Device> device{};
   /// A set of at most so many bytes is decoded once and stays on the device; a larger one is decoded batch by
-  /// batch. If unset, a quarter of the device's free memory.
+  /// batch. If unset, a quarter of the device's free memory, and for a set with masks at most 2 GiB.
   std::optional<std::int64_t> resident_bytes{};
   /// Once the process has joined a job, each rank gets its own part of every batch, which may be empty: no sample is
   /// repeated or left out. If unset, a loader that shuffles is sharded.
   std::optional<bool> sharded{};
+  CropOptions crop{};
+  /// A set with masks that is not resident keeps decoded images on the host, while those of all loaders and ranks on
+  /// this machine take at most so many bytes. If unset, half of the machine's memory, and at most 32 GiB.
+  std::optional<std::int64_t> cache_bytes{};
 };
 
 /// `for (auto [images, labels] : loader)` runs one epoch; the next loop runs the next.

@@ -1,0 +1,14 @@
+// Folders of images, beside folders of masks with the same names.
+#pragma once
+
+#include "data/files.h"
+#include "data/mask_files.h"
+
+namespace halftone::detail {
+
+bool holds_mask_folders(const Folder& folder);
+
+/// Reads the training masks, to find the classes and the void label. Those that cannot be read are passed over here.
+MaskListing list_mask_folders(const Folder& folder, const DatasetOptions& options);
+
+}  // namespace halftone::detail
