@@ -20,6 +20,6 @@ int numerics_command(const train::TrainOptions& options, bool json);
 int memory_command(train::MemoryOptions options, bool at_every_level, bool json);
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json);
 int doctor_command(bool json);
-int data_check_command(const std::string& path, bool json);
+int data_check_command(const std::string& path, const DatasetOptions& options, bool json);
 
 }  // namespace halftone::cli

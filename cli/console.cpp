@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "core/collective.h"
+#include "train/task.h"
 
 namespace halftone::cli {
 namespace {
@@ -34,8 +35,9 @@ std::string clock_text(double seconds) {
 
 std::string epoch_text(const train::Record& epoch) {
   const auto number = [&](const char* key) { return train::number_in(epoch, key); };
-  return fmt::format("epoch {}  train loss {:.4f}  loss {:.4f}  accuracy {:.2f}%  scale {:g}  skipped {}  {:.2f} s",
-                     text_of(epoch["epoch"]), number("train_loss"), number("loss"), number("accuracy"),
+  const train::Metric metric = train::metric_in(epoch);
+  return fmt::format("epoch {}  train loss {:.4f}  loss {:.4f}  {} {:.2f}%  scale {:g}  skipped {}  {:.2f} s",
+                     text_of(epoch["epoch"]), number("train_loss"), number("loss"), metric.name, number(metric.key),
                      number("loss_scale"), text_of(epoch["skipped_steps"]),
                      number("train_seconds") + number("eval_seconds"));
 }
@@ -71,7 +73,7 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
     std::string line = fmt::format("{:<{}}", row[0], widths[0]);
     for (std::size_t column = 1; column < row.size(); ++column)
       line += fmt::format("{:>{}}", row[column], widths[column] + 3);
-    print_line(line);
+    print_line(printable(line));
   }
 }
 

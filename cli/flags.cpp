@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+
 #include "core/check.h"
 #include "core/files.h"
 
@@ -17,14 +19,52 @@ void add_layers(CLI::App& command, const std::string& flag, std::vector<std::str
   command.add_option(flag, value, help)->delimiter(',')->allow_extra_args(false)->type_name("LAYER,...");
 }
 
+constexpr const char* kSegmenterFlags = "For segmenters";
+
+/// HEIGHTxWIDTH, or one number for both.
+void add_size(CLI::App& command, const std::string& flag, std::optional<Size2d>& value, const std::string& help) {
+  const auto read = [flag, &value](const std::string& text) {
+    constexpr std::int64_t kLongestSide = 16'384;
+    const auto side = [&](std::string_view digits) {
+      std::int64_t number = 0;
+      const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
+      if (end != digits.data() + digits.size() || number < 1 || number > kLongestSide) {
+        throw CLI::ValidationError(flag,
+                                   fmt::format("{} is not HEIGHTxWIDTH with sides of 1 to {}", text, kLongestSide));
+      }
+      return number;
+    };
+    const std::size_t cross = text.find_first_of("xX");
+    value = cross == std::string::npos ? Size2d(side(text))
+                                       : Size2d(side(text.substr(0, cross)), side(text.substr(cross + 1)));
+  };
+  command.add_option_function<std::string>(flag, read, help)->type_name("HxW")->group(kSegmenterFlags);
+}
+
+void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
+  add_choice(command, "--recipe", options.recipe, "Default: cityscapes on Cityscapes, and plain on other data",
+             {"cityscapes", "plain"})
+      ->group(kSegmenterFlags);
+  add_size(command, "--crop", options.crop, "Train on random crops of this size");
+  command.add_flag("--auxiliary", options.auxiliary, "Also train an auxiliary head, whose loss counts 0.4")
+      ->group(kSegmenterFlags);
+  add_label_flags(command, options.classes, options.void_label);
+  add_bytes(command, "--cache", options.cache_bytes,
+            "Host memory for decoded images, over all ranks of a machine (default: half of it, up to 32GiB)")
+      ->group(kSegmenterFlags);
+}
+
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
   for (const train::Recipe& recipe : train::recipes()) {
     table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.uses_adam ? "Adam" : "SGD",
-                         recipe.lr, recipe.batch_size, recipe.epochs, recipe.flip ? ", flips and shifts" : "",
+                         recipe.lr, recipe.batch_size, recipe.epochs,
+                         recipe.flip ? recipe.shift > 0 ? ", flips and shifts" : ", flips" : "",
                          recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
   }
-  return table;
+  return table +
+         "With --recipe cityscapes, segmenters take SGD 0.01, batch 8, 40000 steps, and scaled and recoloured\ncrops "
+         "of 512x1024.\n";
 }
 
 CLI::Option& option_named(CLI::App& command, const std::string& key, const std::string& source) {
@@ -147,8 +187,41 @@ void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
 void add_data(CLI::App& command, std::string& value) {
   command
       .add_option("--data", value,
-                  "Required: a folder of CIFAR binary files, IDX files or class folders, or \"synthetic\"")
+                  "Required: a folder of CIFAR binary files, IDX files, class folders, Cityscapes, or images with "
+                  "masks; or \"synthetic\"")
       ->type_name("PATH");
+}
+
+CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
+                       const std::string& help) {
+  const std::map<std::string, std::int64_t> units{
+      {"MiB", 1 << 20}, {"GiB", 1 << 30}, {"MB", 1'000'000}, {"GB", 1'000'000'000}};
+  const auto rules =
+      CLI::AsNumberWithUnit::Options(CLI::AsNumberWithUnit::UNIT_REQUIRED | CLI::AsNumberWithUnit::CASE_INSENSITIVE);
+  return command.add_option(flag, value, help)
+      ->transform(CLI::AsNumberWithUnit(units, rules).description(""))
+      ->type_name("SIZE");
+}
+
+void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label) {
+  add_count(command, "--classes", classes, "In a folder of masks (default: from classes.txt, or the largest label)",
+            kIgnoredLabel)
+      ->group(kSegmenterFlags);
+  command.add_option("--void-label", void_label, "A value in those masks to ignore, as 255 is")
+      ->check(CLI::Range(std::int64_t{0}, kIgnoredLabel).description(""))
+      ->type_name("N")
+      ->group(kSegmenterFlags);
+}
+
+void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
+  add_size(command, "--window", options.window, "Slide a window of this size over each image");
+  add_size(command, "--stride", options.stride, "The window's step (default: two thirds of it)");
+  command.add_option("--scales", options.scales, "Average the probabilities over these scales, such as 0.75,1,1.25")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("SCALE,...")
+      ->group(kSegmenterFlags);
+  command.add_flag("--flip", options.flip, "Average with the mirrored image's")->group(kSegmenterFlags);
 }
 
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
@@ -170,15 +243,21 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
                                         "Score and publish a moving average of the weights, with this decay")
       ->check(CLI::Range(0.0, 1.0).description(""))
       ->type_name("DECAY");
+  add_choice(command, "--optimizer", options.optimizer,
+             "In place of the recipe's, with a rate and a decay that suit it", {"adam", "sgd"});
+  add_count(command, "--growth-interval", options.growth_interval,
+            "Clean steps after which the loss scale doubles (default: 2000)", 1 << 28);
   command.add_option("--seed", options.seed, "For the weights, the order and the augmentation (default: 0)");
   command
-      .add_option("--weights", options.weights,
-                  "Start from this safetensors file. A head of another size starts afresh")
+      .add_option(
+          "--weights", options.weights,
+          "Start from this safetensors file, or a segmenter's backbone from it. A head of another size starts afresh")
       ->type_name("FILE");
   add_layers(command, "--freeze", options.frozen_layers, "Do not train these layers, such as conv1,bn1,layer1");
   add_layers(command, "--float-layer", options.float_layers, "Keep these layers in FP32");
   command.add_flag("--pin-overflows", options.pin_overflows,
                    "Keep a layer that keeps overflowing FP16 in FP32, instead of stopping");
+  add_segmenter_flags(command, options);
   command.footer(recipe_table());
 }
 

@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "train/options.h"
+#include "train/task.h"
 
 namespace halftone::cli {
 
@@ -30,6 +31,12 @@ CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional
                        const std::string& help, std::int64_t most);
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value);
 void add_data(CLI::App& command, std::string& value);
+/// A number with a unit, such as 24GiB.
+CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
+                       const std::string& help);
+/// How the values in masks are read.
+void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label);
+void add_scan_flags(CLI::App& command, train::ScanOptions& options);
 /// The model, the data and the recipe.
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options);
 void add_output_flags(CLI::App& command, train::TrainOptions& options);

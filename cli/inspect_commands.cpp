@@ -87,11 +87,13 @@ void print_data_report(const detail::DataReport& report) {
   print_line(fmt::format("{}, images {}", report.format, report.image_shape));
   for (const detail::SplitReport& split : report.splits) {
     const auto& counts = split.class_counts;
-    print_line(fmt::format("{}: {} images in {} classes", split.name, split.samples, counts.size()));
+    print_line(fmt::format("{}: {} images in {} classes{}", split.name, split.samples, counts.size(),
+                           split.ignored_pixels ? ", with so many pixels" : ""));
     for (std::size_t i = 0; i < std::min(counts.size(), kMostClassesShown); ++i) {
-      print_line(fmt::format("  {:<24}{:>9}", printable(counts[i].first), counts[i].second));
+      print_line(fmt::format("  {:<24}{:>12}", printable(counts[i].first), counts[i].second));
     }
     if (counts.size() > kMostClassesShown) print_line("  ... (--json lists them all)");
+    if (split.ignored_pixels) print_line(fmt::format("  {:<24}{:>12}", "(ignored)", *split.ignored_pixels));
   }
   for (const std::string& warning : report.warnings) print_line("warning: " + printable(warning));
   for (const std::string& problem : report.problems) print_line("problem: " + printable(problem));
@@ -182,14 +184,15 @@ int doctor_command(bool json) {
   return 0;
 }
 
-int data_check_command(const std::string& path, bool json) {
-  const detail::DataReport report = detail::inspect_dataset(path);
+int data_check_command(const std::string& path, const DatasetOptions& options, bool json) {
+  const detail::DataReport report = detail::inspect_dataset(path, options);
   if (json) {
     Record splits = Record::object();
     for (const detail::SplitReport& split : report.splits) {
       Record counts = Record::object();
       for (const auto& [name, count] : split.class_counts) counts[name] = counts.value(name, std::int64_t{0}) + count;
       splits[split.name] = {{"samples", split.samples}, {"class_counts", counts}};
+      if (split.ignored_pixels) splits[split.name]["ignored_pixels"] = *split.ignored_pixels;
     }
     print_line(train::to_text({{"format", report.format},
                                {"image_shape", report.image_shape},

@@ -47,15 +47,21 @@ int run(int argc, char** argv) {
   eval->add_option("RUN", evaluation.run, "The folder that train wrote");
   add_data(*eval, evaluation.data);
   add_batch_size(*eval, evaluation.batch_size);
+  add_scan_flags(*eval, evaluation.scan);
 
   train::PredictOptions prediction;
-  CLI::App* predict = app.add_subcommand("predict", "Print the likeliest classes of images");
+  CLI::App* predict =
+      app.add_subcommand("predict", "Print the likeliest classes of images, or write their labels and overlays");
   predict->add_option("RUN", prediction.run, "The folder that train wrote, or with --weights a model's name");
   predict->add_option("IMAGE", prediction.images, "PNG or JPEG files")->required();
-  predict->add_option("--weights", prediction.weights, "ImageNet-style weights for resnet18 or resnet50")
+  predict->add_option("--weights", prediction.weights, "Bare weights for resnet18, resnet50 or a segmenter")
       ->type_name("FILE");
-  predict->add_option("--top", prediction.top, "Classes for each image (default: 3)")->check(CLI::PositiveNumber);
-  predict->add_flag("--logits", prediction.logits, "With --json, also print every class's logit");
+  predict->add_option("--top", prediction.wanted.top, "Classes for each image (default: 3)")
+      ->check(CLI::PositiveNumber);
+  predict->add_flag("--logits", prediction.wanted.logits, "With --json, also print every class's logit");
+  predict->add_option("--out", prediction.wanted.out, "For a segmenter's labels and overlays (default: predictions)")
+      ->type_name("FOLDER");
+  add_scan_flags(*predict, prediction.wanted.scan);
 
   train::MemoryOptions estimate;
   CLI::App* memory =
@@ -63,13 +69,7 @@ int run(int argc, char** argv) {
   memory->add_option("MODEL", estimate.model, "One of train's models");
   add_batch_size(*memory, estimate.batch_size);
   add_count(*memory, "--image-size", estimate.image_size, "Of NxN pixels (default: the recipe's, or 32)", 8192);
-  memory->add_option("--fit", estimate.fit_bytes, "Also find the largest batch that fits this size, such as 24GiB")
-      ->transform(CLI::AsNumberWithUnit(
-          std::map<std::string, std::int64_t>{
-              {"MiB", 1 << 20}, {"GiB", 1 << 30}, {"MB", 1'000'000}, {"GB", 1'000'000'000}},
-          CLI::AsNumberWithUnit::Options(CLI::AsNumberWithUnit::UNIT_REQUIRED |
-                                         CLI::AsNumberWithUnit::CASE_INSENSITIVE)))
-      ->type_name("SIZE");
+  add_bytes(*memory, "--fit", estimate.fit_bytes, "Also find the largest batch that fits this size, such as 24GiB");
 
   train::BenchOptions benchmark;
   std::vector<std::string> workloads;
@@ -82,10 +82,12 @@ int run(int argc, char** argv) {
       app.add_subcommand("doctor", "Show the GPU, driver and libraries, and what half precision gains here");
 
   std::string data_path;
+  DatasetOptions data_options;
   CLI::App* check = app.add_subcommand("data", "Work with data sets")
                         ->require_subcommand(1)
                         ->add_subcommand("check", "Read a whole data set, and report its counts and problems");
   check->add_option("PATH", data_path, "The data set's folder")->required();
+  add_label_flags(*check, data_options.classes, data_options.void_label);
 
   RankFlags ranks;
   CLI::App* launch = app.add_subcommand("launch", "Run a program of your own as several ranks on this machine");
@@ -135,7 +137,7 @@ int run(int argc, char** argv) {
   }
 
   if (*doctor) return doctor_command(json);
-  if (*check) return data_check_command(data_path, json);
+  if (*check) return data_check_command(data_path, data_options, json);
   if (*memory) execution.device = "cpu";
   training.execution = evaluation.execution = prediction.execution = estimate.execution = benchmark.execution =
       execution.resolve();

@@ -11,8 +11,9 @@ using train::number_in;
 using train::Record;
 
 std::string score_text(const Record& result) {
-  return fmt::format("{} at {}: accuracy {:.2f}% and loss {:.4f} on {} {} images", text_of(result["model"]),
-                     text_of(result["amp"]), number_in(result, "accuracy"), number_in(result, "loss"),
+  const train::Metric metric = train::metric_in(result);
+  return fmt::format("{} at {}: {} {:.2f}% and loss {:.4f} on {} {} images", text_of(result["model"]),
+                     text_of(result["amp"]), metric.name, number_in(result, metric.key), number_in(result, "loss"),
                      text_of(result["samples"]), text_of(result["split"]));
 }
 
@@ -26,6 +27,11 @@ std::string result_text(const Record& result) {
                      resume);
 }
 
+void print_result(const Record& result, const std::string& text) {
+  if (result.contains("class_iou")) print_table(train::class_table(result));
+  print_line(text);
+}
+
 /// A shell's status for a process that a signal ended.
 int status_of(const Record& result) { return result.contains("signal") ? 128 + result["signal"].get<int>() : 0; }
 
@@ -35,7 +41,7 @@ int train_command(const train::TrainOptions& options, bool json) {
   Console console;
   const Record result = train::train_model(options, console.observer(json)).result;
   console.clear_bar();
-  print_line(json ? train::to_text(result) : result_text(result));
+  json ? print_line(train::to_text(result)) : print_result(result, result_text(result));
   return status_of(result);
 }
 
@@ -57,7 +63,7 @@ int compare_command(const train::TrainOptions& options, bool json) {
 int eval_command(const train::EvalOptions& options, bool json) {
   Console console;
   const Record result = train::evaluate_run(options, [&](const std::string& text) { console.warn(text); });
-  print_line(json ? train::to_text(result) : score_text(result));
+  json ? print_line(train::to_text(result)) : print_result(result, score_text(result));
   return 0;
 }
 
@@ -72,6 +78,8 @@ int predict_command(const train::PredictOptions& options, bool json) {
       std::string line = text_of(result["image"]) + ":";
       for (const Record& each : result["classes"])
         line += fmt::format("  {} {:.1f}%", text_of(each["class"]), number_in(each, "score"));
+      if (result.contains("overlay"))
+        line += fmt::format("  (wrote {} and {})", text_of(result["labels"]), text_of(result["overlay"]));
       print_line(line);
     }
   });

@@ -3,5 +3,10 @@ halftone_add_library(train
     bench.cpp comparison.cpp data_source.cpp evaluation.cpp hardware.cpp html.cpp learner.cpp memory_estimate.cpp
     options.cpp prediction.cpp ranks.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp
     weights.cpp workload.cpp
+    prediction_input.cpp task.cpp
+    classification/task.cpp
+    segmentation/confusion.cpp segmentation/evaluator.cpp segmentation/predictor.cpp segmentation/scanner.cpp
+    segmentation/task.cpp
+  CUDA_SOURCES segmentation/kernels.cu
   USES models layers amp optim distributed data core
   PACKAGES nlohmann_json::nlohmann_json)

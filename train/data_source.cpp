@@ -3,14 +3,24 @@
 #include <halftone/core/ops.h>
 
 #include "core/kernels/philox.h"
+#include "data/frame_source.h"
 
 namespace halftone::train {
 namespace {
 
-/// Noise over a colour that depends on the class, so that there is something to learn. The same for every seed.
+constexpr int kChannels = 3;
+constexpr const char* kWarning =
+    "the data is synthetic: the images are made up, and the scores say nothing about real data";
+
+/// Noise over a colour that depends on the class, so that there is something to learn.
+void paint(const detail::RandomBits& colour, const detail::RandomBits& noise, std::uint8_t* pixel) {
+  for (int channel = 0; channel < kChannels; ++channel) {
+    pixel[channel] = static_cast<std::uint8_t>(colour.word[channel] % 64 + noise.word[channel] % 192);
+  }
+}
+
 Dataset synthetic_split(std::uint64_t split, std::int64_t samples, std::int64_t size) {
   constexpr std::int64_t kClasses = 10;
-  constexpr int kChannels = 3;
   const std::int64_t pixels = size * size;
   std::vector<std::uint8_t> images(samples * pixels * kChannels);
   std::vector<std::int64_t> labels(samples);
@@ -18,11 +28,7 @@ Dataset synthetic_split(std::uint64_t split, std::int64_t samples, std::int64_t 
     labels[sample] = sample % kClasses;
     const detail::RandomBits colour = detail::philox(0, 0, labels[sample]);
     for (std::int64_t pixel = sample * pixels; pixel < (sample + 1) * pixels; ++pixel) {
-      const detail::RandomBits noise = detail::philox(1, split, pixel);
-      for (int channel = 0; channel < kChannels; ++channel) {
-        images[pixel * kChannels + channel] =
-            static_cast<std::uint8_t>(colour.word[channel] % 64 + noise.word[channel] % 192);
-      }
+      paint(colour, detail::philox(1, split, pixel), &images[pixel * kChannels]);
     }
   }
   const TensorOptions on_host{.device = Device::CPU};
@@ -30,15 +36,53 @@ Dataset synthetic_split(std::uint64_t split, std::int64_t samples, std::int64_t 
           tensor(labels, on_host), kClasses};
 }
 
+/// Each image is a grid of tiles, and each tile is of one class.
+class SyntheticFrames final : public detail::FrameSource {
+ public:
+  SyntheticFrames(std::uint64_t split, std::int64_t samples, Size2d size, std::int64_t classes)
+      : FrameSource(std::vector<detail::ImageShape>(samples, {kChannels, size.height, size.width}),
+                    detail::numbered_classes(classes)),
+        split_(split) {
+    for (std::int64_t label = 0; label < classes; ++label) colours_.push_back(detail::philox(0, 0, label));
+  }
+
+  void read(std::int64_t index, std::uint8_t* pixels) const override {
+    std::vector<std::uint8_t> labels(shape().pixels());
+    read_mask(index, labels.data());
+    for (std::int64_t pixel = 0; pixel < shape().pixels(); ++pixel) {
+      paint(colours_[labels[pixel]], detail::philox(1, split_, index * shape().pixels() + pixel),
+            pixels + pixel * kChannels);
+    }
+  }
+
+  void read_mask(std::int64_t index, std::uint8_t* labels) const override {
+    constexpr int kTiles = 4;
+    for (std::int64_t y = 0; y < shape().height; ++y) {
+      const detail::RandomBits row = detail::philox(2, split_, index * kTiles + y * kTiles / shape().height);
+      for (std::int64_t x = 0; x < shape().width; ++x) {
+        *labels++ = static_cast<std::uint8_t>(row.word[x * kTiles / shape().width] % colours_.size());
+      }
+    }
+  }
+
+ private:
+  std::uint64_t split_;
+  std::vector<detail::RandomBits> colours_;
+};
+
 }  // namespace
 
-DataSplits open_data(const std::string& path, std::int64_t image_size) {
-  if (path != "synthetic") return open_dataset(path, {.image_size = image_size});
-  const std::int64_t size = image_size > 0 ? image_size : 32;
-  return {"synthetic",
-          synthetic_split(0, 2048, size),
-          synthetic_split(1, 256, size),
-          {"the data is synthetic: the images are made up, and the scores say nothing about real data"}};
+DataSplits synthetic_images(const DataRequest& request) {
+  const std::int64_t size = request.options.image_size > 0 ? request.options.image_size : 32;
+  return {"synthetic", synthetic_split(0, 2048, size), synthetic_split(1, 256, size), {kWarning}};
+}
+
+DataSplits synthetic_masks(const DataRequest& request) {
+  const auto split = [&](std::uint64_t number, std::int64_t samples) {
+    return detail::ImageSource::to_dataset(std::make_shared<SyntheticFrames>(
+        number, samples, request.synthetic_size.value_or(Size2d(128, 256)), request.options.classes.value_or(19)));
+  };
+  return {"synthetic", split(0, 512), split(1, 8), {kWarning}};
 }
 
 }  // namespace halftone::train

@@ -1,20 +1,32 @@
 #pragma once
 
 #include <halftone/data/dataset.h>
+#include <halftone/layers/size2d.h>
 
 namespace halftone::train {
 
-/// open_dataset(), or made-up images of 10 classes if `path` is "synthetic". Those come with a warning that says so.
-DataSplits open_data(const std::string& path, std::int64_t image_size);
+struct DataRequest {
+  std::string path;
+  DatasetOptions options;
+  std::optional<Size2d> synthetic_size{};  ///< Of made-up images with masks.
+
+  bool is_synthetic() const { return path == "synthetic"; }
+};
+
+// Made-up data, which is the same for every seed and comes with a warning that says what it is.
+/// Images of 10 classes.
+DataSplits synthetic_images(const DataRequest& request);
+/// Images with masks, of 19 classes unless the request has a number.
+DataSplits synthetic_masks(const DataRequest& request);
 
 /// What a model is scored on: the test split, or else the training set.
 struct ScoredSplit {
-  const char* name;
+  std::string name;
   const Dataset& dataset;
 };
 
 inline ScoredSplit scored_split(const DataSplits& data) {
-  return data.test.size() > 0 ? ScoredSplit{"test", data.test} : ScoredSplit{"train", data.train};
+  return data.test.size() > 0 ? ScoredSplit{data.test_name, data.test} : ScoredSplit{"train", data.train};
 }
 
 }  // namespace halftone::train

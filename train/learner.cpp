@@ -1,11 +1,10 @@
 #include "train/learner.h"
 
 #include <halftone/core/ops.h>
-#include <halftone/layers/loss.h>
+#include <halftone/core/safetensors.h>
 
 #include "core/check.h"
 #include "core/state.h"
-#include "train/data_source.h"
 #include "train/stopwatch.h"
 #include "train/weights.h"
 
@@ -16,8 +15,10 @@ using std::int64_t;
 
 std::unique_ptr<Module> make_model(const TrainOptions& options, const Assignment& assignment, const Warn& warn) {
   manual_seed(options.seed);
-  std::unique_ptr<Module> model = assignment.recipe.build(assignment.run.classifier());
-  if (!options.weights.empty()) load_pretrained(*model, options.weights, warn);
+  std::unique_ptr<Module> model = assignment.task.build(assignment.run);
+  if (!options.weights.empty()) {
+    load_pretrained(*model, assignment.task.with_own_names(load_safetensors(options.weights)), options.weights, warn);
+  }
   for (const std::string& layer : options.frozen_layers) model->at(layer).freeze();
   const std::vector<Tensor> parameters = model->parameters();
   if (std::none_of(parameters.begin(), parameters.end(), [](const Tensor& each) { return each.requires_grad(); })) {
@@ -30,18 +31,22 @@ std::unique_ptr<Module> make_model(const TrainOptions& options, const Assignment
 Optimizer scheduled_optimizer(const Module& model, const Assignment& assignment) {
   const Recipe& recipe = assignment.recipe;
   Optimizer optimizer =
-      recipe.uses_adam
-          ? Optimizer(Adam(model.parameters(), {.lr = recipe.lr, .weight_decay = recipe.weight_decay}))
-          : Optimizer(SGD(model.parameters(),
-                          {.lr = recipe.lr, .momentum = 0.9, .weight_decay = recipe.weight_decay, .nesterov = true}));
-  optimizer.set_schedule(Schedule::linear(assignment.steps, assignment.steps / 10));
+      recipe.uses_adam ? Optimizer(Adam(model.parameters(), {.lr = recipe.lr, .weight_decay = recipe.weight_decay}))
+                       : Optimizer(SGD(model.parameters(), {.lr = recipe.lr,
+                                                            .momentum = 0.9,
+                                                            .weight_decay = recipe.weight_decay,
+                                                            .nesterov = !recipe.is_cityscapes}));
+  optimizer.set_schedule(recipe.is_cityscapes ? Schedule::polynomial(assignment.steps, 0.9)
+                                              : Schedule::linear(assignment.steps, assignment.steps / 10));
   return optimizer;
 }
 
 }  // namespace
 
 Assignment::Assignment(const TrainOptions& options, const Warn& warn)
-    : recipe(recipe_with_overrides(options)), data(open_data(options.data, recipe.image_size)) {
+    : task(task_for(options.model)),
+      data(task.open(data_request(options))),
+      recipe(recipe_with_overrides(options, data)) {
   for (const std::string& warning : data.warnings) warn(warning);
   const Dataset& images = data.train;
   if (recipe.batch_size > images.size()) {
@@ -49,25 +54,35 @@ Assignment::Assignment(const TrainOptions& options, const Warn& warn)
     recipe.batch_size = images.size();
   }
   if (data.test.size() == 0) warn("the data has no test split, so the scores are those of the training images");
-  run = {recipe.model,      images.class_names(),         images.channels(), images.height(), images.width(),
-         recipe.image_size, measure_normalization(images)};
+  run = {recipe.model,   images.class_names(), images.channels(),         images.height(),
+         images.width(), recipe.image_size,    task.normalization(images)};
+  run.auxiliary = recipe.auxiliary;
+  run.given_classes = options.classes;
+  run.void_label = options.void_label;
+  // Each size of a whole image would need its own plan and its own search for kernels.
+  if (recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
+    run.window = Size2d(recipe.crop.height, recipe.crop.width);
   steps_per_epoch = images.size() / recipe.batch_size;
-  steps = options.steps.value_or(recipe.epochs * steps_per_epoch);
+  steps = recipe.steps > 0 ? recipe.steps : recipe.epochs * steps_per_epoch;
 }
 
 Learner::Learner(const TrainOptions& options, const Assignment& assignment, const Warn& warn)
-    : loader_(assignment.data.train, {.batch_size = assignment.recipe.batch_size,
+    : task_(assignment.task),
+      loader_(assignment.data.train, {.batch_size = assignment.recipe.batch_size,
                                       .shuffle = true,
                                       .drop_last = true,
                                       .normalization = assignment.run.normalization,
                                       .flip = assignment.recipe.flip,
                                       .shift = assignment.recipe.shift,
-                                      .seed = options.seed}),
+                                      .seed = options.seed,
+                                      .crop = assignment.recipe.crop,
+                                      .cache_bytes = options.cache_bytes}),
       model_(make_model(options, assignment, warn)),
       optimizer_(scheduled_optimizer(*model_, assignment)),
       amp_(*model_, optimizer_, options.execution.level,
            {.half = options.execution.half,
             .float_layers = options.float_layers,
+            .growth_interval = options.growth_interval.value_or(AmpOptions().growth_interval),
             .pin_overflows = options.pin_overflows}),
       losses_(zeros({2})),
       step_([this](const Tensor& images, const Tensor& labels) { train_on(images, labels); }) {
@@ -75,7 +90,7 @@ Learner::Learner(const TrainOptions& options, const Assignment& assignment, cons
 }
 
 void Learner::train_on(const Tensor& images, const Tensor& labels) {
-  const Tensor loss = amp_.backward(cross_entropy((*model_)(images), labels));
+  const Tensor loss = amp_.backward(task_.loss(*model_, images, labels));
   amp_.step();
   const Tensor finite = isfinite(loss);
   losses_.add_(stack({where(finite, loss, 0), finite}));

@@ -7,7 +7,7 @@
 #include <halftone/optim/ema.h>
 
 #include "train/options.h"
-#include "train/run_description.h"
+#include "train/task.h"
 
 namespace halftone::train {
 
@@ -17,8 +17,9 @@ using Warn = std::function<void(const std::string&)>;
 struct Assignment {
   Assignment(const TrainOptions& options, const Warn& warn);
 
-  Recipe recipe;
+  const Task& task;
   DataSplits data;
+  Recipe recipe;
   RunDescription run;
   std::int64_t steps_per_epoch = 0;
   std::int64_t steps = 0;
@@ -63,6 +64,7 @@ class Learner {
  private:
   void train_on(const Tensor& images, const Tensor& labels);
 
+  const Task& task_;
   DataLoader loader_;
   std::unique_ptr<Module> model_;
   Optimizer optimizer_;

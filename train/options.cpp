@@ -1,17 +1,67 @@
 #include "train/options.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/check.h"
+#include "data/image_source.h"
+#include "train/task.h"
 
 namespace halftone::train {
+namespace {
 
-Recipe recipe_with_overrides(const TrainOptions& options) {
+/// The median height and width, so that half of the images need no padding, but no more than segmenters usually see.
+Size2d usual_crop(const detail::ImageSource& images) {
+  constexpr std::int64_t kLongestSide = 512;
+  const auto median = [&](std::int64_t detail::ImageShape::*side) {
+    std::vector<std::int64_t> lengths;
+    for (std::int64_t i = 0; i < images.size(); ++i) lengths.push_back(images.shape_of(i).*side);
+    std::sort(lengths.begin(), lengths.end());
+    return std::min(lengths[lengths.size() / 2], kLongestSide);
+  };
+  return {median(&detail::ImageShape::height), median(&detail::ImageShape::width)};
+}
+
+}  // namespace
+
+DataRequest data_request(const TrainOptions& options) {
   Recipe recipe = recipe_for(options.model);
+  DataRequest request{options.data,
+                      {options.image_size.value_or(recipe.image_size), options.classes, options.void_label}};
+  if (!recipe.segments()) {
+    refuse_for_classifier(options.model, {{"--recipe", !options.recipe.empty()},
+                                          {"--crop", options.crop.has_value()},
+                                          {"--auxiliary", options.auxiliary},
+                                          {"--classes", options.classes.has_value()},
+                                          {"--void-label", options.void_label.has_value()},
+                                          {"--cache", options.cache_bytes.has_value()}});
+    return request;
+  }
+  if (options.image_size) detail::fail("--image-size", "is for classifiers. {} takes --crop", options.model);
+  request.synthetic_size = options.crop;
+  if (!options.crop && options.recipe == "cityscapes") {
+    recipe.use_cityscapes();
+    request.synthetic_size = Size2d(recipe.crop.height, recipe.crop.width);
+  }
+  return request;
+}
+
+Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data) {
+  Recipe recipe = recipe_for(options.model);
+  if ((options.recipe.empty() ? data.format : options.recipe) == "cityscapes") recipe.use_cityscapes();
+  if (!options.optimizer.empty()) recipe.use_adam(options.optimizer == "adam");
+  if (options.epochs) recipe.steps = 0;
+  recipe.steps = options.steps.value_or(recipe.steps);
   recipe.epochs = options.epochs.value_or(recipe.epochs);
   recipe.batch_size = options.batch_size.value_or(recipe.batch_size);
   recipe.image_size = options.image_size.value_or(recipe.image_size);
   recipe.lr = options.lr.value_or(recipe.lr);
+  recipe.auxiliary = options.auxiliary;
+  if (options.crop || (recipe.crop.height == 0 && data.train.height() == 0)) {
+    const Size2d crop = options.crop ? *options.crop : usual_crop(*detail::ImageSource::of(data.train));
+    recipe.crop.height = crop.height;
+    recipe.crop.width = crop.width;
+  }
   return recipe;
 }
 
@@ -39,11 +89,23 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
   settings.update(execution.sharing.settings());
   if (recipe.image_size > 0) settings["image-size"] = recipe.image_size;
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
+  if (recipe.segments() || recipe.uses_adam != recipe_for(recipe.model).uses_adam) {
+    settings["optimizer"] = recipe.uses_adam ? "adam" : "sgd";
+  }
+  if (options.growth_interval) settings["growth-interval"] = *options.growth_interval;
+  if (recipe.segments()) {
+    settings.update({{"recipe", recipe.is_cityscapes ? "cityscapes" : "plain"}, {"auxiliary", recipe.auxiliary}});
+  }
+  if (recipe.crop.height > 0) settings["crop"] = fmt::format("{}x{}", recipe.crop.height, recipe.crop.width);
+  if (options.classes) settings["classes"] = *options.classes;
+  if (options.void_label) settings["void-label"] = *options.void_label;
+  if (options.cache_bytes) settings["cache"] = fmt::format("{}MiB", *options.cache_bytes >> 20);
   return settings;
 }
 
 void require_same_run(const std::string& run, const Record& before, const Record& now) {
-  for (const char* key : {"model", "batch-size", "image-size", "steps", "lr", "seed", "ema", "freeze"}) {
+  for (const char* key : {"model", "batch-size", "image-size", "steps", "lr", "seed", "ema", "freeze", "optimizer",
+                          "recipe", "auxiliary", "crop", "void-label"}) {
     const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     if (was != is) {

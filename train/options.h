@@ -1,6 +1,9 @@
 // What a training run is asked to do.
 #pragma once
 
+#include <halftone/layers/size2d.h>
+
+#include "train/data_source.h"
 #include "train/recipe.h"
 #include "train/record.h"
 
@@ -16,12 +19,22 @@ struct TrainOptions {
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> image_size;
   std::optional<double> lr;
+  std::string optimizer;  ///< "adam", "sgd" or empty.
+  std::optional<std::int64_t> growth_interval;
   std::uint64_t seed = 0;
   std::string weights;  ///< A safetensors file to start from.
   std::vector<std::string> frozen_layers;
   std::vector<std::string> float_layers;
   bool pin_overflows = false;
   double ema = 0;  ///< The decay; 0 for no average.
+
+  // For segmenters.
+  std::string recipe;  ///< "cityscapes", "plain", or empty to go by the data's format.
+  std::optional<Size2d> crop;
+  bool auxiliary = false;
+  std::optional<std::int64_t> classes;
+  std::optional<std::int64_t> void_label;
+  std::optional<std::int64_t> cache_bytes;
 
   std::string out;  ///< Empty for a new folder under runs/.
   bool overwrite = false;
@@ -30,7 +43,9 @@ struct TrainOptions {
   double checkpoint_seconds = 60;
 };
 
-Recipe recipe_with_overrides(const TrainOptions& options);
+/// Throws for an option that is not for this model.
+DataRequest data_request(const TrainOptions& options);
+Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data);
 
 /// The options under their flags' names, as a config file holds them, with the recipe's values filled in.
 Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64_t steps);

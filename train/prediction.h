@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/recipe.h"
-#include "train/record.h"
+#include "train/task.h"
 
 namespace halftone::train {
 
@@ -10,11 +10,10 @@ struct PredictOptions {
   std::string weights;
   std::vector<std::string> images;
   Execution execution;
-  std::int64_t top = 3;
-  bool logits = false;
+  Predicting wanted;
 };
 
-/// Gives `each` a record for every image: its likeliest `classes`, or the `error` that kept it from being read.
+/// Gives `each` a record for every image: what the model's task makes of it, or the `error` that kept it from that.
 void predict(const PredictOptions& options, const std::function<void(const Record&)>& each);
 
 }  // namespace halftone::train

@@ -2,14 +2,30 @@
 
 #include <halftone/core/runtime.h>
 
+#include <utility>
+
 #include "core/check.h"
 #include "core/collective.h"
 #include "core/gpu.h"
 
 namespace halftone::train {
 
+void Recipe::use_adam(bool adam) {
+  if (std::exchange(uses_adam, adam) == adam) return;
+  const double sgd_lr = segments() ? 0.01 : 0.1;
+  lr = adam ? 1e-3 : sgd_lr;
+  weight_decay = adam ? 0 : 5e-4;
+}
+
+void Recipe::use_cityscapes() {
+  use_adam(false);
+  is_cityscapes = true;
+  steps = 40'000;
+  crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
+}
+
 const std::vector<Recipe>& recipes() {
-  // model, build, uses_adam, lr, weight_decay, batch_size, epochs, flip, shift, image_size
+  // model, build, uses_adam, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
   static const std::vector<Recipe> all{
       {"small_cnn", models::small_cnn, true, 1e-3, 0, 1024, 10, false, 0, 0},
       {"resnet8", models::resnet8, false, 0.1, 5e-4, 64, 1, false, 0, 0},
@@ -17,6 +33,8 @@ const std::vector<Recipe>& recipes() {
       {"resnet18_cifar", models::resnet18_cifar, false, 0.2, 5e-4, 512, 30, true, 4, 0},
       {"resnet18", models::resnet18, false, 0.1, 1e-4, 256, 90, true, 16, 224},
       {"resnet50", models::resnet50, false, 0.1, 1e-4, 256, 90, true, 16, 224},
+      {"deeplabv3", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
+      {"densenet121_seg", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
   };
   return all;
 }

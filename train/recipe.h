@@ -3,7 +3,9 @@
 
 #include <halftone/amp/amp.h>
 #include <halftone/core/runtime.h>
+#include <halftone/data/loader.h>
 #include <halftone/models/classifiers.h>
+#include <halftone/models/segmenters.h>
 
 #include "train/ranks.h"
 
@@ -11,15 +13,29 @@ namespace halftone::train {
 
 struct Recipe {
   std::string model;
-  std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);
-  bool uses_adam;  ///< Otherwise SGD with Nesterov momentum 0.9.
-  double lr;       ///< The peak, after a linear warm-up over a tenth of the steps. It then falls linearly to 0.
+  std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Null for a segmenter.
+  bool uses_adam;                                                      ///< Otherwise SGD with Nesterov momentum 0.9.
+  double lr;  ///< The peak, after a linear warm-up over a tenth of the steps. It then falls linearly to 0.
   double weight_decay;
   std::int64_t batch_size;
   std::int64_t epochs;
   bool flip;
   std::int64_t shift;
   std::int64_t image_size;  ///< For class folders; 0 keeps the images' own.
+
+  // The rest is for segmenters.
+  std::unique_ptr<models::Segmenter> (*build_segmenter)(const models::SegmenterOptions&) = nullptr;
+  /// The published way for Cityscapes: the rate falls by a power of 0.9 from the first step, and momentum is plain.
+  bool is_cityscapes = false;
+  std::int64_t steps = 0;  ///< In place of the epochs, unless it is 0.
+  CropOptions crop{};
+  bool auxiliary = false;
+
+  bool segments() const { return build_segmenter != nullptr; }
+  /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
+  void use_adam(bool adam);
+  /// Turns a segmenter's recipe into the published one.
+  void use_cityscapes();
 };
 
 const std::vector<Recipe>& recipes();

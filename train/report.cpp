@@ -4,6 +4,7 @@
 
 #include "core/memory.h"
 #include "train/html.h"
+#include "train/task.h"
 
 namespace halftone::train {
 namespace {
@@ -24,6 +25,8 @@ Bars bars_of(const std::vector<MemoryReport::Part>& parts) {
   }
   return bars;
 }
+
+Metric metric_of(const Record& result) { return task_for(result.at("model")).metric(); }
 
 std::string level_of(const Record& result) {
   return plain_text(result.at("amp")) + " " + plain_text(result.at("dtype"));
@@ -58,15 +61,26 @@ std::string event_text(const Record& event) {
 }
 
 std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>& results) {
+  const Metric metric = metric_of(results.at(0));
   std::vector<std::vector<std::string>> rows{
-      {"level", "step ms", "data ms", "compute ms", "peak MiB", "skipped", "loss", "accuracy %"}};
+      {"level", "step ms", "data ms", "compute ms", "peak MiB", "skipped", "loss", fmt::format("{} %", metric.name)}};
   for (const Record& result : results) {
     const auto cell = [&](const char* key, int decimals) {
       const double value = number_in(result, key);
       return std::isnan(value) ? "-" : fmt::format("{:.{}f}", value, decimals);
     };
     rows.push_back({level_of(result), cell("step_ms", 2), cell("data_ms", 2), cell("compute_ms", 2),
-                    cell("peak_mib", 0), cell("skipped_steps", 0), cell("loss", 4), cell("accuracy", 2)});
+                    cell("peak_mib", 0), cell("skipped_steps", 0), cell("loss", 4), cell(metric.key, 2)});
+  }
+  return rows;
+}
+
+std::vector<std::vector<std::string>> class_table(const Record& result) {
+  std::vector<std::vector<std::string>> rows{{"class", "IoU %"}};
+  const Record& classes = result.at("class_iou");
+  for (const auto& [name, value] : classes.items()) {
+    const double iou = number_in(classes, name.c_str());
+    rows.push_back({name, std::isnan(iou) ? "-" : fmt::format("{:.2f}", iou)});
   }
   return rows;
 }
@@ -74,10 +88,12 @@ std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>
 std::string run_report(const Outcome& run, const Record& settings, const std::string& status) {
   const History& history = run.history;
   const std::string split = plain_text(run.result.at("split"));
+  const Metric metric = metric_of(run.result);
   std::string charts =
       html::line_chart("Loss", {curve_of("training", history.points, "train_loss"),
                                 curve_of(split + " images", history.epochs, "loss")}) +
-      html::line_chart("Accuracy on the " + split + " images, %", {curve_of("", history.epochs, "accuracy")}) +
+      html::line_chart(fmt::format("{} on the {} images, %", metric.title, split),
+                       {curve_of("", history.epochs, metric.key)}) +
       html::line_chart("Learning rate", {curve_of("", history.points, "lr")}) +
       html::line_chart("Loss scale", {curve_of("", history.points, "loss_scale")}, html::Axis::PowersOfTwo);
   if (run.memory.peak_bytes > 0) {
@@ -85,11 +101,13 @@ std::string run_report(const Outcome& run, const Record& settings, const std::st
                               bars_of(run.memory.categories)) +
               html::bar_chart("The largest activations, MiB", bars_of(run.memory.layers));
   }
+  const std::string classes =
+      run.result.contains("class_iou") ? html::heading("Classes") + html::table(class_table(run.result)) : "";
   std::vector<std::vector<std::string>> rows{{"setting", "value"}};
   for (const auto& [key, value] : settings.items()) rows.push_back({key, plain_text(value)});
   return html::page(plain_text(run.result.at("model")) + " at " + level_of(run.result),
                     html::paragraph(status + " " + where_of(run.result)) + html::table(comparison_table({run.result})) +
-                        html::grid(charts) + events_section(history.events) + html::heading("Settings") +
+                        html::grid(charts) + classes + events_section(history.events) + html::heading("Settings") +
                         html::table(rows));
 }
 
@@ -113,10 +131,11 @@ std::string comparison_report(const std::vector<Outcome>& runs) {
     }
     return all;
   };
+  const Metric metric = metric_of(results.at(0));
   const std::string charts =
       html::bar_chart("Step time, ms", bars("step_ms")) + html::bar_chart("Peak memory, MiB", bars("peak_mib")) +
       html::line_chart("Training loss", curves(&History::points, "train_loss")) +
-      html::line_chart("Accuracy, %", curves(&History::epochs, "accuracy")) +
+      html::line_chart(fmt::format("{}, %", metric.title), curves(&History::epochs, metric.key)) +
       html::line_chart("Loss scale", curves(&History::points, "loss_scale"), html::Axis::PowersOfTwo) +
       html::line_chart("Learning rate", curves(&History::points, "lr"));
   return html::page(

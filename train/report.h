@@ -19,6 +19,8 @@ std::string comparison_report(const std::vector<Outcome>& runs);
 
 /// A heading and a row for each result.
 std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>& results);
+/// A heading and a row for each class of a segmenter's result.
+std::vector<std::vector<std::string>> class_table(const Record& result);
 /// An entry of History::events in words.
 std::string event_text(const Record& event);
 

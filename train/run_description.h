@@ -1,7 +1,7 @@
 #pragma once
 
 #include <halftone/data/dataset.h>
-#include <halftone/models/classifiers.h>
+#include <halftone/layers/size2d.h>
 
 #include "core/check.h"
 
@@ -12,17 +12,24 @@ struct RunDescription {
   std::string model;
   std::vector<std::string> class_names;
   std::int64_t channels = 0;
+  // Of the training images; 0 if their sizes differ.
   std::int64_t height = 0;
   std::int64_t width = 0;
   std::int64_t image_size = 0;  ///< As in DatasetOptions.
   Normalization normalization;
   std::vector<std::string> float_layers{};  ///< Asked for or pinned, and so also needed by whoever uses the weights.
 
-  models::ClassifierOptions classifier() const { return {std::ssize(class_names), channels, height, width}; }
+  // For segmenters.
+  bool auxiliary = false;
+  std::optional<Size2d> window{};  ///< In which images are scored unless another is asked for.
+  // As in DatasetOptions.
+  std::optional<std::int64_t> given_classes{};
+  std::optional<std::int64_t> void_label{};
 
   /// `path` names the data.
   void require_same_kind(const Dataset& data, const std::string& path) const {
-    if (data.channels() != channels || data.height() != height || data.width() != width) {
+    // A segmenter takes any size.
+    if (data.channels() != channels || (!data.has_masks() && (data.height() != height || data.width() != width))) {
       detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
                    data.width(), channels, height, width);
     }

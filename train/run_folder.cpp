@@ -12,7 +12,7 @@
 
 #include "core/check.h"
 #include "core/files.h"
-#include "train/recipe.h"
+#include "train/task.h"
 #include "train/tensorboard.h"
 
 namespace halftone::train {
@@ -133,17 +133,21 @@ void RunFolder::remove_files(const std::function<bool(const std::string&)>& is_d
 }
 
 void RunFolder::describe(const RunDescription& description, const Record& settings) const {
-  const Record record{{"format_version", kFormatVersion},
-                      {"model", description.model},
-                      {"classes", description.class_names},
-                      {"channels", description.channels},
-                      {"height", description.height},
-                      {"width", description.width},
-                      {"image_size", description.image_size},
-                      {"mean", description.normalization.mean},
-                      {"std", description.normalization.std},
-                      {"float_layers", description.float_layers},
-                      {"settings", settings}};
+  Record record{{"format_version", kFormatVersion},
+                {"model", description.model},
+                {"classes", description.class_names},
+                {"channels", description.channels},
+                {"height", description.height},
+                {"width", description.width},
+                {"image_size", description.image_size},
+                {"mean", description.normalization.mean},
+                {"std", description.normalization.std},
+                {"float_layers", description.float_layers},
+                {"settings", settings}};
+  if (description.auxiliary) record["auxiliary"] = true;
+  if (description.window) record["window"] = {description.window->height, description.window->width};
+  if (description.given_classes) record["given_classes"] = *description.given_classes;
+  if (description.void_label) record["void_label"] = *description.void_label;
   detail::write_file_atomically(path_ / kDescriptionFile, to_text(record, 2) + "\n");
 }
 
@@ -187,14 +191,21 @@ Record RunFolder::read_description() const {
 
 RunDescription RunFolder::description() const try {
   const Record record = read_description();
-  return {record.at("model"),
-          record.at("classes"),
-          record.at("channels"),
-          record.at("height"),
-          record.at("width"),
-          record.at("image_size"),
-          {record.at("mean"), record.at("std")},
-          record.at("float_layers")};
+  RunDescription run{record.at("model"),
+                     record.at("classes"),
+                     record.at("channels"),
+                     record.at("height"),
+                     record.at("width"),
+                     record.at("image_size"),
+                     {record.at("mean"), record.at("std")},
+                     record.at("float_layers"),
+                     record.value("auxiliary", false)};
+  if (record.contains("window")) {
+    run.window = Size2d(record["window"].at(0).get<std::int64_t>(), record["window"].at(1).get<std::int64_t>());
+  }
+  if (record.contains("given_classes")) run.given_classes = record["given_classes"].get<std::int64_t>();
+  if (record.contains("void_label")) run.void_label = record["void_label"].get<std::int64_t>();
+  return run;
 } catch (const Record::exception& problem) {
   fail((path_ / kDescriptionFile).string(), "is damaged: {}", problem.what());
 }
@@ -206,7 +217,7 @@ Record RunFolder::settings() const {
 }
 
 std::unique_ptr<Module> RunFolder::load_model(const RunDescription& run) const {
-  std::unique_ptr<Module> model = recipe_for(run.model).build(run.classifier());
+  std::unique_ptr<Module> model = task_for(run.model).build(run);
   const std::string file = weights_path();
   std::error_code error;
   if (!fs::exists(file, error)) fail(path_.string(), "has no {} yet. Finish the run with train --resume", kWeightsFile);

@@ -46,10 +46,22 @@ std::string event(double time, const std::string& fields) {
   return length + masked_checksum(length) + message + masked_checksum(message);
 }
 
-std::string scalars(const Record& record, const std::vector<std::pair<const char*, const char*>>& tags_and_keys) {
+/// By tag.
+using Scalars = std::vector<std::pair<std::string, double>>;
+
+/// Those of the keys that the record has, each under `prefix` and its key.
+Scalars scalars_in(const Record& record, const std::string& prefix, const std::vector<const char*>& keys) {
+  Scalars found;
+  for (const char* key : keys) {
+    if (record.contains(key)) found.emplace_back(prefix + key, number_in(record, key));
+  }
+  return found;
+}
+
+std::string event_of(const Record& record, const Scalars& scalars) {
   std::string summary;
-  for (const auto& [tag, key] : tags_and_keys) {
-    const auto value = static_cast<float>(number_in(record, key));
+  for (const auto& [tag, number] : scalars) {
+    const auto value = static_cast<float>(number);
     summary += field(kValue, kDelimited, field(kTag, kDelimited, tag) + field(kSimpleValue, kFixed32, bytes_of(value)));
   }
   return event(number_in(record, "time"),
@@ -65,12 +77,17 @@ std::string tensorboard_header() {
 std::string tensorboard_events(std::span<const Record> points, std::span<const Record> epochs) {
   std::multimap<std::int64_t, std::string> by_step;
   for (const Record& point : points) {
-    by_step.emplace(
-        point.at("steps"),
-        scalars(point, {{"train/loss", "train_loss"}, {"train/lr", "lr"}, {"train/loss_scale", "loss_scale"}}));
+    Scalars scalars = scalars_in(point, "train/", {"lr", "loss_scale"});
+    scalars.emplace(scalars.begin(), "train/loss", number_in(point, "train_loss"));
+    by_step.emplace(point.at("steps"), event_of(point, scalars));
   }
   for (const Record& epoch : epochs) {
-    by_step.emplace(epoch.at("steps"), scalars(epoch, {{"eval/loss", "loss"}, {"eval/accuracy", "accuracy"}}));
+    Scalars scalars = scalars_in(epoch, "eval/", {"loss", "accuracy", "miou", "pixel_accuracy"});
+    const Record classes = epoch.value("class_iou", Record::object());
+    for (const auto& [name, iou] : classes.items()) {
+      if (iou.is_number()) scalars.emplace_back("iou/" + name, iou.get<double>());
+    }
+    by_step.emplace(epoch.at("steps"), event_of(epoch, scalars));
   }
   std::string bytes;
   for (const auto& [step, record] : by_step) bytes += record;

@@ -11,7 +11,6 @@
 #include "core/memory.h"
 #include "core/state.h"
 #include "train/data_source.h"
-#include "train/evaluation.h"
 #include "train/learner.h"
 #include "train/run_folder.h"
 #include "train/stopwatch.h"
@@ -41,9 +40,11 @@ class Trainer {
         folder_(folder),
         observer_(observer),
         settings_(settings_of(options, assignment.recipe, assignment.steps)),
-        evaluator_(learner.model(), scored_split(assignment.data).dataset, assignment.run.normalization,
-                   // One rank scores a whole batch, which may have been meant for many.
-                   std::min(assignment.recipe.batch_size, recipe_for(options.model).batch_size)) {
+        evaluator_(assignment.task.evaluator(
+            learner.model(), scored_split(assignment.data).dataset, assignment.run,
+            // One rank scores a whole batch, which may have been meant for many.
+            {.batch_size = std::min(assignment.recipe.batch_size, recipe_for(options.model).batch_size),
+             .cache_bytes = options.cache_bytes})) {
     outcome_.result = result_heading(options.model, options.execution);
     outcome_.result.update({{"data", options.data},
                             {"split", scored_split(assignment.data).name},
@@ -150,6 +151,7 @@ class Trainer {
     step_seconds_ = steady_steps_ == 0 ? seconds / steps : 0.8 * step_seconds_ + 0.2 * seconds / steps;
     steady_steps_ += steps;
     steady_seconds_ += seconds;
+    epoch_pace_ = {epoch_pace_.steps + steps, epoch_pace_.seconds + seconds};
   }
 
   void report() {
@@ -196,7 +198,7 @@ class Trainer {
 
   Record evaluate() {
     Record score;
-    learner_.with_weights([&] { score = evaluator_.run(); });
+    learner_.with_weights([&] { score = evaluator_->run(); });
     return score;
   }
 
@@ -207,11 +209,14 @@ class Trainer {
     record.update(evaluate());
     const double eval_seconds = uncounted_.seconds();
     seconds_ += eval_seconds;
+    const Pace pace = std::exchange(epoch_pace_, {});
     record.update({{"lr", learner_.lr()},
                    {"loss_scale", status.loss_scale},
                    {"skipped_steps", status.skipped_steps},
                    {"train_seconds", rounded(std::exchange(epoch_seconds_, 0), 4)},
                    {"eval_seconds", rounded(eval_seconds, 4)},
+                   {"images_per_second",
+                    rounded(static_cast<double>(assignment_.recipe.batch_size) * pace.steps / pace.seconds, 1)},
                    {"time", unix_time()}});
     outcome_.history.epochs.push_back(record);
     extend_logs();
@@ -223,7 +228,7 @@ class Trainer {
     Record& result = outcome_.result;
     const std::vector<Record>& scored = outcome_.history.epochs;
     const Record score = !scored.empty() && scored.back().at("steps") == done() ? scored.back() : evaluate();
-    for (const char* key : {"samples", "loss", "accuracy"}) result[key] = score.at(key);
+    for (const char* key : assignment_.task.score_keys()) result[key] = score.at(key);
     if (steady_steps_ > 0) {
       const double step_ms = 1000 * steady_seconds_ / steady_steps_;
       const double data_ms = std::min(1000 * learner_.loading_seconds(), step_ms);
@@ -295,7 +300,7 @@ class Trainer {
   RunFolder& folder_;
   const TrainObserver& observer_;
   Record settings_;
-  Evaluator evaluator_;
+  std::unique_ptr<Evaluator> evaluator_;
   Outcome outcome_;
 
   Learner::LossSum epoch_losses_;  ///< Up to the latest point.
@@ -307,6 +312,11 @@ class Trainer {
   bool is_first_count_ = true;
   double steady_seconds_ = 0;
   double steady_steps_ = 0;
+  struct Pace {
+    double steps = 0;
+    double seconds = 0;
+  };
+  Pace epoch_pace_;  ///< The steady steps of this epoch.
   double step_seconds_ = 1;
   int64_t next_report_ = 0;
   int64_t signal_ = 0;  ///< Received by any rank.
@@ -358,12 +368,12 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
 
   const RunDescription& run = assignment.run;
   observer.note(
-      fmt::format("{} {} at {} ({}) on {}{}: {} images of {}x{}x{} in {} classes, {} steps of {}, into {}",
+      fmt::format("{} {} at {} ({}) on {}{}: {} images of {} in {} classes, {} steps of {}, into {}",
                   options.resume ? fmt::format("Resuming after step {} of", learner.steps_done()) : "Training",
                   options.model, name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
                   positions.size() > 1 ? fmt::format(", {} ranks", positions.size()) : "", assignment.data.train.size(),
-                  run.channels, run.height, run.width, run.class_names.size(), assignment.steps,
-                  assignment.recipe.batch_size, folder.path().string()));
+                  run.height > 0 ? fmt::format("{}x{}x{}", run.channels, run.height, run.width) : "mixed sizes",
+                  run.class_names.size(), assignment.steps, assignment.recipe.batch_size, folder.path().string()));
   return trainer.run();
 }
 

@@ -1,7 +1,5 @@
 #include "train/weights.h"
 
-#include <halftone/core/safetensors.h>
-
 #include "core/check.h"
 
 namespace halftone::train {
@@ -16,8 +14,8 @@ std::string some_of(const std::vector<std::string>& names) {
 
 }  // namespace
 
-void load_pretrained(Module& model, const std::string& path, const std::function<void(const std::string&)>& warn) {
-  const StateDict weights = load_safetensors(path);
+void load_pretrained(Module& model, const StateDict& weights, const std::string& path,
+                     const std::function<void(const std::string&)>& warn) {
   LoadReport report = model.load_state_dict(weights, false);
   // Older files lack these counters, which nothing reads.
   std::erase_if(report.missing, [](const std::string& name) { return name.ends_with("num_batches_tracked"); });

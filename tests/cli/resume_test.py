@@ -10,7 +10,7 @@ import unittest
 
 from program import DEVICE, PROGRAM, ProgramTest, write_idx_set
 
-TIMES = ("time", "train_seconds", "eval_seconds")
+TIMES = ("time", "train_seconds", "eval_seconds", "images_per_second")
 
 
 class ResumeTest(ProgramTest):

@@ -1,0 +1,98 @@
+// What depends on the kind of a model's answers. The training loop, scoring and predicting know only this interface.
+#pragma once
+
+#include <halftone/core/module.h>
+
+#include "train/data_source.h"
+#include "train/record.h"
+#include "train/run_description.h"
+
+namespace halftone::train {
+
+/// A task's headline score, in percent.
+struct Metric {
+  const char* key;
+  const char* name;   ///< Inside a sentence.
+  const char* title;  ///< At the start of one.
+};
+
+/// How a segmenter looks at an image. With none of it, the model sees the whole image once.
+struct ScanOptions {
+  std::optional<Size2d> window{};
+  std::optional<Size2d> stride{};
+  std::vector<double> scales{};
+  bool flip = false;
+};
+
+struct Scoring {
+  std::int64_t batch_size = 1;  ///< At most.
+  ScanOptions scan{};
+  std::optional<std::int64_t> cache_bytes{};  ///< As in LoaderOptions.
+};
+
+/// Scores a model on a data set, in eval mode. Ranks share the work, and each gets the score.
+class Evaluator {
+ public:
+  explicit Evaluator(Module& model) : model_(model) {}
+  virtual ~Evaluator() = default;
+
+  /// The task's score_keys().
+  Record run();
+
+ private:
+  virtual Record score() = 0;
+
+  Module& model_;
+};
+
+struct Predicting {
+  std::int64_t top = 3;
+  bool logits = false;  ///< For classifiers.
+  // For segmenters.
+  std::string out;
+  ScanOptions scan;
+};
+
+/// Takes an image's path, and gives at least its likeliest `classes`.
+using Predictor = std::function<Record(const std::string&)>;
+
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  virtual Metric metric() const = 0;
+  /// `samples`, `loss`, the metric's, and any others.
+  virtual std::vector<const char*> score_keys() const = 0;
+
+  /// Throws if the data's labels are of another kind.
+  virtual DataSplits open(const DataRequest& request) const = 0;
+  virtual Normalization normalization(const Dataset& images) const = 0;
+
+  virtual std::unique_ptr<Module> build(const RunDescription& run) const = 0;
+  /// Pretrained weights, under the names that this task's models have for them.
+  virtual StateDict with_own_names(StateDict weights) const { return weights; }
+  /// The run that bare weights are taken to come from. `path` is for messages.
+  virtual RunDescription describe(const std::string& model, const StateDict& weights,
+                                  const std::string& path) const = 0;
+
+  // These take a model that build() made, and that outlives what they return.
+  virtual Tensor loss(Module& model, const Tensor& images, const Tensor& labels) const = 0;
+  virtual std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
+                                               const Scoring& scoring) const = 0;
+  virtual Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const = 0;
+};
+
+const Task& classification();
+const Task& segmentation();
+/// Throws, listing the known models, if there is none of that name.
+const Task& task_for(const std::string& model);
+/// That of the task which made a record with a score.
+Metric metric_in(const Record& scored);
+
+/// That of torchvision's and timm's pretrained weights.
+inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
+
+/// Throws for the first of these flags that is given.
+void refuse_for_classifier(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
+
+}  // namespace halftone::train
