@@ -88,7 +88,7 @@ void print_data_report(const detail::DataReport& report) {
   for (const detail::SplitReport& split : report.splits) {
     const auto& counts = split.class_counts;
     print_line(fmt::format("{}: {} images in {} classes{}", split.name, split.samples, counts.size(),
-                           split.ignored_pixels ? ", with so many pixels" : ""));
+                           split.ignored_pixels ? ", and the pixels of each" : ""));
     for (std::size_t i = 0; i < std::min(counts.size(), kMostClassesShown); ++i) {
       print_line(fmt::format("  {:<24}{:>12}", printable(counts[i].first), counts[i].second));
     }

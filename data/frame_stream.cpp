@@ -15,6 +15,11 @@ namespace {
 /// A buffer rests for so many fetches. Its upload is then over, unless the host is several steps ahead of the device.
 constexpr std::size_t kRestingBuffers = 2;
 
+/// More would only hold pinned memory: so many decode frames faster than a GPU trains on them.
+constexpr int kMostThreads = 32;
+
+int decoding_threads() { return std::min(thread_count(), kMostThreads); }
+
 /// Sizes may vary from batch to batch, and allocating pinned memory stalls the device.
 int64_t with_headroom(int64_t bytes) { return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes))); }
 
@@ -33,11 +38,11 @@ FrameStream::~FrameStream() {
 }
 
 int64_t FrameStream::batches_ahead(int64_t batch_size) {
-  return std::max<int64_t>(ceil_div<int64_t>(2 * thread_count(), std::max<int64_t>(batch_size, 1)), 2);
+  return std::max<int64_t>(ceil_div<int64_t>(2 * decoding_threads(), std::max<int64_t>(batch_size, 1)), 2);
 }
 
 Tensor FrameStream::fetch(const std::vector<Samples>& batches) {
-  while (std::ssize(threads_) < thread_count()) threads_.emplace_back([this] { work(); });
+  while (std::ssize(threads_) < decoding_threads()) threads_.emplace_back([this] { work(); });
   // Only this thread adds and removes jobs, so it may read the list without the lock.
   while (!jobs_.empty() && jobs_.front()->samples != batches.front()) {
     spare_.push_front(std::move(take_first_job(false)->buffer));

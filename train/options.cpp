@@ -22,6 +22,8 @@ Size2d usual_crop(const detail::ImageSource& images) {
   return {median(&detail::ImageShape::height), median(&detail::ImageShape::width)};
 }
 
+const char* optimizer_name(const Recipe& recipe) { return recipe.uses_adam ? "adam" : "sgd"; }
+
 }  // namespace
 
 DataRequest data_request(const TrainOptions& options) {
@@ -73,6 +75,7 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
                   {"data", options.data == "synthetic" ? options.data : absolute(options.data)},
                   {"steps", steps},
                   {"batch-size", recipe.batch_size},
+                  {"optimizer", optimizer_name(recipe)},
                   {"lr", recipe.lr},
                   {"seed", options.seed},
                   {"ema", options.ema},
@@ -89,9 +92,6 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
   settings.update(execution.sharing.settings());
   if (recipe.image_size > 0) settings["image-size"] = recipe.image_size;
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
-  if (recipe.segments() || recipe.uses_adam != recipe_for(recipe.model).uses_adam) {
-    settings["optimizer"] = recipe.uses_adam ? "adam" : "sgd";
-  }
   if (options.growth_interval) settings["growth-interval"] = *options.growth_interval;
   if (recipe.segments()) {
     settings.update({{"recipe", recipe.is_cityscapes ? "cityscapes" : "plain"}, {"auxiliary", recipe.auxiliary}});
@@ -104,9 +104,11 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
 }
 
 void require_same_run(const std::string& run, const Record& before, const Record& now) {
+  // Settings that name no optimizer mean the recipe's.
+  const Record usual{{"optimizer", optimizer_name(recipe_for(now.at("model")))}};
   for (const char* key : {"model", "batch-size", "image-size", "steps", "lr", "seed", "ema", "freeze", "optimizer",
                           "recipe", "auxiliary", "crop", "void-label"}) {
-    const Record was = before.value(key, Record());
+    const Record was = before.value(key, usual.value(key, Record()));
     const Record is = now.value(key, Record());
     if (was != is) {
       detail::fail(

@@ -34,6 +34,13 @@ class CommandsTest(ProgramTest):
         self.assertNotEqual(first["loss"], other["loss"])
         self.assertEqual(len(list((self.folder / "runs").iterdir())), 3)
 
+    def test_optimizer_and_growth_interval(self) -> None:
+        self.train("--steps 8 --amp O1 --optimizer adam --growth-interval 2 --out run")
+        settings = json.loads((self.folder / "run" / "run.json").read_text())["settings"]
+        self.assertEqual((settings["optimizer"], settings["lr"]), ("adam", 1e-3))
+        self.assertIn("scale_raised", (self.folder / "run" / "amp_events.jsonl").read_text())
+        self.assert_refused("train --resume run --optimizer sgd", "optimizer", "adam")
+
     def test_deterministic_runs_agree_bit_for_bit_also_when_lean(self) -> None:
         for conv in ("auto", "own", "cudnn"):
             with self.subTest(conv=conv):

@@ -1,5 +1,6 @@
 #include <halftone/core/capture.h>
 #include <halftone/core/ops.h>
+#include <halftone/core/runtime.h>
 #include <halftone/data/loader.h>
 
 #include <algorithm>
@@ -139,12 +140,13 @@ TEST_CASE("streamed frames are the resident ones, on any device and in any order
   }
 }
 
-TEST_CASE("uploads wait for a busy device", "[data][gpu]") {
+TEST_CASE("uploads wait for a busy device", "[data][device]") {
   constexpr int kCount = 24;
   const ht::Tensor numbers = ht::arange(kCount).to(ht::DType::UInt8).reshape({kCount, 1, 1});
   const ht::Dataset set(numbers.unsqueeze(1).expand({kCount, 3, 256, 256}), numbers.expand({kCount, 256, 256}), kCount);
   ht::DataLoader loader(set, {.resident_bytes = 0});
-  const ht::Tensor ballast = ht::rand({4096, 4096});
+  const std::int64_t side = ht::default_device() == ht::Device::CUDA ? 4096 : 8;
+  const ht::Tensor ballast = ht::rand({side, side});
   std::vector<ht::Tensor> masks;
   for (const ht::Batch& batch : loader) {
     masks.push_back(batch.labels);
