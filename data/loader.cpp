@@ -180,8 +180,8 @@ std::int64_t DataLoader::size() const { return state_->sampler.batches(); }
 Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
   if (epoch < 0) fail("DataLoader", "epoch {} is negative", epoch);
   if (index < 0 || index >= size()) fail("DataLoader", "there is no batch {}: an epoch has {}", index, size());
-  Batch made =
-      state_->frames ? state_->frames->batch(state_->sampler, epoch, index) : state_->labelled_images(epoch, index);
+  State& state = *state_;
+  Batch made = state.frames ? state.frames->batch(state.sampler, epoch, index) : state.labelled_images(epoch, index);
   position_ = epoch * size() + index + 1;
   return made;
 }

@@ -43,7 +43,7 @@ def make_frame(args: argparse.Namespace, split: str, sources: list[Path], index:
     top = rng.integers(mask.shape[0] - rows + 1)
     size = (args.width, args.height)
     image = cv2.resize(image[top : top + rows], size, interpolation=cv2.INTER_LINEAR)
-    mask = cv2.resize(LABEL_IDS[mask[top : top + rows]], size, interpolation=cv2.INTER_NEAREST_EXACT)
+    mask = cv2.resize(LABEL_IDS[mask[top : top + rows].astype(np.uint8)], size, interpolation=cv2.INTER_NEAREST_EXACT)
     shift = rng.integers(NOISE_MARGIN)
     image = cv2.add(image, noise(args.height, args.width)[shift : shift + args.height])
 

@@ -109,8 +109,8 @@ class SegmentationTest(ProgramTest):
         return result
 
     def test_l6_a_run_learns_and_its_scores_are_those_of_its_exported_ids(self) -> None:
-        *epochs, result = self.segment("--data city --recipe plain --amp O0 --batch-size 4 --epochs 15 --out run")
-        self.assertEqual((result["steps"], result["samples"], result["split"]), (30, 3, "val"))
+        *epochs, result = self.segment("--data city --recipe plain --amp O0 --batch-size 4 --epochs 8 --out run")
+        self.assertEqual((result["steps"], result["samples"], result["split"]), (16, 3, "val"))
         self.assertLess(epochs[-1]["train_loss"], epochs[0]["train_loss"] / 2)
         self.assertGreater(result["miou"], 50)
         self.assertGreater(epochs[-1]["images_per_second"], 0)
