@@ -4,7 +4,7 @@
 #   check_gpu.sh OUT STAGE...
 #
 #   tests      the test suite, on one rank
-#   ranks      its jobs of several NCCL ranks, which share the card
+#   ranks      its jobs of several NCCL ranks, which share the card, and memcheck of some
 #   portable   the convolution routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
@@ -20,6 +20,8 @@ builds=${BUILDS:-build}
 program=$builds/release/halftone
 tests=("$builds/release/tests/halftone_tests" --device cuda)
 folders=(core ops layers optim amp distributed models data)
+# Some tests run out of memory on purpose, which is an API error.
+sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
 mkdir -p "$out"
 rm -f "$out/failed"
 
@@ -38,19 +40,23 @@ record() {
   "$program" "$@" --json >>"$out/$file"
 }
 
+# cli_tests PATTERN
 cli_tests() {
-  python3 -B tests/cli/main.py "$program" cuda -v -k "$1_test"
+  python3 -B tests/cli/main.py "$program" cuda -v -k "$1"
 }
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  for topic in commands explain resume; do job "tests-$topic" cli_tests "$topic" & done
+  for topic in commands explain resume; do job "tests-$topic" cli_tests "${topic}_test" & done
+  # These spend their time on the host, asking cuDNN about many shapes.
+  while read -r name; do job "$name" cli_tests "$name" & done < <(grep -o '\btest_\w*' tests/cli/segmentation_test.py)
   wait
 }
 
 # Ranks that wait for each other get on slowly beside other processes, so they have the card to themselves.
 stage_ranks() {
-  job ranks cli_tests ranks
+  job ranks cli_tests ranks_test
+  job memcheck-ranks "$program" launch --nproc 2 "${sanitizer[@]}" "${tests[@]}" "[any-ranks]"
 }
 
 stage_portable() {
@@ -59,15 +65,18 @@ stage_portable() {
 }
 
 stage_sanitize() {
-  # Some tests run out of memory on purpose, which is an API error.
-  local sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
-  for folder in "${folders[@]}"; do job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" & done
+  for folder in "${folders[@]}"; do
+    [[ $folder == ops ]] || job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" &
+  done
+  # This one runs every op in every type.
+  job memcheck-ops "${sanitizer[@]}" "${tests[@]}" "Ops give PyTorch's*" &
+  job memcheck-confusion "${sanitizer[@]}" "$program" train densenet121_seg --data synthetic --crop 32 --batch-size 2 \
+    --steps 1 --deterministic --out "$out/run" --overwrite &
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
   # These tests cover every kernel that uses shared memory. They keep clear of cuDNN, beside whose kernels racecheck
   # fails when it has a filter.
   job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]" &
   wait
-  job memcheck-ranks "$program" launch --nproc 2 "${sanitizer[@]}" "${tests[@]}" "[any-ranks]"
 }
 
 stage_bench() {
@@ -77,6 +86,7 @@ stage_bench() {
   job bench-lean record bench.jsonl bench --memory lean
   job bench-bf16 record bench.jsonl bench --dtype bf16
   job bench-O1 record bench.jsonl bench --amp O1
+  job bench-deterministic record bench.jsonl bench --deterministic
   job bench-buckets record ranks.jsonl bench resnet50 --nproc 1 --profile
   job bench-sync-bn record ranks.jsonl bench resnet50 --nproc 1 --sync-bn --profile
 }
