@@ -88,10 +88,33 @@ TEST_CASE("With SyncBN, ranks with uneven shards match one process", "[.][any-ra
   SECTION("sharded, and accumulating") { compare_with_one_process(setup, {.shard_optimizer = true}, 2, 1e-4); }
 }
 
-TEST_CASE("So do they in half precision, with a half reduction and without overlap", "[.][two-ranks]") {
+TEST_CASE("So do they in half precision, also without overlap", "[.][two-ranks]") {
   compare_with_one_process({Level::O2, DType::Float16, true}, {.overlap = false}, 1, 2e-2);
   compare_with_one_process({Level::O1, DType::Float16, false}, {}, 1, 2e-2);
-  compare_with_one_process({Level::O0, DType::Float16, true}, {.half_reduction = true}, 1, 1e-2);
+}
+
+// One step, after which rounded gradients would flip some ReLUs and so lead elsewhere.
+TEST_CASE("A half reduction gives the gradients to BF16's precision", "[.][any-ranks]") {
+  const Setup setup{Level::O0, DType::Float16, true};
+  manual_seed(2);
+  const std::vector<Batch> batches = whole_batches(whole_size());
+  Trainee shared(setup, 1);
+  distribute(shared.model, {.sync_batch_norm = true, .half_reduction = true});
+  const StateDict before = shared.model.state_dict();
+  Trainee alone(setup, 1);
+  alone.model.load_state_dict(before);
+  shared.step_on_shard(batches, 0);
+  alone.step(batches[0].images, batches[0].labels);
+
+  const auto update_of = [&](const Module& model) {
+    std::vector<Tensor> rows;
+    for (const auto& [name, weight] : model.named_parameters())
+      rows.push_back((weight.detach() - before.at(name)).flatten());
+    return cat(rows);
+  };
+  require_close_in_norm(update_of(shared.model), update_of(alone.model), 2 * rounding_error(DType::BFloat16));
+  CHECK(amax(abs(update_of(shared.model) - update_of(alone.model))).item() > 1e-6);
+  require_same_on_all_ranks(shared.model.state_dict());
 }
 
 TEST_CASE("A sharded optimizer holds a share, and gives the same bits", "[.][any-ranks]") {
