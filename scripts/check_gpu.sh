@@ -10,6 +10,7 @@
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
+#   camvid     the segmenters at O0 and O2 on the folder $CAMVID, into OUT/camvid.jsonl
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
@@ -107,6 +108,18 @@ stage_accuracy() {
   rm -r "$runs"
 }
 
+stage_camvid() {
+  local runs model level
+  runs=$(mktemp -d)
+  for model in deeplabv3 densenet121_seg; do
+    for level in O0 O2; do
+      job "$model-$level" record camvid.jsonl train "$model" --amp "$level" \
+        --data "${CAMVID:?set CAMVID to the data folder}" --out "$runs/$model-$level"
+    done
+  done
+  rm -r "$runs"
+}
+
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
@@ -115,6 +128,7 @@ for stage in "$@"; do
     sanitize) stage_sanitize ;;
     bench) stage_bench ;;
     accuracy) stage_accuracy ;;
+    camvid) stage_camvid ;;
     *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
   esac
 done

@@ -8,15 +8,14 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 ROOT = Path(__file__).resolve().parent.parent
-WORKLOADS = ["small_cnn", "resnet18_cifar", "resnet50"]
+WORKLOADS = ["small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"]
 Result = dict[str, Any]
 
 
-def results(file: str, **wanted: str) -> list[Result]:
+def results(file: str, **wanted: str) -> dict[str, Result]:
     """The last result for each workload among those with these values."""
     lines = map(json.loads, (ROOT / "benchmarks" / file).read_text().splitlines())
-    found = {line["workload"]: line for line in lines if wanted.items() <= line.items()}
-    return [found[workload] for workload in WORKLOADS]
+    return {line["workload"]: line for line in lines if wanted.items() <= line.items()}
 
 
 def milliseconds(result: Result) -> float:
@@ -33,20 +32,25 @@ def main() -> None:
         ("Halftone O2, lean", "#7db9e3", results("halftone_h100.jsonl", memory="lean", **ours)),
     ]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "halftone", "font.size": 9})
-    figure, grid = plt.subplots(len(WORKLOADS), 2, figsize=(8.5, 4.6), sharey=True, layout="constrained")
-    for index, (time_axes, memory_axes) in enumerate(grid):
+    rows = [[(name, colour, found[each]) for name, colour, found in series if each in found] for each in WORKLOADS]
+    heights = [len(row) for row in rows]
+    figure, grid = plt.subplots(
+        len(rows), 2, figsize=(8.5, 6.4), sharey="row", height_ratios=heights, layout="constrained"
+    )
+    for workload, row, (time_axes, memory_axes) in zip(WORKLOADS, rows, grid, strict=True):
+        names, colours, measured = zip(*row, strict=True)
         for axes, values, unit in (
-            (time_axes, [milliseconds(each[index]) for _, _, each in series], "{:.3g} ms"),
-            (memory_axes, [each[index]["peak_mib"] for _, _, each in series], "{:,.0f} MiB"),
+            (time_axes, [milliseconds(each) for each in measured], "{:.3g} ms"),
+            (memory_axes, [each["peak_mib"] for each in measured], "{:,.0f} MiB"),
         ):
-            bars = axes.barh([name for name, _, _ in series], values, color=[colour for _, colour, _ in series])
+            bars = axes.barh(names, values, color=colours)
             axes.bar_label(bars, fmt=unit, padding=3)
-            axes.set(xlim=(0, 1.25 * max(values)), ylim=(len(series) - 0.5, -0.5), xticks=[])
+            axes.set(xlim=(0, 1.25 * max(values)), ylim=(len(row) - 0.5, -0.5), xticks=[])
             axes.tick_params(length=0)
             axes.set_frame_on(False)
-        time_axes.set_title(f"{WORKLOADS[index]}: one training step", loc="left", fontsize=10)
+        time_axes.set_title(f"{workload}: one training step", loc="left", fontsize=10)
         memory_axes.set_title("peak memory", loc="left", fontsize=10)
-    figure.suptitle(f"{series[2][2][0]['gpu']}. Shorter is better.")
+    figure.suptitle(f"{rows[0][-1][2]['gpu']}. Shorter is better.")
     figure.savefig(ROOT / "docs" / "performance.svg", metadata={"Date": None})
 
 
