@@ -1,29 +1,23 @@
 #include "train/workload.h"
 
 #include <halftone/core/ops.h>
+#include <halftone/data/dataset.h>
 #include <halftone/layers/loss.h>
-#include <halftone/models/segmenters.h>
 
 #include "core/collective.h"
 
 namespace halftone::train {
 namespace {
 
-constexpr std::int64_t kIgnored = 255;
-
 Workload::Definition define(const std::string& model) {
-  constexpr std::int64_t kStreetClasses = 19;
-  const auto segmenter = [](auto* build, std::int64_t batch_size) {
-    return Workload::Definition{[build](const Tensor& /*images*/) { return build({.classes = kStreetClasses}); },
-                                true,
-                                true,
-                                kStreetClasses,
-                                batch_size,
-                                512};
-  };
-  if (model == "deeplabv3") return segmenter(models::deeplabv3, 8);
-  if (model == "densenet121_seg") return segmenter(models::densenet121_seg, 2);
   const Recipe& recipe = recipe_for(model);
+  if (recipe.segments()) {
+    constexpr std::int64_t kStreetClasses = 19;
+    const auto build = [&recipe](const Tensor& /*images*/) {
+      return recipe.build_segmenter({.classes = kStreetClasses});
+    };
+    return {build, true, true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
+  }
   const std::int64_t classes = recipe.image_size > 0 ? 1000 : 10;
   return {[build = recipe.build, classes](const Tensor& x) {
             return build({classes, x.size(1), x.size(2), x.size(3)});
@@ -56,7 +50,7 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
                     : Optimizer(SGD(model->parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}))),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
       step([this](const Tensor& x, const Tensor& y) {
-        Tensor loss = cross_entropy((*model)(x), y, {.ignore_index = definition.labels_pixels ? kIgnored : -1});
+        Tensor loss = cross_entropy((*model)(x), y, {.ignore_index = definition.labels_pixels ? kIgnoredLabel : -1});
         amp.backward(loss);
         amp.step();
         return loss;
@@ -67,7 +61,7 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
 void Workload::fill_inputs() {
   images = randn({images.size(0), images.size(2), images.size(3), images.size(1)}).permute({0, 3, 1, 2});
   labels = randint(0, definition.classes, labels.shape());
-  if (definition.labels_pixels) labels = where(rand(labels.shape()) < 0.1, kIgnored, labels);
+  if (definition.labels_pixels) labels = where(rand(labels.shape()) < 0.1, kIgnoredLabel, labels);
 }
 
 }  // namespace halftone::train
