@@ -116,11 +116,12 @@ class BackwardPass {
     Backward context{std::exchange(gradients_[&node], {}), {}, {}};
     for (SavedTensor& saved : std::exchange(node.saved, {})) context.saved.push_back(std::move(saved.tensor));
     const BackwardFunction backward = std::exchange(node.backward, nullptr);
-    if (!context.grad.defined()) return std::vector<Tensor>(node.inputs.size());
-
-    if (!node.hooks.empty()) context.grad = run_hooks(node.hooks, context.grad.to(node.dtype));
-    if (!node.takes_any_dtype) context.grad = context.grad.to(node.dtype);
-    Observer::notify([&](Observer& observer) { observer.on_gradient(node.name, context.grad); });
+    if (!node.is_shared) {
+      if (!context.grad.defined()) return std::vector<Tensor>(node.inputs.size());
+      if (!node.hooks.empty()) context.grad = run_hooks(node.hooks, context.grad.to(node.dtype));
+      if (!node.takes_any_dtype) context.grad = context.grad.to(node.dtype);
+      Observer::notify([&](Observer& observer) { observer.on_gradient(node.name, context.grad); });
+    }
     for (const Edge& edge : node.inputs) context.needs_grad.push_back(edge.wants_gradient());
     std::vector<Tensor> results = backward(context);
     if (results.size() != node.inputs.size()) {

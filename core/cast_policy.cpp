@@ -10,6 +10,7 @@ Precision default_rule(Op op, bool mixed) {
     case Op::Conv:
     case Op::Linear:
     case Op::Matmul:
+    case Op::Recurrent:
       return Precision::Half;
     case Op::Softmax:
     case Op::Sum:

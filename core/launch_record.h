@@ -44,6 +44,9 @@ struct LaunchRecord {
   Repeat repeat = Repeat::OnlyInCheckpoint;
   bool in_backward = false;
   bool early = false;
+  /// Its blocks wait for each other, as a collective's do for other ranks. Side by side, each kernel could hold the
+  /// multiprocessors that the other needs, so a plan keeps them apart.
+  bool needs_all_blocks_running = false;
   std::shared_ptr<Collective> collective;  ///< Null for other launches.
   Device device = Device::CPU;
   double flops = 0;

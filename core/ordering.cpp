@@ -24,6 +24,13 @@ bool are_collectives(const RecordedLaunch& a, const RecordedLaunch& b) {
   return a.record.collective && b.record.collective;
 }
 
+bool must_run_apart(const RecordedLaunch& a, const RecordedLaunch& b) {
+  const auto waits_on_device = [](const LaunchRecord& record) {
+    return record.collective || record.needs_all_blocks_running;
+  };
+  return waits_on_device(a.record) && waits_on_device(b.record);
+}
+
 }  // namespace
 
 void hoist_early_launches(Recording& recording) {
@@ -82,7 +89,7 @@ std::vector<std::vector<std::size_t>> find_waits(const std::vector<RecordedLaunc
     const auto lane = static_cast<std::size_t>(launch.record.lane);
     for (std::vector<std::size_t>& leader : running[lane]) {
       const auto latest = std::find_if(leader.rbegin(), leader.rend(), [&](std::size_t other) {
-        return are_collectives(launches[other], launch) || conflict(launches[other], launch, share_memory);
+        return must_run_apart(launches[other], launch) || conflict(launches[other], launch, share_memory);
       });
       if (latest == leader.rend()) continue;
       const std::size_t awaited = *latest;

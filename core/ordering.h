@@ -14,7 +14,7 @@ void merge_agendas(Recording& recording);
 
 /// For each launch, the earlier ones on other lanes than Main that it must wait for. Besides, every launch starts after
 /// the earlier ones of Main and of its own lane. Launches conflict by their memory, as `region_of` places it, and
-/// collectives always do.
+/// collectives and kernels that need all their blocks running always do.
 std::vector<std::vector<std::size_t>> find_waits(const std::vector<RecordedLaunch>& launches,
                                                  const std::function<Region(const BufferUse&)>& region_of);
 

@@ -21,6 +21,7 @@ struct Settings {
   bool estimating = false;
   /// For tests: a convolution takes the first of its routes whose name starts with this, if it has one.
   std::string conv_route;
+  std::string lstm_route;  ///< The same for an LSTM.
   /// For tests: fills new and dead memory with NaN, so that reading what nothing wrote shows.
   bool poison = false;
 

@@ -63,6 +63,37 @@ void require_writable(std::string_view op, const Tensor& target, const Tensor& s
   }
 }
 
+namespace {
+
+Tensor attach_node(std::string_view name, const Tensor& output, const std::vector<Tensor>& inputs,
+                   const std::vector<Tensor>& saved, BackwardFunction backward) {
+  static std::uint64_t sequence = 0;
+  auto node = std::make_shared<Node>();
+  node->name = name;
+  node->layer = current_layer();
+  node->sequence = ++sequence;
+  node->dtype = output.dtype();
+  node->backward = std::move(backward);
+  for (const Tensor& input : inputs) {
+    Edge& edge = node->inputs.emplace_back();
+    if (!input.defined() || !input.requires_grad()) continue;
+    edge.node = TensorImpl::of(input).node;
+    if (!edge.node) edge.leaf = TensorImpl::handle(input);
+    edge.shape = input.shape();
+  }
+  for (const Tensor& tensor : saved) {
+    node->saved.push_back({tensor.defined() ? tensor.detach() : tensor, Storage::now()});
+  }
+
+  // A new handle, because the caller may have returned one of its inputs.
+  Tensor result = output.detach();
+  TensorImpl& impl = TensorImpl::of(result);
+  impl.node = std::move(node);
+  impl.requires_grad = true;
+  return result;
+}
+
+}  // namespace
 }  // namespace detail
 
 Tensor with_backward(std::string_view name, const Tensor& output, const std::vector<Tensor>& inputs,
@@ -76,31 +107,29 @@ Tensor with_backward(std::string_view name, const Tensor& output, const std::vec
     if (grad_enabled() && std::none_of(inputs.begin(), inputs.end(), is_viewed)) observer.on_output(name, output);
   });
   if (!detail::needs_tape(inputs)) return output;
+  return detail::attach_node(name, output, inputs, saved, std::move(backward));
+}
 
-  static std::uint64_t sequence = 0;
-  auto node = std::make_shared<Node>();
-  node->name = name;
-  node->layer = detail::current_layer();
-  node->sequence = ++sequence;
-  node->dtype = output.dtype();
-  node->backward = std::move(backward);
-  for (const Tensor& input : inputs) {
-    detail::Edge& edge = node->inputs.emplace_back();
-    if (!input.defined() || !input.requires_grad()) continue;
-    edge.node = TensorImpl::of(input).node;
-    if (!edge.node) edge.leaf = TensorImpl::handle(input);
-    edge.shape = input.shape();
+std::vector<Tensor> detail::with_shared_backward(std::string_view name, const std::vector<Tensor>& results,
+                                                 const std::vector<Tensor>& inputs, const std::vector<Tensor>& saved,
+                                                 SharedBackward backward) {
+  const auto grads = std::make_shared<std::vector<Tensor>>(results.size());
+  Tensor shared;
+  if (needs_tape(inputs)) {
+    shared = attach_node(name, results.front(), inputs, saved,
+                         [grads, backward = std::move(backward)](const Backward& context) {
+                           return backward(std::exchange(*grads, {}), context);
+                         });
+    TensorImpl::of(shared).node->is_shared = true;
   }
-  for (const Tensor& tensor : saved) {
-    node->saved.push_back({tensor.defined() ? tensor.detach() : tensor, detail::Storage::now()});
+  std::vector<Tensor> attached;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    attached.push_back(with_backward(name, results[index], {shared}, {}, [grads, index](const Backward& context) {
+      (*grads)[index] = context.grad;
+      return std::vector<Tensor>(1);
+    }));
   }
-
-  // A new handle, because the caller may have returned one of its inputs.
-  Tensor result = output.detach();
-  TensorImpl& impl = TensorImpl::of(result);
-  impl.node = std::move(node);
-  impl.requires_grad = true;
-  return result;
+  return attached;
 }
 
 bool Tensor::requires_grad() const { return TensorImpl::of(*this).requires_grad; }

@@ -40,10 +40,20 @@ struct Node {
   bool bypassed = false;
   /// The backward function takes a gradient of any floating type, not only the output's.
   bool takes_any_dtype = false;
+  /// It stands behind several results, whose own nodes pass their gradients around the tape.
+  bool is_shared = false;
 };
 
 /// Whether an op on these inputs is recorded. Undefined ones are passed over.
 bool needs_tape(const std::vector<Tensor>& inputs);
+
+/// Is given each result's gradient, which is undefined if the result was not used, and a context without a `grad`.
+using SharedBackward = std::function<std::vector<Tensor>(const std::vector<Tensor>&, const Backward&)>;
+
+/// with_backward() for an op with several floating results. `backward` runs once, when all their gradients are known.
+std::vector<Tensor> with_shared_backward(std::string_view name, const std::vector<Tensor>& results,
+                                         const std::vector<Tensor>& inputs, const std::vector<Tensor>& saved,
+                                         SharedBackward backward);
 
 /// Whether a gradient may go around `x`: only if it is the result of `node` itself, and no hook waits for it.
 bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node);

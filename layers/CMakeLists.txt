@@ -5,9 +5,10 @@ halftone_add_library(layers
     conv/passes.cpp conv/problem.cpp conv/route.cpp conv/own/cpu.cpp conv/own/gather.cpp conv/own/tiling.cpp
     dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
     loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp pool/pool.cpp pool/unpooled.cpp
-    resize/resample.cpp resize/resize.cpp
+    resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp rnn/route.cpp rnn/teams.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
+    rnn/kernels.cu rnn/persistent.cu
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
     conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/sum_splits.cu conv/own/tensor_map.cpp
   USES core

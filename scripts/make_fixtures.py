@@ -4,7 +4,7 @@
 import argparse
 from pathlib import Path
 
-from fixtures import conversions, dense_cases, layer_cases, models, optimizers, segmenters, tensor_cases
+from fixtures import conversions, dense_cases, layer_cases, lstm, models, optimizers, segmenters, tensor_cases
 from fixtures.table import Table
 from safetensors.torch import save_file
 
@@ -23,6 +23,7 @@ def main() -> None:
         "ops": table.tensors,
         "conversions": conversions.make(),
         "optimizers": optimizers.make(),
+        "lstm": lstm.make(),
         "model_shapes": models.make_shapes(),
         "resnet8": models.make_resnet8(),
         "segmenters": segmenters.make(),

@@ -7,6 +7,7 @@ target_link_libraries(halftone_tests PRIVATE halftone Catch2::Catch2 fmt::fmt nl
 
 # The time goes into compiling assertions, not into running them.
 target_compile_options(halftone_tests PRIVATE -O0)
+set_source_files_properties(support/emulated_gpu.cpp PROPERTIES COMPILE_OPTIONS -O2)
 if(Catch2_VERSION VERSION_LESS 3)
   target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
 endif()

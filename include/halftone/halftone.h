@@ -22,6 +22,7 @@
 #include <halftone/layers/init.h>
 #include <halftone/layers/linear.h>
 #include <halftone/layers/loss.h>
+#include <halftone/layers/lstm.h>
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
 #include <halftone/layers/resize.h>

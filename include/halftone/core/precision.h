@@ -10,6 +10,7 @@ enum class Op : std::uint8_t {
   Conv,        ///< Half by default.
   Linear,      ///< Half.
   Matmul,      ///< Half.
+  Recurrent,   ///< Half. An LSTM's cell state is FP32 whatever the rule.
   Norm,        ///< Input. Statistics are FP32 whatever the rule.
   Activation,  ///< Input.
   Pool,        ///< Input.

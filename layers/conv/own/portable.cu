@@ -1,6 +1,7 @@
 // The convolutions for sm_75 and later, on mma.sync. A block of eight warps computes 128x128 results, 64 deep at a
 // time. The next step's operands wait in registers, where the prologue is applied, while this one's are multiplied.
 #include "core/kernels/start.cuh"
+#include "core/kernels/tensor_core.cuh"
 #include "layers/conv/own/fusions.cuh"
 
 namespace halftone::detail {
@@ -23,31 +24,6 @@ __device__ __forceinline__ void load_matrices(unsigned address, unsigned (&words
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(address));
   }
-}
-
-#define HT_MMA_16x8x16(type)                                                 \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-
-template <class T>
-__device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], const unsigned* b) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<T, Float16>) {
-    HT_MMA_16x8x16("f16");
-  } else {
-    HT_MMA_16x8x16("bf16");
-  }
-#elif __CUDA_ARCH__ >= 750
-  // Turing is half as deep, and is never given BF16.
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
-  }
-#endif
 }
 
 /// One warp's 32 rows of one block of columns.

@@ -1,0 +1,11 @@
+#include "core/kernels/generic.cuh"
+#include "layers/rnn/kernels.h"
+
+namespace halftone::detail {
+
+HT_GPU_ELEMENT_KERNEL(ForwardStep);
+HT_GPU_ELEMENT_KERNEL(BackwardStep);
+HT_GPU_ROW_KERNEL(SumBiasGradients);
+HT_GPU_ELEMENT_KERNEL(CheckLengths);
+
+}  // namespace halftone::detail

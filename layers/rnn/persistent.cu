@@ -1,0 +1,157 @@
+// Runs team_block.h on a GPU.
+#include "core/kernels/barrier.cuh"
+#include "core/kernels/tensor_core.cuh"
+#include "layers/rnn/recurrence.h"
+#include "layers/rnn/team_block.h"
+
+// Earlier cards are never given a cluster.
+#if __CUDA_ARCH__ >= 900
+#define HT_WITH_CLUSTERS(...) __VA_ARGS__
+#else
+#define HT_WITH_CLUSTERS(...)
+#endif
+
+namespace halftone::detail {
+namespace {
+
+struct Gpu {
+  __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
+  /// Broadcast, so that the compiler knows it to be uniform.
+  __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, thread() / kTeamLanes, 0); }
+  __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
+  __device__ __forceinline__ static char* shared_memory() {
+    extern __shared__ __align__(128) char team_shared[];
+    return team_shared;
+  }
+
+  template <class V>
+  __device__ __forceinline__ static V load(const void* address) {
+    // Copied first, or same_bits() would read the memory byte by byte.
+    const Bits<V> bits = *static_cast<const Bits<V>*>(address);
+    return same_bits<V>(bits);
+  }
+  template <class V>
+  __device__ __forceinline__ static void store(void* address, const V& value) {
+    *static_cast<Bits<V>*>(address) = same_bits<Bits<V>>(value);
+  }
+
+  template <class T>
+  __device__ __forceinline__ static void multiply_add(float (&sums)[4], const unsigned (&a)[4], const unsigned* b) {
+    detail::multiply_add<T>(sums, a, b);
+  }
+
+  __device__ __forceinline__ static void sync_warp() { __syncwarp(); }
+  __device__ __forceinline__ static void sync_block() { __syncthreads(); }
+  __device__ __forceinline__ static void sync_cluster() {
+    HT_WITH_CLUSTERS(asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");)
+  }
+
+  __device__ __forceinline__ static void open_mailbox([[maybe_unused]] char* box) {
+    HT_WITH_CLUSTERS(Barrier{address_of(box)}.init(1); publish_shared_stores();
+                     asm volatile("fence.mbarrier_init.release.cluster;" ::
+                                      : "memory");)
+  }
+  __device__ __forceinline__ static void expect([[maybe_unused]] char* box, [[maybe_unused]] int bytes) {
+    HT_WITH_CLUSTERS(Barrier{address_of(box)}.expect(bytes);)
+  }
+  __device__ __forceinline__ static void await([[maybe_unused]] char* box, [[maybe_unused]] int parity) {
+    HT_WITH_CLUSTERS(Barrier{address_of(box)}.wait(parity);)
+  }
+  __device__ __forceinline__ static void release_to_copies() { HT_WITH_CLUSTERS(publish_shared_stores();) }
+  __device__ __forceinline__ static void send([[maybe_unused]] int peer, [[maybe_unused]] const char* data,
+                                              [[maybe_unused]] int bytes, [[maybe_unused]] char* box) {
+    HT_WITH_CLUSTERS(asm volatile("{\n.reg .u32 target, box;\n"
+                                  "mapa.shared::cluster.u32 target, %0, %3;\n"
+                                  "mapa.shared::cluster.u32 box, %2, %3;\n"
+                                  "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes"
+                                  " [target], [%0], %1, [box];\n}" ::"r"(address_of(data)),
+                                  "r"(bytes), "r"(address_of(box)), "r"(peer)
+                                  : "memory");)
+  }
+
+  __device__ __forceinline__ static void count_in(unsigned* counter) {
+#if __CUDA_ARCH__ >= 700
+    asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+#endif
+  }
+  /// The count may wrap around.
+  __device__ __forceinline__ static void await_count(const unsigned* counter, unsigned count) {
+#if __CUDA_ARCH__ >= 700
+    unsigned seen = 0;
+    do {
+      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    } while (static_cast<int>(seen - count) < 0);
+#endif
+  }
+
+  __device__ __forceinline__ static unsigned address_of(const char* shared) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  }
+
+  /// The compiler moves these in one access.
+  template <class V>
+  using Bits = std::conditional_t<sizeof(V) == 16, uint4, std::conditional_t<sizeof(V) == 8, uint2, unsigned>>;
+};
+
+template <class Pass, class T, int kTiles, int kColumns>
+__global__ void __launch_bounds__(kTeamThreads, 1) run_team(const __grid_constant__ TeamLaunch<Pass> launch) {
+  run_team_block<Gpu, Pass, T, kTiles, kColumns>(launch);
+}
+
+/// Errors show in cudaGetLastError().
+template <class Pass>
+void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launch, GpuStream stream) {
+  const Teams& teams = launch.teams;
+  cudaLaunchAttribute together{};
+  if (teams.reach == Reach::Cluster) {
+    together.id = cudaLaunchAttributeClusterDimension;
+    together.val.clusterDim = {static_cast<unsigned>(teams.blocks), 1, 1};
+  } else {
+    together.id = cudaLaunchAttributeCooperative;
+    together.val.cooperative = 1;
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(teams.blocks_from(launch.first_team));
+  config.blockDim = dim3(kTeamThreads);
+  config.dynamicSmemBytes = teams.shared_bytes;
+  config.stream = stream;
+  config.attrs = &together;
+  config.numAttrs = teams.reach == Reach::Block ? 0 : 1;
+  // The most, and not this launch's need: launches in a graph share the setting.
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, this_team_card().shared_bytes);
+  cudaLaunchKernelEx(&config, kernel, launch);
+}
+
+}  // namespace
+
+TeamCard this_team_card() {
+  static const TeamCard card = [] {
+    const auto attribute = [](cudaDeviceAttr which) {
+      int device = 0;
+      int value = 0;
+      cudaGetDevice(&device);
+      cudaDeviceGetAttribute(&value, which, device);
+      return value;
+    };
+    return TeamCard{attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                    compiled_capability() >= 90 && attribute(cudaDevAttrClusterLaunch) != 0,
+                    attribute(cudaDevAttrCooperativeLaunch) != 0};
+  }();
+  return card;
+}
+
+template <class Pass>
+void run_teams(const Pass& pass, const Teams& teams, void* workspace, GpuStream stream) {
+  if (teams.reach == Reach::Grid) cudaMemsetAsync(workspace, 0, teams.boards_offset(0), stream);
+  TeamLaunch<Pass> launch{pass, teams, 0, static_cast<char*>(workspace)};
+  for (; launch.first_team < teams.count; launch.first_team += teams.per_launch) {
+    visit_team_variant(launch, [&]<class T>(T* /*type*/, auto tiles, auto columns) {
+      start_teams(run_team<Pass, T, decltype(tiles)::value, decltype(columns)::value>, launch, stream);
+    });
+  }
+}
+
+template void run_teams(const LstmForward&, const Teams&, void*, GpuStream);
+template void run_teams(const LstmBackward&, const Teams&, void*, GpuStream);
+
+}  // namespace halftone::detail

@@ -1,0 +1,80 @@
+#include "layers/rnn/recurrence.h"
+
+#include "core/kernel_launch.h"
+#include "core/settings.h"
+#include "layers/rnn/kernels.h"
+
+namespace halftone::detail {
+namespace {
+
+Input shifted(const Output& tensor, int64_t elements) {
+  return {tensor.as<char>() + elements * size_of(tensor.dtype), tensor.dtype};
+}
+
+/// What a round left to be multiplied.
+Input posted(const ForwardStep& step) {
+  return shifted(step.final_hidden, step.state_of(step.direction, 0) * step.hidden);
+}
+
+Input posted(const BackwardStep& step) {
+  const int time = step.time_of(step.direction, step.steps - 1 - step.round);
+  return shifted(step.gate_grads, step.slot_of(step.direction, time, 0) * kGates * step.hidden);
+}
+
+template <class Pass, class Run>
+void go_step_by_step(const Recurrence<Pass>& recurrence, const Run& run) {
+  const Pass& pass = recurrence.pass;
+  if (pass.batch == 0) return;
+  std::conditional_t<Pass::kIsBackward, BackwardStep, ForwardStep> step;
+  static_cast<Pass&>(step) = pass;
+  step.count = int64_t{pass.batch} * pass.hidden;
+  step.product = static_cast<const float*>(recurrence.scratch);
+  Gemm product = recurrence.product;
+  product.c = {recurrence.scratch, DType::Float32};
+  for (step.direction = 0; step.direction < pass.directions; ++step.direction) {
+    product.b = pass.weights[step.direction];
+    for (step.round = 0; step.round < pass.steps; ++step.round) {
+      run(step);
+      product.a = posted(step);
+      run(product);
+    }
+    run(step);
+  }
+}
+
+}  // namespace
+
+GemmProblem step_product(const LstmShape& shape, bool is_backward) {
+  const int64_t units = shape.hidden;
+  const int64_t gates = kGates * units;
+  // Each step's operand starts a whole number of such rows into its tensor.
+  const int64_t address_bits = 16 | (is_backward ? gates : units) * size_of(shape.dtype);
+  const int64_t pitch = is_backward ? shape.sequence_rows * shape.directions * gates : units;
+  return {1,
+          shape.batch,
+          is_backward ? units : gates,
+          is_backward ? gates : units,
+          {false, pitch, 0, address_bits & -address_bits},
+          {!is_backward, units, 0, 16},
+          shape.dtype,
+          DType::Float32,
+          settings().tf32 && shape.dtype == DType::Float32};
+}
+
+template <class Pass>
+void Recurrence<Pass>::cpu() const {
+  go_step_by_step(*this, [](const auto& kernel) { run_on_cpu(kernel); });
+}
+
+template <class Pass>
+void Recurrence<Pass>::gpu(GpuStream stream) const {
+  if constexpr (kCudaBuilt) {
+    if (is_persistent()) return run_teams(pass, teams, scratch, stream);
+  }
+  go_step_by_step(*this, [stream](const auto& kernel) { run_on_gpu(kernel, stream); });
+}
+
+template struct Recurrence<LstmForward>;
+template struct Recurrence<LstmBackward>;
+
+}  // namespace halftone::detail

@@ -1,0 +1,29 @@
+// One launch that takes a layer through all its steps, forward or backward.
+#pragma once
+
+#include "core/kernels/gemm.h"
+#include "layers/rnn/teams.h"
+
+namespace halftone::detail {
+
+template <class Pass>
+struct Recurrence {
+  Pass pass;
+  /// Without any, it goes step by step: a library's product, then a kernel for the gates. A CPU always does.
+  Teams teams;
+  Gemm product;
+  /// The teams' workspace, or the step's product.
+  void* scratch = nullptr;
+
+  bool is_persistent() const { return teams.count > 0; }
+  void cpu() const;
+  void gpu(GpuStream stream) const;
+};
+
+/// What each step multiplies, in one direction.
+GemmProblem step_product(const LstmShape& shape, bool is_backward);
+
+template <class Pass>
+void run_teams(const Pass& pass, const Teams& teams, void* workspace, GpuStream stream);
+
+}  // namespace halftone::detail

@@ -1,0 +1,113 @@
+#include "layers/rnn/route.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "core/check.h"
+#include "core/rehearsal.h"
+#include "core/settings.h"
+#include "core/tensor_impl.h"
+
+namespace halftone::detail {
+namespace {
+
+constexpr const char* kStepByStep = "steps";
+/// Enough to tell the routes apart. Longer sequences share one choice, so that each new length does not search again.
+constexpr unsigned kMostTimedSteps = 32;
+
+bool has_tensor_cores_for(DType dtype) {
+  if (settings().estimating) return true;
+  if constexpr (kCudaBuilt) return compiled_capability() >= (dtype == DType::BFloat16 ? 80 : 75);
+  return false;
+}
+
+/// On the scale of the teams' forecasts.
+double cycles_step_by_step(const LstmShape& shape) {
+  constexpr double kTwoLaunches = 11'000;
+  constexpr double kWeightsPerCycle = 1200;
+  constexpr double kFlopsPerCycle = 300'000;
+  const double weights = static_cast<double>(kGates) * shape.hidden * shape.hidden;
+  return (kTwoLaunches + weights / kWeightsPerCycle) * shape.steps * shape.directions + shape.flops() / kFlopsPerCycle;
+}
+
+/// In order of their forecast time.
+std::vector<NamedTeams> gpu_routes(const LstmShape& shape, bool is_backward) {
+  std::vector<NamedTeams> routes;
+  if (has_tensor_cores_for(shape.dtype)) routes = ways_to_divide(shape, is_backward, planned_team_card());
+  routes.push_back({kStepByStep, {}, cycles_step_by_step(shape)});
+  std::stable_sort(routes.begin(), routes.end(), [](const auto& a, const auto& b) { return a.cycles < b.cycles; });
+  if (const std::string& forced = settings().lstm_route; !forced.empty()) {
+    std::stable_partition(routes.begin(), routes.end(),
+                          [&](const auto& route) { return route.name.starts_with(forced); });
+    routes.resize(1);
+  }
+  return routes;
+}
+
+template <class Pass>
+void submit(const NamedTeams& route, const LstmShape& shape, Device device, const Tensor& lengths,
+            const std::function<void(Launch<Recurrence<Pass>>&)>& bind) {
+  Launch<Recurrence<Pass>> launch(Pass::kIsBackward ? "lstm_backward" : "lstm");
+  static_cast<LstmShape&>(launch->pass) = shape;
+  launch->teams = route.teams;
+  int64_t scratch_bytes = route.teams.workspace_bytes();
+  if (!launch->is_persistent()) {
+    const GemmProblem& problem = launch->product.problem = step_product(shape, Pass::kIsBackward);
+    scratch_bytes = problem.m * problem.n * size_of(problem.output_dtype);
+    if constexpr (kCudaBuilt) {
+      if (runs_on_gpu(device) && shape.flops() > 0) {
+        const GemmChoice choice = choose_gemm_engine(problem);
+        launch->product.engine = choice.engine;
+        launch.write(launch->product.workspace, new_contiguous({choice.workspace_bytes}, DType::UInt8, device));
+      }
+    }
+  }
+  if (scratch_bytes > 0) launch.write(launch->scratch, new_contiguous({scratch_bytes}, DType::UInt8, device));
+  launch.read(launch->pass.lengths, lengths);
+  bind(launch);
+  launch.set_flops(shape.flops());
+  launch.set_route(route.name);
+  if (route.teams.reach == Reach::Grid) launch.set_needs_all_blocks_running();
+  launch.run();
+}
+
+}  // namespace
+
+TeamCard planned_team_card() {
+  if constexpr (kCudaBuilt) {
+    if (!settings().estimating) return this_team_card();
+  }
+  return {kEstimatedMultiprocessors, 227 << 10, true, true};
+}
+
+template <class Pass>
+void run_recurrence(const LstmShape& shape, Device device, const Tensor& lengths,
+                    const std::function<void(Launch<Recurrence<Pass>>&)>& bind) {
+  if (!plans_for_gpu(device) || shape.flops() == 0) return submit({kStepByStep, {}}, shape, device, lengths, bind);
+
+  LstmShape timed = shape;
+  timed.steps = static_cast<int>(std::bit_floor(std::min<unsigned>(shape.steps, kMostTimedSteps)));
+  const Settings& now = settings();
+  const std::string key = fmt::format("lstm {} {}x{}x{}x{} {}", Pass::kIsBackward ? "backward" : "forward", timed.steps,
+                                      shape.batch, shape.directions, shape.hidden, name_of(shape.dtype));
+  static std::map<std::tuple<std::string, std::string, bool, bool>, NamedTeams> chosen;
+  const std::tuple identity{key, now.lstm_route, now.deterministic, now.estimating};
+  if (!chosen.contains(identity)) {
+    const std::vector<NamedTeams> routes = gpu_routes(timed, Pass::kIsBackward);
+    std::vector<Sequence> sequences;
+    // A rehearsal reads noise, which would make no lengths.
+    for (const NamedTeams& route : routes)
+      sequences.push_back({route.name, [&] { submit(route, timed, device, {}, bind); }});
+    const std::size_t winner = fastest_sequence(key, timed.flops(), sequences);
+    chosen[identity] = routes[winner];
+  }
+  submit(chosen[identity], shape, device, lengths, bind);
+}
+
+template void run_recurrence(const LstmShape&, Device, const Tensor&,
+                             const std::function<void(Launch<Recurrence<LstmForward>>&)>&);
+template void run_recurrence(const LstmShape&, Device, const Tensor&,
+                             const std::function<void(Launch<Recurrence<LstmBackward>>&)>&);
+
+}  // namespace halftone::detail

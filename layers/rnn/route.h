@@ -1,0 +1,18 @@
+// Choosing how a recurrence runs.
+#pragma once
+
+#include "core/kernel_launch.h"
+#include "layers/rnn/recurrence.h"
+
+namespace halftone::detail {
+
+/// `bind` declares the pass's tensors, all but the lengths. The first time that a GPU meets a shape, its routes are
+/// timed.
+template <class Pass>
+void run_recurrence(const LstmShape& shape, Device device, const Tensor& lengths,
+                    const std::function<void(Launch<Recurrence<Pass>>&)>& bind);
+
+/// The card that plans are made for: an H100 in an estimate.
+TeamCard planned_team_card();
+
+}  // namespace halftone::detail

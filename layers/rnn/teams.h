@@ -1,0 +1,94 @@
+// How the persistent kernel divides a recurrence.
+//
+// A team of blocks takes a few sequences in one direction through all steps, and needs no other team. Each of its
+// blocks owns some hidden units and keeps their weights on chip. In a round, every block posts a value for its units on
+// the team's board, waits for the others, and multiplies its weights by the whole board.
+//
+//              posted           weights of a block     the product is
+//   forward    hidden state     [4 * units, hidden]    the gates
+//   backward   gate gradients   [units, 4 * hidden]    the hidden state's gradient
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "layers/rnn/operands.h"
+
+namespace halftone::detail {
+
+constexpr int kTeamThreads = 256;  ///< Of a block.
+constexpr int kTeamLanes = 32;
+constexpr int kTeamWarps = kTeamThreads / kTeamLanes;
+
+// A tensor core multiplies a tile of weights by a column of sequences. The depth goes in chunks, of which a lane has
+// one pack.
+constexpr int kTileRows = 16;
+constexpr int kColumnWidth = 8;
+constexpr int kChunkDepth = 32;
+constexpr int kTileBytes = kTileRows * kChunkDepth * 2;
+/// A warp keeps so many tiles in registers, and the rest in shared memory.
+constexpr int kHeldTiles = 12;
+
+/// Where a team's board is.
+enum class Reach : std::uint8_t {
+  Block,    ///< In shared memory, for a team of one.
+  Cluster,  ///< In every block's shared memory.
+  Grid,     ///< In global memory. Its blocks must all run at once.
+};
+
+struct Teams {
+  Reach reach = Reach::Block;
+  int units = 0;      ///< Of a block. A thread has two neighbours, for one sequence.
+  int sequences = 0;  ///< Of a team.
+  int blocks = 0;     ///< Of a team. Units and sequences beyond the real ones are zeros.
+  int count = 0;
+  int per_launch = 0;
+
+  // A warp multiplies `tiles` of the block's `rows` by one slice of the depth.
+  int rows = 0;
+  int tiles = 0;
+  int chunks = 0;
+  int slices = 0;
+  int slice_chunks = 0;  ///< The last slice may have fewer.
+
+  // Shared memory holds a header, the two boards that rounds take turns with, each slice's sums, and weights.
+  static constexpr int kHeaderBytes = 128;
+  int board_bytes = 0;
+  int sums_offset = 0;
+  int weights_offset = 0;
+  int shared_bytes = 0;
+
+  /// Of the launch that starts with this team.
+  int blocks_from(int first_team) const { return lesser(per_launch, count - first_team) * blocks; }
+
+  /// In floats, from one sequence's sums to the next. The gap keeps a warp's stores on different banks.
+  HT_PORTABLE int sums_pitch() const { return rows + 4; }
+
+  // In global memory, each team has a counter in a cache line of its own. All their boards follow.
+  static constexpr int kCounterBytes = 128;
+  HT_PORTABLE int64_t boards_offset(int team) const {
+    return int64_t{count} * kCounterBytes + int64_t{team} * 2 * board_bytes;
+  }
+  int64_t workspace_bytes() const { return reach == Reach::Grid ? boards_offset(count) : 0; }
+};
+
+struct TeamCard {
+  int multiprocessors = 0;
+  int shared_bytes = 0;  ///< The most that a block can have.
+  bool has_clusters = false;
+  bool has_grid_barrier = false;
+};
+
+struct NamedTeams {
+  std::string name;  ///< It starts with "block", "cluster" or "grid".
+  Teams teams;
+  double cycles = 0;  ///< A forecast.
+};
+
+/// Every way that fits the card. There is none unless `shape` is of a half type, with whole packs of units.
+std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward, const TeamCard& card);
+
+/// Only a CUDA build defines this.
+TeamCard this_team_card();
+
+}  // namespace halftone::detail

@@ -1,0 +1,72 @@
+// A Machine (layers/rnn/team_block.h) that runs a kernel on the CPU, with a fiber for each thread. Warps and copies
+// between blocks proceed in a random order and at very different speeds, so that a missing barrier changes the result.
+// It knows nothing of caches and fences: only a GPU can show that those are right.
+#pragma once
+
+#include <cstring>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "core/kernels/half.h"
+
+namespace halftone::test {
+
+struct EmulatedLaunch {
+  int blocks = 0;
+  int threads = 0;
+  int cluster_blocks = 1;
+  int shared_bytes = 0;
+  std::vector<std::span<const char>> global_memory;  ///< All that load() and store() may touch besides.
+  unsigned seed = 0;
+};
+
+struct EmulatedGpu {
+  /// Throws for a deadlock, and for an access that is misaligned or out of bounds. Shared memory starts as NaN.
+  static void run(const EmulatedLaunch& launch, const std::function<void()>& kernel);
+
+  static int thread();
+  static int warp();
+  static int block();
+  static char* shared_memory();
+
+  template <class V>
+  static V load(const void* address) {
+    V value{};
+    if (may_access(address, sizeof(V))) std::memcpy(&value, address, sizeof(V));
+    return value;
+  }
+  template <class V>
+  static void store(void* address, const V& value) {
+    if (may_access(address, sizeof(V))) std::memcpy(address, &value, sizeof(V));
+  }
+
+  template <class T>
+  static void multiply_add(float (&sums)[4], const unsigned (&a)[4], const unsigned* b) {
+    T halves[12];
+    std::memcpy(halves, a, sizeof(a));
+    std::memcpy(halves + 8, b, sizeof(a) / 2);
+    float values[12];
+    for (int i = 0; i < 12; ++i) values[i] = detail::to_float(halves[i]);
+    multiply_fragments(sums, values, values + 8);
+  }
+
+  static void sync_warp();
+  static void sync_block();
+  static void sync_cluster();
+
+  static void open_mailbox(char* box);
+  static void expect(char* box, int bytes);
+  static void await(char* box, int parity);
+  static void release_to_copies() {}
+  static void send(int peer, const char* data, int bytes, char* box);
+
+  static void count_in(unsigned* counter);
+  static void await_count(const unsigned* counter, unsigned count);
+
+ private:
+  static bool may_access(const void* address, std::size_t bytes);
+  static void multiply_fragments(float (&sums)[4], const float* a, const float* b);
+};
+
+}  // namespace halftone::test
