@@ -5,12 +5,13 @@
 #
 #   tests      the test suite, on one rank
 #   ranks      its jobs of several NCCL ranks, which share the card, and memcheck of some
-#   portable   the convolution routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
+#   portable   the convolution and LSTM routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
 #   camvid     the segmenters at O0 and O2 on the folder $CAMVID, into OUT/camvid.jsonl
+#   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
@@ -62,6 +63,7 @@ stage_ranks() {
 
 stage_portable() {
   for preset in ptx75 ptx80; do job "$preset" "$builds/$preset/tests/halftone_tests" --device cuda "[routes]" & done
+  for preset in ptx75 ptx80; do job "$preset-lstm" "$builds/$preset/tests/halftone_tests" --device cuda "[lstm]" & done
   wait
 }
 
@@ -120,6 +122,15 @@ stage_camvid() {
   rm -r "$runs"
 }
 
+stage_lstm() {
+  local beside=(python3 -B benchmarks/lstm_beside_cudnn.py --probe "$builds/release/benchmarks/lstm_probe")
+  export HALFTONE_SEARCH_LOG=$out/lstm_routes.tsv
+  job lstm-bench record lstm.jsonl bench lstm_small lstm_medium lstm_large --profile
+  job lstm-error "${beside[@]}" error
+  job lstm-sweep "${beside[@]}" sweep
+  unset HALFTONE_SEARCH_LOG
+}
+
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
@@ -129,6 +140,7 @@ for stage in "$@"; do
     bench) stage_bench ;;
     accuracy) stage_accuracy ;;
     camvid) stage_camvid ;;
+    lstm) stage_lstm ;;
     *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
   esac
 done

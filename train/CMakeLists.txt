@@ -1,6 +1,6 @@
 halftone_add_library(train
   SOURCES
-    bench.cpp comparison.cpp data_source.cpp evaluation.cpp hardware.cpp html.cpp learner.cpp memory_estimate.cpp
+    bench.cpp comparison.cpp data_source.cpp evaluation.cpp hardware.cpp html.cpp learner.cpp lstm_workload.cpp memory_estimate.cpp
     options.cpp prediction.cpp ranks.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp
     weights.cpp workload.cpp
     prediction_input.cpp task.cpp

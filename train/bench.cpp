@@ -76,36 +76,27 @@ struct Usage {
 };
 
 /// Returns the usage while everything is alive.
-Usage measure(const std::string& name, const BenchOptions& options, Record& result) {
-  const Execution& execution = options.execution;
-  manual_seed(0);
-  Workload work(name, execution, options.batch_size);
-  work.fill_inputs();
-  Tensor loss;
-  const auto step = [&] { loss = work.step(work.images, work.labels); };
-
-  const double milliseconds = median_milliseconds(step, execution.device);
-  const Usage usage{memory_level(execution.device), detail::allocated_bytes(execution.device)};
-  result.update({{"batch_size", work.whole_batch},
-                 {"parameters", parameter_count(*work.model)},
+Usage time_steps(const std::function<void()>& step, const Module& model, int64_t batch_size,
+                 const BenchOptions& options, Record& result) {
+  const Device device = options.execution.device;
+  const double milliseconds = median_milliseconds(step, device);
+  const Usage usage{memory_level(device), detail::allocated_bytes(device)};
+  result.update({{"batch_size", batch_size},
+                 {"parameters", parameter_count(model)},
                  {"ms", rounded(milliseconds, 3)},
-                 {"peak_mib", nullptr},
-                 {"arena_mib", std::llround(detail::in_mib(work.step.last_plan().arena_bytes))},
-                 {"loss", rounded(loss.item(), 4)},
-                 {"skipped_steps", work.amp.status().skipped_steps}});
-  if (options.profile) result["launches"] = profile_launches(step, execution);
+                 {"peak_mib", nullptr}});
+  if (options.profile) result["launches"] = profile_launches(step, options.execution);
   return usage;
 }
 
-}  // namespace
+int64_t arena_mib(const PlanSummary& plan) { return std::llround(detail::in_mib(plan.arena_bytes)); }
 
-std::vector<std::string> workload_names() {
-  return {"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
-}
-
-Record run_workload(const std::string& name, const BenchOptions& options) {
+/// `measure` makes a workload, times it, and destroys it.
+Record run_measured(const std::string& name, const BenchOptions& options,
+                    const std::function<Usage(Record&)>& measure) {
   const Execution& execution = options.execution;
   execution.activate();
+  manual_seed(0);
   Record result{{"workload", name},
                 {"amp", name_of(execution.level)},
                 {"dtype", execution.dtype_name()},
@@ -115,7 +106,7 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
                 {"ranks", detail::joined_size()}};
   // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily
   // and so cannot be measured beforehand.
-  const Usage busy = measure(name, options, result);
+  const Usage busy = measure(result);
   detail::release_cached_memory(execution.device);
   // The pool cannot give back a block in which something lives on, such as the random state, so that counts too.
   const int64_t kept = execution.device == Device::CUDA ? detail::gpu::pooled_bytes() : 0;
@@ -123,6 +114,43 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
   const int64_t measured = busy.level - memory_level(execution.device) + kept;
   result["peak_mib"] = std::llround(detail::in_mib(std::max(measured, busy.allocated)));
   return result;
+}
+
+}  // namespace
+
+std::vector<std::string> workload_names() {
+  std::vector<std::string> names{"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
+  for (const auto& [name, sizes] : LstmWorkload::named()) names.push_back(name);
+  return names;
+}
+
+Record run_workload(const std::string& name, const BenchOptions& options) {
+  for (const auto& [known, sizes] : LstmWorkload::named()) {
+    if (known == name) return run_lstm_workload(name, sizes, options);
+  }
+  return run_measured(name, options, [&](Record& result) {
+    Workload work(name, options.execution, options.batch_size);
+    work.fill_inputs();
+    Tensor loss;
+    const auto step = [&] { loss = work.step(work.images, work.labels); };
+    const Usage usage = time_steps(step, *work.model, work.whole_batch, options, result);
+    result.update({{"arena_mib", arena_mib(work.step.last_plan())},
+                   {"loss", rounded(loss.item(), 4)},
+                   {"skipped_steps", work.amp.status().skipped_steps}});
+    return usage;
+  });
+}
+
+Record run_lstm_workload(const std::string& name, LstmWorkload::Sizes sizes, const BenchOptions& options) {
+  const int64_t whole_batch = options.batch_size.value_or(sizes.batch);
+  const auto [first, end] = detail::share_of(whole_batch);
+  sizes.batch = end - first;
+  return run_measured(name, options, [&](Record& result) {
+    LstmWorkload work(sizes, options.execution);
+    const Usage usage = time_steps([&] { work.step(); }, work.model, whole_batch, options, result);
+    result["arena_mib"] = arena_mib(work.step.last_plan());
+    return usage;
+  });
 }
 
 }  // namespace halftone::train

@@ -1,7 +1,7 @@
 // Whole training steps on random data, defined as in benchmarks/torch_baseline.py.
 #pragma once
 
-#include "train/recipe.h"
+#include "train/lstm_workload.h"
 #include "train/record.h"
 
 namespace halftone::train {
@@ -16,5 +16,6 @@ struct BenchOptions {
 
 /// With `profile`, the result also has "launches": each one's name, layer, ms, and floor_ms from its bytes and FLOPs.
 Record run_workload(const std::string& name, const BenchOptions& options);
+Record run_lstm_workload(const std::string& name, LstmWorkload::Sizes sizes, const BenchOptions& options);
 
 }  // namespace halftone::train

@@ -116,6 +116,10 @@ std::vector<CastCase> cast_cases() {
          return linear(x, ones({2, 4}), ones({2}));
        }},
       {Op::Matmul, Precision::Half, [](X x) { return matmul(x, x.transpose(2, 3)); }},
+      {Op::Recurrent, Precision::Half,
+       [](X x) {
+         return lstm(x.select(0, 0), {{ones({4, x.size(3)}), ones({4, 1})}}).output;
+       }},
       {Op::Norm, Precision::Input, [](X x) { return batch_norm(x, {}, {}, ones({3}), ones({3}), true); }},
       {Op::Activation, Precision::Input, relu},
       {Op::Activation, Precision::Input, sigmoid},

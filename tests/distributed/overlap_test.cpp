@@ -18,10 +18,11 @@ using detail::RecordedLaunch;
 
 constexpr std::int64_t kBucketBytes = 64 << 10;
 
-/// A step of resnet8 with `passes` backward passes, planned as for a GPU and never run.
+/// A step of a classifier with `passes` backward passes, planned as for a GPU and never run.
 class RecordedStep {
  public:
-  explicit RecordedStep(DistributeOptions options, int passes = 1) {
+  explicit RecordedStep(DistributeOptions options, int passes = 1, std::unique_ptr<Module> model = models::resnet8())
+      : model_(std::move(model)) {
     options.bucket_bytes = kBucketBytes;
     distribute(*model_, options);
     const detail::ScopedValue unpoisoned(detail::settings().poison, false);
@@ -102,7 +103,7 @@ class RecordedStep {
     }
   }
 
-  std::unique_ptr<Module> model_ = models::resnet8();
+  std::unique_ptr<Module> model_;
   SGD optimizer_{model_->parameters(), {.momentum = 0.9}};
   Amp amp_{*model_, optimizer_, Level::O2};
   std::shared_ptr<detail::Plan> plan_;
@@ -165,6 +166,21 @@ TEST_CASE("Nothing touches a bucket's memory before its reduction ends", "[.][tw
   }
   const std::vector<std::size_t> all = step.collectives();
   for (std::size_t i = 1; i < all.size(); ++i) CHECK(step.waits_for(all[i], all[i - 1]));
+}
+
+TEST_CASE("An LSTM whose blocks wait for the whole grid never runs beside a collective", "[.][two-ranks]") {
+  const std::string reach = GENERATE("grid", "cluster");
+  const detail::ScopedValue forced(detail::settings().lstm_route, reach);
+  const RecordedStep step({}, 1, std::make_unique<Reader>());
+  int side_by_side = 0;
+  for (std::size_t index = 0; index < step.size(); ++index) {
+    if (!step[index].record.route.starts_with(reach)) continue;
+    for (const std::size_t other : step.collectives()) {
+      side_by_side += step.waits_for(std::max(index, other), std::min(index, other)) ? 0 : 1;
+    }
+  }
+  // A cluster's blocks start together or not at all, so there the overlap stays.
+  CHECK((side_by_side == 0) == (reach == "grid"));
 }
 
 TEST_CASE("Without overlap the buckets follow the whole of backward", "[.][two-ranks]") {

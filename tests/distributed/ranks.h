@@ -38,4 +38,11 @@ struct NormedNet : Module {
   }
 };
 
+/// Reads the channels of a 16x16 image as steps.
+struct Reader : Module {
+  LSTM& rows = add("rows", LSTM(256, 128, {.num_layers = 2, .batch_first = true}));
+
+  Tensor forward(const Tensor& images) override { return rows(images.flatten(2)).output.select(1, -1); }
+};
+
 }  // namespace halftone::test

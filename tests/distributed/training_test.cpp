@@ -1,4 +1,6 @@
 // Several ranks against one process that has their whole batch.
+#include "core/check.h"
+#include "core/settings.h"
 #include "core/tensor_impl.h"
 #include "tests/distributed/ranks.h"
 
@@ -91,6 +93,37 @@ TEST_CASE("With SyncBN, ranks with uneven shards match one process", "[.][any-ra
 TEST_CASE("So do they in half precision, also without overlap", "[.][two-ranks]") {
   compare_with_one_process({Level::O2, DType::Float16, true}, {.overlap = false}, 1, 2e-2);
   compare_with_one_process({Level::O1, DType::Float16, false}, {}, 1, 2e-2);
+}
+
+TEST_CASE("An LSTM on the whole grid trains beside its gradient buckets", "[.][two-ranks]") {
+  const detail::ScopedValue forced(detail::settings().lstm_route, std::string("grid"));
+  manual_seed(3);
+  const Tensor images = broadcast(randn({whole_size(), 3, 16, 16}));
+  const Tensor labels = broadcast(randint(0, 5, {whole_size()}));
+  const auto train = [&](Reader& model, bool is_shared) {
+    SGD sgd(model.parameters(), {.lr = 0.5});
+    Amp amp(model, sgd, Level::O2, {.initial_scale = 1024});
+    auto step = capture([&](const Tensor& x, const Tensor& y) {
+      Tensor loss = amp.backward(cross_entropy(model(x), y));
+      amp.step();
+      return loss;
+    });
+    
+      std::vector<Tensor> losses;
+      for (int number = 0; number < 4; ++number) {
+        const auto [first, end] = is_shared ? uneven_shard(number) : std::pair{std::int64_t{0}, whole_size()};
+        losses.push_back(step(images.slice(0, first, end), labels.slice(0, first, end)));
+      }
+      return stack(losses);
+  };
+  Reader shared;
+  distribute(shared, {.bucket_bytes = 1024});
+  Reader alone;
+  alone.load_state_dict(shared.state_dict());
+  const Tensor losses = train(shared, true);
+  require_close(losses, train(alone, false), {0, 5e-3});
+  CHECK(losses.select(0, 3).item() < losses.select(0, 0).item() - 0.1);
+  require_same_on_all_ranks(shared.state_dict());
 }
 
 // One step, after which rounded gradients would flip some ReLUs and so lead elsewhere.

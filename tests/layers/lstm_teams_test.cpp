@@ -234,7 +234,7 @@ TEST_CASE("The emulated persistent kernel takes large layers", "[.][lstm-large][
   check_both_passes(shape_of(2, 9, 2048, 1, DType::BFloat16), true, "grid 16x16");
 }
 
-TEST_CASE("An H100 holds the weights of up to 2,048 units on chip", "[layers][lstm][host]") {
+TEST_CASE("An H100 holds the weights of up to 2,112 units on chip", "[layers][lstm][host]") {
   const auto nearest_reach = [](int hidden, bool is_backward) {
     const auto ways = ways_to_divide(shape_of(9, 64, hidden, 1, DType::Float16), is_backward, kH100);
     return ways.empty() ? "none" : ways.front().name.substr(0, ways.front().name.find(' '));
@@ -242,9 +242,9 @@ TEST_CASE("An H100 holds the weights of up to 2,048 units on chip", "[layers][ls
   for (const bool is_backward : {false, true}) {
     CHECK(nearest_reach(64, is_backward) == "block");
     CHECK(nearest_reach(72, is_backward) == "cluster");
-    CHECK(nearest_reach(384, is_backward) == "cluster");
-    CHECK(nearest_reach(2048, is_backward) == "grid");
-    CHECK(nearest_reach(2200, is_backward) == "none");
+    CHECK(nearest_reach(448, is_backward) == "cluster");
+    CHECK(nearest_reach(2112, is_backward) == "grid");
+    CHECK(nearest_reach(2120, is_backward) == "none");
   }
 }
 
