@@ -4,7 +4,17 @@
 import argparse
 from pathlib import Path
 
-from fixtures import conversions, dense_cases, layer_cases, lstm, models, optimizers, segmenters, tensor_cases
+from fixtures import (
+    conversions,
+    dense_cases,
+    layer_cases,
+    lstm,
+    models,
+    optimizers,
+    segmenters,
+    tensor_cases,
+    vector_cases,
+)
 from fixtures.table import Table
 from safetensors.torch import save_file
 
@@ -19,6 +29,7 @@ def main() -> None:
     tensor_cases.add_all(table)
     layer_cases.add_all(table)
     dense_cases.add_all(table)
+    vector_cases.add_all(table)
     files = {
         "ops": table.tensors,
         "conversions": conversions.make(),

@@ -19,6 +19,7 @@
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>
 #include <halftone/layers/dropout.h>
+#include <halftone/layers/embedding.h>
 #include <halftone/layers/init.h>
 #include <halftone/layers/linear.h>
 #include <halftone/layers/loss.h>
@@ -26,6 +27,7 @@
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
 #include <halftone/layers/resize.h>
+#include <halftone/layers/similarity.h>
 #include <halftone/models/classifiers.h>
 #include <halftone/models/segmenters.h>
 #include <halftone/optim/ema.h>

@@ -28,6 +28,7 @@ struct OpCase {
 std::vector<OpCase> tensor_cases();
 std::vector<OpCase> layer_cases();
 std::vector<OpCase> dense_cases();
+std::vector<OpCase> vector_cases();
 
 inline Tensor optional_input(Inputs x, std::size_t index) { return index < x.size() ? x[index] : Tensor(); }
 

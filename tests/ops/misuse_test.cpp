@@ -98,6 +98,35 @@ TEST_CASE("Misuse of layers", "[ops][device]") {
   throws_with([] { Dropout(-0.25); }, {"-0.25"});
 }
 
+TEST_CASE("Misuse of embeddings, layer norms and cosines", "[ops][device]") {
+  const Tensor table = ones({5, 3});
+  for (const int index : {5, -1}) {
+    throws_with(
+        [&] {
+          embedding(tensor({0, index}), table).to_vector();
+        },
+        {"embedding", "index " + std::to_string(index), "5 rows"});
+  }
+  throws_with([&] { embedding(ones({2}), table); }, {"embedding", "fp32"});
+  throws_with([] { embedding(tensor({0}), ones({5})); }, {"embedding", "[5]"});
+  throws_with([&] { embedding(tensor({0}), table, {.padding_idx = 5}); }, {"padding_idx 5"});
+  throws_with([] { Embedding(5, 3, {.padding_idx = -6}); }, {"padding_idx -6"});
+  throws_with([] { Embedding(0, 3); }, {"Embedding", "0 and 3"});
+
+  throws_with([&] { LayerNorm(5)(table); }, {"layer_norm", "[5, 3]", "[5]"});
+  throws_with([&] { layer_norm(table, {2, 5, 3}); }, {"layer_norm", "[5, 3]", "[2, 5, 3]"});
+  throws_with([&] { layer_norm(table, {3}, ones({9})); }, {"layer_norm", "weight", "[9]"});
+  throws_with([] { LayerNorm({4, 0}); }, {"layer_norm", "[4, 0]"});
+  throws_with([] { LayerNorm(4, {.eps = -2}); }, {"layer_norm", "-2"});
+
+  throws_with([] { normalize(ones({4})); }, {"normalize", "1", "[4]"});
+  throws_with([] { normalize(arange(4), {.dim = 0}); }, {"normalize", "int64"});
+  throws_with([&] { normalize(table, {.eps = -2}); }, {"normalize", "-2"});
+  throws_with([&] { cosine_similarity(table, ones({4, 3})); }, {"cosine_similarity", "[5, 3]", "[4, 3]"});
+  throws_with([&] { cosine_similarity(table, table, {.dim = 7}); }, {"cosine_similarity", "7"});
+  require_values(embedding(tensor({4}), table), {1, 1, 1});
+}
+
 TEST_CASE("Misuse of losses", "[ops][device]") {
   const Tensor logits = ones({2, 3});
   const Tensor labels = tensor({0, 1});
@@ -126,6 +155,9 @@ TEST_CASE("Ops refuse tensors on different devices", "[ops][gpu]") {
   throws_with([&] { linear(x, on_cpu({2, 2})); }, {"linear", "cpu", "cuda"});
   throws_with([&] { conv2d(on_cpu({1, 2, 3, 3}), ones({2, 2, 1, 1})); }, {"conv2d", "cpu", "cuda"});
   throws_with([&] { batch_norm(x, {}, {}, on_cpu({2}), on_cpu({2}), true); }, {"batch_norm", "cpu", "cuda"});
+  throws_with([&] { embedding(labels, x); }, {"embedding", "cpu", "cuda"});
+  throws_with([&] { layer_norm(x, {2}, on_cpu({2})); }, {"layer_norm", "cpu", "cuda"});
+  throws_with([&] { cosine_similarity(x, on_cpu({2, 2})); }, {"cosine_similarity", "cpu", "cuda"});
   throws_with([&] { cross_entropy(x, labels); }, {"cross_entropy", "cpu", "cuda"});
   throws_with([&] { mse_loss(x, on_cpu({2, 2})); }, {"mse_loss", "cpu", "cuda"});
   require_values(sum(x), {4});

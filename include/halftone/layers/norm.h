@@ -80,4 +80,35 @@ class GroupNorm : public Module {
   Tensor bias_;
 };
 
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool affine = true;  ///< Whether the module has a weight and a bias. The function goes by its arguments.
+};
+
+/// Normalises over the last dimensions, which must be `normalized_shape`, and returns the input's type. weight and bias
+/// have that shape, or are undefined.
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, const LayerNormOptions& options = {});
+
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
+  explicit LayerNorm(std::int64_t features, const LayerNormOptions& options = {})
+      : LayerNorm(Shape{features}, options) {}
+
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ protected:
+  Tensor forward(const Tensor& input) override {
+    return layer_norm(input, normalized_shape_, weight_, bias_, options_);
+  }
+
+ private:
+  Shape normalized_shape_;
+  LayerNormOptions options_;
+  Tensor weight_;
+  Tensor bias_;
+};
+
 }  // namespace halftone

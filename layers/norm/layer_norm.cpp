@@ -1,0 +1,111 @@
+#include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
+#include <halftone/layers/norm.h>
+
+#include <algorithm>
+
+#include "core/cast_policy.h"
+#include "core/check.h"
+#include "core/kernel_launch.h"
+#include "core/tensor_impl.h"
+#include "layers/norm/layer_kernels.h"
+
+namespace halftone {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+constexpr std::string_view kName = "layer_norm";
+
+void check_settings(const Shape& normalized_shape, double eps) {
+  if (normalized_shape.empty() || *std::min_element(normalized_shape.begin(), normalized_shape.end()) < 1) {
+    fail(kName, "normalized_shape must hold positive sizes, but is {}", text_of(normalized_shape));
+  }
+  if (!(eps >= 0)) fail(kName, "eps must not be negative, but is {}", eps);
+}
+
+template <class Kernel>
+Launch<Kernel> start(std::string_view name, const Tensor& x, const Tensor& weight, const Shape& normalized_shape) {
+  Launch<Kernel> launch(name);
+  launch->length = element_count(normalized_shape);
+  launch->count = x.numel() / launch->length;
+  launch.read(launch->input, x);
+  launch.read(launch->weight, weight);
+  return launch;
+}
+
+std::vector<Tensor> layer_norm_backward(const Shape& normalized_shape, const Backward& context) {
+  const Tensor& x = context.saved[0];
+  const Tensor& statistics = context.saved[2];
+  const Tensor grad = context.grad.contiguous();
+  std::vector<Tensor> grads(3);
+  if (context.needs_grad[1] || context.needs_grad[2]) {
+    auto sums = start<LayerParameterSums>("layer_norm_backward_sums", x, {}, normalized_shape);
+    sums->rows = statistics.size(0);
+    const int64_t parts = ceil_div(sums->rows, LayerParameterSums::kRowsPerPart);
+    sums->count = parts * ceil_div<int64_t>(sums->length, kPack);
+    const Tensor partials = new_contiguous({parts, 2, sums->length}, DType::Float32, x.device());
+    sums.read(sums->statistics, statistics);
+    sums.read(sums->grad, grad);
+    sums.write(sums->partials, partials);
+    sums.run();
+    const Tensor both = sum(partials, {0});
+    grads = {{}, both.select(0, 0).reshape(normalized_shape), both.select(0, 1).reshape(normalized_shape)};
+  }
+  if (!context.needs_grad[0]) return grads;
+
+  grads[0] = new_contiguous(x.shape(), x.dtype(), x.device());
+  auto back = start<LayerInputGradient>("layer_norm_backward", x, context.saved[1], normalized_shape);
+  back.read(back->statistics, statistics);
+  back.read(back->grad, grad);
+  back.write(back->input_grad, grads[0]);
+  back.run();
+  return grads;
+}
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
+                  const LayerNormOptions& options) {
+  require_floating(kName, "input", input);
+  check_settings(normalized_shape, options.eps);
+  if (input.dim() < std::ssize(normalized_shape) ||
+      !std::equal(normalized_shape.rbegin(), normalized_shape.rend(), input.shape().rbegin())) {
+    fail(kName, "the input {} does not end in normalized_shape {}", text_of(input.shape()), text_of(normalized_shape));
+  }
+  require_same_device(kName, {input, weight, bias});
+  const auto as_row = [&](const char* role, const Tensor& tensor) {
+    if (!tensor.defined()) return tensor;
+    if (tensor.shape() != normalized_shape || !is_floating(tensor.dtype())) {
+      fail(kName, "the {} {} does not fit normalized_shape {}", role, text_of(tensor), text_of(normalized_shape));
+    }
+    return tensor.detach().contiguous();
+  };
+  const Tensor factors = as_row("weight", weight);
+  const Tensor shifts = as_row("bias", bias);
+  const Tensor x = input.detach().contiguous();
+
+  const Tensor output = new_contiguous(x.shape(), op_dtype(Op::Norm, x.dtype()), x.device());
+  auto launch = start<NormaliseRows>(kName, x, factors, normalized_shape);
+  const Tensor statistics = new_contiguous({launch->count, 2}, DType::Float32, x.device());
+  launch->eps = static_cast<float>(options.eps);
+  launch.read(launch->bias, shifts);
+  launch.write(launch->output, output);
+  launch.write(launch->statistics, statistics);
+  launch.run();
+  return with_backward(
+      kName, output, {input, weight, bias}, {x, factors, statistics},
+      [normalized_shape](const Backward& context) { return layer_norm_backward(normalized_shape, context); });
+}
+
+LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)
+    : normalized_shape_(normalized_shape), options_(options) {
+  check_settings(normalized_shape, options.eps);
+  mark_as_norm();
+  if (!options.affine) return;
+  weight_ = add_parameter("weight", ones(normalized_shape));
+  bias_ = add_parameter("bias", zeros(normalized_shape));
+}
+
+}  // namespace halftone
