@@ -9,6 +9,7 @@ from fixtures import (
     dense_cases,
     layer_cases,
     lstm,
+    matching,
     models,
     optimizers,
     segmenters,
@@ -38,6 +39,7 @@ def main() -> None:
         "model_shapes": models.make_shapes(),
         "resnet8": models.make_resnet8(),
         "segmenters": segmenters.make(),
+        "matching": matching.make(),
     }
     for name, tensors in files.items():
         path = folder / f"{name}.safetensors"

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/settings.h"
 #include "tests/models/listing.h"
+#include "tests/models/pooled_weights.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -16,21 +17,6 @@ std::unique_ptr<models::Segmenter> build(const std::string& name, std::int64_t c
                              : models::densenet121_seg({.classes = classes});
 }
 
-/// As scripts/fixtures/segmenters.py does.
-void fill_parameters(const Module& model) {
-  const NoGrad no_grad;
-  const Tensor pool = copy_of(fixture("segmenters").at("pool"), DType::Float32);
-  std::int64_t place = 0;
-  for (const auto& [name, parameter] : model.named_parameters()) {
-    const std::int64_t first = 97 * place++ % pool.numel();
-    const Tensor tiled = pool.expand({parameter.numel() / pool.numel() + 2, pool.numel()}).flatten();
-    const Tensor values = tiled.slice(0, first, first + parameter.numel()).reshape(parameter.shape());
-    const double level = name.ends_with("bn3.weight") ? 0.125 : name.ends_with("weight") ? 1 : 0;
-    const std::int64_t fan_in = parameter.numel() / parameter.size(0);
-    parameter.copy_(parameter.dim() > 1 ? values / std::sqrt(fan_in) : level + values / 16);
-  }
-}
-
 Tensor thinned(const Tensor& scores) { return scores.slice(2, 0, scores.size(2), 3).slice(3, 0, scores.size(3), 5); }
 
 void require_pytorchs_step(const std::string& name, Level level) {
@@ -39,7 +25,7 @@ void require_pytorchs_step(const std::string& name, Level level) {
   const detail::ScopedValue by_rule(detail::settings().deterministic, true);
   const StateDict recorded = with_prefix(fixture("segmenters"), name + "/");
   const std::unique_ptr<models::Segmenter> model = build(name, kClasses);
-  fill_parameters(*model);
+  fill_parameters(*model, fixture("segmenters").at("pool"));
   if (name == "deeplabv3") {
     for (const char* dropout : {"classifier.0.project.3", "aux_classifier.3"}) model->at(dropout).eval();
   }
