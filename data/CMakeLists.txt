@@ -3,6 +3,7 @@ halftone_add_library(data
           frame_stream.cpp idx.cpp image_file.cpp image_folder.cpp image_source.cpp inspect.cpp jpeg_decoder.cpp
           loader.cpp mask_classes.cpp mask_files.cpp mask_folder.cpp open_dataset.cpp orientation.cpp png_decoder.cpp
           png_encoder.cpp resize.cpp sampler.cpp
-  CUDA_SOURCES assemble_batch.cu
+          device_images.cpp episode_sampler.cpp episodes.cpp omniglot.cpp
+  CUDA_SOURCES assemble_batch.cu episode_kernels.cu
   USES core
   PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG Threads::Threads)

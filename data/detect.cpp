@@ -9,6 +9,7 @@
 #include "data/idx.h"
 #include "data/image_folder.h"
 #include "data/mask_folder.h"
+#include "data/omniglot.h"
 
 namespace halftone::detail {
 namespace {
@@ -21,6 +22,7 @@ std::optional<Format> marked_format(const Folder& folder) {
   if (holds_cifar10(folder)) return Format::Cifar10;
   if (holds_cifar100(folder)) return Format::Cifar100;
   if (holds_idx(folder)) return Format::Idx;
+  if (holds_omniglot(folder)) return Format::Omniglot;
   if (holds_cityscapes(folder)) return Format::Cityscapes;
   if (holds_mask_folders(folder)) return Format::MaskFolder;
   if (holds_split_folders(folder)) return Format::ImageFolder;
@@ -86,9 +88,8 @@ Detected detect_dataset(const std::string& path) {
     if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
   }
   fail(path,
-       "holds no data set that Halftone reads: CIFAR binary files, IDX files, Cityscapes, folders of images and masks, "
-       "or PNG or JPEG files in two or more "
-       "class folders");
+       "holds no data set that Halftone reads: CIFAR binary files, IDX files, Omniglot, Cityscapes, folders of images "
+       "and masks, or PNG or JPEG files in two or more class folders");
 }
 
 }  // namespace halftone::detail

@@ -5,13 +5,14 @@
 
 namespace halftone::detail {
 
-enum class Format : std::uint8_t { Cifar10, Cifar100, Idx, ImageFolder, Cityscapes, MaskFolder };
+enum class Format : std::uint8_t { Cifar10, Cifar100, Idx, ImageFolder, Omniglot, Cityscapes, MaskFolder };
 
 struct Detected {
   Format format;
   Folder folder;
 
   bool has_masks() const { return format == Format::Cityscapes || format == Format::MaskFolder; }
+  bool has_class_folders() const { return format == Format::ImageFolder || format == Format::Omniglot; }
 };
 
 /// Throws if there is none, or more than one.

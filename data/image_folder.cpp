@@ -19,19 +19,29 @@ constexpr std::array<std::string_view, 4> kTestFolders{"test", "val", "valid", "
 /// Gathers a listing, and what it passes over on the way.
 class Lister {
  public:
-  ImageListing list(const Folder& root) {
+  ImageListing list(const Folder& root, bool separate_classes) {
     if (holds_split_folders(root)) {
-      list_splits(root);
+      list_splits(root, separate_classes);
     } else {
       list_train(root);
     }
+    return finish();
+  }
+
+  ImageListing list_grouped(const std::vector<Folder>& splits) {
+    listing_.train = list_groups(splits.front());
+    if (splits.size() > 1) listing_.test = list_groups(splits.back());
+    return finish();
+  }
+
+ private:
+  ImageListing finish() {
     warn_of(stray_, "ignored entries that are not PNG or JPEG files in a class folder:", listing_.warnings);
     warn_of(hidden_, "ignored entries that are hidden:", listing_.warnings);
     return std::move(listing_);
   }
 
- private:
-  void list_splits(const Folder& root) {
+  void list_splits(const Folder& root, bool separate_classes) {
     const std::string train = root.find_folder("train");
     list_train(Folder(root.path_of(train)));
     std::string test;
@@ -41,7 +51,7 @@ class Lister {
       // Competitions ship an unlabelled test/ beside a labelled val/.
       const Folder folder(root.path_of(name));
       if (folder.folders.empty()) continue;
-      listing_.test = list_split(folder);
+      listing_.test = list_split(folder, separate_classes ? folder.folders : listing_.train.class_names);
       test = name;
     }
     for (const std::string& name : root.folders) {
@@ -52,18 +62,34 @@ class Lister {
   }
 
   void list_train(const Folder& folder) {
-    listing_.class_names = folder.folders;
-    listing_.train = list_split(folder);
+    listing_.train = list_split(folder, folder.folders);
     if (listing_.train.paths.empty()) {
       fail(folder.path, "has no class folders with PNG or JPEG files; the layout is CLASS/IMAGE.png");
     }
   }
 
-  LabelledFiles list_split(const Folder& folder) {
-    const std::vector<std::string>& classes = listing_.class_names;
+  LabelledFiles list_groups(const Folder& folder) {
+    LabelledFiles split{folder.path, {}, {}, {}};
+    pass_over_files(folder);
+    for (const std::string& name : folder.folders) {
+      const Folder group(folder.path_of(name));
+      const LabelledFiles part = list_split(group, group.folders);
+      split.paths.insert(split.paths.end(), part.paths.begin(), part.paths.end());
+      for (const std::int64_t label : part.labels) split.labels.push_back(std::ssize(split.class_names) + label);
+      for (const std::string& each : part.class_names) split.class_names.push_back(fmt::format("{}/{}", name, each));
+    }
+    if (split.paths.empty()) fail(folder.path, "has no PNG or JPEG files in the layout ALPHABET/CHARACTER/IMAGE.png");
+    return split;
+  }
+
+  void pass_over_files(const Folder& folder) {
     for (const std::string& name : folder.files) stray_.push_back(folder.path_of(name));
     for (const std::string& name : folder.hidden) hidden_.push_back(folder.path_of(name));
-    LabelledFiles split;
+  }
+
+  LabelledFiles list_split(const Folder& folder, const std::vector<std::string>& classes) {
+    pass_over_files(folder);
+    LabelledFiles split{folder.path, classes, {}, {}};
     for (const std::string& class_name : folder.folders) {
       const auto found = std::lower_bound(classes.begin(), classes.end(), class_name);
       if (found == classes.end() || *found != class_name) {
@@ -98,14 +124,19 @@ class Lister {
 
 class FileSource final : public ImageSource {
  public:
-  FileSource(const ImageShape& common, LabelledFiles files, std::vector<std::string> names, bool resizes)
-      : ImageSource(common, std::move(files.labels), std::move(names)),
+  FileSource(const ImageShape& common, LabelledFiles files, bool resizes, bool drawings)
+      : ImageSource(common, std::move(files.labels), std::move(files.class_names)),
+        folder_(std::move(files.folder)),
         paths_(std::move(files.paths)),
-        resizes_(resizes) {}
+        resizes_(resizes),
+        drawings_(drawings) {}
+
+  std::string folder() const override { return folder_; }
 
   void read(std::int64_t index, std::uint8_t* pixels) const override {
     Image image = read_image(paths_[index], Reading::Pixels);
     const auto fits = [&] { return image.shape.height == shape().height && image.shape.width == shape().width; };
+    if (drawings_) image = as_drawing(image, shape().height, shape().width);
     if (resizes_ && !fits()) image = resize_and_crop(image, shape().height);
     if (!fits() || image.shape.channels > shape().channels) {
       fail(paths_[index], "has changed to {} since the set was opened as {}", image.shape.text(), shape().text());
@@ -114,8 +145,10 @@ class FileSource final : public ImageSource {
   }
 
  private:
+  std::string folder_;
   std::vector<std::string> paths_;
   bool resizes_;
+  bool drawings_;
 };
 
 ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
@@ -151,17 +184,20 @@ bool holds_split_folders(const Folder& folder) {
   return has_test || !Folder(folder.path_of(train)).folders.empty();
 }
 
-ImageListing list_images(const Folder& folder) { return Lister().list(folder); }
+ImageListing list_images(const Folder& folder, bool separate_classes) {
+  return Lister().list(folder, separate_classes);
+}
 
-DataSplits open_image_folder(const Folder& folder, const DatasetOptions& options) {
-  ImageListing listing = list_images(folder);
+ImageListing list_grouped_images(const std::vector<Folder>& splits) { return Lister().list_grouped(splits); }
+
+DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options) {
   const ImageShape shape = common_shape(listing, options.image_size);
   const auto to_dataset = [&](LabelledFiles& files) {
     if (files.paths.empty()) return Dataset();
-    return ImageSource::to_dataset(
-        std::make_shared<FileSource>(shape, std::move(files), listing.class_names, options.image_size > 0));
+    return ImageSource::to_dataset(std::make_shared<FileSource>(shape, std::move(files), options.image_size > 0,
+                                                                options.drawings.value_or(listing.drawings)));
   };
-  return {"image_folder", to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings)};
+  return {listing.format, to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings)};
 }
 
 }  // namespace halftone::detail

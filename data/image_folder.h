@@ -8,13 +8,16 @@
 namespace halftone::detail {
 
 struct LabelledFiles {
+  std::string folder;
+  std::vector<std::string> class_names;  ///< Their folders' paths from that one.
   std::vector<std::string> paths;
   std::vector<std::int64_t> labels;
 };
 
 /// In the order of torchvision's ImageFolder. `train` is never empty.
 struct ImageListing {
-  std::vector<std::string> class_names;
+  std::string format = "image_folder";
+  bool drawings = false;  ///< Unless DatasetOptions say otherwise.
   LabelledFiles train;
   LabelledFiles test;
   std::vector<std::string> warnings;
@@ -23,10 +26,13 @@ struct ImageListing {
 /// Whether it has a train/ that is a split, and not a class of vehicles.
 bool holds_split_folders(const Folder& folder);
 
-/// Opens no file.
-ImageListing list_images(const Folder& folder);
+// These open no file.
+/// See DatasetOptions for `separate_classes`.
+ImageListing list_images(const Folder& folder, bool separate_classes);
+/// For a training split and perhaps a test split, each with classes of its own in GROUP/CLASS folders.
+ImageListing list_grouped_images(const std::vector<Folder>& splits);
 
 /// Reads headers to find the shape. Pixels are decoded when they are asked for.
-DataSplits open_image_folder(const Folder& folder, const DatasetOptions& options);
+DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options);
 
 }  // namespace halftone::detail

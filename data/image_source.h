@@ -25,6 +25,8 @@ class ImageSource {
   virtual const ImageShape& shape_of(std::int64_t /*index*/) const { return shape_; }
   const std::vector<std::int64_t>& labels() const { return labels_; }
   const std::vector<std::string>& class_names() const { return class_names_; }
+  /// The one that holds the class folders; empty if the images are not in any.
+  virtual std::string folder() const { return {}; }
 
   /// Writes shape_of(index).bytes() bytes, in H, W, C order.
   virtual void read(std::int64_t index, std::uint8_t* pixels) const = 0;

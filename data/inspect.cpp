@@ -21,11 +21,25 @@ SplitReport count_split(std::string name, const std::vector<std::string>& class_
   return split;
 }
 
-void report_splits(const std::vector<std::string>& class_names, const std::vector<std::int64_t>& train_labels,
-                   const std::vector<std::int64_t>& test_labels, DataReport& report) {
-  report.splits.push_back(count_split("train", class_names, train_labels));
-  if (!test_labels.empty()) report.splits.push_back(count_split("test", class_names, test_labels));
-  warn_of_gaps(class_names, train_labels, !test_labels.empty(), report.warnings);
+/// The paths play no part.
+void report_splits(const LabelledFiles& train, const LabelledFiles& test, DataReport& report) {
+  report.splits.push_back(count_split("train", train.class_names, train.labels));
+  if (!test.labels.empty()) report.splits.push_back(count_split("test", test.class_names, test.labels));
+  warn_of_gaps(train.class_names, train.labels, !test.labels.empty(), report.warnings);
+}
+
+/// Splits that share no class are meant for few-shot learning. Where they share some, the others are a mistake.
+ImageListing list_for_any_model(const Detected& detected) {
+  ImageListing listing = list_classes(detected, true);
+  if (detected.format == Format::Omniglot || listing.test.class_names.empty()) return listing;
+  const std::vector<std::string>& known = listing.train.class_names;
+  const auto is_known = [&](const std::string& name) { return std::binary_search(known.begin(), known.end(), name); };
+  if (std::any_of(listing.test.class_names.begin(), listing.test.class_names.end(), is_known)) {
+    return list_classes(detected, false);
+  }
+  listing.warnings.push_back(fmt::format(
+      "{} shares no class with the training split, so only a few-shot model can use this set", listing.test.folder));
+  return listing;
 }
 
 /// Decodes every file, and fills in the shape and the problems.
@@ -123,11 +137,11 @@ DataReport inspect_dataset(const std::string& path, const DatasetOptions& option
   check_dataset_options(detected, options);
   if (detected.has_masks()) return report_masks(list_masks(detected, options));
   DataReport report;
-  if (detected.format == Format::ImageFolder) {
-    ImageListing listing = list_images(detected.folder);
-    report.format = "image_folder";
+  if (detected.has_class_folders()) {
+    ImageListing listing = list_for_any_model(detected);
+    report.format = listing.format;
     report.warnings = std::move(listing.warnings);
-    report_splits(listing.class_names, listing.train.labels, listing.test.labels, report);
+    report_splits(listing.train, listing.test, report);
     std::vector<std::string> paths = std::move(listing.train.paths);
     paths.insert(paths.end(), listing.test.paths.begin(), listing.test.paths.end());
     report_images(paths, report);
@@ -137,7 +151,10 @@ DataReport inspect_dataset(const std::string& path, const DatasetOptions& option
     report.format = splits.format;
     report.image_shape = ImageSource::of(splits.train)->shape().text();
     report.warnings = splits.warnings;
-    report_splits(splits.train.class_names(), splits.train.labels(), splits.test.labels(), report);
+    const auto labels_of = [](const Dataset& split) {
+      return LabelledFiles{{}, split.class_names(), {}, split.labels()};
+    };
+    report_splits(labels_of(splits.train), labels_of(splits.test), report);
   }
   return report;
 }

@@ -9,6 +9,7 @@
 #include "core/memory.h"
 #include "core/state.h"
 #include "data/assemble_batch.h"
+#include "data/device_images.h"
 #include "data/frame_batches.h"
 
 namespace halftone {
@@ -20,8 +21,6 @@ using detail::ImageSource;
 namespace {
 
 constexpr std::int64_t kMaxShift = std::int64_t{1} << 20;
-/// A resident set is decoded and uploaded in pieces of this size, so the host never holds all of it.
-constexpr std::int64_t kUploadBytes = std::int64_t{1} << 26;
 
 void check_options(const Dataset& dataset, const LoaderOptions& options) {
   if (dataset.size() == 0) fail("DataLoader", "the data set has no images");
@@ -36,18 +35,7 @@ void check_options(const Dataset& dataset, const LoaderOptions& options) {
   if (options.resident_bytes && *options.resident_bytes < 0) {
     fail("DataLoader", "resident_bytes is {}; it must not be negative", *options.resident_bytes);
   }
-  const auto& [means, deviations] = options.normalization;
-  if (means.empty() && deviations.empty()) return;
-  if (std::ssize(means) != dataset.channels() || std::ssize(deviations) != dataset.channels()) {
-    fail("DataLoader", "the normalization has {} means and {} standard deviations, but the images have {} channels",
-         means.size(), deviations.size(), dataset.channels());
-  }
-  for (std::size_t c = 0; c < means.size(); ++c) {
-    if (!std::isfinite(means[c]) || !std::isfinite(deviations[c]) || deviations[c] <= 0) {
-      fail("DataLoader", "channel {} has mean {} and std {}; both must be finite, and std above 0", c, means[c],
-           deviations[c]);
-    }
-  }
+  detail::check_normalization("DataLoader", options.normalization, dataset.channels());
 }
 
 void check_mask_options(const Dataset& dataset, const LoaderOptions& options) {
@@ -75,37 +63,6 @@ void check_mask_options(const Dataset& dataset, const LoaderOptions& options) {
     fail("DataLoader", "color_jitter is {}; it must be 0 to 1", color_jitter);
 }
 
-std::vector<float> normalized_levels(const Normalization& normalization, std::int64_t channels) {
-  std::vector<float> levels(channels * AssembleBatch::kLevels);
-  for (std::int64_t c = 0; c < channels; ++c) {
-    const double centre = normalization.mean.empty() ? 0 : normalization.mean[c];
-    const double deviation = normalization.std.empty() ? 1 : normalization.std[c];
-    for (int byte = 0; byte < AssembleBatch::kLevels; ++byte) {
-      levels[c * AssembleBatch::kLevels + byte] = static_cast<float>((byte / 255.0 - centre) / deviation);
-    }
-  }
-  return levels;
-}
-
-/// UInt8 [N, H, W, C].
-Tensor upload(const ImageSource& source, std::span<const std::int64_t> samples, Device device) {
-  const auto [channels, height, width] = source.shape();
-  return from_memory(source.read_all(samples).data(), DType::UInt8, {std::ssize(samples), height, width, channels},
-                     {.device = device});
-}
-
-Tensor upload_whole_set(const ImageSource& source, Device device) {
-  const auto [channels, height, width] = source.shape();
-  Tensor pixels = empty({source.size(), height, width, channels}, {.dtype = DType::UInt8, .device = device});
-  const std::vector<std::int64_t> samples = detail::in_order(source.size());
-  const std::int64_t piece = std::max<std::int64_t>(kUploadBytes / source.shape().bytes(), 1);
-  for (std::int64_t first = 0; first < source.size(); first += piece) {
-    const std::int64_t count = std::min(piece, source.size() - first);
-    pixels.slice(0, first, first + count).copy_(upload(source, std::span(samples).subspan(first, count), device));
-  }
-  return pixels;
-}
-
 }  // namespace
 
 struct DataLoader::State {
@@ -114,7 +71,7 @@ struct DataLoader::State {
         options(given),
         sampler(dataset.size(), given),
         device(given.device ? *given.device : default_device()),
-        levels(tensor(normalized_levels(given.normalization, dataset.channels()), {.device = device})) {
+        levels(detail::normalized_levels(given.normalization, dataset.channels(), device)) {
     if (dataset.has_masks()) {
       frames.emplace(detail::FrameSource::of(dataset), options, levels);
       return;

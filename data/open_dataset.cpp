@@ -6,8 +6,8 @@
 #include "data/cifar.h"
 #include "data/cityscapes.h"
 #include "data/idx.h"
-#include "data/image_folder.h"
 #include "data/mask_folder.h"
+#include "data/omniglot.h"
 
 namespace halftone {
 namespace detail {
@@ -30,12 +30,22 @@ MaskListing list_masks(const Detected& detected, const DatasetOptions& options) 
                                                : list_mask_folders(detected.folder, options);
 }
 
+ImageListing list_classes(const Detected& detected, bool separate_classes) {
+  if (detected.format == Format::ImageFolder) return list_images(detected.folder, separate_classes);
+  if (!separate_classes) {
+    fail(detected.folder.path,
+         "is Omniglot, whose splits each have their own classes. It needs a few-shot model such as matching, or in C++ "
+         "the option separate_classes");
+  }
+  return list_omniglot(detected.folder);
+}
+
 DataSplits open_detected(const Detected& detected, const DatasetOptions& options) {
   if (detected.has_masks()) return open_masks(list_masks(detected, options));
   if (detected.format == Format::Cifar10) return open_cifar10(detected.folder);
   if (detected.format == Format::Cifar100) return open_cifar100(detected.folder);
   if (detected.format == Format::Idx) return open_idx(detected.folder);
-  return open_image_folder(detected.folder, options);
+  return open_image_folder(list_classes(detected, options.separate_classes), options);
 }
 
 std::vector<std::int64_t> count_classes(const std::vector<std::int64_t>& labels, std::size_t classes) {

@@ -4,6 +4,7 @@
 #include <halftone/data/dataset.h>
 
 #include "data/detect.h"
+#include "data/image_folder.h"
 #include "data/mask_files.h"
 
 namespace halftone::detail {
@@ -13,6 +14,9 @@ void check_dataset_options(const Detected& detected, const DatasetOptions& optio
 
 /// For the formats with masks.
 MaskListing list_masks(const Detected& detected, const DatasetOptions& options);
+
+/// For the formats with class folders.
+ImageListing list_classes(const Detected& detected, bool separate_classes);
 
 /// With the format's own warnings only.
 DataSplits open_detected(const Detected& detected, const DatasetOptions& options);

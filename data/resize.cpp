@@ -37,6 +37,27 @@ std::vector<Taps> central_taps(std::int64_t length, std::int64_t shorter, std::i
   return all;
 }
 
+/// Scales the rows to `length`, and makes them the columns. A pixel is the mean of those whose centres it covers, or
+/// else the one under its own.
+Image average_rows_and_transpose(const Image& image, std::int64_t length) {
+  const auto [channels, height, width] = image.shape;
+  Image result{{channels, length, height}, std::vector<std::uint8_t>(channels * length * height)};
+  std::uint8_t* target = result.pixels.data();
+  for (std::int64_t x = 0; x < length; ++x) {
+    const std::int64_t first = (2 * x * width + std::min(width, length)) / (2 * length);
+    const std::int64_t end = width < length ? first + 1 : (2 * (x + 1) * width + length) / (2 * length);
+    for (std::int64_t y = 0; y < height; ++y) {
+      for (std::int64_t c = 0; c < channels; ++c) {
+        std::int64_t sum = 0;
+        for (std::int64_t source = first; source < end; ++source)
+          sum += image.pixels[(y * width + source) * channels + c];
+        *target++ = static_cast<std::uint8_t>((sum + (end - first) / 2) / (end - first));
+      }
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Image resize_and_crop(const Image& image, std::int64_t size) {
@@ -67,6 +88,12 @@ Image resize_and_crop(const Image& image, std::int64_t size) {
       }
     }
   }
+  return result;
+}
+
+Image as_drawing(const Image& image, std::int64_t height, std::int64_t width) {
+  Image result = average_rows_and_transpose(average_rows_and_transpose(image, width), height);
+  for (std::uint8_t& value : result.pixels) value = 255 - value;
   return result;
 }
 

@@ -13,6 +13,7 @@
 #include <halftone/core/safetensors.h>
 #include <halftone/core/tensor.h>
 #include <halftone/data/dataset.h>
+#include <halftone/data/episodes.h>
 #include <halftone/data/loader.h>
 #include <halftone/distributed/distributed.h>
 #include <halftone/layers/activation.h>
@@ -29,6 +30,7 @@
 #include <halftone/layers/resize.h>
 #include <halftone/layers/similarity.h>
 #include <halftone/models/classifiers.h>
+#include <halftone/models/matching.h>
 #include <halftone/models/segmenters.h>
 #include <halftone/optim/ema.h>
 #include <halftone/optim/optimizer.h>

@@ -42,10 +42,15 @@ struct DatasetOptions {
   // For folders of images with masks. What is unset is found from the files.
   std::optional<std::int64_t> classes{};
   std::optional<std::int64_t> void_label{};  ///< A value in the masks that is read as kIgnoredLabel.
+  // For few-shot learning.
+  bool separate_classes = false;  ///< A test split of class folders has classes of its own, as Omniglot's does.
+  /// Images in class folders are dark strokes on white. They are scaled whole, by averaging boxes of pixels, and
+  /// inverted. If unset, only Omniglot's are.
+  std::optional<bool> drawings{};
 };
 
 struct DataSplits {
-  std::string format;  ///< "cifar10", "cifar100", "idx", "image_folder", "cityscapes" or "mask_folder".
+  std::string format;  ///< "cifar10", "cifar100", "idx", "image_folder", "omniglot", "cityscapes" or "mask_folder".
   Dataset train;
   Dataset test;  ///< Empty if the folder has none.
   std::vector<std::string> warnings;
