@@ -20,6 +20,8 @@ void add_layers(CLI::App& command, const std::string& flag, std::vector<std::str
 }
 
 constexpr const char* kSegmenterFlags = "For segmenters";
+constexpr const char* kFewShotFlags = "For few-shot models";
+constexpr std::int64_t kMostWaysOrShots = 4096;
 
 /// HEIGHTxWIDTH, or one number for both.
 void add_size(CLI::App& command, const std::string& flag, std::optional<Size2d>& value, const std::string& help) {
@@ -64,7 +66,7 @@ std::string recipe_table() {
   }
   return table +
          "With --recipe cityscapes, segmenters take SGD 0.01, batch 8, 40000 steps, and scaled and recoloured\ncrops "
-         "of 512x1024.\n";
+         "of 512x1024.\nA batch of matching is of episodes, and its epoch has 500 steps.\n";
 }
 
 CLI::Option& option_named(CLI::App& command, const std::string& key, const std::string& source) {
@@ -181,14 +183,14 @@ CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional
 }
 
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
-  add_count(command, "--batch-size", value, "Images in a step, over all ranks", 1 << 24);
+  add_count(command, "--batch-size", value, "Images or episodes in a step, over all ranks", 1 << 24);
 }
 
 void add_data(CLI::App& command, std::string& value) {
   command
       .add_option("--data", value,
-                  "Required: a folder of CIFAR binary files, IDX files, class folders, Cityscapes, or images with "
-                  "masks; or \"synthetic\"")
+                  "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, or images "
+                  "with masks; or \"synthetic\"")
       ->type_name("PATH");
 }
 
@@ -222,6 +224,35 @@ void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
       ->type_name("SCALE,...")
       ->group(kSegmenterFlags);
   command.add_flag("--flip", options.flip, "Average with the mirrored image's")->group(kSegmenterFlags);
+}
+
+void add_episode_flags(CLI::App& command, train::FewShotFlags& flags) {
+  command.add_option("--ways", flags.ways, "Classes in an episode (default: 5, or the run's)")
+      ->check(CLI::Range(std::int64_t{2}, kMostWaysOrShots).description(""))
+      ->type_name("N")
+      ->group(kFewShotFlags);
+  add_count(command, "--shots", flags.shots, "Labelled images of each class (default: 1, or the run's)",
+            kMostWaysOrShots)
+      ->group(kFewShotFlags);
+}
+
+void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
+  add_episode_flags(command, flags);
+  command
+      .add_option("--attention-steps", flags.attention_steps,
+                  "Refine each query with so many steps of an LSTM that attends to the support set (default: 0)")
+      ->check(CLI::Range(0, 256).description(""))
+      ->type_name("N")
+      ->group(kFewShotFlags);
+}
+
+void add_support_flags(CLI::App& command, train::Predicting& wanted) {
+  command.add_option("--support", wanted.support, "Required: the classes to choose from, as CLASS/IMAGE.png")
+      ->type_name("FOLDER")
+      ->group(kFewShotFlags);
+  add_count(command, "--shots", wanted.shots, "Use the first N images of each (default: as many as the smallest has)",
+            kMostWaysOrShots)
+      ->group(kFewShotFlags);
 }
 
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
@@ -258,6 +289,7 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_flag("--pin-overflows", options.pin_overflows,
                    "Keep a layer that keeps overflowing FP16 in FP32, instead of stopping");
   add_segmenter_flags(command, options);
+  add_few_shot_flags(command, options.few_shot);
   command.footer(recipe_table());
 }
 

@@ -37,6 +37,10 @@ CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional
 /// How the values in masks are read.
 void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label);
 void add_scan_flags(CLI::App& command, train::ScanOptions& options);
+void add_episode_flags(CLI::App& command, train::FewShotFlags& flags);
+/// Those, and the ones that shape the model.
+void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags);
+void add_support_flags(CLI::App& command, train::Predicting& wanted);
 /// The model, the data and the recipe.
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options);
 void add_output_flags(CLI::App& command, train::TrainOptions& options);

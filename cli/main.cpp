@@ -48,6 +48,7 @@ int run(int argc, char** argv) {
   add_data(*eval, evaluation.data);
   add_batch_size(*eval, evaluation.batch_size);
   add_scan_flags(*eval, evaluation.scan);
+  add_episode_flags(*eval, evaluation.few_shot);
 
   train::PredictOptions prediction;
   CLI::App* predict =
@@ -62,6 +63,7 @@ int run(int argc, char** argv) {
   predict->add_option("--out", prediction.wanted.out, "For a segmenter's labels and overlays (default: predictions)")
       ->type_name("FOLDER");
   add_scan_flags(*predict, prediction.wanted.scan);
+  add_support_flags(*predict, prediction.wanted);
 
   train::MemoryOptions estimate;
   CLI::App* memory =
@@ -70,6 +72,7 @@ int run(int argc, char** argv) {
   add_batch_size(*memory, estimate.batch_size);
   add_count(*memory, "--image-size", estimate.image_size, "Of NxN pixels (default: the recipe's, or 32)", 8192);
   add_bytes(*memory, "--fit", estimate.fit_bytes, "Also find the largest batch that fits this size, such as 24GiB");
+  add_few_shot_flags(*memory, estimate.few_shot);
 
   train::BenchOptions benchmark;
   std::vector<std::string> workloads;

@@ -12,9 +12,13 @@ using train::Record;
 
 std::string score_text(const Record& result) {
   const train::Metric metric = train::metric_in(result);
-  return fmt::format("{} at {}: {} {:.2f}% and loss {:.4f} on {} {} images", text_of(result["model"]),
-                     text_of(result["amp"]), metric.name, number_in(result, metric.key), number_in(result, "loss"),
-                     text_of(result["samples"]), text_of(result["split"]));
+  const bool is_few_shot = result.contains("ways");
+  const std::string episodes =
+      is_few_shot ? fmt::format("{}-way {}-shot ", text_of(result["ways"]), text_of(result["shots"])) : "";
+  return fmt::format("{} at {}: {}{} {:.2f}% and loss {:.4f} on {} {} {}", text_of(result["model"]),
+                     text_of(result["amp"]), episodes, metric.name, number_in(result, metric.key),
+                     number_in(result, "loss"), text_of(result["samples"]), text_of(result["split"]),
+                     is_few_shot ? "queries" : "images");
 }
 
 std::string result_text(const Record& result) {

@@ -4,7 +4,8 @@ halftone_add_library(train
     options.cpp prediction.cpp ranks.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp
     weights.cpp workload.cpp
     prediction_input.cpp task.cpp
-    classification/task.cpp
+    classification/accuracy.cpp classification/task.cpp
+    few_shot/evaluator.cpp few_shot/task.cpp
     segmentation/confusion.cpp segmentation/evaluator.cpp segmentation/predictor.cpp segmentation/scanner.cpp
     segmentation/task.cpp
   CUDA_SOURCES segmentation/kernels.cu

@@ -1,5 +1,6 @@
 #include "train/evaluation.h"
 
+#include "data/episode_sampler.h"
 #include "train/run_folder.h"
 
 namespace halftone::train {
@@ -7,16 +8,23 @@ namespace halftone::train {
 Record evaluate_run(const EvalOptions& options, const std::function<void(const std::string&)>& warn) {
   options.execution.activate();
   const RunFolder folder(options.run);
-  const RunDescription run = folder.description();
+  RunDescription run = folder.description();
+  apply_flags(options.few_shot, run.model, run.few_shot);
   const Task& task = task_for(run.model);
   DataRequest request{options.data, {run.image_size, run.given_classes, run.void_label}};
   if (run.height > 0) request.synthetic_size = Size2d(run.height, run.width);
+  if (run.few_shot) request.options.drawings = run.few_shot->drawings;
   const DataSplits data = task.open(request);
   for (const std::string& warning : data.warnings) warn(warning);
   const auto [split, scored] = scored_split(data);
-  run.require_same_kind(scored, options.data);
-  if (to_text(scored.class_names()) != to_text(run.class_names)) {
-    warn("the data's class names differ from the run's: classes are matched by their order");
+  if (run.few_shot) {
+    run.require_same_images(scored, options.data);
+    detail::require_episodes(scored, run.few_shot->scored_episodes(), options.data);
+  } else {
+    run.require_same_kind(scored, options.data);
+    if (to_text(scored.class_names()) != to_text(run.class_names)) {
+      warn("the data's class names differ from the run's: classes are matched by their order");
+    }
   }
 
   const std::unique_ptr<Module> model = folder.load_model(run);

@@ -11,6 +11,7 @@ struct EvalOptions {
   Execution execution;
   std::optional<std::int64_t> batch_size;
   ScanOptions scan;
+  FewShotFlags few_shot;
 };
 
 /// Scores a finished run on the data's test split, or on all of it if it has none.

@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "core/state.h"
+#include "data/episode_sampler.h"
 #include "train/stopwatch.h"
 #include "train/weights.h"
 
@@ -41,6 +42,27 @@ Optimizer scheduled_optimizer(const Module& model, const Assignment& assignment)
   return optimizer;
 }
 
+std::function<Batch(int64_t)> training_batches(const TrainOptions& options, const Assignment& assignment) {
+  const Recipe& recipe = assignment.recipe;
+  if (recipe.few_shot) {
+    EpisodeOptions episodes = recipe.few_shot->training_episodes();
+    episodes.batch_size = recipe.batch_size;
+    episodes.normalization = assignment.run.normalization;
+    episodes.seed = options.seed;
+    return [loader = EpisodeLoader(assignment.data.train, episodes)](int64_t step) { return loader.batch(step); };
+  }
+  DataLoader loader(assignment.data.train, {.batch_size = recipe.batch_size,
+                                            .shuffle = true,
+                                            .drop_last = true,
+                                            .normalization = assignment.run.normalization,
+                                            .flip = recipe.flip,
+                                            .shift = recipe.shift,
+                                            .seed = options.seed,
+                                            .crop = recipe.crop,
+                                            .cache_bytes = options.cache_bytes});
+  return [loader](int64_t step) mutable { return loader.batch(step / loader.size(), step % loader.size()); };
+}
+
 }  // namespace
 
 Assignment::Assignment(const TrainOptions& options, const Warn& warn)
@@ -49,34 +71,32 @@ Assignment::Assignment(const TrainOptions& options, const Warn& warn)
       recipe(recipe_with_overrides(options, data)) {
   for (const std::string& warning : data.warnings) warn(warning);
   const Dataset& images = data.train;
-  if (recipe.batch_size > images.size()) {
+  if (recipe.few_shot) {
+    detail::require_episodes(images, recipe.few_shot->training_episodes(), options.data);
+    detail::require_episodes(scored_split(data).dataset, recipe.few_shot->scored_episodes(), options.data);
+  } else if (recipe.batch_size > images.size()) {
     warn(fmt::format("the batch size {} is lowered to the {} training images", recipe.batch_size, images.size()));
     recipe.batch_size = images.size();
   }
   if (data.test.size() == 0) warn("the data has no test split, so the scores are those of the training images");
-  run = {recipe.model,   images.class_names(), images.channels(),         images.height(),
-         images.width(), recipe.image_size,    task.normalization(images)};
+  run = {recipe.model, images.class_names(), images.channels(), images.height(), images.width(), recipe.image_size, {}};
+  // A drawing's paper stays 0, like the padding around it.
+  if (!recipe.few_shot || !recipe.few_shot->drawings) run.normalization = task.normalization(images);
+  run.few_shot = recipe.few_shot;
   run.auxiliary = recipe.auxiliary;
   run.given_classes = options.classes;
   run.void_label = options.void_label;
   // Each size of a whole image would need its own plan and its own search for kernels.
   if (recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
     run.window = Size2d(recipe.crop.height, recipe.crop.width);
-  steps_per_epoch = images.size() / recipe.batch_size;
+  steps_per_epoch = recipe.few_shot ? FewShot::kStepsPerEpoch : images.size() / recipe.batch_size;
   steps = recipe.steps > 0 ? recipe.steps : recipe.epochs * steps_per_epoch;
 }
 
 Learner::Learner(const TrainOptions& options, const Assignment& assignment, const Warn& warn)
     : task_(assignment.task),
-      loader_(assignment.data.train, {.batch_size = assignment.recipe.batch_size,
-                                      .shuffle = true,
-                                      .drop_last = true,
-                                      .normalization = assignment.run.normalization,
-                                      .flip = assignment.recipe.flip,
-                                      .shift = assignment.recipe.shift,
-                                      .seed = options.seed,
-                                      .crop = assignment.recipe.crop,
-                                      .cache_bytes = options.cache_bytes}),
+      steps_per_epoch_(assignment.steps_per_epoch),
+      batch_of_(training_batches(options, assignment)),
       model_(make_model(options, assignment, warn)),
       optimizer_(scheduled_optimizer(*model_, assignment)),
       amp_(*model_, optimizer_, options.execution.level,
@@ -97,7 +117,7 @@ void Learner::train_on(const Tensor& images, const Tensor& labels) {
 }
 
 void Learner::step() {
-  const auto [images, labels] = loader_.batch(done_ / loader_.size(), done_ % loader_.size());
+  const auto [images, labels] = batch_of_(done_);
   step_(images, labels);
   ++done_;
 }
@@ -123,10 +143,10 @@ MemoryReport Learner::memory() {
 double Learner::loading_seconds() {
   constexpr int64_t kBatches = 8;
   // The first batch also shuffles.
-  loader_.batch(0, 0);
+  batch_of_(0);
   synchronize();
   const Stopwatch stopwatch;
-  for (int64_t index = 0; index < kBatches; ++index) loader_.batch(0, index % loader_.size());
+  for (int64_t index = 0; index < kBatches; ++index) batch_of_(index % steps_per_epoch_);
   synchronize();
   return stopwatch.seconds() / kBatches;
 }
@@ -138,7 +158,7 @@ Checkpoint Learner::checkpoint() const {
                    {"random", random_state_dict()},
                    {"position",
                     {{"steps", detail::integer_entry(done_)},
-                     {"steps_per_epoch", detail::integer_entry(loader_.size())},
+                     {"steps_per_epoch", detail::integer_entry(steps_per_epoch_)},
                      {"losses", losses_}}}};
   if (ema_) parts["ema"] = ema_->state_dict();
   return parts;
@@ -150,8 +170,8 @@ void Learner::restore(const Checkpoint& checkpoint, const std::string& path) try
     return checkpoint.at(name);
   };
   const StateDict& position = part("position");
-  if (const int64_t saved = detail::read_count("position", position, "steps_per_epoch"); saved != loader_.size()) {
-    throw Error(fmt::format("its epochs have {} steps, and this data gives {}", saved, loader_.size()));
+  if (const int64_t saved = detail::read_count("position", position, "steps_per_epoch"); saved != steps_per_epoch_) {
+    throw Error(fmt::format("its epochs have {} steps, and this data gives {}", saved, steps_per_epoch_));
   }
   // First, because a layer that it pins takes the weights in FP32.
   amp_.load_state_dict(part("amp"));

@@ -17,6 +17,8 @@ using Warn = std::function<void(const std::string&)>;
 struct Assignment {
   Assignment(const TrainOptions& options, const Warn& warn);
 
+  std::int64_t images_per_step() const { return recipe.batch_size * (recipe.few_shot ? recipe.few_shot->images() : 1); }
+
   const Task& task;
   DataSplits data;
   Recipe recipe;
@@ -65,7 +67,8 @@ class Learner {
   void train_on(const Tensor& images, const Tensor& labels);
 
   const Task& task_;
-  DataLoader loader_;
+  std::int64_t steps_per_epoch_;
+  std::function<Batch(std::int64_t step)> batch_of_;
   std::unique_ptr<Module> model_;
   Optimizer optimizer_;
   Amp amp_;

@@ -12,6 +12,7 @@ struct MemoryOptions {
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> image_size;
   std::optional<std::int64_t> fit_bytes;
+  FewShotFlags few_shot;
 };
 
 struct MemoryEstimate {

@@ -28,6 +28,7 @@ const char* optimizer_name(const Recipe& recipe) { return recipe.uses_adam ? "ad
 
 DataRequest data_request(const TrainOptions& options) {
   Recipe recipe = recipe_for(options.model);
+  apply_flags(options.few_shot, options.model, recipe.few_shot);
   DataRequest request{options.data,
                       {options.image_size.value_or(recipe.image_size), options.classes, options.void_label}};
   if (!recipe.segments()) {
@@ -59,6 +60,8 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   recipe.image_size = options.image_size.value_or(recipe.image_size);
   recipe.lr = options.lr.value_or(recipe.lr);
   recipe.auxiliary = options.auxiliary;
+  apply_flags(options.few_shot, options.model, recipe.few_shot);
+  if (recipe.few_shot) recipe.few_shot->drawings = data.format == "omniglot";
   if (options.crop || (recipe.crop.height == 0 && data.train.height() == 0)) {
     const Size2d crop = options.crop ? *options.crop : usual_crop(*detail::ImageSource::of(data.train));
     recipe.crop.height = crop.height;
@@ -96,6 +99,10 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
   if (recipe.segments()) {
     settings.update({{"recipe", recipe.is_cityscapes ? "cityscapes" : "plain"}, {"auxiliary", recipe.auxiliary}});
   }
+  if (const std::optional<FewShot>& few_shot = recipe.few_shot) {
+    settings.update(
+        {{"ways", few_shot->ways}, {"shots", few_shot->shots}, {"attention-steps", few_shot->attention_steps}});
+  }
   if (recipe.crop.height > 0) settings["crop"] = fmt::format("{}x{}", recipe.crop.height, recipe.crop.width);
   if (options.classes) settings["classes"] = *options.classes;
   if (options.void_label) settings["void-label"] = *options.void_label;
@@ -107,7 +114,7 @@ void require_same_run(const std::string& run, const Record& before, const Record
   // Settings that name no optimizer mean the recipe's.
   const Record usual{{"optimizer", optimizer_name(recipe_for(now.at("model")))}};
   for (const char* key : {"model", "batch-size", "image-size", "steps", "lr", "seed", "ema", "freeze", "optimizer",
-                          "recipe", "auxiliary", "crop", "void-label"}) {
+                          "recipe", "auxiliary", "crop", "void-label", "ways", "shots", "attention-steps"}) {
     const Record was = before.value(key, usual.value(key, Record()));
     const Record is = now.value(key, Record());
     if (was != is) {

@@ -36,6 +36,8 @@ struct TrainOptions {
   std::optional<std::int64_t> void_label;
   std::optional<std::int64_t> cache_bytes;
 
+  FewShotFlags few_shot;
+
   std::string out;  ///< Empty for a new folder under runs/.
   bool overwrite = false;
   bool resume = false;  ///< Of `out`.

@@ -42,6 +42,8 @@ void predict(const PredictOptions& options, const std::function<void(const Recor
   options.execution.activate();
   const auto [run, model] =
       options.weights.empty() ? from_run(options.run) : from_weights(options.run, options.weights);
+  refuse_unless_few_shot(
+      run.model, {{"--support", !options.wanted.support.empty()}, {"--shots", options.wanted.shots.has_value()}});
   set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});
   model->eval();
   const NoGrad no_grad;

@@ -35,6 +35,7 @@ const std::vector<Recipe>& recipes() {
       {"resnet50", models::resnet50, false, 0.1, 1e-4, 256, 90, true, 16, 224},
       {"deeplabv3", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
       {"densenet121_seg", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
+      {"matching", nullptr, true, 1e-3, 0, 32, 4, false, 0, 28, nullptr, false, 0, {}, false, FewShot()},
   };
   return all;
 }

@@ -7,13 +7,14 @@
 #include <halftone/models/classifiers.h>
 #include <halftone/models/segmenters.h>
 
+#include "train/few_shot/settings.h"
 #include "train/ranks.h"
 
 namespace halftone::train {
 
 struct Recipe {
   std::string model;
-  std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Null for a segmenter.
+  std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Only for a plain classifier.
   bool uses_adam;                                                      ///< Otherwise SGD with Nesterov momentum 0.9.
   double lr;  ///< The peak, after a linear warm-up over a tenth of the steps. It then falls linearly to 0.
   double weight_decay;
@@ -23,13 +24,16 @@ struct Recipe {
   std::int64_t shift;
   std::int64_t image_size;  ///< For class folders; 0 keeps the images' own.
 
-  // The rest is for segmenters.
+  // For segmenters.
   std::unique_ptr<models::Segmenter> (*build_segmenter)(const models::SegmenterOptions&) = nullptr;
   /// The published way for Cityscapes: the rate falls by a power of 0.9 from the first step, and momentum is plain.
   bool is_cityscapes = false;
   std::int64_t steps = 0;  ///< In place of the epochs, unless it is 0.
   CropOptions crop{};
   bool auxiliary = false;
+
+  /// Set for a few-shot model, whose batch is of episodes.
+  std::optional<FewShot> few_shot{};
 
   bool segments() const { return build_segmenter != nullptr; }
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.

@@ -4,6 +4,7 @@
 #include <halftone/layers/size2d.h>
 
 #include "core/check.h"
+#include "train/few_shot/settings.h"
 
 namespace halftone::train {
 
@@ -26,13 +27,18 @@ struct RunDescription {
   std::optional<std::int64_t> given_classes{};
   std::optional<std::int64_t> void_label{};
 
-  /// `path` names the data.
-  void require_same_kind(const Dataset& data, const std::string& path) const {
+  std::optional<FewShot> few_shot{};
+
+  // `path` names the data.
+  void require_same_images(const Dataset& data, const std::string& path) const {
     // A segmenter takes any size.
     if (data.channels() != channels || (!data.has_masks() && (data.height() != height || data.width() != width))) {
       detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
                    data.width(), channels, height, width);
     }
+  }
+  void require_same_kind(const Dataset& data, const std::string& path) const {
+    require_same_images(data, path);
     if (data.class_names().size() != class_names.size()) {
       detail::fail(path, "the data has {} classes, but the run was trained on {}", data.class_names().size(),
                    class_names.size());

@@ -148,6 +148,12 @@ void RunFolder::describe(const RunDescription& description, const Record& settin
   if (description.window) record["window"] = {description.window->height, description.window->width};
   if (description.given_classes) record["given_classes"] = *description.given_classes;
   if (description.void_label) record["void_label"] = *description.void_label;
+  if (const std::optional<FewShot>& few_shot = description.few_shot) {
+    record["few_shot"] = {{"ways", few_shot->ways},
+                          {"shots", few_shot->shots},
+                          {"attention_steps", few_shot->attention_steps},
+                          {"drawings", few_shot->drawings}};
+  }
   detail::write_file_atomically(path_ / kDescriptionFile, to_text(record, 2) + "\n");
 }
 
@@ -205,6 +211,10 @@ RunDescription RunFolder::description() const try {
   }
   if (record.contains("given_classes")) run.given_classes = record["given_classes"].get<std::int64_t>();
   if (record.contains("void_label")) run.void_label = record["void_label"].get<std::int64_t>();
+  if (record.contains("few_shot")) {
+    const Record& saved = record["few_shot"];
+    run.few_shot = FewShot{saved.at("ways"), saved.at("shots"), saved.at("attention_steps"), saved.at("drawings")};
+  }
   return run;
 } catch (const Record::exception& problem) {
   fail((path_ / kDescriptionFile).string(), "is damaged: {}", problem.what());

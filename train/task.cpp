@@ -13,7 +13,9 @@ Record Evaluator::run() {
 }
 
 const Task& task_for(const std::string& model) {
-  return recipe_for(model).segments() ? segmentation() : classification();
+  const Recipe& recipe = recipe_for(model);
+  if (recipe.few_shot) return few_shot();
+  return recipe.segments() ? segmentation() : classification();
 }
 
 Metric metric_in(const Record& scored) {
@@ -23,6 +25,19 @@ Metric metric_in(const Record& scored) {
 void refuse_for_classifier(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {
   for (const auto& [flag, is_given] : flags) {
     if (is_given) detail::fail(flag, "is for segmenters, and {} is a classifier", model);
+  }
+}
+
+void refuse_scan(const std::string& model, const ScanOptions& scan) {
+  refuse_for_classifier(model, {{"--window", scan.window.has_value()},
+                                {"--stride", scan.stride.has_value()},
+                                {"--scales", !scan.scales.empty()},
+                                {"--flip", scan.flip}});
+}
+
+void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {
+  for (const auto& [flag, is_given] : flags) {
+    if (is_given && !recipe_for(model).few_shot) detail::fail(flag, "is for few-shot models, and {} is not one", model);
   }
 }
 

@@ -51,6 +51,9 @@ struct Predicting {
   // For segmenters.
   std::string out;
   ScanOptions scan;
+  // For few-shot models.
+  std::string support;  ///< A folder of class folders.
+  std::optional<std::int64_t> shots;
 };
 
 /// Takes an image's path, and gives at least its likeliest `classes`.
@@ -84,6 +87,7 @@ class Task {
 
 const Task& classification();
 const Task& segmentation();
+const Task& few_shot();
 /// Throws, listing the known models, if there is none of that name.
 const Task& task_for(const std::string& model);
 /// That of the task which made a record with a score.
@@ -92,7 +96,9 @@ Metric metric_in(const Record& scored);
 /// That of torchvision's and timm's pretrained weights.
 inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
 
-/// Throws for the first of these flags that is given.
+// These throw for the first of the flags that is given.
 void refuse_for_classifier(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
+void refuse_scan(const std::string& model, const ScanOptions& scan);
+void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 
 }  // namespace halftone::train

@@ -161,7 +161,7 @@ class Trainer {
     const Learner::LossSum recent = learner_.losses();
     observer_.progress({epoch(), epochs(), done(), assignment_.steps,
                         (epoch_losses_.sum + recent.sum) / (epoch_losses_.count + recent.count),
-                        static_cast<double>(assignment_.recipe.batch_size) / step_seconds_,
+                        static_cast<double>(assignment_.images_per_step()) / step_seconds_,
                         learner_.amp().status().loss_scale,
                         static_cast<double>(assignment_.steps - done()) * step_seconds_});
   }
@@ -216,7 +216,7 @@ class Trainer {
                    {"train_seconds", rounded(std::exchange(epoch_seconds_, 0), 4)},
                    {"eval_seconds", rounded(eval_seconds, 4)},
                    {"images_per_second",
-                    rounded(static_cast<double>(assignment_.recipe.batch_size) * pace.steps / pace.seconds, 1)},
+                    rounded(static_cast<double>(assignment_.images_per_step()) * pace.steps / pace.seconds, 1)},
                    {"time", unix_time()}});
     outcome_.history.epochs.push_back(record);
     extend_logs();
@@ -368,12 +368,14 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
 
   const RunDescription& run = assignment.run;
   observer.note(
-      fmt::format("{} {} at {} ({}) on {}{}: {} images of {} in {} classes, {} steps of {}, into {}",
+      fmt::format("{} {} at {} ({}) on {}{}: {} images of {} in {} classes, {} steps of {}{}, into {}",
                   options.resume ? fmt::format("Resuming after step {} of", learner.steps_done()) : "Training",
                   options.model, name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
                   positions.size() > 1 ? fmt::format(", {} ranks", positions.size()) : "", assignment.data.train.size(),
                   run.height > 0 ? fmt::format("{}x{}x{}", run.channels, run.height, run.width) : "mixed sizes",
-                  run.class_names.size(), assignment.steps, assignment.recipe.batch_size, folder.path().string()));
+                  run.class_names.size(), assignment.steps, assignment.recipe.batch_size,
+                  run.few_shot ? fmt::format(" {}-way {}-shot episodes", run.few_shot->ways, run.few_shot->shots) : "",
+                  folder.path().string()));
   return trainer.run();
 }
 

@@ -3,13 +3,11 @@
 
 #include <halftone/core/autograd.h>
 #include <halftone/core/capture.h>
-#include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
-#include "core/collective.h"
 #include "data/image_file.h"
 #include "data/image_source.h"
-#include "data/resize.h"
+#include "train/classification/accuracy.h"
 #include "train/prediction_input.h"
 #include "train/recipe.h"
 
@@ -26,32 +24,15 @@ class AccuracyEvaluator final : public Evaluator {
         samples_(dataset.size()),
         score_batch_(capture([&model](const Tensor& images, const Tensor& labels) {
           const NoGrad no_grad;
-          const Tensor logits = model(images);
-          return stack(
-              {cross_entropy(logits, labels, {.reduction = Reduction::Sum}), sum(argmax(logits, 1) == labels)});
+          return loss_and_hits(model(images), labels);
         })) {}
 
  private:
   Record score() override {
-    // The ranks take whole batches in turn, so the sums are the same whatever their number.
-    const Tensor table = zeros({loader_.size(), 2});
-    for (std::int64_t index = detail::joined_rank(); index < loader_.size(); index += detail::joined_size()) {
+    return accuracy_over(loader_.size(), samples_, [&](std::int64_t index) {
       const auto [images, labels] = loader_.batch(0, index);
-      table.select(0, index).copy_(score_batch_(images, labels));
-    }
-    if (detail::world() != nullptr) detail::sum_over(*detail::world(), "the scores", table, table);
-
-    // Added on the host, where doubles count any number of samples exactly.
-    const std::vector<double> sums = table.to_vector<double>();
-    double loss = 0;
-    double correct = 0;
-    for (std::size_t i = 0; i < sums.size(); i += 2) {
-      loss += sums[i];
-      correct += sums[i + 1];
-    }
-    const auto samples = static_cast<double>(samples_);
-    return {
-        {"samples", samples_}, {"loss", rounded(loss / samples, 6)}, {"accuracy", rounded(100 * correct / samples, 4)}};
+      return score_batch_(images, labels);
+    });
   }
 
   DataLoader loader_;
@@ -59,32 +40,9 @@ class AccuracyEvaluator final : public Evaluator {
   std::function<Tensor(const Tensor&, const Tensor&)> score_batch_;
 };
 
-void refuse_scan(const std::string& model, const ScanOptions& scan) {
-  refuse_for_classifier(model, {{"--window", scan.window.has_value()},
-                                {"--stride", scan.stride.has_value()},
-                                {"--scales", !scan.scales.empty()},
-                                {"--flip", scan.flip}});
-}
-
 Record classify(Module& model, const RunDescription& run, const Predicting& wanted, const std::string& path) {
-  detail::Image image = detail::read_image(path, detail::Reading::Pixels);
-  if (image.shape.height != run.height || image.shape.width != run.width) {
-    if (run.height != run.width)
-      fail(path, "is {}, but the run takes {}x{} pixels", image.shape.text(), run.height, run.width);
-    image = detail::resize_and_crop(image, run.height);
-  }
-  const Tensor logits = model(as_input(image, run)).flatten();
-  require_finite(logits, path);
-  const TopK best = topk(softmax(logits, 0), std::min(wanted.top, logits.numel()));
-  const std::vector<double> shares = best.values.to_vector<double>();
-  Record classes = Record::array();
-  for (const std::int64_t index : best.indices.to_vector<std::int64_t>()) {
-    classes.push_back(
-        {{"class", run.class_names[index]}, {"index", index}, {"score", rounded(100 * shares[classes.size()], 4)}});
-  }
-  Record record{{"classes", classes}};
-  if (wanted.logits) record["logits"] = logits.to_vector<double>();
-  return record;
+  const detail::Image image = at_run_size(detail::read_image(path, detail::Reading::Pixels), run, path);
+  return likeliest_classes(model(as_input(image, run)).flatten(), run.class_names, wanted, path);
 }
 
 class Classification final : public Task {
