@@ -12,6 +12,8 @@
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
 #   camvid     the segmenters at O0 and O2 on the folder $CAMVID, into OUT/camvid.jsonl
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
+#   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
+#              and its other forms into OUT/matching_forms.jsonl
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
@@ -49,7 +51,8 @@ cli_tests() {
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  for topic in commands explain resume; do job "tests-$topic" cli_tests "${topic}_test" & done
+  for topic in commands explain resume few_shot; do job "tests-$topic" cli_tests "${topic}_test" & done
+  job tests-char_lm python3 -B tests/examples/char_lm_test.py "$builds/release/examples/char_lm" &
   # These spend their time on the host, asking cuDNN about many shapes.
   while read -r name; do job "$name" cli_tests "$name" & done < <(grep -o '\btest_\w*' tests/cli/segmentation_test.py)
   wait
@@ -131,6 +134,23 @@ stage_lstm() {
   unset HALFTONE_SEARCH_LOG
 }
 
+stage_matching() {
+  local runs seed level
+  runs=$(mktemp -d)
+  # train_matching FILE NAME FLAG...
+  train_matching() {
+    job "$2" record "$1" train matching --data "${OMNIGLOT:?set OMNIGLOT to the data folder}" --out "$runs/$2" "${@:3}"
+  }
+  for seed in 0 1 2; do
+    for level in O0 O1 O2; do train_matching matching.jsonl "matching-$level-$seed" --amp "$level" --seed "$seed" & done
+    wait
+  done
+  train_matching matching_forms.jsonl matching-attention --attention-steps 5 &
+  train_matching matching_forms.jsonl matching-5-shot --shots 5 &
+  wait
+  rm -r "$runs"
+}
+
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
@@ -141,6 +161,7 @@ for stage in "$@"; do
     accuracy) stage_accuracy ;;
     camvid) stage_camvid ;;
     lstm) stage_lstm ;;
+    matching) stage_matching ;;
     *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
   esac
 done
