@@ -108,13 +108,13 @@ TEST_CASE("An LSTM on the whole grid trains beside its gradient buckets", "[.][t
       amp.step();
       return loss;
     });
-    
-      std::vector<Tensor> losses;
-      for (int number = 0; number < 4; ++number) {
-        const auto [first, end] = is_shared ? uneven_shard(number) : std::pair{std::int64_t{0}, whole_size()};
-        losses.push_back(step(images.slice(0, first, end), labels.slice(0, first, end)));
-      }
-      return stack(losses);
+
+    std::vector<Tensor> losses;
+    for (int number = 0; number < 4; ++number) {
+      const auto [first, end] = is_shared ? uneven_shard(number) : std::pair{std::int64_t{0}, whole_size()};
+      losses.push_back(step(images.slice(0, first, end), labels.slice(0, first, end)));
+    }
+    return stack(losses);
   };
   Reader shared;
   distribute(shared, {.bucket_bytes = 1024});
