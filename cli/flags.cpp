@@ -21,6 +21,7 @@ void add_layers(CLI::App& command, const std::string& flag, std::vector<std::str
 
 constexpr const char* kSegmenterFlags = "For segmenters";
 constexpr const char* kFewShotFlags = "For few-shot models";
+constexpr const char* kDetectorFlags = "For detectors";
 constexpr std::int64_t kMostWaysOrShots = 4096;
 
 /// HEIGHTxWIDTH, or one number for both.
@@ -189,7 +190,8 @@ void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
 void add_data(CLI::App& command, std::string& value) {
   command
       .add_option("--data", value,
-                  "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, or images "
+                  "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, COCO "
+                  "JSON, or images "
                   "with masks; or \"synthetic\"")
       ->type_name("PATH");
 }
@@ -246,6 +248,42 @@ void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
       ->group(kFewShotFlags);
 }
 
+void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
+  const auto add = [&](const char* flag, std::optional<std::int64_t>& value, const char* help, std::int64_t most) {
+    add_count(command, flag, value, help, most)->group(kDetectorFlags);
+  };
+  add("--min-size", flags.min_size, "Scale each image's shorter side to this (default: 800, or the run's)", 8192);
+  add("--max-size", flags.max_size, "But its longer side to at most this (default: 1333, or in that ratio)", 16'384);
+  add("--proposals", flags.proposals, "Regions to look at, and twice as many in training (default: 1000, or the run's)",
+      16'384);
+  add("--detections", flags.detections, "The most objects to find in an image (default: 100, or the run's)", 16'384);
+}
+
+void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
+  add_finding_flags(command, flags);
+  command.add_option("--box-samples", flags.box_samples, "Regions of each image that train the heads (default: 512)")
+      ->check(CLI::Range(4, 16'384).description(""))
+      ->type_name("N")
+      ->group(kDetectorFlags);
+  command
+      .add_flag("--train-backbone", flags.train_backbone,
+                "Do not freeze a pretrained backbone's norms, stem and first stage")
+      ->group(kDetectorFlags);
+}
+
+void add_results_flag(CLI::App& command, std::string& folder) {
+  command.add_option("--out", folder, "Write COCO results files, and the truth that they are scored against")
+      ->type_name("FOLDER")
+      ->group(kDetectorFlags);
+}
+
+void add_threshold_flag(CLI::App& command, std::optional<double>& percent) {
+  command.add_option("--threshold", percent, "Show the objects that score at least this (default: 50)")
+      ->check(CLI::Range(0.0, 100.0).description(""))
+      ->type_name("PERCENT")
+      ->group(kDetectorFlags);
+}
+
 void add_support_flags(CLI::App& command, train::Predicting& wanted) {
   command.add_option("--support", wanted.support, "Required: the classes to choose from, as CLASS/IMAGE.png")
       ->type_name("FOLDER")
@@ -282,7 +320,7 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   command
       .add_option(
           "--weights", options.weights,
-          "Start from this safetensors file, or a segmenter's backbone from it. A head of another size starts afresh")
+          "Start from this safetensors file, or only the backbone from it. A head of another size starts afresh")
       ->type_name("FILE");
   add_layers(command, "--freeze", options.frozen_layers, "Do not train these layers, such as conv1,bn1,layer1");
   add_layers(command, "--float-layer", options.float_layers, "Keep these layers in FP32");
@@ -290,6 +328,7 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
                    "Keep a layer that keeps overflowing FP16 in FP32, instead of stopping");
   add_segmenter_flags(command, options);
   add_few_shot_flags(command, options.few_shot);
+  add_detector_flags(command, options.detector);
   command.footer(recipe_table());
 }
 

@@ -40,6 +40,11 @@ void add_scan_flags(CLI::App& command, train::ScanOptions& options);
 void add_episode_flags(CLI::App& command, train::FewShotFlags& flags);
 /// Those, and the ones that shape the model.
 void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags);
+/// Those that a finished detector can change.
+void add_finding_flags(CLI::App& command, train::DetectorFlags& flags);
+void add_detector_flags(CLI::App& command, train::DetectorFlags& flags);
+void add_results_flag(CLI::App& command, std::string& folder);
+void add_threshold_flag(CLI::App& command, std::optional<double>& percent);
 void add_support_flags(CLI::App& command, train::Predicting& wanted);
 /// The model, the data and the recipe.
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options);

@@ -88,12 +88,15 @@ void print_data_report(const detail::DataReport& report) {
   for (const detail::SplitReport& split : report.splits) {
     const auto& counts = split.class_counts;
     print_line(fmt::format("{}: {} images in {} classes{}", split.name, split.samples, counts.size(),
-                           split.ignored_pixels ? ", and the pixels of each" : ""));
+                           split.ignored_pixels ? ", and the pixels of each"
+                           : split.crowds       ? ", and the objects of each"
+                                                : ""));
     for (std::size_t i = 0; i < std::min(counts.size(), kMostClassesShown); ++i) {
       print_line(fmt::format("  {:<24}{:>12}", printable(counts[i].first), counts[i].second));
     }
     if (counts.size() > kMostClassesShown) print_line("  ... (--json lists them all)");
     if (split.ignored_pixels) print_line(fmt::format("  {:<24}{:>12}", "(ignored)", *split.ignored_pixels));
+    if (split.crowds) print_line(fmt::format("  {:<24}{:>12}", "(crowds)", *split.crowds));
   }
   for (const std::string& warning : report.warnings) print_line("warning: " + printable(warning));
   for (const std::string& problem : report.problems) print_line("problem: " + printable(problem));
@@ -193,6 +196,7 @@ int data_check_command(const std::string& path, const DatasetOptions& options, b
       for (const auto& [name, count] : split.class_counts) counts[name] = counts.value(name, std::int64_t{0}) + count;
       splits[split.name] = {{"samples", split.samples}, {"class_counts", counts}};
       if (split.ignored_pixels) splits[split.name]["ignored_pixels"] = *split.ignored_pixels;
+      if (split.crowds) splits[split.name]["crowds"] = *split.crowds;
     }
     print_line(train::to_text({{"format", report.format},
                                {"image_shape", report.image_shape},

@@ -49,21 +49,25 @@ int run(int argc, char** argv) {
   add_batch_size(*eval, evaluation.batch_size);
   add_scan_flags(*eval, evaluation.scan);
   add_episode_flags(*eval, evaluation.few_shot);
+  add_finding_flags(*eval, evaluation.detector);
+  add_results_flag(*eval, evaluation.out);
 
   train::PredictOptions prediction;
   CLI::App* predict =
-      app.add_subcommand("predict", "Print the likeliest classes of images, or write their labels and overlays");
+      app.add_subcommand("predict", "Print the likeliest classes or the objects of images, and draw overlays");
   predict->add_option("RUN", prediction.run, "The folder that train wrote, or with --weights a model's name");
   predict->add_option("IMAGE", prediction.images, "PNG or JPEG files")->required();
-  predict->add_option("--weights", prediction.weights, "Bare weights for resnet18, resnet50 or a segmenter")
+  predict->add_option("--weights", prediction.weights, "Bare weights for resnet18, resnet50, a segmenter or a detector")
       ->type_name("FILE");
   predict->add_option("--top", prediction.wanted.top, "Classes for each image (default: 3)")
       ->check(CLI::PositiveNumber);
   predict->add_flag("--logits", prediction.wanted.logits, "With --json, also print every class's logit");
-  predict->add_option("--out", prediction.wanted.out, "For a segmenter's labels and overlays (default: predictions)")
+  predict->add_option("--out", prediction.wanted.out, "For overlays, and a segmenter's labels (default: predictions)")
       ->type_name("FOLDER");
   add_scan_flags(*predict, prediction.wanted.scan);
   add_support_flags(*predict, prediction.wanted);
+  add_finding_flags(*predict, prediction.detector);
+  add_threshold_flag(*predict, prediction.wanted.threshold);
 
   train::MemoryOptions estimate;
   CLI::App* memory =
@@ -73,6 +77,7 @@ int run(int argc, char** argv) {
   add_count(*memory, "--image-size", estimate.image_size, "Of NxN pixels (default: the recipe's, or 32)", 8192);
   add_bytes(*memory, "--fit", estimate.fit_bytes, "Also find the largest batch that fits this size, such as 24GiB");
   add_few_shot_flags(*memory, estimate.few_shot);
+  add_detector_flags(*memory, estimate.detector);
 
   train::BenchOptions benchmark;
   std::vector<std::string> workloads;
@@ -91,6 +96,7 @@ int run(int argc, char** argv) {
                         ->add_subcommand("check", "Read a whole data set, and report its counts and problems");
   check->add_option("PATH", data_path, "The data set's folder")->required();
   add_label_flags(*check, data_options.classes, data_options.void_label);
+  check->add_flag("--objects", data_options.objects, "Read Cityscapes or a folder of masks as a detector does");
 
   RankFlags ranks;
   CLI::App* launch = app.add_subcommand("launch", "Run a program of your own as several ranks on this machine");

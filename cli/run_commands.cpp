@@ -10,15 +10,24 @@ namespace {
 using train::number_in;
 using train::Record;
 
+std::string other_precisions(const Record& result) {
+  std::string text;
+  for (const auto& [key, name] :
+       {std::pair{"box_ap50", "box AP50"}, {"mask_ap", "mask AP"}, {"mask_ap50", "mask AP50"}}) {
+    if (result.contains(key)) text += fmt::format(", {} {:.2f}%", name, number_in(result, key));
+  }
+  return text;
+}
+
 std::string score_text(const Record& result) {
   const train::Metric metric = train::metric_in(result);
   const bool is_few_shot = result.contains("ways");
   const std::string episodes =
       is_few_shot ? fmt::format("{}-way {}-shot ", text_of(result["ways"]), text_of(result["shots"])) : "";
-  return fmt::format("{} at {}: {}{} {:.2f}% and loss {:.4f} on {} {} {}", text_of(result["model"]),
+  return fmt::format("{} at {}: {}{} {:.2f}%{} and loss {:.4f} on {} {} {}", text_of(result["model"]),
                      text_of(result["amp"]), episodes, metric.name, number_in(result, metric.key),
-                     number_in(result, "loss"), text_of(result["samples"]), text_of(result["split"]),
-                     is_few_shot ? "queries" : "images");
+                     other_precisions(result), number_in(result, "loss"), text_of(result["samples"]),
+                     text_of(result["split"]), is_few_shot ? "queries" : "images");
 }
 
 std::string result_text(const Record& result) {
@@ -34,6 +43,16 @@ std::string result_text(const Record& result) {
 void print_result(const Record& result, const std::string& text) {
   if (result.contains("class_iou")) print_table(train::class_table(result));
   print_line(text);
+}
+
+void print_objects(const Record& result) {
+  print_line(fmt::format("{}: {} object(s)  (wrote {})", text_of(result["image"]), result["objects"].size(),
+                         text_of(result["overlay"])));
+  for (const Record& each : result["objects"]) {
+    const std::vector<double> box = each["box"];
+    print_line(fmt::format("  {} {:.1f}%  from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})", text_of(each["class"]),
+                           number_in(each, "score"), box[0], box[1], box[2], box[3]));
+  }
 }
 
 /// A shell's status for a process that a signal ended.
@@ -78,6 +97,8 @@ int predict_command(const train::PredictOptions& options, bool json) {
     if (result.contains("error")) {
       Console().line("halftone: " + text_of(result["error"]));
       status = 1;
+    } else if (!json && result.contains("objects")) {
+      print_objects(result);
     } else if (!json) {
       std::string line = text_of(result["image"]) + ":";
       for (const Record& each : result["classes"])

@@ -7,8 +7,9 @@ halftone_add_library(core
     tensor.cpp tensor_impl.cpp tuning_cache.cpp warnings.cpp
     kernels/gemm.cpp kernels/sgemm.cpp kernels/transpose.cpp
     ops/arithmetic.cpp ops/cat.cpp ops/concatenation.cpp ops/copy.cpp ops/create.cpp ops/elementwise.cpp ops/gather.cpp
-    ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/views.cpp
+    ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/sort.cpp ops/views.cpp
   CUDA_SOURCES
-    cuda/capability.cu cuda/cublas.cpp cuda/gpu.cpp kernels/basic.cu kernels/elementwise.cu kernels/transpose.cu
+    cuda/capability.cu cuda/cublas.cpp cuda/gpu.cpp kernels/basic.cu kernels/elementwise.cu kernels/sort.cu
+    kernels/transpose.cu
   NO_CUDA_SOURCES cuda/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})

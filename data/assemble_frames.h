@@ -9,7 +9,7 @@ namespace halftone::detail {
 struct FrameView {
   static constexpr int kUnit = 256;  ///< A colour factor of 1.
 
-  int64_t offset = 0;  ///< Of its first byte.
+  int64_t offset = 0;  ///< Of its image's first byte.
   int height = 0;
   int width = 0;
   int scaled_height = 0;
@@ -21,6 +21,7 @@ struct FrameView {
   int brightness = kUnit;
   int contrast = kUnit;
   int saturation = kUnit;
+  int objects = 0;  ///< In a scene.
 };
 
 /// Scales, mirrors, crops, recolours and normalises a batch, and cuts its masks alike. An element is one pixel of it.
@@ -37,10 +38,10 @@ struct AssembleFrames {
   int64_t width = 0;
   const FrameView* views = nullptr;  ///< For each image of the batch.
   const std::uint8_t* frames = nullptr;
-  int64_t first_offset = 0;       ///< The offset that `frames` starts at.
-  const float* levels = nullptr;  ///< [channels, kLevels]: what each byte becomes.
-  float* images = nullptr;        ///< N, H, W, C.
-  std::uint8_t* labels = nullptr;
+  int64_t first_offset = 0;        ///< The offset that `frames` starts at.
+  const float* levels = nullptr;   ///< [channels, kLevels]: what each byte becomes.
+  float* images = nullptr;         ///< N, H, W, C.
+  std::uint8_t* labels = nullptr;  ///< Null for frames without a mask.
 
   /// The stored pixels along one axis that a scaled one is made of.
   struct Taps {
@@ -59,14 +60,16 @@ struct AssembleFrames {
     float* target = images + index * channels;
     if (y >= view.scaled_height || x >= view.scaled_width) {
       for (int c = 0; c < channels; ++c) target[c] = 0;
-      labels[index] = kPaddingLabel;
+      if (labels != nullptr) labels[index] = kPaddingLabel;
       return;
     }
 
     const Taps rows = taps(y, view.height, view.scaled_height);
     const Taps columns = taps(view.mirrored != 0 ? view.scaled_width - 1 - x : x, view.width, view.scaled_width);
     const std::uint8_t* frame = frames + (view.offset - first_offset);
-    labels[index] = frame[int64_t{view.height} * view.width * channels + rows.nearest * view.width + columns.nearest];
+    if (labels != nullptr) {
+      labels[index] = frame[int64_t{view.height} * view.width * channels + rows.nearest * view.width + columns.nearest];
+    }
     if (channels != 3) {
       for (int c = 0; c < channels; ++c) target[c] = levels[c * kLevels + toned(frame + c, view, rows, columns)];
       return;

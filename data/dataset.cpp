@@ -9,6 +9,7 @@
 #include "core/ops/copy.h"
 #include "core/parallel.h"
 #include "data/frame_source.h"
+#include "data/objects/scene.h"
 
 namespace halftone {
 
@@ -112,6 +113,7 @@ std::int64_t Dataset::height() const { return source_->shape().height; }
 std::int64_t Dataset::width() const { return source_->shape().width; }
 const std::vector<std::string>& Dataset::class_names() const { return source_->class_names(); }
 bool Dataset::has_masks() const { return detail::FrameSource::of(*this) != nullptr; }
+bool Dataset::has_objects() const { return detail::SceneSource::of(*this) != nullptr; }
 const std::vector<std::int64_t>& Dataset::labels() const { return source_->labels(); }
 
 Normalization measure_normalization(const Dataset& dataset) {

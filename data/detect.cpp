@@ -9,6 +9,8 @@
 #include "data/idx.h"
 #include "data/image_folder.h"
 #include "data/mask_folder.h"
+#include "data/objects/coco.h"
+#include "data/objects/instance_masks.h"
 #include "data/omniglot.h"
 
 namespace halftone::detail {
@@ -18,13 +20,15 @@ namespace {
 constexpr int kSearchDepth = 2;
 
 /// Bare class folders are not among these: any folder of folders looks like them.
-std::optional<Format> marked_format(const Folder& folder) {
+std::optional<Format> marked_format(const Folder& folder, bool objects) {
   if (holds_cifar10(folder)) return Format::Cifar10;
   if (holds_cifar100(folder)) return Format::Cifar100;
   if (holds_idx(folder)) return Format::Idx;
   if (holds_omniglot(folder)) return Format::Omniglot;
-  if (holds_cityscapes(folder)) return Format::Cityscapes;
-  if (holds_mask_folders(folder)) return Format::MaskFolder;
+  if (holds_cityscapes(folder)) return objects ? Format::CityscapesInstances : Format::Cityscapes;
+  if (holds_penn_fudan(folder)) return Format::InstanceFolder;
+  if (holds_coco(folder) && (objects || !holds_mask_files(folder))) return Format::Coco;
+  if (holds_mask_folders(folder)) return objects ? Format::InstanceFolder : Format::MaskFolder;
   if (holds_split_folders(folder)) return Format::ImageFolder;
   return std::nullopt;
 }
@@ -34,14 +38,14 @@ struct Findings {
   std::string pickled_cifar;
 };
 
-void search(const Folder& folder, int depth, Findings& findings) {
-  if (const std::optional<Format> format = marked_format(folder)) {
+void search(const Folder& folder, bool objects, int depth, Findings& findings) {
+  if (const std::optional<Format> format = marked_format(folder, objects)) {
     findings.sets.push_back({*format, folder});
     return;
   }
   if (holds_pickled_cifar(folder)) findings.pickled_cifar = folder.path;
   if (depth == kSearchDepth) return;
-  for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), depth + 1, findings);
+  for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), objects, depth + 1, findings);
 }
 
 bool is_archive(std::string_view name) {
@@ -60,13 +64,13 @@ void require_folder(const std::string& path) {
 
 }  // namespace
 
-Detected detect_dataset(const std::string& path) {
+Detected detect_dataset(const std::string& path, bool objects) {
   if (path.empty()) fail("open_dataset", "the path is empty");
   require_folder(path);
   const Folder root(path);
   refuse_part_of_cityscapes(root);
   Findings findings;
-  search(root, 0, findings);
+  search(root, objects, 0, findings);
   if (findings.sets.size() == 1) return std::move(findings.sets.front());
   if (findings.sets.size() > 1) {
     fail(path, "holds {} data sets, among them {} and {}; give one", findings.sets.size(), findings.sets[0].folder.path,
@@ -88,7 +92,8 @@ Detected detect_dataset(const std::string& path) {
     if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
   }
   fail(path,
-       "holds no data set that Halftone reads: CIFAR binary files, IDX files, Omniglot, Cityscapes, folders of images "
+       "holds no data set that Halftone reads: CIFAR binary files, IDX files, Omniglot, Cityscapes, COCO JSON, folders "
+       "of images "
        "and masks, or PNG or JPEG files in two or more class folders");
 }
 

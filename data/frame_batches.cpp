@@ -99,14 +99,9 @@ ImageShape FrameBatches::batch_shape(const Sampler::Range& whole_batch) const {
 }
 
 std::vector<FrameStream::Samples> FrameBatches::upcoming(Sampler& sampler, int64_t epoch, int64_t index) const {
-  // A loader that does not shuffle is for scoring, and its next epoch is far off if it comes at all.
-  const int64_t known = (options_.shuffle ? 2 : 1) * sampler.batches();
-  const int64_t end = std::min(index + 1 + FrameStream::batches_ahead(sampler.own_part(0).count), known);
-  std::vector<FrameStream::Samples> batches;
-  for (int64_t next = index; next < end; ++next) {
-    batches.push_back(sampler.samples(epoch + next / sampler.batches(), next % sampler.batches()));
-  }
-  return batches;
+  return FrameStream::upcoming(
+      index, sampler.batches(), sampler.own_part(0).count, options_.shuffle,
+      [&](int64_t next) { return sampler.samples(epoch + next / sampler.batches(), next % sampler.batches()); });
 }
 
 Batch FrameBatches::batch(Sampler& sampler, int64_t epoch, int64_t index) {

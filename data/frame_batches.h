@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/assemble_frames.h"
+#include "data/frame_source.h"
 #include "data/frame_stream.h"
 #include "data/sampler.h"
 

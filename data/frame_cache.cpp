@@ -39,10 +39,10 @@ bool reserve(std::int64_t bytes, std::int64_t limit) {
 
 }  // namespace
 
-FrameCache::FrameCache(std::shared_ptr<const FrameSource> source, std::optional<std::int64_t> machine_bytes)
+FrameCache::FrameCache(std::shared_ptr<const Frames> source, std::optional<std::int64_t> machine_bytes)
     : source_(std::move(source)),
       process_limit_(machine_bytes.value_or(std::min(usable_memory() / 2, kMostDefaultBytes)) / local_ranks()),
-      frames_(source_->size()) {}
+      frames_(source_->frame_count()) {}
 
 FrameCache::~FrameCache() {
   for (const std::vector<std::uint8_t>& frame : frames_) process_bytes -= std::ssize(frame);

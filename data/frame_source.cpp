@@ -5,12 +5,6 @@
 namespace halftone::detail {
 namespace {
 
-ImageShape common_shape(const std::vector<ImageShape>& shapes) {
-  if (shapes.empty()) return {};
-  const ImageShape& first = shapes.front();
-  return std::count(shapes.begin(), shapes.end(), first) == std::ssize(shapes) ? first : ImageShape{first.channels};
-}
-
 class MemoryFrames final : public FrameSource {
  public:
   MemoryFrames(const ImageShape& each, std::vector<std::uint8_t> pixels, std::vector<std::uint8_t> masks,

@@ -1,12 +1,13 @@
 // What stands behind a Dataset with masks. A frame is an image's bytes, followed by its mask's.
 #pragma once
 
+#include "data/frames.h"
 #include "data/image_source.h"
 
 namespace halftone::detail {
 
 /// The images have the same channels, and any sizes.
-class FrameSource : public ImageSource {
+class FrameSource : public ImageSource, public Frames {
  public:
   FrameSource(std::vector<ImageShape> shapes, std::vector<std::string> class_names);
 
@@ -14,11 +15,12 @@ class FrameSource : public ImageSource {
   static std::shared_ptr<const FrameSource> of(const Dataset& dataset);
 
   const ImageShape& shape_of(std::int64_t index) const final { return shapes_[index]; }
-  std::int64_t frame_bytes(std::int64_t index) const { return shapes_[index].bytes() + shapes_[index].pixels(); }
+  std::int64_t frame_count() const final { return size(); }
+  std::int64_t frame_bytes(std::int64_t index) const final { return shapes_[index].bytes() + shapes_[index].pixels(); }
 
   /// Writes a class or kIgnoredLabel for each pixel.
   virtual void read_mask(std::int64_t index, std::uint8_t* labels) const = 0;
-  void read_frame(std::int64_t index, std::uint8_t* frame) const;
+  void read_frame(std::int64_t index, std::uint8_t* frame) const final;
 
  private:
   std::vector<ImageShape> shapes_;

@@ -25,7 +25,7 @@ int64_t with_headroom(int64_t bytes) { return static_cast<int64_t>(std::bit_ceil
 
 }  // namespace
 
-FrameStream::FrameStream(std::shared_ptr<const FrameSource> source, std::optional<int64_t> cache_bytes, Device device)
+FrameStream::FrameStream(std::shared_ptr<const Frames> source, std::optional<int64_t> cache_bytes, Device device)
     : cache_(std::move(source), cache_bytes), device_(device) {}
 
 FrameStream::~FrameStream() {
@@ -37,8 +37,16 @@ FrameStream::~FrameStream() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-int64_t FrameStream::batches_ahead(int64_t batch_size) {
-  return std::max<int64_t>(ceil_div<int64_t>(2 * decoding_threads(), std::max<int64_t>(batch_size, 1)), 2);
+std::vector<FrameStream::Samples> FrameStream::upcoming(int64_t index, int64_t batches, int64_t batch_size,
+                                                        bool is_shuffled,
+                                                        const std::function<Samples(int64_t)>& samples_of) {
+  const int64_t ahead =
+      std::max<int64_t>(ceil_div<int64_t>(2 * decoding_threads(), std::max<int64_t>(batch_size, 1)), 2);
+  // A loader that does not shuffle is for scoring, and its next epoch is far off if it comes at all.
+  const int64_t end = std::min(index + 1 + ahead, (is_shuffled ? 2 : 1) * batches);
+  std::vector<Samples> all;
+  for (int64_t next = index; next < end; ++next) all.push_back(samples_of(next));
+  return all;
 }
 
 Tensor FrameStream::fetch(const std::vector<Samples>& batches) {

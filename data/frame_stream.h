@@ -1,9 +1,12 @@
 // Decodes batches of frames ahead of their use, and uploads them beside the running step.
 #pragma once
 
+#include <halftone/core/tensor.h>
+
 #include <array>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <thread>
 
 #include "core/gpu.h"
@@ -16,13 +19,15 @@ class FrameStream {
  public:
   using Samples = std::vector<int64_t>;
 
-  FrameStream(std::shared_ptr<const FrameSource> source, std::optional<int64_t> cache_bytes, Device device);
+  FrameStream(std::shared_ptr<const Frames> source, std::optional<int64_t> cache_bytes, Device device);
   ~FrameStream();
   FrameStream(const FrameStream&) = delete;
   FrameStream& operator=(const FrameStream&) = delete;
 
-  /// How many batches of that size keep all threads busy.
-  static int64_t batches_ahead(int64_t batch_size);
+  /// The batch `index` of an epoch of `batches`, and as many after it as keep all threads busy. `samples_of` takes an
+  /// index that may reach into the next epoch.
+  static std::vector<Samples> upcoming(int64_t index, int64_t batches, int64_t batch_size, bool is_shuffled,
+                                       const std::function<Samples(int64_t)>& samples_of);
 
   /// The frames of the first batch, one after another, on the device. Launches that read them must be queued before
   /// the next call. The other batches are those expected next; a wrong guess costs only time.

@@ -22,6 +22,13 @@ struct ImageShape {
   bool operator==(const ImageShape&) const = default;
 };
 
+/// Without a height and a width if those differ.
+inline ImageShape common_shape(const std::vector<ImageShape>& shapes) {
+  if (shapes.empty()) return {};
+  const ImageShape& first = shapes.front();
+  return std::count(shapes.begin(), shapes.end(), first) == std::ssize(shapes) ? first : ImageShape{first.channels};
+}
+
 struct Image {
   ImageShape shape;
   std::vector<std::uint8_t> pixels;  ///< H, W, C.

@@ -22,6 +22,12 @@ bool is_png(const std::string& path, std::FILE* file) {
   fail(path, "is neither PNG nor JPEG: it starts with the bytes{}", bytes);
 }
 
+File open_mask(const std::string& path) {
+  File file = open_file(path);
+  if (!is_png(path, file.get())) fail(path, "is a JPEG, whose loss changes labels. A mask must be a PNG");
+  return file;
+}
+
 }  // namespace
 
 Image read_image(const std::string& path, Reading reading) {
@@ -30,9 +36,15 @@ Image read_image(const std::string& path, Reading reading) {
 }
 
 Image read_labels(const std::string& path, Reading reading) {
-  const File file = open_file(path);
-  if (!is_png(path, file.get())) fail(path, "is a JPEG, whose loss changes labels. A mask must be a PNG");
-  return read_png_labels(path, file.get(), reading);
+  return read_png_labels(path, open_mask(path).get(), reading);
+}
+
+NumberedPixels read_numbers(const std::string& path) { return read_png_numbers(path, open_mask(path).get()); }
+
+void require_unchanged(const std::string& path, const ImageShape& now, const ImageShape& opened) {
+  if (now.height == opened.height && now.width == opened.width) return;
+  fail(path, "has changed to {}x{} since the set was opened with it as {}x{}", now.height, now.width, opened.height,
+       opened.width);
 }
 
 bool has_image_extension(std::string_view name) {

@@ -113,15 +113,17 @@ SplitReport report_mask_split(const MaskListing& listing, const MaskSplit& split
   return report;
 }
 
+std::string text_of_rgb(const std::vector<ImageShape>& shapes) {
+  if (shapes.empty()) return "unknown";
+  return common_shape(shapes).height == 0 ? "3 channels, mixed sizes" : shapes.front().text();
+}
+
 DataReport report_masks(const MaskListing& listing) {
-  DataReport report{listing.format, "unknown", {}, listing.warnings, {}};
+  DataReport report{listing.format, {}, {}, listing.warnings, {}};
   std::vector<ImageShape> shapes;
   for (const MaskSplit& split : listing.splits)
     report.splits.push_back(report_mask_split(listing, split, shapes, report.problems));
-  if (!shapes.empty()) {
-    const bool mixed = std::count(shapes.begin(), shapes.end(), shapes.front()) != std::ssize(shapes);
-    report.image_shape = mixed ? "3 channels, mixed sizes" : shapes.front().text();
-  }
+  report.image_shape = text_of_rgb(shapes);
   std::vector<std::string> unseen;
   for (const auto& [name, pixels] : report.splits.front().class_counts) {
     if (pixels == 0) unseen.push_back("'" + name + "'");
@@ -130,12 +132,37 @@ DataReport report_masks(const MaskListing& listing) {
   return report;
 }
 
+/// Decodes every image whose header could be read.
+DataReport report_scenes(const SceneListing& listing) {
+  DataReport report{listing.format, {}, {}, listing.warnings, listing.problems};
+  std::vector<ImageShape> shapes;
+  for (const SceneSplit& split : listing.splits) {
+    SplitReport& counted = report.splits.emplace_back(SplitReport{split.name, std::ssize(split.scenes), {}});
+    const std::vector<std::string>& names = listing.categories.names;
+    for (std::size_t label = 1; label < names.size(); ++label) counted.class_counts.emplace_back(names[label], 0);
+    std::int64_t crowds = 0;
+    for (const Scene& scene : split.scenes) {
+      if (scene.shape.pixels() > 0) shapes.push_back(scene.shape);
+      for (const SceneObject& each : scene.objects)
+        ++(each.is_crowd ? crowds : counted.class_counts[each.label - 1].second);
+    }
+    counted.crowds = crowds;
+    const auto decode = [&](std::int64_t i) {
+      if (split.scenes[i].shape.pixels() > 0) read_image(split.scenes[i].path, Reading::Pixels);
+    };
+    read_each(counted.samples, decode, report.problems);
+  }
+  report.image_shape = text_of_rgb(shapes);
+  return report;
+}
+
 }  // namespace
 
 DataReport inspect_dataset(const std::string& path, const DatasetOptions& options) {
-  const Detected detected = detect_dataset(path);
+  const Detected detected = detect_dataset(path, options.objects);
   check_dataset_options(detected, options);
   if (detected.has_masks()) return report_masks(list_masks(detected, options));
+  if (detected.has_objects()) return report_scenes(list_scenes(detected, options));
   DataReport report;
   if (detected.has_class_folders()) {
     ImageListing listing = list_for_any_model(detected);

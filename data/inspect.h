@@ -11,10 +11,11 @@
 namespace halftone::detail {
 
 struct SplitReport {
-  std::string name;  ///< "train" or "test", or with masks also "val".
+  std::string name;  ///< "train" or "test", or with masks or objects also "val".
   std::int64_t samples;
-  std::vector<std::pair<std::string, std::int64_t>> class_counts;  ///< In label order: images, or with masks pixels.
+  std::vector<std::pair<std::string, std::int64_t>> class_counts;  ///< In label order: images, pixels or objects.
   std::optional<std::int64_t> ignored_pixels{};                    ///< Only with masks.
+  std::optional<std::int64_t> crowds{};                            ///< Only with objects, and not counted among those.
 };
 
 struct DataReport {
@@ -25,7 +26,7 @@ struct DataReport {
   std::vector<std::string> problems;  ///< One for each image or mask that cannot be read. The splits still count it.
 };
 
-/// Throws if the format is not recognised, or a CIFAR or IDX file is broken.
+/// Throws if the format is not recognised, or a CIFAR, IDX or JSON file is broken.
 DataReport inspect_dataset(const std::string& path, const DatasetOptions& options = {});
 
 }  // namespace halftone::detail

@@ -24,6 +24,7 @@ constexpr std::int64_t kMaxShift = std::int64_t{1} << 20;
 
 void check_options(const Dataset& dataset, const LoaderOptions& options) {
   if (dataset.size() == 0) fail("DataLoader", "the data set has no images");
+  if (dataset.has_objects()) fail("DataLoader", "the data set has objects, so it needs a SceneLoader");
   if (options.batch_size < 1) fail("DataLoader", "batch_size is {}; it must be at least 1", options.batch_size);
   if (options.drop_last && options.batch_size > dataset.size()) {
     fail("DataLoader", "drop_last leaves no batch: batch_size is {} and the data set has {} images", options.batch_size,

@@ -28,12 +28,6 @@ class FileFrames final : public FrameSource {
   }
 
  private:
-  static void require_unchanged(const std::string& path, const ImageShape& now, const ImageShape& opened) {
-    if (now.height == opened.height && now.width == opened.width) return;
-    fail(path, "has changed to {}x{} since the set was opened with it as {}x{}", now.height, now.width, opened.height,
-         opened.width);
-  }
-
   std::vector<MaskedFile> files_;
 };
 
@@ -65,7 +59,7 @@ ImageShape checked_shape(const MaskedFile& file) {
          file.image, image.width, image.height);
   }
   // Only the pixels tell a colour picture from labels that are repeated in three channels.
-  if (mask.channels == 3) read_labels(file.mask, Reading::Pixels);
+  if (mask.channels == 3) read_numbers(file.mask);
   return {3, image.height, image.width};
 }
 

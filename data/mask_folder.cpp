@@ -27,8 +27,8 @@ struct FolderPair {
 };
 
 FolderPair pair_in(const Folder& folder) {
-  return {find_any(folder, {"images", "imgs", "img_dir"}),
-          find_any(folder, {"masks", "annotations", "labels", "ann_dir"})};
+  return {find_any(folder, {"images", "imgs", "img_dir", "pngimages"}),
+          find_any(folder, {"masks", "annotations", "labels", "ann_dir", "pedmasks"})};
 }
 
 /// `spellings` are those of one split's name.
@@ -93,7 +93,13 @@ bool holds_mask_folders(const Folder& folder) {
   return !train.images.empty() && !train.masks.empty();
 }
 
-MaskListing list_mask_folders(const Folder& folder, const DatasetOptions& options) {
+bool holds_mask_files(const Folder& folder) {
+  if (!holds_mask_folders(folder)) return false;
+  const Folder masks(find_training_split(folder).masks);
+  return std::any_of(masks.files.begin(), masks.files.end(), has_image_extension);
+}
+
+MaskListing list_mask_pairs(const Folder& folder) {
   MaskListing listing{"mask_folder", {}, {}, {}};
   Names stray;
   const FolderPair train = find_training_split(folder);
@@ -111,8 +117,12 @@ MaskListing list_mask_folders(const Folder& folder, const DatasetOptions& option
   }
   if (listing.splits.size() == 1) listing.warnings.emplace_back("there is no test split");
   warn_of(stray, "ignored entries that are neither an image nor an image's mask:", listing.warnings);
+  return listing;
+}
 
-  const bool is_camvid_layout = lower_case(train.masks).ends_with("trainannot");
+MaskListing list_mask_folders(const Folder& folder, const DatasetOptions& options) {
+  MaskListing listing = list_mask_pairs(folder);
+  const bool is_camvid_layout = lower_case(find_training_split(folder).masks).ends_with("trainannot");
   find_classes(folder, options, is_camvid_layout, listing);
   return listing;
 }

@@ -7,13 +7,20 @@
 #include "data/cityscapes.h"
 #include "data/idx.h"
 #include "data/mask_folder.h"
+#include "data/objects/coco.h"
+#include "data/objects/instance_masks.h"
 #include "data/omniglot.h"
 
 namespace halftone {
 namespace detail {
 
 void check_dataset_options(const Detected& detected, const DatasetOptions& options) {
-  if ((options.classes || options.void_label) && detected.format != Format::MaskFolder) {
+  if (options.objects && !detected.has_objects()) {
+    fail(detected.folder.path,
+         "has no objects to detect. Those come from COCO JSON, Cityscapes, or images beside masks that number them");
+  }
+  const bool takes_void_label = detected.format == Format::InstanceFolder;
+  if ((options.classes || (options.void_label && !takes_void_label)) && detected.format != Format::MaskFolder) {
     fail(detected.folder.path,
          "has classes of its own. A class count and a void label are for folders of images and masks");
   }
@@ -30,6 +37,14 @@ MaskListing list_masks(const Detected& detected, const DatasetOptions& options) 
                                                : list_mask_folders(detected.folder, options);
 }
 
+SceneListing list_scenes(const Detected& detected, const DatasetOptions& options) {
+  SceneListing listing = detected.format == Format::Coco             ? list_coco(detected.folder)
+                         : detected.format == Format::InstanceFolder ? list_instance_folders(detected.folder, options)
+                                                                     : list_cityscapes_instances(detected.folder);
+  if (listing.problems.empty()) warn_of_unusable_objects(listing);
+  return listing;
+}
+
 ImageListing list_classes(const Detected& detected, bool separate_classes) {
   if (detected.format == Format::ImageFolder) return list_images(detected.folder, separate_classes);
   if (!separate_classes) {
@@ -42,6 +57,7 @@ ImageListing list_classes(const Detected& detected, bool separate_classes) {
 
 DataSplits open_detected(const Detected& detected, const DatasetOptions& options) {
   if (detected.has_masks()) return open_masks(list_masks(detected, options));
+  if (detected.has_objects()) return open_scenes(list_scenes(detected, options));
   if (detected.format == Format::Cifar10) return open_cifar10(detected.folder);
   if (detected.format == Format::Cifar100) return open_cifar100(detected.folder);
   if (detected.format == Format::Idx) return open_idx(detected.folder);
@@ -72,10 +88,10 @@ DataSplits open_dataset(const std::string& path, const DatasetOptions& options) 
   if (options.image_size < 0 || options.image_size > kMaxImageSize) {
     detail::fail("open_dataset", "image_size is {}; it must be 0 to {}", options.image_size, kMaxImageSize);
   }
-  const detail::Detected detected = detail::detect_dataset(path);
+  const detail::Detected detected = detail::detect_dataset(path, options.objects);
   detail::check_dataset_options(detected, options);
   DataSplits splits = detail::open_detected(detected, options);
-  if (detected.has_masks()) return splits;
+  if (detected.has_masks() || detected.has_objects()) return splits;
   detail::warn_of_gaps(splits.train.class_names(), splits.train.labels(), splits.test.size() > 0, splits.warnings);
   return splits;
 }

@@ -6,6 +6,7 @@
 #include "data/detect.h"
 #include "data/image_folder.h"
 #include "data/mask_files.h"
+#include "data/objects/scene.h"
 
 namespace halftone::detail {
 
@@ -14,6 +15,9 @@ void check_dataset_options(const Detected& detected, const DatasetOptions& optio
 
 /// For the formats with masks.
 MaskListing list_masks(const Detected& detected, const DatasetOptions& options);
+
+/// For the formats with objects.
+SceneListing list_scenes(const Detected& detected, const DatasetOptions& options);
 
 /// For the formats with class folders.
 ImageListing list_classes(const Detected& detected, bool separate_classes);

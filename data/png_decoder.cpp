@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <new>
 
 #include "core/check.h"
@@ -108,6 +109,42 @@ class PngDecoder {
   png_infop info_;
 };
 
+ImageShape stored_shape(const std::string& path, PngDecoder& decoder) {
+  ImageShape shape = decoder.read_header();
+  check_image_size(path, shape);
+  shape.channels = decoder.stored_channels();
+  return shape;
+}
+
+/// One for each pixel.
+template <class Value>
+std::vector<Value> stored_values(const std::string& path, PngDecoder& decoder, const ImageShape& shape) {
+  const int bytes = decoder.stored_bytes();
+  const std::vector<std::uint8_t> stored = decoder.read_stored(shape);
+  if (shape.channels == 1 && bytes == 1) return {stored.begin(), stored.end()};
+
+  std::vector<Value> values(shape.pixels());
+  for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
+    const auto value = [&](int channel) -> int {
+      const std::uint8_t* first = &stored[(pixel * shape.channels + channel) * bytes];
+      return bytes == 1 ? first[0] : first[0] << 8 | first[1];
+    };
+    // Many tools save labels as three equal channels.
+    if (shape.channels == 3 && (value(0) != value(1) || value(0) != value(2))) {
+      fail(path,
+           "is a colour picture, not labels: row {}, column {} is ({}, {}, {}). A mask holds class numbers, as grey "
+           "levels or as a palette's indices",
+           pixel / shape.width, pixel % shape.width, value(0), value(1), value(2));
+    }
+    if (value(0) > std::numeric_limits<Value>::max()) {
+      fail(path, "has label {} at row {}, column {}; labels end at 255", value(0), pixel / shape.width,
+           pixel % shape.width);
+    }
+    values[pixel] = static_cast<Value>(value(0));
+  }
+  return values;
+}
+
 }  // namespace
 
 Image read_png(const std::string& path, std::FILE* file, Reading reading) {
@@ -123,34 +160,15 @@ Image read_png(const std::string& path, std::FILE* file, Reading reading) {
 
 Image read_png_labels(const std::string& path, std::FILE* file, Reading reading) {
   PngDecoder decoder(path, file);
-  ImageShape shape = decoder.read_header();
-  check_image_size(path, shape);
-  shape.channels = decoder.stored_channels();
+  const ImageShape shape = stored_shape(path, decoder);
   if (reading == Reading::Header) return {shape, {}};
-  const int bytes = decoder.stored_bytes();
-  std::vector<std::uint8_t> stored = decoder.read_stored(shape);
-  if (shape.channels == 1 && bytes == 1) return {shape, std::move(stored)};
+  return {{1, shape.height, shape.width}, stored_values<std::uint8_t>(path, decoder, shape)};
+}
 
-  Image labels{{1, shape.height, shape.width}, std::vector<std::uint8_t>(shape.pixels())};
-  for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
-    const auto value = [&](int channel) -> int {
-      const std::uint8_t* first = &stored[(pixel * shape.channels + channel) * bytes];
-      return bytes == 1 ? first[0] : first[0] << 8 | first[1];
-    };
-    // Many tools save labels as three equal channels.
-    if (shape.channels == 3 && (value(0) != value(1) || value(0) != value(2))) {
-      fail(path,
-           "is a colour picture, not labels: row {}, column {} is ({}, {}, {}). A mask holds class numbers, as grey "
-           "levels or as a palette's indices",
-           pixel / shape.width, pixel % shape.width, value(0), value(1), value(2));
-    }
-    if (value(0) > 255) {
-      fail(path, "has label {} at row {}, column {}; labels end at 255", value(0), pixel / shape.width,
-           pixel % shape.width);
-    }
-    labels.pixels[pixel] = static_cast<std::uint8_t>(value(0));
-  }
-  return labels;
+NumberedPixels read_png_numbers(const std::string& path, std::FILE* file) {
+  PngDecoder decoder(path, file);
+  const ImageShape shape = stored_shape(path, decoder);
+  return {{1, shape.height, shape.width}, stored_values<std::uint16_t>(path, decoder, shape)};
 }
 
 }  // namespace halftone::detail

@@ -6,6 +6,8 @@
 #include <halftone/layers/similarity.h>
 #include <halftone/models/matching.h>
 
+#include "models/shape_text.h"
+
 namespace halftone::models {
 namespace {
 
@@ -13,12 +15,6 @@ constexpr std::int64_t kWidth = 64;
 constexpr int kBlocks = 4;
 /// Cosines alone span too little for a softmax to become sure.
 constexpr double kSharpness = 10;
-
-std::string text_of(const Tensor& tensor) {
-  std::string text;
-  for (const std::int64_t size : tensor.shape()) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
-}
 
 std::int64_t feature_count(const MatchingOptions& options) {
   if (options.height < 1 << kBlocks || options.width < 1 << kBlocks) {
@@ -64,7 +60,7 @@ Tensor MatchingNetwork::embed(const Tensor& images) {
   const Scope scope(*this);
   Tensor features = embed_(images);
   if (features.size(1) != features_) {
-    throw Error("matching: images " + text_of(images) + " give " + std::to_string(features.size(1)) +
+    throw Error("matching: images " + text_of(images.shape()) + " give " + std::to_string(features.size(1)) +
                 " features, and the network was built for " + std::to_string(features_));
   }
   return features;
@@ -91,7 +87,7 @@ Tensor MatchingNetwork::match(const Tensor& support, const Tensor& queries) {
   if (support.dim() != 4 || queries.dim() != 3 || support.size(0) != queries.size(0) || support.size(2) == 0 ||
       support.size(3) != features_ || queries.size(2) != features_) {
     throw Error(
-        "matching: the support " + text_of(support) + " and the queries " + text_of(queries) +
+        "matching: the support " + text_of(support.shape()) + " and the queries " + text_of(queries.shape()) +
         " must be [episodes, ways, shots, F] and [episodes, queries, F], with F = " + std::to_string(features_));
   }
   const Tensor listed = support.flatten(1, 2);
@@ -103,7 +99,8 @@ Tensor MatchingNetwork::match(const Tensor& support, const Tensor& queries) {
 
 Tensor MatchingNetwork::forward(const Tensor& episodes) {
   if (episodes.dim() != 6 || episodes.size(2) < 2) {
-    throw Error("matching: episodes must be [episodes, ways, shots + 1, C, H, W], but are " + text_of(episodes));
+    throw Error("matching: episodes must be [episodes, ways, shots + 1, C, H, W], but are " +
+                text_of(episodes.shape()));
   }
   const Tensor features =
       embed(episodes.flatten(0, 2)).reshape({episodes.size(0), episodes.size(1), episodes.size(2), features_});

@@ -1,17 +1,20 @@
 #!/usr/bin/env python3
-"""Writes PyTorch's answers to tests/fixtures/. Needs torch, torchvision and safetensors, but no GPU."""
+"""Writes the peers' answers to tests/fixtures/. Needs torch, torchvision, safetensors and pycocotools, but no GPU."""
 
 import argparse
 from pathlib import Path
 
 from fixtures import (
+    coco,
     conversions,
     dense_cases,
+    detection,
     layer_cases,
     lstm,
     matching,
     models,
     optimizers,
+    region_cases,
     segmenters,
     tensor_cases,
     vector_cases,
@@ -31,6 +34,7 @@ def main() -> None:
     layer_cases.add_all(table)
     dense_cases.add_all(table)
     vector_cases.add_all(table)
+    region_cases.add_all(table)
     files = {
         "ops": table.tensors,
         "conversions": conversions.make(),
@@ -40,6 +44,9 @@ def main() -> None:
         "resnet8": models.make_resnet8(),
         "segmenters": segmenters.make(),
         "matching": matching.make(),
+        "boxes": detection.make_box_ops(),
+        "detectors": detection.make_detectors(),
+        "coco": coco.make(),
     }
     for name, tensors in files.items():
         path = folder / f"{name}.safetensors"

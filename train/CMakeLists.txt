@@ -3,7 +3,9 @@ halftone_add_library(train
     bench.cpp comparison.cpp data_source.cpp evaluation.cpp hardware.cpp html.cpp learner.cpp lstm_workload.cpp memory_estimate.cpp
     options.cpp prediction.cpp ranks.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp
     weights.cpp workload.cpp
-    prediction_input.cpp task.cpp
+    output_folder.cpp prediction_input.cpp task.cpp
+    detection/average_precision.cpp detection/coco_results.cpp detection/evaluator.cpp detection/findings.cpp
+    detection/predictor.cpp detection/settings.cpp detection/task.cpp detection/workloads.cpp
     classification/accuracy.cpp classification/task.cpp
     few_shot/evaluator.cpp few_shot/task.cpp
     segmentation/confusion.cpp segmentation/evaluator.cpp segmentation/predictor.cpp segmentation/scanner.cpp
@@ -11,3 +13,5 @@ halftone_add_library(train
   CUDA_SOURCES segmentation/kernels.cu
   USES models layers amp optim distributed data core
   PACKAGES nlohmann_json::nlohmann_json)
+# An overlap can be exactly a threshold, so both must be rounded as pycocotools rounds them.
+set_source_files_properties(detection/average_precision.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -6,6 +6,7 @@
 #include "core/gpu.h"
 #include "core/memory.h"
 #include "core/profiler.h"
+#include "train/detection/workloads.h"
 #include "train/hardware.h"
 #include "train/stopwatch.h"
 #include "train/workload.h"
@@ -76,13 +77,13 @@ struct Usage {
 };
 
 /// Returns the usage while everything is alive.
-Usage time_steps(const std::function<void()>& step, const Module& model, int64_t batch_size,
-                 const BenchOptions& options, Record& result) {
+Usage time_steps(const std::function<void()>& step, int64_t parameters, int64_t batch_size, const BenchOptions& options,
+                 Record& result) {
   const Device device = options.execution.device;
   const double milliseconds = median_milliseconds(step, device);
   const Usage usage{memory_level(device), detail::allocated_bytes(device)};
   result.update({{"batch_size", batch_size},
-                 {"parameters", parameter_count(model)},
+                 {"parameters", parameters},
                  {"ms", rounded(milliseconds, 3)},
                  {"peak_mib", nullptr}});
   if (options.profile) result["launches"] = profile_launches(step, options.execution);
@@ -90,6 +91,16 @@ Usage time_steps(const std::function<void()>& step, const Module& model, int64_t
 }
 
 int64_t arena_mib(const PlanSummary& plan) { return std::llround(detail::in_mib(plan.arena_bytes)); }
+
+Record training_keys(const PlanSummary& plan, const Tensor& loss, Amp& amp) {
+  return {
+      {"arena_mib", arena_mib(plan)}, {"loss", rounded(loss.item(), 4)}, {"skipped_steps", amp.status().skipped_steps}};
+}
+
+int64_t own_share(int64_t whole_batch) {
+  const auto [first, end] = detail::share_of(whole_batch);
+  return end - first;
+}
 
 /// `measure` makes a workload, times it, and destroys it.
 Record run_measured(const std::string& name, const BenchOptions& options,
@@ -116,11 +127,34 @@ Record run_measured(const std::string& name, const BenchOptions& options,
   return result;
 }
 
+Record run_detector(const std::string& name, int64_t whole_batch, const BenchOptions& options) {
+  return run_measured(name, options, [&](Record& result) {
+    DetectorWorkload work(name, options.execution, own_share(whole_batch));
+    Tensor loss;
+    const Usage usage =
+        time_steps([&] { loss = work.step(); }, parameter_count(*work.model), whole_batch, options, result);
+    result.update(training_keys(work.plans.last_plan(), loss, work.amp));
+    return usage;
+  });
+}
+
+Record run_roi_align(const BenchOptions& options) {
+  const int64_t whole_batch = options.batch_size.value_or(RoiAlignWorkload::kImages);
+  return run_measured("roi_align", options, [&](Record& result) {
+    RoiAlignWorkload work(options.execution, own_share(whole_batch));
+    const Usage usage = time_steps([&] { work.step(); }, 0, whole_batch, options, result);
+    result["arena_mib"] = arena_mib(work.step.last_plan());
+    return usage;
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> workload_names() {
   std::vector<std::string> names{"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
   for (const auto& [name, sizes] : LstmWorkload::named()) names.push_back(name);
+  for (const auto& [name, batch_size] : DetectorWorkload::named()) names.push_back(name);
+  names.emplace_back("roi_align");
   return names;
 }
 
@@ -128,26 +162,27 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
   for (const auto& [known, sizes] : LstmWorkload::named()) {
     if (known == name) return run_lstm_workload(name, sizes, options);
   }
+  for (const auto& [known, batch_size] : DetectorWorkload::named()) {
+    if (known == name) return run_detector(name, options.batch_size.value_or(batch_size), options);
+  }
+  if (name == "roi_align") return run_roi_align(options);
   return run_measured(name, options, [&](Record& result) {
     Workload work(name, options.execution, options.batch_size);
     work.fill_inputs();
     Tensor loss;
     const auto step = [&] { loss = work.step(work.images, work.labels); };
-    const Usage usage = time_steps(step, *work.model, work.whole_batch, options, result);
-    result.update({{"arena_mib", arena_mib(work.step.last_plan())},
-                   {"loss", rounded(loss.item(), 4)},
-                   {"skipped_steps", work.amp.status().skipped_steps}});
+    const Usage usage = time_steps(step, parameter_count(*work.model), work.whole_batch, options, result);
+    result.update(training_keys(work.step.last_plan(), loss, work.amp));
     return usage;
   });
 }
 
 Record run_lstm_workload(const std::string& name, LstmWorkload::Sizes sizes, const BenchOptions& options) {
   const int64_t whole_batch = options.batch_size.value_or(sizes.batch);
-  const auto [first, end] = detail::share_of(whole_batch);
-  sizes.batch = end - first;
+  sizes.batch = own_share(whole_batch);
   return run_measured(name, options, [&](Record& result) {
     LstmWorkload work(sizes, options.execution);
-    const Usage usage = time_steps([&] { work.step(); }, work.model, whole_batch, options, result);
+    const Usage usage = time_steps([&] { work.step(); }, parameter_count(work.model), whole_batch, options, result);
     result["arena_mib"] = arena_mib(work.step.last_plan());
     return usage;
   });

@@ -2,8 +2,10 @@
 
 #include <halftone/core/ops.h>
 
+#include "core/check.h"
 #include "core/kernels/philox.h"
 #include "data/frame_source.h"
+#include "data/objects/scene.h"
 
 namespace halftone::train {
 namespace {
@@ -70,7 +72,57 @@ class SyntheticFrames final : public detail::FrameSource {
   std::vector<detail::RandomBits> colours_;
 };
 
+/// One to four diamonds.
+detail::Scene synthetic_scene(std::uint64_t split, std::int64_t number, std::int64_t classes) {
+  detail::Scene scene{fmt::format("{}.png", number), number, {kChannels, 480, 640}};
+  if (number % 3 == 0) std::swap(scene.shape.height, scene.shape.width);
+  for (std::int64_t i = 0; i <= number % 4; ++i) {
+    const detail::RandomBits bits = detail::philox(2, split, 4 * number + i);
+    const double x = bits.word[0] % 240;
+    const double y = bits.word[1] % 240;
+    const double width = 60 + bits.word[2] % 180;
+    const double height = 60 + bits.word[3] % 180;
+    const std::array corners{x + width / 2, y, x + width, y + height / 2, x + width / 2, y + height, x, y + height / 2};
+    scene.objects.push_back({.label = 1 + (number + i) % classes,
+                             .box = {x, y, width, height},
+                             .area = width * height / 2,
+                             .polygons = {detail::Polygon(corners)}});
+  }
+  return scene;
+}
+
+class SyntheticScenes final : public detail::SceneSource {
+ public:
+  using SceneSource::SceneSource;
+
+  void read(std::int64_t index, std::uint8_t* pixels) const override {
+    const detail::Scene& scene = scenes()[index];
+    const auto paint_as = [&](const detail::RandomBits& colour, std::int64_t pixel) {
+      paint(colour, detail::philox(1, index, pixel), pixels + pixel * kChannels);
+    };
+    for (std::int64_t pixel = 0; pixel < scene.shape.pixels(); ++pixel) paint_as({}, pixel);
+    for (const detail::SceneObject& object : scene.objects) {
+      const detail::RandomBits colour = detail::philox(0, 0, object.label);
+      object.mask(scene.shape).for_each_pixel(scene.shape.height, scene.shape.width, [&](std::int64_t pixel) {
+        paint_as(colour, pixel);
+      });
+    }
+  }
+};
+
 }  // namespace
+
+DataSplits synthetic_scenes() {
+  constexpr std::int64_t kClasses = 3;
+  detail::Categories categories;
+  for (std::int64_t label = 1; label <= kClasses; ++label) categories.add(std::to_string(label), label);
+  const auto split = [&](std::uint64_t number, std::int64_t samples) {
+    std::vector<detail::Scene> scenes;
+    for (std::int64_t i = 0; i < samples; ++i) scenes.push_back(synthetic_scene(number, i, kClasses));
+    return detail::ImageSource::to_dataset(std::make_shared<SyntheticScenes>(std::move(scenes), categories));
+  };
+  return {"synthetic", split(0, 96), split(1, 4), {kWarning}};
+}
 
 DataSplits synthetic_images(const DataRequest& request) {
   const std::int64_t size = request.options.image_size > 0 ? request.options.image_size : 32;

@@ -18,6 +18,8 @@ struct DataRequest {
 DataSplits synthetic_images(const DataRequest& request);
 /// Images with masks, of 19 classes unless the request has a number.
 DataSplits synthetic_masks(const DataRequest& request);
+/// Wide and tall images with objects of 3 classes.
+DataSplits synthetic_scenes();
 
 /// What a model is scored on: the test split, or else the training set.
 struct ScoredSplit {

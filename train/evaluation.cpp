@@ -10,6 +10,8 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
   const RunFolder folder(options.run);
   RunDescription run = folder.description();
   apply_flags(options.few_shot, run.model, run.few_shot);
+  apply_flags(options.detector, run.model, run.detector);
+  if (!options.out.empty() && !run.detector) detail::fail("--out", "is for detectors, and {} is not one", run.model);
   const Task& task = task_for(run.model);
   DataRequest request{options.data, {run.image_size, run.given_classes, run.void_label}};
   if (run.height > 0) request.synthetic_size = Size2d(run.height, run.width);
@@ -32,7 +34,7 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
   Record result = result_heading(run.model, options.execution);
   result["split"] = split;
   // Each image is read once, so a cache would gain nothing.
-  const Scoring scoring{options.batch_size.value_or(recipe_for(run.model).batch_size), options.scan, 0};
+  const Scoring scoring{options.batch_size.value_or(recipe_for(run.model).batch_size), options.scan, 0, options.out};
   result.update(task.evaluator(*model, scored, run, scoring)->run());
   return result;
 }

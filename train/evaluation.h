@@ -12,6 +12,8 @@ struct EvalOptions {
   std::optional<std::int64_t> batch_size;
   ScanOptions scan;
   FewShotFlags few_shot;
+  DetectorFlags detector;
+  std::string out;  ///< As in Scoring.
 };
 
 /// Scores a finished run on the data's test split, or on all of it if it has none.

@@ -6,6 +6,8 @@
 #include "core/check.h"
 #include "core/state.h"
 #include "data/episode_sampler.h"
+#include "data/objects/scene_sampler.h"
+#include "train/detection/evaluator.h"
 #include "train/stopwatch.h"
 #include "train/weights.h"
 
@@ -31,25 +33,41 @@ std::unique_ptr<Module> make_model(const TrainOptions& options, const Assignment
 
 Optimizer scheduled_optimizer(const Module& model, const Assignment& assignment) {
   const Recipe& recipe = assignment.recipe;
-  Optimizer optimizer =
-      recipe.uses_adam ? Optimizer(Adam(model.parameters(), {.lr = recipe.lr, .weight_decay = recipe.weight_decay}))
-                       : Optimizer(SGD(model.parameters(), {.lr = recipe.lr,
-                                                            .momentum = 0.9,
-                                                            .weight_decay = recipe.weight_decay,
-                                                            .nesterov = !recipe.is_cityscapes}));
+  Optimizer optimizer = recipe.optimizer_for(model);
   optimizer.set_schedule(recipe.is_cityscapes ? Schedule::polynomial(assignment.steps, 0.9)
                                               : Schedule::linear(assignment.steps, assignment.steps / 10));
   return optimizer;
 }
 
-std::function<Batch(int64_t)> training_batches(const TrainOptions& options, const Assignment& assignment) {
+SceneOptions training_scenes(const TrainOptions& options, const Assignment& assignment, const Detecting& settings) {
+  SceneOptions scenes = settings.scenes(assignment.run.normalization);
+  scenes.batch_size = assignment.recipe.batch_size;
+  scenes.shuffle = true;
+  scenes.flip = assignment.recipe.flip;
+  scenes.seed = options.seed;
+  scenes.cache_bytes = options.cache_bytes;
+  return scenes;
+}
+
+std::vector<Tensor> step_inputs(const Batch& batch) { return {batch.images, batch.labels}; }
+
+std::function<std::vector<Tensor>(int64_t)> training_batches(const TrainOptions& options,
+                                                             const Assignment& assignment) {
   const Recipe& recipe = assignment.recipe;
+  if (recipe.detector) {
+    SceneLoader loader(assignment.data.train, training_scenes(options, assignment, *recipe.detector));
+    return [loader](int64_t step) mutable {
+      return train::step_inputs(loader.batch(step / loader.size(), step % loader.size()));
+    };
+  }
   if (recipe.few_shot) {
     EpisodeOptions episodes = recipe.few_shot->training_episodes();
     episodes.batch_size = recipe.batch_size;
     episodes.normalization = assignment.run.normalization;
     episodes.seed = options.seed;
-    return [loader = EpisodeLoader(assignment.data.train, episodes)](int64_t step) { return loader.batch(step); };
+    return [loader = EpisodeLoader(assignment.data.train, episodes)](int64_t step) {
+      return step_inputs(loader.batch(step));
+    };
   }
   DataLoader loader(assignment.data.train, {.batch_size = recipe.batch_size,
                                             .shuffle = true,
@@ -60,7 +78,8 @@ std::function<Batch(int64_t)> training_batches(const TrainOptions& options, cons
                                             .seed = options.seed,
                                             .crop = recipe.crop,
                                             .cache_bytes = options.cache_bytes});
-  return [loader](int64_t step) mutable { return loader.batch(step / loader.size(), step % loader.size()); };
+  return
+      [loader](int64_t step) mutable { return step_inputs(loader.batch(step / loader.size(), step % loader.size())); };
 }
 
 }  // namespace
@@ -83,6 +102,7 @@ Assignment::Assignment(const TrainOptions& options, const Warn& warn)
   // A drawing's paper stays 0, like the padding around it.
   if (!recipe.few_shot || !recipe.few_shot->drawings) run.normalization = task.normalization(images);
   run.few_shot = recipe.few_shot;
+  run.detector = recipe.detector;
   run.auxiliary = recipe.auxiliary;
   run.given_classes = options.classes;
   run.void_label = options.void_label;
@@ -90,6 +110,8 @@ Assignment::Assignment(const TrainOptions& options, const Warn& warn)
   if (recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
     run.window = Size2d(recipe.crop.height, recipe.crop.width);
   steps_per_epoch = recipe.few_shot ? FewShot::kStepsPerEpoch : images.size() / recipe.batch_size;
+  if (recipe.detector)
+    steps_per_epoch = detail::SceneSampler(images, training_scenes(options, *this, *recipe.detector)).batches();
   steps = recipe.steps > 0 ? recipe.steps : recipe.epochs * steps_per_epoch;
 }
 
@@ -104,21 +126,22 @@ Learner::Learner(const TrainOptions& options, const Assignment& assignment, cons
             .float_layers = options.float_layers,
             .growth_interval = options.growth_interval.value_or(AmpOptions().growth_interval),
             .pin_overflows = options.pin_overflows}),
-      losses_(zeros({2})),
-      step_([this](const Tensor& images, const Tensor& labels) { train_on(images, labels); }) {
+      losses_(zeros({2})) {
   if (options.ema > 0) ema_.emplace(*model_, optimizer_, EmaOptions{.decay = options.ema, .warm_up = true});
 }
 
-void Learner::train_on(const Tensor& images, const Tensor& labels) {
-  const Tensor loss = amp_.backward(task_.loss(*model_, images, labels));
+void Learner::train_on(const std::vector<Tensor>& batch) {
+  const Tensor loss = amp_.backward(task_.loss(*model_, batch));
   amp_.step();
   const Tensor finite = isfinite(loss);
   losses_.add_(stack({where(finite, loss, 0), finite}));
 }
 
 void Learner::step() {
-  const auto [images, labels] = batch_of_(done_);
-  step_(images, labels);
+  plans_.run(batch_of_(done_), [this](const std::vector<Tensor>& batch) {
+    train_on(batch);
+    return std::vector<Tensor>();
+  });
   ++done_;
 }
 
@@ -136,8 +159,8 @@ void Learner::with_weights(const std::function<void()>& use) {
 }
 
 MemoryReport Learner::memory() {
-  if (step_.recordings() == 0) return {};
-  return step_.last_plan().memory;
+  if (plans_.recordings() == 0) return {};
+  return plans_.last_plan().memory;
 }
 
 double Learner::loading_seconds() {

@@ -64,17 +64,17 @@ class Learner {
   void restore(const Checkpoint& checkpoint, const std::string& path);
 
  private:
-  void train_on(const Tensor& images, const Tensor& labels);
+  void train_on(const std::vector<Tensor>& batch);
 
   const Task& task_;
   std::int64_t steps_per_epoch_;
-  std::function<Batch(std::int64_t step)> batch_of_;
+  std::function<std::vector<Tensor>(std::int64_t step)> batch_of_;
   std::unique_ptr<Module> model_;
   Optimizer optimizer_;
   Amp amp_;
   std::optional<Ema> ema_;
   Tensor losses_;
-  Captured<std::function<void(const Tensor&, const Tensor&)>> step_;
+  detail::PlanCache plans_;
   std::int64_t done_ = 0;
 };
 

@@ -13,6 +13,7 @@ struct MemoryOptions {
   std::optional<std::int64_t> image_size;
   std::optional<std::int64_t> fit_bytes;
   FewShotFlags few_shot;
+  DetectorFlags detector;
 };
 
 struct MemoryEstimate {

@@ -29,15 +29,18 @@ const char* optimizer_name(const Recipe& recipe) { return recipe.uses_adam ? "ad
 DataRequest data_request(const TrainOptions& options) {
   Recipe recipe = recipe_for(options.model);
   apply_flags(options.few_shot, options.model, recipe.few_shot);
+  apply_flags(options.detector, options.model, recipe.detector);
   DataRequest request{options.data,
                       {options.image_size.value_or(recipe.image_size), options.classes, options.void_label}};
+  if (recipe.detector && options.image_size)
+    detail::fail("--image-size", "is for classifiers. {} takes --min-size", options.model);
   if (!recipe.segments()) {
-    refuse_for_classifier(options.model, {{"--recipe", !options.recipe.empty()},
-                                          {"--crop", options.crop.has_value()},
-                                          {"--auxiliary", options.auxiliary},
-                                          {"--classes", options.classes.has_value()},
-                                          {"--void-label", options.void_label.has_value()},
-                                          {"--cache", options.cache_bytes.has_value()}});
+    refuse_unless_segmenter(options.model, {{"--recipe", !options.recipe.empty()},
+                                            {"--crop", options.crop.has_value()},
+                                            {"--auxiliary", options.auxiliary},
+                                            {"--classes", options.classes.has_value()},
+                                            {"--void-label", options.void_label && !recipe.detector},
+                                            {"--cache", options.cache_bytes && !recipe.detector}});
     return request;
   }
   if (options.image_size) detail::fail("--image-size", "is for classifiers. {} takes --crop", options.model);
@@ -51,7 +54,8 @@ DataRequest data_request(const TrainOptions& options) {
 
 Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data) {
   Recipe recipe = recipe_for(options.model);
-  if ((options.recipe.empty() ? data.format : options.recipe) == "cityscapes") recipe.use_cityscapes();
+  if (recipe.segments() && (options.recipe.empty() ? data.format : options.recipe) == "cityscapes")
+    recipe.use_cityscapes();
   if (!options.optimizer.empty()) recipe.use_adam(options.optimizer == "adam");
   if (options.epochs) recipe.steps = 0;
   recipe.steps = options.steps.value_or(recipe.steps);
@@ -62,7 +66,9 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   recipe.auxiliary = options.auxiliary;
   apply_flags(options.few_shot, options.model, recipe.few_shot);
   if (recipe.few_shot) recipe.few_shot->drawings = data.format == "omniglot";
-  if (options.crop || (recipe.crop.height == 0 && data.train.height() == 0)) {
+  apply_flags(options.detector, options.model, recipe.detector);
+  if (recipe.detector) recipe.detector->frozen = !options.weights.empty() && !options.detector.train_backbone;
+  if (options.crop || (recipe.segments() && recipe.crop.height == 0 && data.train.height() == 0)) {
     const Size2d crop = options.crop ? *options.crop : usual_crop(*detail::ImageSource::of(data.train));
     recipe.crop.height = crop.height;
     recipe.crop.width = crop.width;
@@ -103,6 +109,10 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
     settings.update(
         {{"ways", few_shot->ways}, {"shots", few_shot->shots}, {"attention-steps", few_shot->attention_steps}});
   }
+  if (recipe.detector) {
+    settings.update(recipe.detector->flags());
+    settings["train-backbone"] = options.detector.train_backbone;
+  }
   if (recipe.crop.height > 0) settings["crop"] = fmt::format("{}x{}", recipe.crop.height, recipe.crop.width);
   if (options.classes) settings["classes"] = *options.classes;
   if (options.void_label) settings["void-label"] = *options.void_label;
@@ -113,8 +123,10 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
 void require_same_run(const std::string& run, const Record& before, const Record& now) {
   // Settings that name no optimizer mean the recipe's.
   const Record usual{{"optimizer", optimizer_name(recipe_for(now.at("model")))}};
-  for (const char* key : {"model", "batch-size", "image-size", "steps", "lr", "seed", "ema", "freeze", "optimizer",
-                          "recipe", "auxiliary", "crop", "void-label", "ways", "shots", "attention-steps"}) {
+  for (const char* key : {"model",      "batch-size",  "image-size", "steps",           "lr",        "seed",
+                          "ema",        "freeze",      "optimizer",  "recipe",          "auxiliary", "crop",
+                          "void-label", "ways",        "shots",      "attention-steps", "min-size",  "max-size",
+                          "proposals",  "box-samples", "detections", "train-backbone"}) {
     const Record was = before.value(key, usual.value(key, Record()));
     const Record is = now.value(key, Record());
     if (was != is) {

@@ -37,6 +37,7 @@ struct TrainOptions {
   std::optional<std::int64_t> cache_bytes;
 
   FewShotFlags few_shot;
+  DetectorFlags detector;
 
   std::string out;  ///< Empty for a new folder under runs/.
   bool overwrite = false;

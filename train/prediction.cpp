@@ -13,17 +13,21 @@ struct Trained {
   std::unique_ptr<Module> model;
 };
 
-Trained from_run(const std::string& path) {
-  const RunFolder folder(path);
-  const RunDescription run = folder.description();
+Trained from_run(const PredictOptions& options) {
+  const RunFolder folder(options.run);
+  RunDescription run = folder.description();
+  apply_flags(options.detector, run.model, run.detector);
   return {run, folder.load_model(run)};
 }
 
 /// Bare weights are taken to be trained as torchvision's and timm's are.
-Trained from_weights(const std::string& model, const std::string& path) {
+Trained from_weights(const PredictOptions& options) {
+  const std::string& model = options.run;
+  const std::string& path = options.weights;
   const Task& task = task_for(model);
   StateDict weights = task.with_own_names(load_safetensors(path));
-  const RunDescription run = task.describe(model, weights, path);
+  RunDescription run = task.describe(model, weights, path);
+  apply_flags(options.detector, model, run.detector);
   Trained trained{run, task.build(run)};
   for (const auto& [name, buffer] : trained.model->named_buffers()) {
     if (!is_floating(buffer.dtype())) weights.emplace(name, buffer);
@@ -40,8 +44,9 @@ Trained from_weights(const std::string& model, const std::string& path) {
 
 void predict(const PredictOptions& options, const std::function<void(const Record&)>& each) {
   options.execution.activate();
-  const auto [run, model] =
-      options.weights.empty() ? from_run(options.run) : from_weights(options.run, options.weights);
+  const auto [run, model] = options.weights.empty() ? from_run(options) : from_weights(options);
+  if (options.wanted.threshold && !run.detector)
+    detail::fail("--threshold", "is for detectors, and {} is not one", run.model);
   refuse_unless_few_shot(
       run.model, {{"--support", !options.wanted.support.empty()}, {"--shots", options.wanted.shots.has_value()}});
   set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});

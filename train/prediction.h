@@ -11,6 +11,7 @@ struct PredictOptions {
   std::vector<std::string> images;
   Execution execution;
   Predicting wanted;
+  DetectorFlags detector;
 };
 
 /// Gives `each` a record for every image: what the model's task makes of it, or the `error` that kept it from that.

@@ -9,11 +9,30 @@
 #include "core/gpu.h"
 
 namespace halftone::train {
+namespace {
+
+constexpr double kDetectorLr = 0.005;
+
+Recipe detector_recipe(const char* model, decltype(Recipe::build_detector) build, bool masks, std::int64_t batch_size) {
+  Recipe recipe{model, nullptr, false, kDetectorLr, 5e-4, batch_size, 26, true, 0, 0};
+  recipe.build_detector = build;
+  recipe.detector = Detecting{.masks = masks};
+  return recipe;
+}
+
+}  // namespace
+
+Optimizer Recipe::optimizer_for(const Module& module) const {
+  if (uses_adam) return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
+  return SGD(module.parameters(),
+             {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
+}
 
 void Recipe::use_adam(bool adam) {
   if (std::exchange(uses_adam, adam) == adam) return;
   const double sgd_lr = segments() ? 0.01 : 0.1;
   lr = adam ? 1e-3 : sgd_lr;
+  if (detector) lr = adam ? 1e-4 : kDetectorLr;
   weight_decay = adam ? 0 : 5e-4;
 }
 
@@ -36,6 +55,9 @@ const std::vector<Recipe>& recipes() {
       {"deeplabv3", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
       {"densenet121_seg", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
       {"matching", nullptr, true, 1e-3, 0, 32, 4, false, 0, 28, nullptr, false, 0, {}, false, FewShot()},
+      detector_recipe("faster_rcnn", models::faster_rcnn, false, 2),
+      detector_recipe("mask_rcnn", models::mask_rcnn, true, 2),
+      detector_recipe("mask_rcnn_x152", models::mask_rcnn_x152, true, 1),
   };
   return all;
 }

@@ -5,8 +5,10 @@
 #include <halftone/core/runtime.h>
 #include <halftone/data/loader.h>
 #include <halftone/models/classifiers.h>
+#include <halftone/models/detectors.h>
 #include <halftone/models/segmenters.h>
 
+#include "train/detection/settings.h"
 #include "train/few_shot/settings.h"
 #include "train/ranks.h"
 
@@ -35,7 +37,13 @@ struct Recipe {
   /// Set for a few-shot model, whose batch is of episodes.
   std::optional<FewShot> few_shot{};
 
+  // For detectors.
+  std::unique_ptr<models::Detector> (*build_detector)(const models::DetectorOptions&) = nullptr;
+  std::optional<Detecting> detector{};
+
   bool segments() const { return build_segmenter != nullptr; }
+  /// Without a schedule.
+  Optimizer optimizer_for(const Module& module) const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
   void use_adam(bool adam);
   /// Turns a segmenter's recipe into the published one.

@@ -4,6 +4,7 @@
 #include <halftone/layers/size2d.h>
 
 #include "core/check.h"
+#include "train/detection/settings.h"
 #include "train/few_shot/settings.h"
 
 namespace halftone::train {
@@ -28,11 +29,12 @@ struct RunDescription {
   std::optional<std::int64_t> void_label{};
 
   std::optional<FewShot> few_shot{};
+  std::optional<Detecting> detector{};
 
   // `path` names the data.
   void require_same_images(const Dataset& data, const std::string& path) const {
-    // A segmenter takes any size.
-    if (data.channels() != channels || (!data.has_masks() && (data.height() != height || data.width() != width))) {
+    const bool takes_any_size = data.has_masks() || data.has_objects();
+    if (data.channels() != channels || (!takes_any_size && (data.height() != height || data.width() != width))) {
       detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
                    data.width(), channels, height, width);
     }

@@ -154,6 +154,10 @@ void RunFolder::describe(const RunDescription& description, const Record& settin
                           {"attention_steps", few_shot->attention_steps},
                           {"drawings", few_shot->drawings}};
   }
+  if (const std::optional<Detecting>& detector = description.detector) {
+    record["detector"] = detector->flags();
+    record["detector"].update({{"masks", detector->masks}, {"frozen", detector->frozen}});
+  }
   detail::write_file_atomically(path_ / kDescriptionFile, to_text(record, 2) + "\n");
 }
 
@@ -214,6 +218,10 @@ RunDescription RunFolder::description() const try {
   if (record.contains("few_shot")) {
     const Record& saved = record["few_shot"];
     run.few_shot = FewShot{saved.at("ways"), saved.at("shots"), saved.at("attention_steps"), saved.at("drawings")};
+  }
+  if (record.contains("detector")) {
+    const Record& saved = record["detector"];
+    run.detector.emplace(Detecting{.masks = saved.at("masks"), .frozen = saved.at("frozen")}).read_flags(saved);
   }
   return run;
 } catch (const Record::exception& problem) {

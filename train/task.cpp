@@ -15,24 +15,30 @@ Record Evaluator::run() {
 const Task& task_for(const std::string& model) {
   const Recipe& recipe = recipe_for(model);
   if (recipe.few_shot) return few_shot();
+  if (recipe.detector) return detection(recipe.detector->masks);
   return recipe.segments() ? segmentation() : classification();
 }
 
 Metric metric_in(const Record& scored) {
-  return (scored.contains(segmentation().metric().key) ? segmentation() : classification()).metric();
+  for (const Task* task : {&segmentation(), &detection(false)}) {
+    if (scored.contains(task->metric().key)) return task->metric();
+  }
+  return classification().metric();
 }
 
-void refuse_for_classifier(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {
+void refuse_unless_segmenter(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {
   for (const auto& [flag, is_given] : flags) {
-    if (is_given) detail::fail(flag, "is for segmenters, and {} is a classifier", model);
+    if (is_given)
+      detail::fail(flag, "is for segmenters, and {} is a {}", model,
+                   recipe_for(model).detector ? "detector" : "classifier");
   }
 }
 
 void refuse_scan(const std::string& model, const ScanOptions& scan) {
-  refuse_for_classifier(model, {{"--window", scan.window.has_value()},
-                                {"--stride", scan.stride.has_value()},
-                                {"--scales", !scan.scales.empty()},
-                                {"--flip", scan.flip}});
+  refuse_unless_segmenter(model, {{"--window", scan.window.has_value()},
+                                  {"--stride", scan.stride.has_value()},
+                                  {"--scales", !scan.scales.empty()},
+                                  {"--flip", scan.flip}});
 }
 
 void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {

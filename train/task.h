@@ -28,6 +28,7 @@ struct Scoring {
   std::int64_t batch_size = 1;  ///< At most.
   ScanOptions scan{};
   std::optional<std::int64_t> cache_bytes{};  ///< As in LoaderOptions.
+  std::string out{};                          ///< A folder for a detector's results files.
 };
 
 /// Scores a model on a data set, in eval mode. Ranks share the work, and each gets the score.
@@ -47,16 +48,16 @@ class Evaluator {
 
 struct Predicting {
   std::int64_t top = 3;
-  bool logits = false;  ///< For classifiers.
-  // For segmenters.
-  std::string out;
-  ScanOptions scan;
+  bool logits = false;              ///< For classifiers.
+  std::string out;                  ///< For segmenters and detectors.
+  ScanOptions scan;                 ///< For segmenters.
+  std::optional<double> threshold;  ///< For detectors, in percent.
   // For few-shot models.
   std::string support;  ///< A folder of class folders.
   std::optional<std::int64_t> shots;
 };
 
-/// Takes an image's path, and gives at least its likeliest `classes`.
+/// Takes an image's path, and gives at least its likeliest `classes`, or its `objects`.
 using Predictor = std::function<Record(const std::string&)>;
 
 class Task {
@@ -79,7 +80,8 @@ class Task {
                                   const std::string& path) const = 0;
 
   // These take a model that build() made, and that outlives what they return.
-  virtual Tensor loss(Module& model, const Tensor& images, const Tensor& labels) const = 0;
+  /// `batch` starts with the images.
+  virtual Tensor loss(Module& model, const std::vector<Tensor>& batch) const = 0;
   virtual std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                                const Scoring& scoring) const = 0;
   virtual Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const = 0;
@@ -88,6 +90,7 @@ class Task {
 const Task& classification();
 const Task& segmentation();
 const Task& few_shot();
+const Task& detection(bool has_masks);
 /// Throws, listing the known models, if there is none of that name.
 const Task& task_for(const std::string& model);
 /// That of the task which made a record with a score.
@@ -97,7 +100,7 @@ Metric metric_in(const Record& scored);
 inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
 
 // These throw for the first of the flags that is given.
-void refuse_for_classifier(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
+void refuse_unless_segmenter(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 void refuse_scan(const std::string& model, const ScanOptions& scan);
 void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 

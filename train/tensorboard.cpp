@@ -82,7 +82,8 @@ std::string tensorboard_events(std::span<const Record> points, std::span<const R
     by_step.emplace(point.at("steps"), event_of(point, scalars));
   }
   for (const Record& epoch : epochs) {
-    Scalars scalars = scalars_in(epoch, "eval/", {"loss", "accuracy", "miou", "pixel_accuracy"});
+    Scalars scalars = scalars_in(
+        epoch, "eval/", {"loss", "accuracy", "miou", "pixel_accuracy", "box_ap", "box_ap50", "mask_ap", "mask_ap50"});
     const Record classes = epoch.value("class_iou", Record::object());
     for (const auto& [name, iou] : classes.items()) {
       if (iou.is_number()) scalars.emplace_back("iou/" + name, iou.get<double>());

@@ -373,7 +373,7 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
                   options.model, name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
                   positions.size() > 1 ? fmt::format(", {} ranks", positions.size()) : "", assignment.data.train.size(),
                   run.height > 0 ? fmt::format("{}x{}x{}", run.channels, run.height, run.width) : "mixed sizes",
-                  run.class_names.size(), assignment.steps, assignment.recipe.batch_size,
+                  run.class_names.size() - (run.detector ? 1 : 0), assignment.steps, assignment.recipe.batch_size,
                   run.few_shot ? fmt::format(" {}-way {}-shot episodes", run.few_shot->ways, run.few_shot->shots) : "",
                   folder.path().string()));
   return trainer.run();

@@ -49,13 +49,15 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
                     ? Optimizer(Adam(model->parameters(), {.lr = 1e-4}))
                     : Optimizer(SGD(model->parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}))),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
-      step([this](const Tensor& x, const Tensor& y) {
-        Tensor loss = cross_entropy((*model)(x), y, {.ignore_index = definition.labels_pixels ? kIgnoredLabel : -1});
-        amp.backward(loss);
-        amp.step();
-        return loss;
-      }) {
+      step([this](const Tensor& x, const Tensor& y) { return train_on(x, y); }) {
   execution.sharing.apply_to(*model);
+}
+
+Tensor Workload::train_on(const Tensor& x, const Tensor& y) {
+  Tensor loss = cross_entropy((*model)(x), y, {.ignore_index = definition.labels_pixels ? kIgnoredLabel : -1});
+  amp.backward(loss);
+  amp.step();
+  return loss;
 }
 
 void Workload::fill_inputs() {

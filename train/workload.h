@@ -26,6 +26,8 @@ class Workload {
 
   /// Draws the images and labels, which take no memory until then.
   void fill_inputs();
+  /// Returns the loss.
+  Tensor train_on(const Tensor& x, const Tensor& y);
 
   Definition definition;
   std::int64_t whole_batch;  ///< Of all ranks.
@@ -34,7 +36,6 @@ class Workload {
   std::unique_ptr<Module> model;
   Optimizer optimizer;
   Amp amp;
-  /// Returns the loss.
   Captured<std::function<Tensor(const Tensor&, const Tensor&)>> step;
 };
 

@@ -6,6 +6,7 @@
 #include "core/fault.h"
 #include "core/kernel_launch.h"
 #include "core/ops/lines.h"
+#include "core/ops/sort.h"
 #include "core/tensor_impl.h"
 
 namespace halftone {
@@ -69,6 +70,13 @@ TopK topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {
   dim = wrap_dim("topk", dim, x.shape());
   if (k < 0 || k > length_along(x.shape(), dim)) {
     fail("topk", "k = {} is out of range for dimension {} of shape {}", k, dim, text_of(x.shape()));
+  }
+  // Up to here, a pass over the row for each result costs less than sorting.
+  constexpr int64_t kMostSelected = 8;
+  if (k > kMostSelected && is_floating(x.dtype())) {
+    const Tensor sorted =
+        best_positions("topk", x.detach().transpose(dim, -1), k, largest).transpose(dim, -1).contiguous();
+    return {gather(x, dim, sorted), sorted};
   }
   Shape shape = x.shape();
   if (!shape.empty()) shape[dim] = k;

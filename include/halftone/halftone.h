@@ -15,10 +15,13 @@
 #include <halftone/data/dataset.h>
 #include <halftone/data/episodes.h>
 #include <halftone/data/loader.h>
+#include <halftone/data/scenes.h>
 #include <halftone/distributed/distributed.h>
 #include <halftone/layers/activation.h>
+#include <halftone/layers/boxes.h>
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>
+#include <halftone/layers/deform_conv.h>
 #include <halftone/layers/dropout.h>
 #include <halftone/layers/embedding.h>
 #include <halftone/layers/init.h>
@@ -28,8 +31,10 @@
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
 #include <halftone/layers/resize.h>
+#include <halftone/layers/roi_align.h>
 #include <halftone/layers/similarity.h>
 #include <halftone/models/classifiers.h>
+#include <halftone/models/detectors.h>
 #include <halftone/models/matching.h>
 #include <halftone/models/segmenters.h>
 #include <halftone/optim/ema.h>

@@ -89,6 +89,8 @@ class ChainBackward {
   Tensor sum_pass(const std::string& name, bool needs_sums, bool keeps_inner_grad) {
     force(second_grad_);
     SumsCall call{{name, chain_, grad_, !keeps_inner_grad, needs_sums, {}}, second_grad_, mask_, {}};
+    // The pass would read a norm's source for sums that a frozen one does not need.
+    if (!chain_.source.defined()) call.chain.norm = {};
     if (keeps_inner_grad) call.inner_grad = new_grad();
     run_pass(call);
     if (keeps_inner_grad) {

@@ -142,8 +142,8 @@ std::string Chain::name() const {
 }
 
 Chain Chain::detached() const {
-  return {detach(source),   detach(bias),   before_norm, norm,       {},        {},
-          batch_statistics, detach(addend), last,        norm_layer, norm_ranks};
+  return {detach(source),   detach(bias),   before_norm, norm,       {},         {},
+          batch_statistics, detach(addend), last,        norm_layer, norm_ranks, is_norm_frozen};
 }
 
 ForwardCall forward_call(const Chain& chain, const Tensor& output) {

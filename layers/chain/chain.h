@@ -28,6 +28,7 @@ struct Chain {
   Activation last;
   std::string norm_layer{};  ///< The chain's backward runs in the layer of its last step, which may be another.
   Communicator* norm_ranks = nullptr;  ///< Those whose batches the statistics are of, if the norm is synchronised.
+  bool is_norm_frozen = false;         ///< It has given statistics and nothing to train, so backward only scales by it.
 
   /// The chain that a pending `x` stands for, if further steps may join it.
   static std::optional<Chain> behind(const Tensor& x);
@@ -39,7 +40,9 @@ struct Chain {
   bool add_activation(Activation activation);
 
   /// Whether backward reads the source.
-  bool saves_source() const { return before_norm || norm.defined(); }
+  bool saves_source() const {
+    return before_norm || (norm.defined() && (!is_norm_frozen || (last && !addend.defined())));
+  }
 
   /// The chain's value: pending, and on the tape.
   Tensor defer() const;

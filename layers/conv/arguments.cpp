@@ -51,6 +51,22 @@ void check_conv_operands(std::string_view op, const Tensor& input, const Tensor&
   if (weight.size(2) == 0 || weight.size(3) == 0) refuse_conv(op, input, weight, "the kernel is empty");
 }
 
+void check_conv_arguments(std::string_view op, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                          const Conv2dOptions& options) {
+  check_conv_options(op, options);
+  check_conv_operands(op, input, weight, bias);
+  const auto refuse = [&](const std::string& reason) { refuse_conv(op, input, weight, reason); };
+  if (input.size(1) != weight.size(1) * options.groups) {
+    refuse(fmt::format("in {} group(s) the weight takes {} channels", options.groups, weight.size(1) * options.groups));
+  }
+  if (weight.size(0) % options.groups != 0)
+    refuse(fmt::format("the filters do not split into {} groups", options.groups));
+  if ((weight.size(2) - 1) * options.dilation.height >= input.size(2) + 2 * options.padding.height ||
+      (weight.size(3) - 1) * options.dilation.width >= input.size(3) + 2 * options.padding.width) {
+    refuse("the kernel is larger than the padded input");
+  }
+}
+
 ConvProblem make_conv_problem(const Shape& input, const Shape& weight, const Conv2dOptions& o, DType dtype) {
   return {static_cast<int>(input[0]),
           static_cast<int>(input[1]),

@@ -10,6 +10,9 @@ namespace halftone::detail {
 void check_conv_options(std::string_view op, const Conv2dOptions& options);
 /// That both are floating, of four dimensions and not too large, and that the kernel is not empty.
 void check_conv_operands(std::string_view op, const Tensor& input, const Tensor& weight, const Tensor& bias);
+/// Both of those, and that the weight fits the input of a convolution that is not transposed.
+void check_conv_arguments(std::string_view op, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                          const Conv2dOptions& options);
 [[noreturn]] void refuse_conv(std::string_view op, const Tensor& input, const Tensor& weight,
                               const std::string& reason);
 

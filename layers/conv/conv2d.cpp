@@ -20,21 +20,6 @@ namespace {
 
 constexpr std::string_view kName = "conv2d";
 
-void check_arguments(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
-  check_conv_options(kName, options);
-  check_conv_operands(kName, input, weight, bias);
-  const auto refuse = [&](const std::string& reason) { refuse_conv(kName, input, weight, reason); };
-  if (input.size(1) != weight.size(1) * options.groups) {
-    refuse(fmt::format("in {} group(s) the weight takes {} channels", options.groups, weight.size(1) * options.groups));
-  }
-  if (weight.size(0) % options.groups != 0)
-    refuse(fmt::format("the filters do not split into {} groups", options.groups));
-  if ((weight.size(2) - 1) * options.dilation.height >= input.size(2) + 2 * options.padding.height ||
-      (weight.size(3) - 1) * options.dilation.width >= input.size(3) + 2 * options.padding.width) {
-    refuse("the kernel is larger than the padded input");
-  }
-}
-
 Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& conv) {
   const Tensor x = conv.input.fold(input);
   const Tensor w = conv.weight.fold(weight);
@@ -56,7 +41,7 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& con
 }  // namespace
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
-  check_arguments(input, weight, bias, options);
+  check_conv_arguments(kName, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const FoldedConv conv = fold_conv(make_conv_problem(input.shape(), weight.shape(), options, dtype));
   return add_conv_bias(kName, convolve(input, weight, conv), weight, bias);

@@ -9,6 +9,7 @@
 #include "core/module_impl.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "core/tape.h"
 #include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
 #include "layers/norm/statistics.h"
@@ -127,6 +128,7 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   chain.norm_weight = state.weight;
   chain.norm_bias = state.bias;
   chain.batch_statistics = training;
+  chain.is_norm_frozen = !training && !needs_tape({state.weight, state.bias});
   chain.norm_layer = current_layer();
   chain.norm_ranks = state.ranks;
   return extends ? chain.defer_in_place_of(x) : chain.defer();

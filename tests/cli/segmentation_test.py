@@ -3,12 +3,10 @@
 import json
 import math
 import random
-import struct
 import subprocess
 import unittest
-import zlib
-from pathlib import Path
 
+from files import Rows, read_png, read_safetensors, write_png, write_safetensors
 from program import DEVICE, PROGRAM, ProgramTest
 
 BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
@@ -17,32 +15,6 @@ COLOURS = {7: (200, 40, 40), 26: (40, 200, 40), 33: (40, 40, 200), 4: (0, 0, 0)}
 NAMES = {7: "road", 26: "car", 33: "bicycle"}
 SIDE = 32
 
-Rows = list[list[int]]
-
-
-def write_png(path: Path, rows: Rows, channels: int) -> None:
-    def chunk(kind: bytes, body: bytes) -> bytes:
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header = struct.pack(">2I5B", len(rows[0]) // channels, len(rows), 8, 2 if channels == 3 else 0, 0, 0, 0)
-    pixels = zlib.compress(b"".join(bytes([0, *row]) for row in rows))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b""))
-
-
-def read_png(path: Path) -> Rows:
-    """Of a file whose rows are not filtered, as the program writes them."""
-    data, packed = path.read_bytes(), b""
-    height, position = struct.unpack_from(">I", data, 20)[0], 8
-    while position < len(data):
-        length, kind = struct.unpack_from(">I4s", data, position)
-        packed += data[position + 8 : position + 8 + length] if kind == b"IDAT" else b""
-        position += length + 12
-    pixels = zlib.decompress(packed)
-    pitch = len(pixels) // height
-    assert not any(pixels[::pitch])
-    return [list(pixels[start + 1 : start + pitch]) for start in range(0, len(pixels), pitch)]
-
 
 def scene(seed: int, width: int = SIDE) -> tuple[Rows, Rows]:
     """A noisy image and its ids: two halves of different classes, and a void top row."""
@@ -50,22 +22,6 @@ def scene(seed: int, width: int = SIDE) -> tuple[Rows, Rows]:
     left, right = rng.sample(sorted(NAMES), 2)
     ids = [[4 if y == 0 else left if 2 * x < width else right for x in range(width)] for y in range(SIDE)]
     return [[value + rng.randrange(50) for each in row for value in COLOURS[each]] for row in ids], ids
-
-
-def write_safetensors(path: Path, tensors: dict[str, tuple[dict, bytes]]) -> None:
-    header, offset = {}, 0
-    for name, (entry, values) in tensors.items():
-        header[name] = entry | {"data_offsets": [offset, offset + len(values)]}
-        offset += len(values)
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + b"".join(values for _, values in tensors.values()))
-
-
-def read_safetensors(path: Path) -> dict[str, tuple[dict, bytes]]:
-    data = path.read_bytes()
-    start = 8 + struct.unpack_from("<Q", data)[0]
-    entries = {name: entry for name, entry in json.loads(data[8:start]).items() if name != "__metadata__"}
-    return {name: (e, data[start + e["data_offsets"][0] : start + e["data_offsets"][1]]) for name, e in entries.items()}
 
 
 class SegmentationTest(ProgramTest):

@@ -23,6 +23,7 @@ const std::vector<OpCase>& all_cases() {
     for (const OpCase& op : layer_cases()) joined.push_back(op);
     for (const OpCase& op : dense_cases()) joined.push_back(op);
     for (const OpCase& op : vector_cases()) joined.push_back(op);
+    for (const OpCase& op : region_cases()) joined.push_back(op);
     return joined;
   }();
   return cases;

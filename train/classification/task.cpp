@@ -55,6 +55,8 @@ class Classification final : public Task {
     if (data.train.has_masks()) {
       fail(request.path, "has a mask for each image, so it needs a segmenter such as deeplabv3, and not a classifier");
     }
+    if (data.train.has_objects())
+      fail(request.path, "has objects in its images, so it needs a detector such as mask_rcnn, and not a classifier");
     return data;
   }
   Normalization normalization(const Dataset& images) const override { return measure_normalization(images); }
@@ -70,8 +72,8 @@ class Classification final : public Task {
         model, detail::numbered_classes(weights.at("fc.bias").numel()), 3, size, size, size, imagenet_normalization()};
   }
 
-  Tensor loss(Module& model, const Tensor& images, const Tensor& labels) const override {
-    return cross_entropy(model(images), labels);
+  Tensor loss(Module& model, const std::vector<Tensor>& batch) const override {
+    return cross_entropy(model(batch[0]), batch[1]);
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
@@ -80,7 +82,7 @@ class Classification final : public Task {
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
     refuse_scan(run.model, wanted.scan);
-    refuse_for_classifier(run.model, {{"--out", !wanted.out.empty()}});
+    refuse_unless_segmenter(run.model, {{"--out", !wanted.out.empty()}});
     return [&model, run, wanted](const std::string& path) { return classify(model, run, wanted, path); };
   }
 };

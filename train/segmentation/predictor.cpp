@@ -3,11 +3,11 @@
 #include <halftone/core/ops.h>
 
 #include <algorithm>
-#include <numbers>
 
 #include "data/cityscapes.h"
 #include "data/image_file.h"
 #include "data/sampler.h"
+#include "train/overlay.h"
 #include "train/prediction_input.h"
 
 namespace halftone::train {
@@ -16,32 +16,14 @@ namespace {
 using detail::fail;
 using detail::Image;
 using std::int64_t;
-using Colors = std::vector<std::array<std::uint8_t, 3>>;
 
-/// Steps of the golden ratio around the circle of hues keep any number of them apart.
-Colors distinct_colors(std::size_t count) {
-  Colors colors(count);
-  for (std::size_t label = 0; label < count; ++label) {
-    for (int c = 0; c < 3; ++c) {
-      const double turns = static_cast<double>(label) * std::numbers::phi + c / 3.0;
-      colors[label][c] = static_cast<std::uint8_t>(128 + 127 * std::cos(2 * std::numbers::pi * turns));
-    }
-  }
-  return colors;
-}
-
-Colors cityscapes_colors() {
-  Colors colors;
+Image overlay_of(const Image& image, const Image& labels, bool is_cityscapes) {
+  std::vector<Color> colors;
   for (const detail::CityscapesClass& each : detail::cityscapes_classes()) colors.push_back(each.color);
-  return colors;
-}
-
-Image overlay_of(const Image& image, const Image& labels, const Colors& colors) {
-  Image overlay{{3, image.shape.height, image.shape.width}, std::vector<std::uint8_t>(3 * image.shape.pixels())};
-  detail::copy_pixels(image, 3, overlay.pixels.data());
-  for (std::size_t i = 0; i < overlay.pixels.size(); ++i) {
-    overlay.pixels[i] = static_cast<std::uint8_t>((overlay.pixels[i] + colors[labels.pixels[i / 3]][i % 3]) / 2);
-  }
+  if (!is_cityscapes) colors.clear();
+  while (colors.size() < kIgnoredLabel) colors.push_back(distinct_color(colors.size()));
+  Image overlay = in_rgb(image);
+  for (int64_t pixel = 0; pixel < image.shape.pixels(); ++pixel) tint(overlay, pixel, colors[labels.pixels[pixel]]);
   return overlay;
 }
 
@@ -65,34 +47,21 @@ MaskPredictor::MaskPredictor(Module& model, const RunDescription& run, const Pre
     : run_(run),
       scanner_(model, run, wanted.scan),
       top_(wanted.top),
-      folder_(wanted.out.empty() ? "predictions" : wanted.out),
+      folder_(wanted.out),
       is_cityscapes_(run.class_names == detail::cityscapes_class_names()) {
   if (wanted.logits) fail("--logits", "is for classifiers, and {} is a segmenter", run.model);
-  std::error_code error;
-  std::filesystem::create_directories(folder_, error);
-  if (error) fail(folder_.string(), "cannot be created: {}", error.message());
-}
-
-std::string MaskPredictor::claim_name(const std::string& path) {
-  std::string name = std::filesystem::path(path).stem();
-  if (name.ends_with(detail::kCityscapesImageSuffix)) name.resize(name.size() - detail::kCityscapesImageSuffix.size());
-  const std::string& owner = path_by_name_.try_emplace(name, path).first->second;
-  if (owner != path) fail(path, "its files would replace those of {}. Give it another --out", owner);
-  return name;
 }
 
 Record MaskPredictor::operator()(const std::string& path) {
   const Image image = detail::read_image(path, detail::Reading::Pixels);
-  const std::string name = claim_name(path);
+  const std::string name = folder_.claim_name(path);
   const Tensor logits = scanner_(as_input(image, run_));
   require_finite(logits, path);
   Image labels{{1, image.shape.height, image.shape.width}, argmax(logits, 1).to_vector<std::uint8_t>()};
 
-  // Cityscapes' evaluator wants exactly one file whose name starts with the frame's, so the overlay's does not.
-  const std::string overlay_path = folder_ / ("overlay_" + name + ".png");
-  const std::string labels_path = folder_ / (name + (is_cityscapes_ ? "_labelIds.png" : "_labels.png"));
-  const Colors colors = is_cityscapes_ ? cityscapes_colors() : distinct_colors(run_.class_names.size());
-  detail::write_png(overlay_path, overlay_of(image, labels, colors));
+  const std::string overlay_path = folder_.overlay_path(name);
+  const std::string labels_path = folder_.path_of(name + (is_cityscapes_ ? "_labelIds.png" : "_labels.png"));
+  detail::write_png(overlay_path, overlay_of(image, labels, is_cityscapes_));
   Record record{
       {"classes", largest_classes(labels, run_.class_names, top_)}, {"labels", labels_path}, {"overlay", overlay_path}};
   if (is_cityscapes_) {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <filesystem>
-#include <map>
-
+#include "train/output_folder.h"
 #include "train/segmentation/scanner.h"
 
 namespace halftone::train {
@@ -16,15 +14,11 @@ class MaskPredictor {
   Record operator()(const std::string& path);
 
  private:
-  /// Throws if another image has had it.
-  std::string claim_name(const std::string& path);
-
   RunDescription run_;
   Scanner scanner_;
   std::int64_t top_;
-  std::filesystem::path folder_;
+  OutputFolder folder_;
   bool is_cityscapes_;
-  std::map<std::string, std::string> path_by_name_;
 };
 
 }  // namespace halftone::train

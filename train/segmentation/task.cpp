@@ -76,8 +76,9 @@ class Segmentation final : public Task {
     fail(path, "has no segmenter's head, so it holds no whole {}", model);
   }
 
-  Tensor loss(Module& model, const Tensor& images, const Tensor& labels) const override {
-    const auto [out, aux] = dynamic_cast<models::Segmenter&>(model).scores(images);
+  Tensor loss(Module& model, const std::vector<Tensor>& batch) const override {
+    const Tensor& labels = batch[1];
+    const auto [out, aux] = dynamic_cast<models::Segmenter&>(model).scores(batch[0]);
     Tensor main = cross_entropy(out, labels, {.ignore_index = kIgnoredLabel});
     if (!aux.defined()) return main;
     Tensor both = main + kAuxiliaryWeight * cross_entropy(aux, labels, {.ignore_index = kIgnoredLabel});

@@ -119,7 +119,7 @@ struct TopK {
   Tensor values;
   Tensor indices;
 };
-/// Sorted, with equal values in the order of their indices. Takes time in proportion to k times the length.
+/// Sorted, with equal values in the order of their indices. For integers, the time grows with k times the length.
 TopK topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1, bool largest = true);
 
 }  // namespace halftone

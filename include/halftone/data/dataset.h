@@ -11,7 +11,7 @@ class ImageSource;
 /// The label of a mask's pixels that are neither trained on nor scored.
 constexpr std::int64_t kIgnoredLabel = 255;
 
-/// 8-bit images, each with a label or with a mask that labels its pixels. Copies share the images.
+/// 8-bit images, each with a label, with a mask that labels its pixels, or with objects. Copies share the images.
 class Dataset {
  public:
   /// No images.
@@ -22,12 +22,15 @@ class Dataset {
 
   std::int64_t size() const;
   std::int64_t channels() const;
-  // Both are 0 if the sizes differ, which only those of images with masks can.
+  // Both are 0 if the sizes differ, which only those of images with masks or objects can.
   std::int64_t height() const;
   std::int64_t width() const;
+  /// With objects, the first is the background.
   const std::vector<std::string>& class_names() const;
   bool has_masks() const;
-  /// Empty if it has masks.
+  /// SceneLoader reads such a set.
+  bool has_objects() const;
+  /// Empty if it has masks or objects.
   const std::vector<std::int64_t>& labels() const;
 
  private:
@@ -42,6 +45,9 @@ struct DatasetOptions {
   // For folders of images with masks. What is unset is found from the files.
   std::optional<std::int64_t> classes{};
   std::optional<std::int64_t> void_label{};  ///< A value in the masks that is read as kIgnoredLabel.
+  /// Reads Cityscapes' instances, and takes each value in a folder's masks for one object. COCO and Penn-Fudan always
+  /// have objects.
+  bool objects = false;
   // For few-shot learning.
   bool separate_classes = false;  ///< A test split of class folders has classes of its own, as Omniglot's does.
   /// Images in class folders are dark strokes on white. They are scaled whole, by averaging boxes of pixels, and
@@ -50,11 +56,13 @@ struct DatasetOptions {
 };
 
 struct DataSplits {
-  std::string format;  ///< "cifar10", "cifar100", "idx", "image_folder", "omniglot", "cityscapes" or "mask_folder".
+  /// "cifar10", "cifar100", "idx", "image_folder", "omniglot", "cityscapes", "mask_folder", "coco" or
+  /// "instance_folder".
+  std::string format;
   Dataset train;
   Dataset test;  ///< Empty if the folder has none.
   std::vector<std::string> warnings;
-  std::string test_name = "test";  ///< "val" where masks are scored on that split, as those of Cityscapes are.
+  std::string test_name = "test";  ///< "val" where that split is scored, as in Cityscapes and COCO.
 };
 
 /// Detects the format of the folder at `path` and opens it.

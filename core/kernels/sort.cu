@@ -1,0 +1,10 @@
+#include "core/kernels/generic.cuh"
+#include "core/kernels/sort.h"
+
+namespace halftone::detail {
+
+HT_GPU_ELEMENT_KERNEL(MergeRuns);
+HT_GPU_ELEMENT_KERNEL(ScoreKeys);
+HT_GPU_ELEMENT_KERNEL(KeyPositions);
+
+}  // namespace halftone::detail

@@ -1,0 +1,104 @@
+// Sorting as rounds of merges in which each element finds its own place, so that no thread waits for another.
+//
+// A key is an int64 with what is sorted by in its high half, and its position in the low half, which makes it unique.
+#pragma once
+
+#include <climits>
+
+#include "core/kernels/elements.h"
+
+namespace halftone::detail {
+
+/// Among equal ranks, an earlier position has the larger key.
+HT_PORTABLE int64_t sort_key(int rank, int64_t position) { return rank * (int64_t{1} << 32) + (UINT32_MAX - position); }
+HT_PORTABLE int rank_in(int64_t key) { return static_cast<int>(key >> 32); }
+HT_PORTABLE int64_t position_in(int64_t key) { return UINT32_MAX - (key & UINT32_MAX); }
+
+/// Of what is left out: below every score's.
+constexpr int kNoRank = INT_MIN;
+
+/// Rises with the score, and is largest for NaN.
+HT_PORTABLE int rank_of(float score) {
+  if (is_nan(score)) return INT_MAX;
+  const int bits = same_bits<int>(score == 0 ? 0.0F : score);
+  return bits < 0 ? bits ^ INT_MAX : bits;
+}
+
+/// Of falling keys.
+HT_PORTABLE int count_above(const int64_t* keys, int count, int64_t key) {
+  int above = 0;
+  while (count > 0) {
+    const int half = count / 2;
+    const bool is_above = keys[above + half] > key;
+    above += is_above ? half + 1 : 0;
+    count = is_above ? count - half - 1 : half;
+  }
+  return above;
+}
+
+/// A row of keys in sorted runs. Each stands for `span` of the row's keys, and keeps the largest `kept` of them.
+struct Runs {
+  int length = 0;
+  int kept = 0;
+  int span = 1;
+
+  HT_PORTABLE int count() const { return (length - 1) / span + 1; }
+  HT_PORTABLE int pitch() const { return lesser(span, kept); }
+  HT_PORTABLE int size_of(int run) const { return lesser(pitch(), length - run * span); }
+  HT_PORTABLE int64_t row_pitch() const { return int64_t{count()} * pitch(); }
+};
+
+struct MergeRuns {
+  int64_t count = 0;
+  Runs from;
+  Runs to;
+  int ways = 0;
+  const int64_t* keys = nullptr;
+  int64_t* merged = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int64_t row = index / from.row_pitch();
+    const auto within = static_cast<int>(index - row * from.row_pitch());
+    const int run = within / from.pitch();
+    int place = within % from.pitch();
+    if (place >= from.size_of(run)) return;
+    const int64_t key = keys[index];
+    const int first = run / ways * ways;
+    const int end = lesser(first + ways, from.count());
+    for (int other = first; other < end && place < to.kept; ++other) {
+      if (other != run) place += count_above(keys + (index - within) + other * from.pitch(), from.size_of(other), key);
+    }
+    if (place < to.kept) merged[row * to.row_pitch() + run / ways * to.pitch() + place] = key;
+  }
+};
+
+struct ScoreKeys {
+  int64_t count = 0;
+  int64_t length = 0;
+  bool largest = true;
+  Input scores;
+  const std::uint8_t* valid = nullptr;  ///< Null for all.
+  int64_t* keys = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int rank = rank_of(scores.get(index));
+    keys[index] = sort_key(valid != nullptr && valid[index] == 0 ? kNoRank : largest ? rank : -rank, index % length);
+  }
+};
+
+/// Rows of `wanted` positions from rows of `kept` keys, with -1 for what is left out or not there.
+struct KeyPositions {
+  int64_t count = 0;
+  int64_t wanted = 0;
+  int64_t kept = 0;
+  const int64_t* keys = nullptr;
+  int64_t* positions = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int64_t place = index % wanted;
+    const int64_t key = place < kept ? keys[index / wanted * kept + place] : sort_key(kNoRank, 0);
+    positions[index] = rank_in(key) == kNoRank ? -1 : position_in(key);
+  }
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,30 @@
+// A residual network under a feature pyramid (Lin, Dollár, Girshick, He, Hariharan and Belongie, 2017).
+#pragma once
+
+#include <halftone/layers/container.h>
+#include <halftone/models/detectors.h>
+
+#include <array>
+
+namespace halftone::models::detection {
+
+constexpr std::int64_t kPyramidWidth = 256;
+
+enum class Trunk : std::uint8_t { ResNet50, DeformableResNeXt152 };
+
+class Backbone : public Module {
+ public:
+  Backbone(Trunk trunk, const DetectorOptions& options);
+
+  /// Five levels, from a quarter of the images' size on.
+  std::vector<Tensor> operator()(const Tensor& images);
+
+ private:
+  class Body;
+  class Pyramid;
+
+  Body& body_;
+  Pyramid& pyramid_;
+};
+
+}  // namespace halftone::models::detection

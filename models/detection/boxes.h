@@ -1,0 +1,47 @@
+// What both stages of a detector do with boxes.
+#pragma once
+
+#include <halftone/core/ops.h>
+#include <halftone/layers/boxes.h>
+#include <halftone/layers/loss.h>
+
+namespace halftone::models::detection {
+
+struct Proposals {
+  Tensor boxes;  ///< [N, K, 4]
+  Tensor valid;
+};
+
+/// False for NaN too, so that a step which overflows goes on to be skipped.
+inline Tensor has_sides(const Tensor& boxes, double least) {
+  const Tensor sides = boxes.slice(-1, 2, 4) - boxes.slice(-1, 0, 2);
+  return amin(sides, {-1}) >= least;
+}
+
+/// Drawn from the candidates of each image. All are [N, samples].
+struct Samples {
+  Samples(const Tensor& all_matches, std::int64_t count, const SampleOptions& options)
+      : positions(sample_matches(all_matches, count, options)),
+        matches(take_rows(all_matches, positions, kUndecided)),
+        is_drawn(positions >= 0),
+        is_object(matches >= 0),
+        divisor(maximum(sum(is_drawn), 1)) {}
+
+  /// Of the steps [N, samples, 4] from the drawn `candidates` to their objects, over all samples.
+  Tensor box_loss(const Tensor& steps, const Tensor& candidates, const Tensor& objects,
+                  const BoxWeights& weights) const {
+    // What matches no object takes a box without an area, to which the steps are 0.
+    const Tensor wanted = encode_boxes(take_rows(objects, matches), candidates, weights);
+    return smooth_l1_loss(where(is_object.unsqueeze(2), steps, 0), wanted,
+                          {.beta = 1.0 / 9, .reduction = Reduction::Sum}) /
+           divisor;
+  }
+
+  Tensor positions;
+  Tensor matches;
+  Tensor is_drawn;
+  Tensor is_object;
+  Tensor divisor;  ///< How many were drawn in all images.
+};
+
+}  // namespace halftone::models::detection
