@@ -11,10 +11,11 @@
 namespace halftone::train {
 namespace {
 
-constexpr double kDetectorLr = 0.005;
+/// SGD at torchvision's rate diverges from timm's ResNet-50, whose frozen norms multiply some channels by 500.
+constexpr double kDetectorLr = 1e-4;
 
 Recipe detector_recipe(const char* model, decltype(Recipe::build_detector) build, bool masks, std::int64_t batch_size) {
-  Recipe recipe{model, nullptr, false, kDetectorLr, 5e-4, batch_size, 26, true, 0, 0};
+  Recipe recipe{model, nullptr, true, kDetectorLr, 0, batch_size, 26, true, 0, 0};
   recipe.build_detector = build;
   recipe.detector = Detecting{.masks = masks};
   return recipe;
@@ -32,7 +33,7 @@ void Recipe::use_adam(bool adam) {
   if (std::exchange(uses_adam, adam) == adam) return;
   const double sgd_lr = segments() ? 0.01 : 0.1;
   lr = adam ? 1e-3 : sgd_lr;
-  if (detector) lr = adam ? 1e-4 : kDetectorLr;
+  if (detector) lr = adam ? kDetectorLr : 0.005;
   weight_decay = adam ? 0 : 5e-4;
 }
 

@@ -38,7 +38,7 @@ class DetectionTest(ProgramTest):
             (self.folder / f"coco/{split}.json").write_text(json.dumps(truth))
 
     def test_a_run_is_scored_and_draws_what_it_finds(self) -> None:
-        trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --lr 1e-4 --out run")[-1]
+        trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --out run")[-1]
         self.assertEqual((trained["samples"], trained["split"], trained["skipped_steps"]), (3, "val", 0))
         scored = self.lines(f"eval run {RUN} --data coco --out results")[-1]
         for key in (*SCORES, "mask_ap"):
@@ -90,7 +90,7 @@ class DetectionTest(ProgramTest):
 
     @unittest.skipUnless(BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there")
     def test_ranks_share_buckets_and_scores(self) -> None:
-        trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --lr 1e-4 --nproc 2 --sync-bn --out run")[-1]
+        trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --nproc 2 --sync-bn --out run")[-1]
         alone = self.lines(f"eval run {RUN} --data coco")[-1]
         self.assertAlmostEqual(alone["loss"], trained["loss"], delta=1e-3 * trained["loss"])
         self.assertEqual(alone["box_ap"], trained["box_ap"])
