@@ -85,9 +85,7 @@ def sweep(probe: Path) -> None:
     request = "".join(f"{SWEPT_STEPS} {batch} {hidden}\n" for hidden, batch in sizes)
     answer = subprocess.run([probe, "time"], input=request, stdout=subprocess.PIPE, text=True, check=True).stdout
     ours = {size: json.loads(line)["ms"] for size, line in zip(sizes, answer.splitlines(), strict=True)}
-    print(
-        f"Milliseconds for {SWEPT_STEPS} steps on {torch.cuda.get_device_name()}: ours / cuDNN. Losses are bold.\n"
-    )
+    print(f"Milliseconds for {SWEPT_STEPS} steps on {torch.cuda.get_device_name()}: ours / cuDNN. Losses are bold.\n")
     print_heading("Hidden", *(f"Batch {batch}" for batch in BATCHES))
 
     def cell(hidden: int, batch: int) -> str:

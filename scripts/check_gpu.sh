@@ -14,6 +14,10 @@
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
 #   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
 #              and its other forms into OUT/matching_forms.jsonl
+#   detection  the detectors' benchmarks, and mask_rcnn_x152 at each level and on four images of the folder $PENN_FUDAN,
+#              into OUT/detection.jsonl
+#   penn_fudan mask_rcnn on that folder from the ResNet-50 in the file $BACKBONE, at O0 and O2 with three seeds, into
+#              OUT/penn_fudan.jsonl, and torchvision's once
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
@@ -54,13 +58,16 @@ stage_tests() {
   for topic in commands explain resume few_shot; do job "tests-$topic" cli_tests "${topic}_test" & done
   job tests-char_lm python3 -B tests/examples/char_lm_test.py "$builds/release/examples/char_lm" &
   # These spend their time on the host, asking cuDNN about many shapes.
-  while read -r name; do job "$name" cli_tests "$name" & done < <(grep -o '\btest_\w*' tests/cli/segmentation_test.py)
+  while read -r name; do job "$name" cli_tests "$name" & done < <(
+    grep -ho '\btest_\w*' tests/cli/{segmentation,detection}_test.py | grep -v test_ranks_share
+  )
   wait
 }
 
 # Ranks that wait for each other get on slowly beside other processes, so they have the card to themselves.
 stage_ranks() {
   job ranks cli_tests ranks_test
+  job ranks-detection cli_tests test_ranks_share
   job memcheck-ranks "$program" launch --nproc 2 "${sanitizer[@]}" "${tests[@]}" "[any-ranks]"
 }
 
@@ -151,6 +158,40 @@ stage_matching() {
   rm -r "$runs"
 }
 
+stage_detection() {
+  local runs level image split
+  runs=$(mktemp -d)
+  job detection-bench record detection.jsonl bench roi_align faster_rcnn mask_rcnn --profile
+  mkdir -p "$runs"/four/{train,val}/{images,masks}
+  for image in "${PENN_FUDAN:?set PENN_FUDAN to the data folder}"/PNGImages/FudanPed0000[1-4].png; do
+    for split in train val; do
+      cp "$image" "$runs/four/$split/images"
+      cp "$PENN_FUDAN/PedMasks/$(basename "$image" .png)_mask.png" "$runs/four/$split/masks"
+    done
+  done
+  for level in O0 O1 O2 O3; do
+    job "x152-$level" record detection.jsonl train mask_rcnn_x152 --amp "$level" --data "$runs/four" --steps 4 \
+      --out "$runs/$level"
+  done
+  job x152-overfit record detection.jsonl train mask_rcnn_x152 --data "$runs/four" --epochs 100 --out "$runs/overfit"
+  rm -r "$runs"
+}
+
+stage_penn_fudan() {
+  local runs seed level
+  local given=(--data "${PENN_FUDAN:?set PENN_FUDAN to the data folder}" --weights "${BACKBONE:?set BACKBONE to a ResNet-50}")
+  runs=$(mktemp -d)
+  for level in O2 O0; do
+    for seed in 0 1 2; do
+      job "penn_fudan-$level-$seed" record penn_fudan.jsonl train mask_rcnn "${given[@]}" --amp "$level" --seed "$seed" \
+        --out "$runs/$level-$seed" &
+    done
+    wait
+  done
+  job penn_fudan-torchvision python3 -B benchmarks/torchvision_penn_fudan.py "${given[@]}"
+  rm -r "$runs"
+}
+
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
@@ -162,6 +203,8 @@ for stage in "$@"; do
     camvid) stage_camvid ;;
     lstm) stage_lstm ;;
     matching) stage_matching ;;
+    detection) stage_detection ;;
+    penn_fudan) stage_penn_fudan ;;
     *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
   esac
 done
