@@ -95,8 +95,8 @@ void print_data_report(const detail::DataReport& report) {
       print_line(fmt::format("  {:<24}{:>12}", printable(counts[i].first), counts[i].second));
     }
     if (counts.size() > kMostClassesShown) print_line("  ... (--json lists them all)");
-    if (split.ignored_pixels) print_line(fmt::format("  {:<24}{:>12}", "(ignored)", *split.ignored_pixels));
-    if (split.crowds) print_line(fmt::format("  {:<24}{:>12}", "(crowds)", *split.crowds));
+    if (const auto pixels = split.ignored_pixels) print_line(fmt::format("  {:<24}{:>12}", "(ignored)", *pixels));
+    if (const auto crowds = split.crowds) print_line(fmt::format("  {:<24}{:>12}", "(crowds)", *crowds));
   }
   for (const std::string& warning : report.warnings) print_line("warning: " + printable(warning));
   for (const std::string& problem : report.problems) print_line("problem: " + printable(problem));
@@ -195,8 +195,8 @@ int data_check_command(const std::string& path, const DatasetOptions& options, b
       Record counts = Record::object();
       for (const auto& [name, count] : split.class_counts) counts[name] = counts.value(name, std::int64_t{0}) + count;
       splits[split.name] = {{"samples", split.samples}, {"class_counts", counts}};
-      if (split.ignored_pixels) splits[split.name]["ignored_pixels"] = *split.ignored_pixels;
-      if (split.crowds) splits[split.name]["crowds"] = *split.crowds;
+      if (const auto pixels = split.ignored_pixels) splits[split.name]["ignored_pixels"] = *pixels;
+      if (const auto crowds = split.crowds) splits[split.name]["crowds"] = *crowds;
     }
     print_line(train::to_text({{"format", report.format},
                                {"image_shape", report.image_shape},

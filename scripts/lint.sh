@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The versions are fixed because each release formats or warns differently. clang-tidy 14 cannot parse all of C++20.
-scripts/install_dependencies.sh clang-format-14 clang-tidy-19 git python3-venv shellcheck
+scripts/install_dependencies.sh clang-format-14 clang-tidy-22 git python3-venv shellcheck
 [[ -x .cache/venv/bin/pip ]] || python3 -m venv .cache/venv
 .cache/venv/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
 
@@ -29,7 +29,7 @@ tidy() {
     if grep -qF "\"$PWD/$1\"" "build/$preset/compile_commands.json"; then
       # GCC's omp.h stands in for clang's, whose package conflicts with every other version of itself. It has one
       # attribute that clang does not know, and GCC 12's std::stable_sort calls a function that it marks deprecated.
-      clang-tidy-19 --quiet -p "build/$preset" --extra-arg=-fno-caret-diagnostics \
+      clang-tidy-22 --quiet -p "build/$preset" --extra-arg=-fno-caret-diagnostics \
         --extra-arg=-Wno-deprecated-declarations \
         --extra-arg="-idirafter$(g++ -print-file-name=include)" --extra-arg='-D__malloc__(deallocator)=' "$1"
       return

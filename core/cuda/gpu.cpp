@@ -147,6 +147,7 @@ char* allocate(int64_t bytes, Pool pool) {
   return nullptr;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only making the context throws, and allocating has made it.
 void free(char* data, Pool pool) noexcept {
   // Errors are dropped: the runtime may be shutting down, and any other fault shows at the next call.
   if (pool == Pool::Cached) {

@@ -13,7 +13,7 @@ using namespace detection;
 
 [[noreturn]] void fail(const std::string& problem) { throw Error("detector: " + problem); }
 
-const DetectorOptions& checked(const DetectorOptions& options) {
+DetectorOptions checked(const DetectorOptions& options) {
   const auto require = [](const std::string& name, std::int64_t value, std::int64_t least,
                           std::int64_t most = 1 << 16) {
     if (value >= least && value <= most) return;
