@@ -29,8 +29,9 @@ tidy() {
     if grep -qF "\"$PWD/$1\"" "build/$preset/compile_commands.json"; then
       # GCC's omp.h stands in for clang's, whose package conflicts with every other version of itself. It has one
       # attribute that clang does not know, and GCC 12's std::stable_sort calls a function that it marks deprecated.
+      # Catch2 names its tests with __COUNTER__, which clang takes for an extension.
       clang-tidy-22 --quiet -p "build/$preset" --extra-arg=-fno-caret-diagnostics \
-        --extra-arg=-Wno-deprecated-declarations \
+        --extra-arg=-Wno-deprecated-declarations --extra-arg=-Wno-c2y-extensions \
         --extra-arg="-idirafter$(g++ -print-file-name=include)" --extra-arg='-D__malloc__(deallocator)=' "$1"
       return
     fi
