@@ -120,8 +120,14 @@ ImageShape stored_shape(const std::string& path, PngDecoder& decoder) {
 template <class Value>
 std::vector<Value> stored_values(const std::string& path, PngDecoder& decoder, const ImageShape& shape) {
   const int bytes = decoder.stored_bytes();
-  const std::vector<std::uint8_t> stored = decoder.read_stored(shape);
-  if (shape.channels == 1 && bytes == 1) return {stored.begin(), stored.end()};
+  std::vector<std::uint8_t> stored = decoder.read_stored(shape);
+  if (shape.channels == 1 && bytes == 1) {
+    if constexpr (sizeof(Value) == 1) {
+      return stored;
+    } else {
+      return {stored.begin(), stored.end()};
+    }
+  }
 
   std::vector<Value> values(shape.pixels());
   for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
