@@ -191,8 +191,7 @@ void add_data(CLI::App& command, std::string& value) {
   command
       .add_option("--data", value,
                   "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, COCO "
-                  "JSON, or images "
-                  "with masks; or \"synthetic\"")
+                  "JSON, or images with masks; or \"synthetic\"")
       ->type_name("PATH");
 }
 

@@ -93,8 +93,7 @@ Detected detect_dataset(const std::string& path, bool objects) {
   }
   fail(path,
        "holds no data set that Halftone reads: CIFAR binary files, IDX files, Omniglot, Cityscapes, COCO JSON, folders "
-       "of images "
-       "and masks, or PNG or JPEG files in two or more class folders");
+       "of images and masks, or PNG or JPEG files in two or more class folders");
 }
 
 }  // namespace halftone::detail

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/check.h"
+#include "core/parallel.h"
 
 namespace halftone::detail {
 namespace {
@@ -90,6 +91,21 @@ std::string Folder::find_folder(std::string_view lower_case_name) const {
     if (lower_case(name) == lower_case_name) return name;
   }
   return {};
+}
+
+void read_each(std::int64_t count, const std::function<void(std::int64_t)>& read, std::vector<std::string>& problems) {
+  std::vector<std::string> own(count);
+  parallel_for(count, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      try {
+        read(i);
+      } catch (const Error& error) {
+        own[i] = error.what();
+      }
+    }
+  });
+  std::erase(own, "");
+  problems.insert(problems.end(), own.begin(), own.end());
 }
 
 void warn_of(const std::vector<std::string>& items, std::string_view what, std::vector<std::string>& warnings) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -37,6 +38,9 @@ struct Folder {
   std::vector<std::string> folders;
   std::vector<std::string> hidden;  ///< Left out of the other two.
 };
+
+/// Calls `read` for each index below `count` on all threads, and adds what it throws to the `problems`, in order.
+void read_each(std::int64_t count, const std::function<void(std::int64_t)>& read, std::vector<std::string>& problems);
 
 /// Adds "`what` FIRST and N more", unless there are no `items`.
 void warn_of(const std::vector<std::string>& items, std::string_view what, std::vector<std::string>& warnings);

@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "core/check.h"
-#include "core/parallel.h"
 #include "data/image_file.h"
 #include "data/image_folder.h"
 #include "data/image_source.h"
@@ -45,25 +44,14 @@ ImageListing list_for_any_model(const Detected& detected) {
 /// Decodes every file, and fills in the shape and the problems.
 void report_images(const std::vector<std::string>& paths, DataReport& report) {
   std::vector<ImageShape> shapes(paths.size());
-  std::vector<std::string> problems(paths.size());
-  parallel_for(std::ssize(paths), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      try {
-        shapes[i] = read_image(paths[i], Reading::Pixels).shape;
-      } catch (const Error& error) {
-        problems[i] = error.what();
-      }
-    }
-  });
+  const auto decode = [&](std::int64_t i) { shapes[i] = read_image(paths[i], Reading::Pixels).shape; };
+  read_each(std::ssize(paths), decode, report.problems);
 
   ImageShape common;
   std::string first_path;
   bool mixed = false;
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    if (!problems[i].empty()) {
-      report.problems.push_back(std::move(problems[i]));
-      continue;
-    }
+    if (shapes[i].pixels() == 0) continue;
     if (first_path.empty()) {
       first_path = paths[i];
       common = shapes[i];
@@ -87,26 +75,18 @@ void report_images(const std::vector<std::string>& paths, DataReport& report) {
 
 /// Decodes every image and mask. Adds the shapes of those that can be read to `shapes`.
 SplitReport report_mask_split(const MaskListing& listing, const MaskSplit& split, std::vector<ImageShape>& shapes,
-                              std::vector<std::string>& all_problems) {
-  std::vector<std::string> problems(split.files.size());
+                              std::vector<std::string>& problems) {
   LabelCounts counts{};
   std::mutex mutex;
-  parallel_for(std::ssize(split.files), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      try {
-        const ImageShape shape = checked_shape(split.files[i]);
-        read_image(split.files[i].image, Reading::Pixels);
-        const LabelCounts own = count_labels(read_classes(split.files[i]));
-        const std::scoped_lock lock(mutex);
-        std::transform(own.begin(), own.end(), counts.begin(), counts.begin(), std::plus());
-        shapes.push_back(shape);
-      } catch (const Error& error) {
-        problems[i] = error.what();
-      }
-    }
-  });
-  std::erase(problems, "");
-  all_problems.insert(all_problems.end(), problems.begin(), problems.end());
+  const auto decode = [&](std::int64_t i) {
+    const ImageShape shape = checked_shape(split.files[i]);
+    read_image(split.files[i].image, Reading::Pixels);
+    const LabelCounts own = count_labels(read_classes(split.files[i]));
+    const std::scoped_lock lock(mutex);
+    std::transform(own.begin(), own.end(), counts.begin(), counts.begin(), std::plus());
+    shapes.push_back(shape);
+  };
+  read_each(std::ssize(split.files), decode, problems);
   SplitReport report{split.name, std::ssize(split.files), {}, counts[kIgnoredLabel]};
   for (const std::string& name : listing.class_names)
     report.class_counts.emplace_back(name, counts[report.class_counts.size()]);

@@ -45,8 +45,7 @@ Trained from_weights(const PredictOptions& options) {
 void predict(const PredictOptions& options, const std::function<void(const Record&)>& each) {
   options.execution.activate();
   const auto [run, model] = options.weights.empty() ? from_run(options) : from_weights(options);
-  if (options.wanted.threshold && !run.detector)
-    detail::fail("--threshold", "is for detectors, and {} is not one", run.model);
+  refuse_unless_detector(run.model, {{"--threshold", options.wanted.threshold.has_value()}});
   refuse_unless_few_shot(
       run.model, {{"--support", !options.wanted.support.empty()}, {"--shots", options.wanted.shots.has_value()}});
   set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});

@@ -41,6 +41,12 @@ void refuse_scan(const std::string& model, const ScanOptions& scan) {
                                   {"--flip", scan.flip}});
 }
 
+void refuse_unless_detector(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {
+  for (const auto& [flag, is_given] : flags) {
+    if (is_given && !recipe_for(model).detector) detail::fail(flag, "is for detectors, and {} is not one", model);
+  }
+}
+
 void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags) {
   for (const auto& [flag, is_given] : flags) {
     if (is_given && !recipe_for(model).few_shot) detail::fail(flag, "is for few-shot models, and {} is not one", model);

@@ -1,7 +1,6 @@
 #include "data/objects/scene.h"
 
 #include "core/check.h"
-#include "core/parallel.h"
 #include "data/files.h"
 #include "data/image_file.h"
 
@@ -65,21 +64,6 @@ void SceneSource::read(std::int64_t index, std::uint8_t* pixels) const {
   const Image image = read_image(scene.path, Reading::Pixels);
   require_unchanged(scene.path, image.shape, scene.shape);
   copy_pixels(image, scene.shape.channels, pixels);
-}
-
-void read_each(std::int64_t count, const std::function<void(std::int64_t)>& read, std::vector<std::string>& problems) {
-  std::vector<std::string> own(count);
-  parallel_for(count, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      try {
-        read(i);
-      } catch (const Error& error) {
-        own[i] = error.what();
-      }
-    }
-  });
-  std::erase(own, "");
-  problems.insert(problems.end(), own.begin(), own.end());
 }
 
 void warn_of_unusable_objects(SceneListing& listing) {

@@ -1,8 +1,6 @@
 // What stands behind a Dataset with objects. A scene is an image with the objects in it.
 #pragma once
 
-#include <functional>
-
 #include "data/image_source.h"
 #include "data/objects/pixel_runs.h"
 
@@ -83,9 +81,6 @@ struct SceneListing {
   std::vector<std::string> warnings{};
   std::vector<std::string> problems{};  ///< One for each scene whose files cannot be used.
 };
-
-/// Calls `read` for each index below `count` on all threads, and adds what it throws to the `problems`, in order.
-void read_each(std::int64_t count, const std::function<void(std::int64_t)>& read, std::vector<std::string>& problems);
 
 /// Adds the warnings that apply to every format with objects.
 void warn_of_unusable_objects(SceneListing& listing);

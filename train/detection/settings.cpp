@@ -1,6 +1,7 @@
 #include "train/detection/settings.h"
 
 #include "core/check.h"
+#include "train/task.h"
 
 namespace halftone::train {
 namespace {
@@ -34,16 +35,11 @@ void Detecting::read_flags(const Record& flags) {
 }
 
 void apply_flags(const DetectorFlags& flags, const std::string& model, std::optional<Detecting>& settings) {
-  const auto refuse = [&](const std::string& flag) {
-    detail::fail("--" + flag, "is for detectors, and {} is not one", model);
-  };
-  if (!settings) {
-    for (const Number& number : kNumbers) {
-      if (flags.*number.given) refuse(number.flag);
-    }
-    if (flags.train_backbone) refuse("train-backbone");
-    return;
+  for (const Number& number : kNumbers) {
+    refuse_unless_detector(model, {{(std::string("--") + number.flag).c_str(), (flags.*number.given).has_value()}});
   }
+  refuse_unless_detector(model, {{"--train-backbone", flags.train_backbone}});
+  if (!settings) return;
   Detecting& own = *settings;
   // The sizes keep their ratio unless both are given.
   if (flags.min_size) own.max_size = *flags.min_size * own.max_size / own.min_size;

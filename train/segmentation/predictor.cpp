@@ -19,8 +19,9 @@ using std::int64_t;
 
 Image overlay_of(const Image& image, const Image& labels, bool is_cityscapes) {
   std::vector<Color> colors;
-  for (const detail::CityscapesClass& each : detail::cityscapes_classes()) colors.push_back(each.color);
-  if (!is_cityscapes) colors.clear();
+  if (is_cityscapes) {
+    for (const detail::CityscapesClass& each : detail::cityscapes_classes()) colors.push_back(each.color);
+  }
   while (colors.size() < kIgnoredLabel) colors.push_back(distinct_color(colors.size()));
   Image overlay = in_rgb(image);
   for (int64_t pixel = 0; pixel < image.shape.pixels(); ++pixel) tint(overlay, pixel, colors[labels.pixels[pixel]]);
