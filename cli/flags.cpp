@@ -60,8 +60,8 @@ void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
   for (const train::Recipe& recipe : train::recipes()) {
-    table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.uses_adam ? "Adam" : "SGD",
-                         recipe.lr, recipe.batch_size, recipe.epochs,
+    table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, name_of(recipe.method), recipe.lr,
+                         recipe.batch_size, recipe.epochs,
                          recipe.flip ? recipe.shift > 0 ? ", flips and shifts" : ", flips" : "",
                          recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
   }
@@ -224,6 +224,11 @@ void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
       ->allow_extra_args(false)
       ->type_name("SCALE,...")
       ->group(kSegmenterFlags);
+  command
+      .add_option("--views", options.views,
+                  "Average a classifier's logits over the image (1), its mirror image (2), and both moved by a pixel "
+                  "each way (6). Default: 1, or 6 for speedrun")
+      ->check(CLI::IsMember({1, 2, 6}));
   command.add_flag("--flip", options.flip, "Average with the mirrored image's")->group(kSegmenterFlags);
 }
 
@@ -312,7 +317,7 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
       ->check(CLI::Range(0.0, 1.0).description(""))
       ->type_name("DECAY");
   add_choice(command, "--optimizer", options.optimizer,
-             "In place of the recipe's, with a rate and a decay that suit it", {"adam", "sgd"});
+             "In place of the recipe's, with a rate and a decay that suit it", {"adam", "muon", "sgd"});
   add_count(command, "--growth-interval", options.growth_interval,
             "Clean steps after which the loss scale doubles (default: 2000)", 1 << 28);
   command.add_option("--seed", options.seed, "For the weights, the order and the augmentation (default: 0)");

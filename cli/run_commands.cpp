@@ -35,7 +35,7 @@ std::string result_text(const Record& result) {
   const std::string resume = result["finished"] == true ? "" : ". Go on with `halftone train --resume` and that folder";
   if (result.contains("signal"))
     return fmt::format("Interrupted after {} steps. Saved in {}{}", text_of(result["steps"]), run, resume);
-  return fmt::format("{}, after {} steps ({} skipped) in {:.1f} s. Saved in {}{}", score_text(result),
+  return fmt::format("{}, after {} steps ({} skipped) in {:.2f} s. Saved in {}{}", score_text(result),
                      text_of(result["steps"]), text_of(result["skipped_steps"]), number_in(result, "seconds"), run,
                      resume);
 }

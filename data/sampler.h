@@ -30,6 +30,7 @@ class Sampler {
   /// Those of this rank's part.
   std::vector<int64_t> samples(int64_t epoch, int64_t index);
   /// To be indexed by sample, so that neither order nor batch size changes the augmentation.
+  /// Each epoch has the stream after the last one's.
   RandomState augmentation(int64_t epoch) const;
 
  private:

@@ -6,13 +6,14 @@ halftone_add_library(layers
     conv/deform_conv2d.cpp boxes/arguments.cpp boxes/geometry.cpp boxes/matching.cpp boxes/nms.cpp boxes/take_rows.cpp
     roi/roi_align.cpp embedding/embedding.cpp norm/layer_norm.cpp norm/similarity.cpp
     dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
-    loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp pool/pool.cpp pool/unpooled.cpp
+    loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp
+    pool/halved.cpp pool/halving.cpp pool/pool.cpp pool/unpooled.cpp views.cpp whitening.cpp
     resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp rnn/route.cpp rnn/teams.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
     conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/sum_splits.cu conv/own/tensor_map.cpp
-    vector_kernels.cu
+    pool/halved.cu vector_kernels.cu
   USES core
-  PACKAGES OpenMP::OpenMP_CXX)
+  PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX)

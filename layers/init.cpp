@@ -68,4 +68,15 @@ void kaiming_normal_(const Tensor& tensor, const KaimingOptions& options) {
   normal_(tensor, 0, kaiming_deviation("kaiming_normal_", tensor, options));
 }
 
+void dirac_(const Tensor& weight) {
+  detail::require_floating("dirac_", "weight", weight);
+  if (weight.dim() != 4)
+    detail::fail("dirac_", "the weight must be [out, in, H, W], but is {}", detail::text_of(weight.shape()));
+  if (weight.numel() == 0) return;
+  const NoGrad no_grad;
+  const auto channels = [&](std::int64_t dim) { return arange(weight.size(dim), {.device = weight.device()}); };
+  weight.fill_(0);
+  weight.select(3, weight.size(3) / 2).select(2, weight.size(2) / 2).copy_(channels(0).unsqueeze(1) == channels(1));
+}
+
 }  // namespace halftone::init

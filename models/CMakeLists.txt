@@ -1,5 +1,5 @@
 halftone_add_library(models
   SOURCES
-    deeplab.cpp densenet.cpp matching.cpp resnet.cpp small_cnn.cpp
+    deeplab.cpp densenet.cpp matching.cpp resnet.cpp small_cnn.cpp speedrun.cpp
     detection/backbone.cpp detection/proposer.cpp detection/rcnn.cpp detection/region_heads.cpp
   USES layers core)

@@ -1,5 +1,5 @@
 #include "core/kernels/generic.cuh"
-#include "optim/kernels.h"
+#include "optim/muon_kernels.h"
 
 namespace halftone::detail {
 
@@ -9,5 +9,9 @@ HT_GPU_ELEMENT_KERNEL(CountUpdates);
 HT_GPU_ELEMENT_KERNEL(Update);
 HT_GPU_ELEMENT_KERNEL(Average);
 HT_GPU_ELEMENT_KERNEL(Accumulate);
+HT_GPU_ROW_KERNEL(AdvanceVelocity);
+HT_GPU_ELEMENT_KERNEL(GatherDirections);
+HT_GPU_ELEMENT_KERNEL(NewtonSchulzFactor);
+HT_GPU_ELEMENT_KERNEL(ApplyDirections);
 
 }  // namespace halftone::detail

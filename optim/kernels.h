@@ -79,7 +79,7 @@ struct CountUpdates : TensorList<std::int32_t> {
   }
 };
 
-enum class Algorithm : std::uint8_t { Sgd, Adam, AdamW };
+enum class Algorithm : std::uint8_t { Sgd, Adam, AdamW, Muon };
 
 struct UpdateRule {
   Algorithm algorithm = Algorithm::Sgd;
@@ -90,6 +90,9 @@ struct UpdateRule {
   // Of Adam's two betas. Taken from doubles, since 1 - 0.999F is 0.001 to only five digits.
   float one_minus_beta[2] = {};
   float log_beta[2] = {};
+  // For Muon.
+  bool normalizes = false;
+  int orthogonalizing_steps = 0;
 };
 
 /// Rounds up with the probability of `value`'s way from the half below it to the one above, so that updates smaller
@@ -101,6 +104,15 @@ HT_PORTABLE float round_stochastically(float value, DType half, float chance) {
   return (chance < value / step - below ? below + 1 : below) * step;
 }
 
+/// Up to a pack of a parameter's elements.
+struct Stretch {
+  int64_t first;
+  int width;
+
+  HT_PORTABLE void load(const Input& from, float (&values)[kPack]) const { from.get_pack(first, 1, width, values); }
+  HT_PORTABLE void store(const Output& to, const float (&values)[kPack]) const { to.set_pack(first, 1, width, values); }
+};
+
 struct UpdatedTensor {
   Output parameter;
   Input grad;
@@ -108,33 +120,58 @@ struct UpdatedTensor {
   float* moments[2] = {};
   int64_t elements = 0;
   std::int32_t number = 0;  ///< Within its group.
+
+  /// The master's values, except where the parameter has been overwritten since.
+  HT_PORTABLE void load_weights(Stretch span, float (&weights)[kPack]) const {
+    span.load(parameter.input(), weights);
+    if (master == nullptr) return;
+    float masters[kPack];
+    span.load({master}, masters);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i)
+      weights[i] = rounded_to(parameter.dtype, masters[i]) == weights[i] ? masters[i] : weights[i];
+  }
 };
 
-struct Update : TensorList<UpdatedTensor> {
+/// What the kernels that update a group share.
+struct GroupStep {
   UpdateRule rule;
   std::uint64_t group = 0;
   const StepDecision* decision = nullptr;
   const float* lr = nullptr;
-  const int64_t* updates = nullptr;
   const float* used = nullptr;  ///< If given, 0 for the group's members that had a gradient on no rank.
 
+  HT_PORTABLE bool skips(const UpdatedTensor& tensor) const {
+    return decision->skip != 0 || (used != nullptr && used[tensor.number] == 0);
+  }
+
+  HT_PORTABLE void store_weights(const UpdatedTensor& tensor, Stretch span, float (&weights)[kPack]) const {
+    if (tensor.master != nullptr) {
+      span.store({tensor.master}, weights);
+    } else if (is_half(tensor.parameter.dtype)) {
+      const RandomBits bits =
+          philox(group << 32 | static_cast<std::uint32_t>(tensor.number), decision->steps, span.first);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) {
+        const float chance = (static_cast<float>(bits.word[i / 2] >> 16 * (i % 2) & 0xFFFF) + 0.5F) * 0x1p-16F;
+        weights[i] = round_stochastically(weights[i], tensor.parameter.dtype, chance);
+      }
+    }
+    span.store(tensor.parameter, weights);
+  }
+};
+
+struct Update : TensorList<UpdatedTensor>, GroupStep {
+  const int64_t* updates = nullptr;
+
   HT_PORTABLE void operator()(int64_t pack) const {
-    if (decision->skip != 0) return;
     const UpdatedTensor& tensor = locate(pack);
-    if (used != nullptr && used[tensor.number] == 0) return;
-    const Span span{pack * kPack, static_cast<int>(lesser<int64_t>(kPack, tensor.elements - pack * kPack))};
-    const DType dtype = tensor.parameter.dtype;
+    if (skips(tensor)) return;
+    const Stretch span{pack * kPack, static_cast<int>(lesser<int64_t>(kPack, tensor.elements - pack * kPack))};
     float weights[kPack];
     float grads[kPack];
-    span.load(tensor.parameter.input(), weights);
     span.load(tensor.grad, grads);
-    if (tensor.master != nullptr) {
-      float masters[kPack];
-      span.load({tensor.master}, masters);
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i)
-        weights[i] = rounded_to(dtype, masters[i]) == weights[i] ? masters[i] : weights[i];
-    }
+    tensor.load_weights(span, weights);
 
     const float rate = *lr * decision->lr_factor;
     HT_UNROLL
@@ -153,32 +190,11 @@ struct Update : TensorList<UpdatedTensor> {
     }
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) weights[i] -= rate * grads[i];
-
-    if (tensor.master != nullptr) {
-      span.store({tensor.master}, weights);
-    } else if (is_half(dtype)) {
-      const RandomBits bits = philox(group << 32 | static_cast<std::uint32_t>(tensor.number), decision->steps, pack);
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) {
-        const float chance = (static_cast<float>(bits.word[i / 2] >> 16 * (i % 2) & 0xFFFF) + 0.5F) * 0x1p-16F;
-        weights[i] = round_stochastically(weights[i], dtype, chance);
-      }
-    }
-    span.store(tensor.parameter, weights);
+    store_weights(tensor, span, weights);
   }
 
  private:
-  struct Span {
-    int64_t first;
-    int width;
-
-    HT_PORTABLE void load(const Input& from, float (&values)[kPack]) const { from.get_pack(first, 1, width, values); }
-    HT_PORTABLE void store(const Output& to, const float (&values)[kPack]) const {
-      to.set_pack(first, 1, width, values);
-    }
-  };
-
-  HT_PORTABLE void momentum_direction(const UpdatedTensor& tensor, Span span, float (&grads)[kPack]) const {
+  HT_PORTABLE void momentum_direction(const UpdatedTensor& tensor, Stretch span, float (&grads)[kPack]) const {
     float velocity[kPack];
     span.load({tensor.moments[0]}, velocity);
     HT_UNROLL
@@ -189,7 +205,7 @@ struct Update : TensorList<UpdatedTensor> {
     span.store({tensor.moments[0]}, velocity);
   }
 
-  HT_PORTABLE void adam_direction(const UpdatedTensor& tensor, Span span, float (&grads)[kPack]) const {
+  HT_PORTABLE void adam_direction(const UpdatedTensor& tensor, Stretch span, float (&grads)[kPack]) const {
     float means[kPack];
     float squares[kPack];
     span.load({tensor.moments[0]}, means);

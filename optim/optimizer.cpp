@@ -5,6 +5,7 @@
 #include "core/fault.h"
 #include "core/ops/copy.h"
 #include "core/recorder.h"
+#include "optim/muon.h"
 #include "optim/optimizer_impl.h"
 
 namespace halftone {
@@ -18,6 +19,15 @@ float not_negative(const OptimizerImpl& optimizer, const char* what, double valu
     fail(optimizer.name(), "{} must be finite and not negative, but is {}", what, value);
   }
   return static_cast<float>(value);
+}
+
+UpdateRule sgd_rule(const OptimizerImpl& optimizer, const SgdOptions& options) {
+  UpdateRule rule;
+  rule.weight_decay = not_negative(optimizer, "the weight decay", options.weight_decay);
+  rule.momentum = not_negative(optimizer, "the momentum", options.momentum);
+  rule.nesterov = options.nesterov;
+  if (options.nesterov && options.momentum == 0) fail(optimizer.name(), "nesterov needs a momentum above 0");
+  return rule;
 }
 
 void add_adam_group(OptimizerImpl& optimizer, const std::vector<Tensor>& parameters, const AdamOptions& options,
@@ -59,12 +69,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options)
 }
 
 void SGD::add_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
-  UpdateRule rule;
-  rule.weight_decay = not_negative(impl(), "the weight decay", options.weight_decay);
-  rule.momentum = not_negative(impl(), "the momentum", options.momentum);
-  rule.nesterov = options.nesterov;
-  if (options.nesterov && options.momentum == 0) fail("SGD", "nesterov needs a momentum above 0");
-  impl().add_group(parameters, options.lr, rule);
+  impl().add_group(parameters, options.lr, sgd_rule(impl(), options));
 }
 
 Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
@@ -82,6 +87,32 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options)
 }
 
 void AdamW::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_adam_group(impl(), parameters, options, Algorithm::AdamW);
+}
+
+Muon::Muon(const std::vector<Tensor>& parameters, const MuonOptions& options)
+    : Optimizer(std::make_shared<OptimizerImpl>("Muon")) {
+  add_group(parameters, options);
+}
+
+void Muon::add_group(const std::vector<Tensor>& parameters, const MuonOptions& options) {
+  constexpr std::int64_t kMostSteps = 100;
+  if (options.ns_steps < 1 || options.ns_steps > kMostSteps)
+    fail("Muon", "ns_steps must be from 1 to {}, but is {}", kMostSteps, options.ns_steps);
+  for (const Tensor& parameter : parameters) require_matrix(parameter);
+  UpdateRule rule = sgd_rule(impl(), {.momentum = options.momentum, .weight_decay = options.weight_decay});
+  rule.algorithm = Algorithm::Muon;
+  rule.nesterov = options.nesterov;
+  rule.normalizes = options.normalize;
+  rule.orthogonalizing_steps = static_cast<int>(options.ns_steps);
+  impl().add_group(parameters, options.lr, rule);
+}
+
+void Muon::add_sgd_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
+  impl().add_group(parameters, options.lr, sgd_rule(impl(), options));
+}
+
+void Muon::add_adamw_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
   add_adam_group(impl(), parameters, options, Algorithm::AdamW);
 }
 

@@ -10,6 +10,7 @@
 #include "core/recorder.h"
 #include "core/replicas.h"
 #include "core/tape.h"
+#include "optim/muon.h"
 
 namespace halftone::detail {
 namespace {
@@ -113,20 +114,24 @@ void OptimizerImpl::require_fitting_moments(const Member& member) const {
 
 void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
   Group& group = groups_[group_index];
-  const bool is_adam = group.rule.algorithm != Algorithm::Sgd;
-  const int moments = is_adam ? 2 : group.rule.momentum != 0;
-  std::vector<std::int32_t> active;
+  const bool is_muon = group.rule.algorithm == Algorithm::Muon;
+  const bool is_adam = !is_muon && group.rule.algorithm != Algorithm::Sgd;
+  const int moments = is_adam ? 2 : is_muon || group.rule.momentum != 0;
+  std::vector<UpdatedMember> active;
   for (std::int32_t number = 0; number < std::ssize(group.members); ++number) {
     Member& member = group.members[number];
     if (!leaf_gradient(member.parameter).defined()) continue;
-    active.push_back(number);
-    for (int i = 0; i < moments && !member.moments[i].defined(); ++i) {
+    active.push_back({number, member.parameter, {}});
+    for (int i = 0; i < moments; ++i) {
       const RunNow once;
-      member.moments[i] = new_moment(member.parameter);
+      if (!member.moments[i].defined()) member.moments[i] = new_moment(member.parameter);
+      active.back().moments[i] = member.moments[i];
     }
     require_fitting_moments(member);
   }
 
+  const GroupUpdate shared{group.rule, group_index, decision_, group.lr, used};
+  if (is_muon) return update_with_muon(shared, std::move(active));
   if (is_adam) {
     launch_over<CountUpdates>(
         "count_updates", active,
@@ -135,28 +140,16 @@ void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
           launch.read(launch->used, used);
           launch.write(launch->updates, group.updates);
         },
-        [](auto& launch, std::int32_t number) { launch->append(1) = number; });
+        [](auto& launch, const UpdatedMember& member) { launch->append(1) = member.number; });
   }
   launch_over<Update>(
       is_adam ? "adam" : "sgd", active,
       [&](auto& launch) {
-        launch->rule = group.rule;
-        launch->group = group_index;
-        launch.read(launch->decision, decision_);
-        launch.read(launch->lr, group.lr);
+        shared.bind(launch);
         launch.read(launch->updates, group.updates);
-        launch.read(launch->used, used);
       },
-      [&](auto& launch, std::int32_t number) {
-        const Member& member = group.members[number];
-        const Tensor weights = own_part(member.parameter, member.parameter);
-        UpdatedTensor& entry = launch->append(packs_of(weights));
-        entry.elements = weights.numel();
-        entry.number = number;
-        launch.write(entry.parameter, weights);
-        launch.read(entry.grad, own_part(member.parameter, leaf_gradient(member.parameter)));
-        launch.write(entry.master, TensorImpl::of(member.parameter).master);
-        for (int i = 0; i < moments; ++i) launch.write(entry.moments[i], member.moments[i]);
+      [](auto& launch, const UpdatedMember& member) {
+        member.bind(launch, launch->append(packs_of(own_part(member.parameter, member.parameter))));
       });
 }
 

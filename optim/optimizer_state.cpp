@@ -82,7 +82,11 @@ void OptimizerImpl::load_state_dict(const StateDict& state) {
   // In place, because plans hold on to these tensors.
   for (const auto& [target, source] : copies) target->copy_(source);
   write_from_host(decision_, &decision);
-  schedule_ = schedule;
+  if (schedule.defined() && schedule_.defined() && schedule.shape() == schedule_.shape()) {
+    schedule_.copy_(schedule);
+  } else {
+    schedule_ = schedule;
+  }
 }
 
 }  // namespace halftone::detail

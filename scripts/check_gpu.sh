@@ -18,6 +18,7 @@
 #              into OUT/detection.jsonl
 #   penn_fudan mask_rcnn on that folder from the ResNet-50 in the file $BACKBONE, at O0 and O2 with three seeds, into
 #              OUT/penn_fudan.jsonl, and torchvision's once
+#   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
 #
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
@@ -55,7 +56,7 @@ cli_tests() {
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  for topic in commands explain resume few_shot; do job "tests-$topic" cli_tests "${topic}_test" & done
+  for topic in commands explain resume few_shot speedrun; do job "tests-$topic" cli_tests "${topic}_test" & done
   job tests-char_lm python3 -B tests/examples/char_lm_test.py "$builds/release/examples/char_lm" &
   # These spend their time on the host, asking cuDNN about many shapes.
   while read -r name; do job "$name" cli_tests "$name" & done < <(
@@ -192,6 +193,18 @@ stage_penn_fudan() {
   rm -r "$runs"
 }
 
+stage_speedrun() {
+  local runs seed TIMEFORMAT='%R s from start to exit'
+  runs=$(mktemp -d)
+  timed() { time "$@"; }
+  # The first starts with an empty tuning cache.
+  for seed in {0..19}; do
+    HALFTONE_CACHE_DIR=$runs/cache job "speedrun-$seed" timed record speedrun.jsonl train speedrun --seed "$seed" \
+      --data "${CIFAR:?set CIFAR to the data folder}" --out "$runs/$seed"
+  done
+  rm -r "$runs"
+}
+
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
@@ -205,6 +218,7 @@ for stage in "$@"; do
     matching) stage_matching ;;
     detection) stage_detection ;;
     penn_fudan) stage_penn_fudan ;;
+    speedrun) stage_speedrun ;;
     *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
   esac
 done

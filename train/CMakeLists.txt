@@ -6,7 +6,7 @@ halftone_add_library(train
     output_folder.cpp prediction_input.cpp task.cpp
     detection/average_precision.cpp detection/coco_results.cpp detection/evaluator.cpp detection/findings.cpp
     detection/predictor.cpp detection/settings.cpp detection/task.cpp detection/workloads.cpp
-    classification/accuracy.cpp classification/task.cpp
+    assignment.cpp feed.cpp classification/accuracy.cpp classification/speedrun.cpp classification/task.cpp
     few_shot/evaluator.cpp few_shot/task.cpp
     segmentation/confusion.cpp segmentation/evaluator.cpp segmentation/predictor.cpp segmentation/scanner.cpp
     segmentation/task.cpp

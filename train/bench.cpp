@@ -154,7 +154,7 @@ std::vector<std::string> workload_names() {
   std::vector<std::string> names{"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
   for (const auto& [name, sizes] : LstmWorkload::named()) names.push_back(name);
   for (const auto& [name, batch_size] : DetectorWorkload::named()) names.push_back(name);
-  names.emplace_back("roi_align");
+  names.insert(names.end(), {"roi_align", "speedrun"});
   return names;
 }
 

@@ -5,9 +5,6 @@
 
 #include "core/check.h"
 #include "core/state.h"
-#include "data/episode_sampler.h"
-#include "data/objects/scene_sampler.h"
-#include "train/detection/evaluator.h"
 #include "train/stopwatch.h"
 #include "train/weights.h"
 
@@ -34,96 +31,23 @@ std::unique_ptr<Module> make_model(const TrainOptions& options, const Assignment
 Optimizer scheduled_optimizer(const Module& model, const Assignment& assignment) {
   const Recipe& recipe = assignment.recipe;
   Optimizer optimizer = recipe.optimizer_for(model);
-  optimizer.set_schedule(recipe.is_cityscapes ? Schedule::polynomial(assignment.steps, 0.9)
-                                              : Schedule::linear(assignment.steps, assignment.steps / 10));
+  optimizer.set_schedule(recipe.schedule_for(assignment.steps));
   return optimizer;
-}
-
-SceneOptions training_scenes(const TrainOptions& options, const Assignment& assignment, const Detecting& settings) {
-  SceneOptions scenes = settings.scenes(assignment.run.normalization);
-  scenes.batch_size = assignment.recipe.batch_size;
-  scenes.shuffle = true;
-  scenes.flip = assignment.recipe.flip;
-  scenes.seed = options.seed;
-  scenes.cache_bytes = options.cache_bytes;
-  return scenes;
-}
-
-std::vector<Tensor> step_inputs(const Batch& batch) { return {batch.images, batch.labels}; }
-
-std::function<std::vector<Tensor>(int64_t)> training_batches(const TrainOptions& options,
-                                                             const Assignment& assignment) {
-  const Recipe& recipe = assignment.recipe;
-  if (recipe.detector) {
-    SceneLoader loader(assignment.data.train, training_scenes(options, assignment, *recipe.detector));
-    return [loader](int64_t step) mutable {
-      return train::step_inputs(loader.batch(step / loader.size(), step % loader.size()));
-    };
-  }
-  if (recipe.few_shot) {
-    EpisodeOptions episodes = recipe.few_shot->training_episodes();
-    episodes.batch_size = recipe.batch_size;
-    episodes.normalization = assignment.run.normalization;
-    episodes.seed = options.seed;
-    return [loader = EpisodeLoader(assignment.data.train, episodes)](int64_t step) {
-      return step_inputs(loader.batch(step));
-    };
-  }
-  DataLoader loader(assignment.data.train, {.batch_size = recipe.batch_size,
-                                            .shuffle = true,
-                                            .drop_last = true,
-                                            .normalization = assignment.run.normalization,
-                                            .flip = recipe.flip,
-                                            .shift = recipe.shift,
-                                            .seed = options.seed,
-                                            .crop = recipe.crop,
-                                            .cache_bytes = options.cache_bytes});
-  return
-      [loader](int64_t step) mutable { return step_inputs(loader.batch(step / loader.size(), step % loader.size())); };
 }
 
 }  // namespace
 
-Assignment::Assignment(const TrainOptions& options, const Warn& warn)
-    : task(task_for(options.model)),
-      data(task.open(data_request(options))),
-      recipe(recipe_with_overrides(options, data)) {
-  for (const std::string& warning : data.warnings) warn(warning);
-  const Dataset& images = data.train;
-  if (recipe.few_shot) {
-    detail::require_episodes(images, recipe.few_shot->training_episodes(), options.data);
-    detail::require_episodes(scored_split(data).dataset, recipe.few_shot->scored_episodes(), options.data);
-  } else if (recipe.batch_size > images.size()) {
-    warn(fmt::format("the batch size {} is lowered to the {} training images", recipe.batch_size, images.size()));
-    recipe.batch_size = images.size();
-  }
-  if (data.test.size() == 0) warn("the data has no test split, so the scores are those of the training images");
-  run = {recipe.model, images.class_names(), images.channels(), images.height(), images.width(), recipe.image_size, {}};
-  // A drawing's paper stays 0, like the padding around it.
-  if (!recipe.few_shot || !recipe.few_shot->drawings) run.normalization = task.normalization(images);
-  run.few_shot = recipe.few_shot;
-  run.detector = recipe.detector;
-  run.auxiliary = recipe.auxiliary;
-  run.given_classes = options.classes;
-  run.void_label = options.void_label;
-  // Each size of a whole image would need its own plan and its own search for kernels.
-  if (recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
-    run.window = Size2d(recipe.crop.height, recipe.crop.width);
-  steps_per_epoch = recipe.few_shot ? FewShot::kStepsPerEpoch : images.size() / recipe.batch_size;
-  if (recipe.detector)
-    steps_per_epoch = detail::SceneSampler(images, training_scenes(options, *this, *recipe.detector)).batches();
-  steps = recipe.steps > 0 ? recipe.steps : recipe.epochs * steps_per_epoch;
-}
-
 Learner::Learner(const TrainOptions& options, const Assignment& assignment, const Warn& warn)
     : task_(assignment.task),
+      recipe_(assignment.recipe),
       steps_per_epoch_(assignment.steps_per_epoch),
-      batch_of_(training_batches(options, assignment)),
+      feed_(make_feed(options, assignment)),
       model_(make_model(options, assignment, warn)),
       optimizer_(scheduled_optimizer(*model_, assignment)),
       amp_(*model_, optimizer_, options.execution.level,
            {.half = options.execution.half,
             .float_layers = options.float_layers,
+            .initial_scale = recipe_.speedrun ? Speedrun::kLossScale : AmpOptions().initial_scale,
             .growth_interval = options.growth_interval.value_or(AmpOptions().growth_interval),
             .pin_overflows = options.pin_overflows}),
       losses_(zeros({2})) {
@@ -131,18 +55,34 @@ Learner::Learner(const TrainOptions& options, const Assignment& assignment, cons
 }
 
 void Learner::train_on(const std::vector<Tensor>& batch) {
-  const Tensor loss = amp_.backward(task_.loss(*model_, batch));
+  const Tensor loss = amp_.backward(task_.loss(*model_, batch, recipe_));
   amp_.step();
   const Tensor finite = isfinite(loss);
   losses_.add_(stack({where(finite, loss, 0), finite}));
 }
 
 void Learner::step() {
-  plans_.run(batch_of_(done_), [this](const std::vector<Tensor>& batch) {
-    train_on(batch);
+  feed_->prepare(*model_, done_);
+  plans_.run(feed_->inputs(done_), [this](const std::vector<Tensor>& inputs) {
+    train_on(feed_->batch_of(inputs));
     return std::vector<Tensor>();
   });
   ++done_;
+}
+
+void Learner::warm_up(const std::function<void()>& evaluate) {
+  const Checkpoint start = checkpoint();
+  // Twice, because a plan that enlarges the shared arena makes the others build their graphs again.
+  for (int round = 0; round < 2; ++round) {
+    for (const int64_t first_of_plan : {int64_t{0}, recipe_.speedrun.value_or(Speedrun()).whitening_steps}) {
+      done_ = first_of_plan;
+      step();
+    }
+    evaluate();
+  }
+  amp_.take_events();
+  restore(start, "the state before warming up");
+  synchronize();
 }
 
 Learner::LossSum Learner::losses() const {
@@ -166,10 +106,10 @@ MemoryReport Learner::memory() {
 double Learner::loading_seconds() {
   constexpr int64_t kBatches = 8;
   // The first batch also shuffles.
-  batch_of_(0);
+  feed_->inputs(0);
   synchronize();
   const Stopwatch stopwatch;
-  for (int64_t index = 0; index < kBatches; ++index) batch_of_(index % steps_per_epoch_);
+  for (int64_t index = 0; index < kBatches; ++index) feed_->inputs(index % steps_per_epoch_);
   synchronize();
   return stopwatch.seconds() / kBatches;
 }
@@ -182,7 +122,7 @@ Checkpoint Learner::checkpoint() const {
                    {"position",
                     {{"steps", detail::integer_entry(done_)},
                      {"steps_per_epoch", detail::integer_entry(steps_per_epoch_)},
-                     {"losses", losses_}}}};
+                     {"losses", losses_.clone()}}}};
   if (ema_) parts["ema"] = ema_->state_dict();
   return parts;
 }

@@ -3,29 +3,11 @@
 
 #include <halftone/core/capture.h>
 #include <halftone/core/checkpoint.h>
-#include <halftone/data/loader.h>
 #include <halftone/optim/ema.h>
 
-#include "train/options.h"
-#include "train/task.h"
+#include "train/feed.h"
 
 namespace halftone::train {
-
-using Warn = std::function<void(const std::string&)>;
-
-/// A run's data, and its recipe as far as the data allows it.
-struct Assignment {
-  Assignment(const TrainOptions& options, const Warn& warn);
-
-  std::int64_t images_per_step() const { return recipe.batch_size * (recipe.few_shot ? recipe.few_shot->images() : 1); }
-
-  const Task& task;
-  DataSplits data;
-  Recipe recipe;
-  RunDescription run;
-  std::int64_t steps_per_epoch = 0;
-  std::int64_t steps = 0;
-};
 
 class Learner {
  public:
@@ -35,6 +17,8 @@ class Learner {
 
   /// Queues the next step.
   void step();
+  /// Runs each of a speedrun's plans, and `evaluate`, and then puts all state back as it was.
+  void warm_up(const std::function<void()>& evaluate);
   /// Attempted so far.
   std::int64_t steps_done() const { return done_; }
 
@@ -67,8 +51,9 @@ class Learner {
   void train_on(const std::vector<Tensor>& batch);
 
   const Task& task_;
+  const Recipe& recipe_;
   std::int64_t steps_per_epoch_;
-  std::function<std::vector<Tensor>(std::int64_t step)> batch_of_;
+  std::unique_ptr<Feed> feed_;
   std::unique_ptr<Module> model_;
   Optimizer optimizer_;
   Amp amp_;

@@ -29,7 +29,7 @@ MemoryEstimate estimate_task(const RunDescription& run, const std::vector<Tensor
   Optimizer optimizer = recipe_for(run.model).optimizer_for(*model);
   Amp amp(*model, optimizer, options.execution.level, {.half = options.execution.half});
   const auto step = [&](const std::vector<Tensor>& inputs) {
-    amp.backward(task.loss(*model, inputs));
+    amp.backward(task.loss(*model, inputs, recipe_for(run.model)));
     amp.step();
   };
   return estimate_step(step, batch, options);

@@ -22,8 +22,6 @@ Size2d usual_crop(const detail::ImageSource& images) {
   return {median(&detail::ImageShape::height), median(&detail::ImageShape::width)};
 }
 
-const char* optimizer_name(const Recipe& recipe) { return recipe.uses_adam ? "adam" : "sgd"; }
-
 }  // namespace
 
 DataRequest data_request(const TrainOptions& options) {
@@ -56,7 +54,9 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   Recipe recipe = recipe_for(options.model);
   if (recipe.segments() && (options.recipe.empty() ? data.format : options.recipe) == "cityscapes")
     recipe.use_cityscapes();
-  if (!options.optimizer.empty()) recipe.use_adam(options.optimizer == "adam");
+  for (const Method method : {Method::Sgd, Method::Adam, Method::Muon}) {
+    if (options.optimizer == name_of(method)) recipe.use(method);
+  }
   if (options.epochs) recipe.steps = 0;
   recipe.steps = options.steps.value_or(recipe.steps);
   recipe.epochs = options.epochs.value_or(recipe.epochs);
@@ -84,7 +84,7 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
                   {"data", options.data == "synthetic" ? options.data : absolute(options.data)},
                   {"steps", steps},
                   {"batch-size", recipe.batch_size},
-                  {"optimizer", optimizer_name(recipe)},
+                  {"optimizer", name_of(recipe.method)},
                   {"lr", recipe.lr},
                   {"seed", options.seed},
                   {"ema", options.ema},
@@ -122,7 +122,7 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
 
 void require_same_run(const std::string& run, const Record& before, const Record& now) {
   // Settings that name no optimizer mean the recipe's.
-  const Record usual{{"optimizer", optimizer_name(recipe_for(now.at("model")))}};
+  const Record usual{{"optimizer", name_of(recipe_for(now.at("model")).method)}};
   for (const char* key : {"model",      "batch-size",  "image-size", "steps",           "lr",        "seed",
                           "ema",        "freeze",      "optimizer",  "recipe",          "auxiliary", "crop",
                           "void-label", "ways",        "shots",      "attention-steps", "min-size",  "max-size",

@@ -19,7 +19,7 @@ struct TrainOptions {
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> image_size;
   std::optional<double> lr;
-  std::string optimizer;  ///< "adam", "sgd" or empty.
+  std::string optimizer;  ///< A Method's name, or empty.
   std::optional<std::int64_t> growth_interval;
   std::uint64_t seed = 0;
   std::string weights;  ///< A safetensors file to start from.

@@ -45,6 +45,7 @@ Trained from_weights(const PredictOptions& options) {
 void predict(const PredictOptions& options, const std::function<void(const Record&)>& each) {
   options.execution.activate();
   const auto [run, model] = options.weights.empty() ? from_run(options) : from_weights(options);
+  check_scan(run.model, options.wanted.scan);
   refuse_unless_detector(run.model, {{"--threshold", options.wanted.threshold.has_value()}});
   refuse_unless_few_shot(
       run.model, {{"--support", !options.wanted.support.empty()}, {"--shots", options.wanted.shots.has_value()}});

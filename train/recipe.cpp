@@ -15,22 +15,43 @@ namespace {
 constexpr double kDetectorLr = 1e-4;
 
 Recipe detector_recipe(const char* model, decltype(Recipe::build_detector) build, bool masks, std::int64_t batch_size) {
-  Recipe recipe{model, nullptr, true, kDetectorLr, 0, batch_size, 26, true, 0, 0};
+  Recipe recipe{model, nullptr, Method::Adam, kDetectorLr, 0, batch_size, 26, true, 0, 0};
   recipe.build_detector = build;
   recipe.detector = Detecting{.masks = masks};
   return recipe;
 }
 
+Recipe speedrun_recipe() {
+  Recipe recipe{"speedrun", models::speedrun, Method::Muon, 0.21, 0, 1536, 8, true, 2, 0};
+  recipe.views = 6;
+  recipe.label_smoothing = 0.1;
+  recipe.speedrun = Speedrun();
+  return recipe;
+}
+
 }  // namespace
 
+std::string name_of(Method method) {
+  constexpr const char* kNames[] = {"sgd", "adam", "muon"};
+  return kNames[static_cast<int>(method)];
+}
+
 Optimizer Recipe::optimizer_for(const Module& module) const {
-  if (uses_adam) return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
+  if (method == Method::Muon) return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
+  if (method == Method::Adam) return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
   return SGD(module.parameters(),
              {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
 }
 
-void Recipe::use_adam(bool adam) {
-  if (std::exchange(uses_adam, adam) == adam) return;
+Schedule Recipe::schedule_for(std::int64_t all_steps) const {
+  if (is_cityscapes) return Schedule::polynomial(all_steps, 0.9);
+  return Schedule::linear(all_steps, method == Method::Muon ? 0 : all_steps / 10);
+}
+
+void Recipe::use(Method other) {
+  if (std::exchange(method, other) == other) return;
+  if (method == Method::Muon) detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
+  const bool adam = method == Method::Adam;
   const double sgd_lr = segments() ? 0.01 : 0.1;
   lr = adam ? 1e-3 : sgd_lr;
   if (detector) lr = adam ? kDetectorLr : 0.005;
@@ -38,24 +59,25 @@ void Recipe::use_adam(bool adam) {
 }
 
 void Recipe::use_cityscapes() {
-  use_adam(false);
+  use(Method::Sgd);
   is_cityscapes = true;
   steps = 40'000;
   crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
 }
 
 const std::vector<Recipe>& recipes() {
-  // model, build, uses_adam, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
+  // model, build, method, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
   static const std::vector<Recipe> all{
-      {"small_cnn", models::small_cnn, true, 1e-3, 0, 1024, 10, false, 0, 0},
-      {"resnet8", models::resnet8, false, 0.1, 5e-4, 64, 1, false, 0, 0},
-      {"resnet20", models::resnet20, false, 0.1, 5e-4, 128, 60, true, 4, 0},
-      {"resnet18_cifar", models::resnet18_cifar, false, 0.2, 5e-4, 512, 30, true, 4, 0},
-      {"resnet18", models::resnet18, false, 0.1, 1e-4, 256, 90, true, 16, 224},
-      {"resnet50", models::resnet50, false, 0.1, 1e-4, 256, 90, true, 16, 224},
-      {"deeplabv3", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
-      {"densenet121_seg", nullptr, true, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
-      {"matching", nullptr, true, 1e-3, 0, 32, 4, false, 0, 28, nullptr, false, 0, {}, false, FewShot()},
+      {"small_cnn", models::small_cnn, Method::Adam, 1e-3, 0, 1024, 10, false, 0, 0},
+      {"resnet8", models::resnet8, Method::Sgd, 0.1, 5e-4, 64, 1, false, 0, 0},
+      {"resnet20", models::resnet20, Method::Sgd, 0.1, 5e-4, 128, 60, true, 4, 0},
+      {"resnet18_cifar", models::resnet18_cifar, Method::Sgd, 0.2, 5e-4, 512, 30, true, 4, 0},
+      {"resnet18", models::resnet18, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
+      {"resnet50", models::resnet50, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
+      speedrun_recipe(),
+      {"deeplabv3", nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
+      {"densenet121_seg", nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
+      {"matching", nullptr, Method::Adam, 1e-3, 0, 32, 4, false, 0, 28, nullptr, false, 0, {}, false, FewShot()},
       detector_recipe("faster_rcnn", models::faster_rcnn, false, 2),
       detector_recipe("mask_rcnn", models::mask_rcnn, true, 2),
       detector_recipe("mask_rcnn_x152", models::mask_rcnn_x152, true, 1),

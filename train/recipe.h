@@ -8,16 +8,25 @@
 #include <halftone/models/detectors.h>
 #include <halftone/models/segmenters.h>
 
+#include "train/classification/speedrun.h"
 #include "train/detection/settings.h"
 #include "train/few_shot/settings.h"
 #include "train/ranks.h"
 
 namespace halftone::train {
 
+enum class Method : std::uint8_t {
+  Sgd,  ///< With Nesterov momentum 0.9.
+  Adam,
+  Muon,  ///< Only for a speedrun.
+};
+/// As --optimizer spells it.
+std::string name_of(Method method);
+
 struct Recipe {
   std::string model;
   std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Only for a plain classifier.
-  bool uses_adam;                                                      ///< Otherwise SGD with Nesterov momentum 0.9.
+  Method method;
   double lr;  ///< The peak, after a linear warm-up over a tenth of the steps. It then falls linearly to 0.
   double weight_decay;
   std::int64_t batch_size;
@@ -41,11 +50,17 @@ struct Recipe {
   std::unique_ptr<models::Detector> (*build_detector)(const models::DetectorOptions&) = nullptr;
   std::optional<Detecting> detector{};
 
+  // For classifiers.
+  std::int64_t views = 1;  ///< Of an image that is scored: 1, 2 or 6.
+  double label_smoothing = 0;
+  std::optional<Speedrun> speedrun{};
+
   bool segments() const { return build_segmenter != nullptr; }
   /// Without a schedule.
   Optimizer optimizer_for(const Module& module) const;
+  Schedule schedule_for(std::int64_t all_steps) const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
-  void use_adam(bool adam);
+  void use(Method other);
   /// Turns a segmenter's recipe into the published one.
   void use_cityscapes();
 };

@@ -34,7 +34,11 @@ void refuse_unless_segmenter(const std::string& model, const std::vector<std::pa
   }
 }
 
-void refuse_scan(const std::string& model, const ScanOptions& scan) {
+void check_scan(const std::string& model, const ScanOptions& scan) {
+  const Recipe& recipe = recipe_for(model);
+  if (scan.views && recipe.build == nullptr)
+    detail::fail("--views", "is for plain classifiers, and {} is not one", model);
+  if (recipe.segments()) return;
   refuse_unless_segmenter(model, {{"--window", scan.window.has_value()},
                                   {"--stride", scan.stride.has_value()},
                                   {"--scales", !scan.scales.empty()},

@@ -9,6 +9,8 @@
 
 namespace halftone::train {
 
+struct Recipe;
+
 /// A task's headline score, in percent.
 struct Metric {
   const char* key;
@@ -16,12 +18,14 @@ struct Metric {
   const char* title;  ///< At the start of one.
 };
 
-/// How a segmenter looks at an image. With none of it, the model sees the whole image once.
+/// How a model looks at an image.
 struct ScanOptions {
+  // For segmenters. With none of these, the model sees the whole image once.
   std::optional<Size2d> window{};
   std::optional<Size2d> stride{};
   std::vector<double> scales{};
   bool flip = false;
+  std::optional<std::int64_t> views{};  ///< For classifiers, in place of the recipe's.
 };
 
 struct Scoring {
@@ -81,7 +85,7 @@ class Task {
 
   // These take a model that build() made, and that outlives what they return.
   /// `batch` starts with the images.
-  virtual Tensor loss(Module& model, const std::vector<Tensor>& batch) const = 0;
+  virtual Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& recipe) const = 0;
   virtual std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                                const Scoring& scoring) const = 0;
   virtual Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const = 0;
@@ -101,7 +105,8 @@ inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {
 
 // These throw for the first of the flags that is given.
 void refuse_unless_segmenter(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
-void refuse_scan(const std::string& model, const ScanOptions& scan);
+/// Throws for those of the options that are not for this model.
+void check_scan(const std::string& model, const ScanOptions& scan);
 void refuse_unless_detector(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 

@@ -76,6 +76,10 @@ class Trainer {
   Outcome run() {
     const StopSignal stop;
     const int64_t end = std::min(assignment_.steps, options_.stop_after.value_or(assignment_.steps));
+    if (is_race() && options_.execution.device == Device::CUDA && done() == 0) {
+      learner_.warm_up([this] { evaluate(); });
+      uncounted_ = {};
+    }
     try {
       while (done() < end && signal_ == 0) advance(stop);
     } catch (const NotFinite& problem) {
@@ -108,6 +112,8 @@ class Trainer {
     return {{"memory_categories", &memory.categories}, {"memory_layers", &memory.layers}};
   }
 
+  /// Timed by airbench's rules: after a warm-up, and with only the last evaluation. It waits only at an epoch's end.
+  bool is_race() const { return assignment_.recipe.speedrun.has_value(); }
   int64_t done() const { return learner_.steps_done(); }
   int64_t epoch() const { return detail::ceil_div(done(), assignment_.steps_per_epoch); }
   int64_t epochs() const { return detail::ceil_div(assignment_.steps, assignment_.steps_per_epoch); }
@@ -120,7 +126,7 @@ class Trainer {
     ++uncounted_steps_;
     const bool ends_epoch = done() % assignment_.steps_per_epoch == 0 || done() == assignment_.steps;
     const int64_t point_interval = std::clamp<int64_t>(assignment_.steps / kFewestPoints, 1, kMostStepsBetweenPoints);
-    if (ends_epoch || done() % point_interval == 0) log_point();
+    if (ends_epoch || (!is_race() && done() % point_interval == 0)) log_point();
     const bool reports = ends_epoch || done() >= next_report_;
     if (reports) report();
     if (ends_epoch) end_epoch();
@@ -208,7 +214,7 @@ class Trainer {
         {"epoch", epoch()}, {"steps", done()}, {"train_loss", rounded(std::exchange(epoch_losses_, {}).mean(), 6)}};
     record.update(evaluate());
     const double eval_seconds = uncounted_.seconds();
-    seconds_ += eval_seconds;
+    if (!is_race() || done() == assignment_.steps) seconds_ += eval_seconds;
     const Pace pace = std::exchange(epoch_pace_, {});
     record.update({{"lr", learner_.lr()},
                    {"loss_scale", status.loss_scale},

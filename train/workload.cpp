@@ -16,17 +16,21 @@ Workload::Definition define(const std::string& model) {
     const auto build = [&recipe](const Tensor& /*images*/) {
       return recipe.build_segmenter({.classes = kStreetClasses});
     };
-    return {build, true, true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
+    return {build, true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
   }
   const std::int64_t classes = recipe.image_size > 0 ? 1000 : 10;
-  return {[build = recipe.build, classes](const Tensor& x) {
-            return build({classes, x.size(1), x.size(2), x.size(3)});
-          },
-          false,
-          recipe.uses_adam,
-          classes,
-          recipe.batch_size,
-          recipe.image_size > 0 ? recipe.image_size : 32};
+  const auto build = [&recipe, classes](const Tensor& x) {
+    std::unique_ptr<Module> built = recipe.build({classes, x.size(1), x.size(2), x.size(3)});
+    if (recipe.speedrun) built->at("whiten").freeze();
+    return built;
+  };
+  return {build, false, classes, recipe.batch_size, recipe.image_size > 0 ? recipe.image_size : 32};
+}
+
+Optimizer optimizer_for(const Recipe& recipe, const Module& model) {
+  if (recipe.method == Method::Muon) return recipe.optimizer_for(model);
+  if (recipe.method == Method::Adam) return Adam(model.parameters(), {.lr = 1e-4});
+  return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
 }
 
 Tensor empty_images(std::int64_t batch_size, std::int64_t size) {
@@ -45,9 +49,7 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
           definition.labels_pixels ? Shape{images.size(0), images.size(2), images.size(3)} : Shape{images.size(0)},
           {.dtype = DType::Int64})),
       model(definition.build(images)),
-      optimizer(definition.uses_adam
-                    ? Optimizer(Adam(model->parameters(), {.lr = 1e-4}))
-                    : Optimizer(SGD(model->parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}))),
+      optimizer(optimizer_for(recipe_for(model_name), *model)),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
       step([this](const Tensor& x, const Tensor& y) { return train_on(x, y); }) {
   execution.sharing.apply_to(*model);

@@ -12,7 +12,6 @@ class Workload {
   struct Definition {
     std::function<std::unique_ptr<Module>(const Tensor& images)> build;
     bool labels_pixels;
-    bool uses_adam;
     std::int64_t classes;
     std::int64_t batch_size;
     std::int64_t image_size;

@@ -1,6 +1,9 @@
-// Picking elements by index: gather and topk.
+// Picking elements by index: gather, flip and topk.
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
+
+#include <algorithm>
+#include <numeric>
 
 #include "core/check.h"
 #include "core/fault.h"
@@ -63,6 +66,23 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
     launch.run();
     return std::vector{sums};
   });
+}
+
+Tensor flip(const Tensor& x, int64_t dim) {
+  require_defined("flip", "input", x);
+  dim = wrap_dim("flip", dim, x.shape());
+  if (x.dim() == 0) return x.clone();
+  // gather() gives a row-major result, so it is shown the dimensions in their order in memory.
+  Shape order(x.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return x.strides()[a] > x.strides()[b]; });
+  Shape places(x.dim());
+  for (int64_t place = 0; place < x.dim(); ++place) places[order[place]] = place;
+  const Tensor ordered = x.permute(order);
+  Shape line(x.dim(), 1);
+  line[places[dim]] = x.size(dim);
+  const Tensor reversed = x.size(dim) - 1 - arange(x.size(dim), {.device = x.device()});
+  return gather(ordered, places[dim], reversed.reshape(line).expand(ordered.shape())).permute(places);
 }
 
 TopK topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {

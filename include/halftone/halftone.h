@@ -33,6 +33,7 @@
 #include <halftone/layers/resize.h>
 #include <halftone/layers/roi_align.h>
 #include <halftone/layers/similarity.h>
+#include <halftone/layers/views.h>
 #include <halftone/models/classifiers.h>
 #include <halftone/models/detectors.h>
 #include <halftone/models/matching.h>

@@ -1,10 +1,18 @@
 #pragma once
 
 #include "core/kernels/elementwise.h"
+#include "layers/activation/gates.h"
 
 namespace halftone::detail {
 
 enum class ActivationKind : std::uint8_t { None, Relu, LeakyRelu, Gelu, Silu, Sigmoid, Tanh };
+
+/// Which smooth activations a kernel has the code for.
+enum class Curves : std::uint8_t {
+  None,
+  Gated,  ///< GELU and SiLU, which are x times a gate, by short formulas that are exact enough for a half result.
+  All,
+};
 
 struct Activation {
   ActivationKind kind = ActivationKind::None;
@@ -13,9 +21,9 @@ struct Activation {
   HT_PORTABLE explicit operator bool() const { return kind != ActivationKind::None; }
   /// Whether the derivative takes more than the input's sign.
   HT_PORTABLE bool is_smooth() const { return kind > ActivationKind::LeakyRelu; }
+  HT_PORTABLE bool is_gated() const { return kind == ActivationKind::Gelu || kind == ActivationKind::Silu; }
 
-  /// A kernel that never meets a smooth activation leaves their code out.
-  template <bool kMaybeSmooth>
+  template <Curves kCurves>
   HT_PORTABLE void apply(float (&values)[kPack]) const {
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
@@ -23,13 +31,19 @@ struct Activation {
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] *= values[i] < 0 ? slope : 1;
-    } else if (kMaybeSmooth && is_smooth()) {
+    } else if (kCurves == Curves::Gated && kind == ActivationKind::Gelu) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) values[i] *= normal_gate(values[i]).value;
+    } else if (kCurves == Curves::Gated && kind == ActivationKind::Silu) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) values[i] *= logistic_gate(values[i]).value;
+    } else if (kCurves == Curves::All && is_smooth()) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] = smooth(values[i]);
     }
   }
 
-  template <bool kMaybeSmooth>
+  template <Curves kCurves>
   HT_PORTABLE void backward(const float (&inputs)[kPack], float (&grads)[kPack]) const {
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
@@ -37,7 +51,13 @@ struct Activation {
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= inputs[i] <= 0 ? slope : 1;
-    } else if (kMaybeSmooth && is_smooth()) {
+    } else if (kCurves == Curves::Gated && kind == ActivationKind::Gelu) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] *= normal_gate(inputs[i]).derivative_of_product(inputs[i]);
+    } else if (kCurves == Curves::Gated && kind == ActivationKind::Silu) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] *= logistic_gate(inputs[i]).derivative_of_product(inputs[i]);
+    } else if (kCurves == Curves::All && is_smooth()) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= smooth_derivative(inputs[i]);
     }
@@ -55,7 +75,7 @@ struct Activation {
     float signs[kPack];
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) signs[i] = (mask >> i & 1) != 0 ? 1.0F : 0.0F;
-    backward<false>(signs, grads);
+    backward<Curves::None>(signs, grads);
   }
 
  private:
@@ -96,9 +116,9 @@ struct ActivationFunction {
   HT_PORTABLE void operator()(float (&first)[kPack], const float (&second)[kPack],
                               const float (&/*third*/)[kPack]) const {
     if (is_backward) {
-      activation.backward<true>(second, first);
+      activation.backward<Curves::All>(second, first);
     } else {
-      activation.apply<true>(first);
+      activation.apply<Curves::All>(first);
     }
   }
 };

@@ -34,6 +34,8 @@ class PendingSourceGradient : public Pending {
     return true;
   }
 
+  const SourceGradientCall& call() const { return call_; }
+
  private:
   SourceGradientCall call_;
 };
@@ -164,6 +166,11 @@ class ChainBackward {
 };
 
 }  // namespace
+
+std::optional<SourceGradientCall> source_gradient_behind(const Tensor& grad) {
+  const auto pending = pending_as<PendingSourceGradient>(grad);
+  return pending ? std::optional(pending->call()) : std::nullopt;
+}
 
 std::vector<Tensor> chain_inputs(const Chain& chain) {
   return {chain.source, chain.bias, chain.norm_weight, chain.norm_bias, chain.addend};

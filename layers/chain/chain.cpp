@@ -163,7 +163,9 @@ std::optional<Chain> loadable_chain(const Tensor& x) {
 
 Tensor cheapest_to_save(const Tensor& x) {
   const std::optional<Chain> chain = loadable_chain(x);
-  return chain && chain->saves_source() && x.requires_grad() ? chain->defer() : x;
+  // No kernel applies a smooth activation as it loads, so that would take a pass of its own.
+  if (!chain || chain->before_norm.is_smooth() || chain->last.is_smooth()) return x;
+  return chain->saves_source() && x.requires_grad() ? chain->defer() : x;
 }
 
 }  // namespace halftone::detail

@@ -57,21 +57,23 @@ struct Chain {
   /// Describes the chain to a kernel and declares its tensors. The addend is left to the caller.
   template <class Kernel>
   void bind(Launch<Kernel>& launch, ChainView& view, const Tensor& like) const {
-    view.channels = static_cast<int>(like.size(1));
-    view.rows = like.numel() / greater(view.channels, 1);
-    view.dtype = like.dtype();
-    view.before_norm = before_norm;
-    view.last = last;
+    view = outline(like);
     launch.read(view.source, source);
     launch.read(view.bias, bias);
     launch.read(view.norm, norm);
   }
 
-  /// Whether kernels that take whole packs of channels and no smooth activation can run it over `like`.
-  bool is_packed(const Tensor& like) const {
-    return like.size(1) % kPack == 0 && like.numel() / kPack <= kMostPacks && !before_norm.is_smooth() &&
-           !last.is_smooth();
+  /// Its sizes and activations over `like`, without any tensor.
+  ChainView outline(const Tensor& like) const {
+    ChainView view;
+    view.channels = static_cast<int>(like.size(1));
+    view.rows = like.numel() / greater(view.channels, 1);
+    view.dtype = like.dtype();
+    view.before_norm = before_norm;
+    view.last = last;
+    return view;
   }
+  bool is_packed(const Tensor& like) const { return outline(like).is_packed(); }
 };
 
 struct StatisticsCall;

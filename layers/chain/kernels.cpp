@@ -20,7 +20,8 @@ int chain_parts(const ChainView& chain, Device device) {
 
 template <class Kernel, class Partial>
 void ChainPass<Kernel, Partial>::cpu() const {
-  visit_access(chain, [this](auto access) { walk_on_cpu<decltype(access)>(static_cast<const Kernel&>(*this)); });
+  visit_fastest_access(chain,
+                       [this](auto access) { walk_on_cpu<decltype(access)>(static_cast<const Kernel&>(*this)); });
 }
 
 template void ChainPass<ChainStatistics, Moments>::cpu() const;

@@ -4,7 +4,8 @@ namespace halftone::detail {
 
 template <class Kernel, class Partial>
 void ChainPass<Kernel, Partial>::gpu(GpuStream stream) const {
-  visit_access(chain, [&](auto access) { walk_on_gpu<decltype(access)>(static_cast<const Kernel&>(*this), stream); });
+  visit_fastest_access(chain,
+                       [&](auto access) { walk_on_gpu<decltype(access)>(static_cast<const Kernel&>(*this), stream); });
 }
 
 template void ChainPass<ChainStatistics, Moments>::gpu(GpuStream) const;

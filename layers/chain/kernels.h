@@ -161,7 +161,7 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
         for (int i = 0; i < kPack; ++i) values[i] += other[i];
       }
       if (kernel.mask != nullptr) kernel.mask[steps.pack_index(row)] = Activation::mask_of(values);
-      kernel.chain.last.template apply<Access::kGeneral>(values);
+      kernel.chain.last.template apply<Access::kCurves>(values);
       steps.store(kernel.output, row, values);
     }
   };
@@ -214,7 +214,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
         view.last.backward(loaded.mask, grads);
       } else if (view.last) {
         steps.norm.apply(values);
-        view.last.backward<Access::kGeneral>(values, grads);
+        view.last.backward<Access::kCurves>(values, grads);
       }
       if (kernel.inner_grad) steps.store(kernel.inner_grad, row, grads);
       HT_UNROLL
@@ -253,7 +253,7 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
     unpack(grad, grads);
     if (view.last) {
       steps.norm_output(source, values);
-      view.last.backward<Access::kGeneral>(values, grads);
+      view.last.backward<Access::kCurves>(values, grads);
     }
     if (view.norm != nullptr) {
       steps.norm_input(source, values);
@@ -265,7 +265,7 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
     }
     if (view.before_norm) {
       steps.biased(source, values);
-      view.before_norm.backward<Access::kGeneral>(values, grads);
+      view.before_norm.backward<Access::kCurves>(values, grads);
     }
   }
 };

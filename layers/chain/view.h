@@ -25,9 +25,13 @@ struct ChainView {
 
   HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
   HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last; }
+  bool has_whole_packs() const { return channels % kPack == 0 && rows * packs() <= kMostPacks; }
   /// Whether PackedAccess can serve.
-  bool is_packed() const {
-    return channels % kPack == 0 && rows * packs() <= kMostPacks && !before_norm.is_smooth() && !last.is_smooth();
+  bool is_packed() const { return has_whole_packs() && !before_norm.is_smooth() && !last.is_smooth(); }
+  /// Whether GatedAccess can.
+  bool suits_gated_access() const {
+    const auto suits = [](Activation step) { return !step.is_smooth() || step.is_gated(); };
+    return has_whole_packs() && dtype != DType::Float32 && suits(before_norm) && suits(last);
   }
 };
 
@@ -36,6 +40,7 @@ template <class T>
 struct PackedAccess {
   using Raw = Pack<T>;
   static constexpr bool kGeneral = false;
+  static constexpr Curves kCurves = Curves::None;
   static constexpr bool kCentred = std::is_same_v<T, float>;
 
   HT_PORTABLE static Raw load(const Input& input, int64_t index, int /*width*/) {
@@ -44,13 +49,23 @@ struct PackedAccess {
   HT_PORTABLE static void store(const Output& output, int64_t index, int /*width*/, const float (&values)[kPack]) {
     store_pack(output.as<T>() + index, values);
   }
+  HT_PORTABLE static void store(const Output& output, int64_t index, const Raw& raw) {
+    store_pack(output.as<T>() + index, raw);
+  }
   HT_PORTABLE static Raw rounded(const float (&values)[kPack]) { return pack_of<T>(values); }
   HT_PORTABLE static Raw sum(DType /*dtype*/, const Raw& a, const Raw& b) { return add_packs(a, b); }
+};
+
+/// The same for a half type, with GELU and SiLU.
+template <class T>
+struct GatedAccess : PackedAccess<T> {
+  static constexpr Curves kCurves = Curves::Gated;
 };
 
 struct GeneralAccess {
   using Raw = Pack<float>;
   static constexpr bool kGeneral = true;
+  static constexpr Curves kCurves = Curves::All;
   static constexpr bool kCentred = true;
 
   HT_PORTABLE static Raw load(const Input& input, int64_t index, int width) {
@@ -73,6 +88,16 @@ template <class Visit>
 void visit_access(const ChainView& chain, const Visit& visit) {
   if (!chain.is_packed()) return visit(GeneralAccess{});
   visit_floating(chain.dtype, [&]<class T>(T* /*type*/) { visit(PackedAccess<T>{}); });
+}
+
+template <class Visit>
+void visit_gated_access(const ChainView& chain, const Visit& visit) {
+  chain.dtype == DType::Float16 ? visit(GatedAccess<Float16>{}) : visit(GatedAccess<BFloat16>{});
+}
+
+template <class Visit>
+void visit_fastest_access(const ChainView& chain, const Visit& visit) {
+  !chain.is_packed() && chain.suits_gated_access() ? visit_gated_access(chain, visit) : visit_access(chain, visit);
 }
 
 /// One value for each channel of a pack.
@@ -167,7 +192,7 @@ struct ChainSteps {
   }
   HT_PORTABLE void norm_input(const typename Access::Raw& source, float (&values)[kPack]) const {
     biased(source, values);
-    chain.before_norm.apply<Access::kGeneral>(values);
+    chain.before_norm.apply<Access::kCurves>(values);
   }
   HT_PORTABLE void norm_output(const typename Access::Raw& source, float (&values)[kPack]) const {
     norm_input(source, values);

@@ -84,6 +84,56 @@ struct alignas(8) Winners {
   Tap tap[kPack];
 };
 
+/// The largest of each channel's values so far, and the first tap that had it. NaN wins.
+struct Maxima {
+  float best[kPack];
+  int taps[kPack];
+
+  HT_PORTABLE explicit Maxima(int first_tap) {
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      best[i] = -INFINITY;
+      taps[i] = first_tap;
+    }
+  }
+
+  HT_PORTABLE void compare(const float (&values)[kPack], int tap) {
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      const bool wins = values[i] > best[i] || is_nan(values[i]);
+      best[i] = wins ? values[i] : best[i];
+      taps[i] = wins ? tap : taps[i];
+    }
+  }
+
+  template <class Tap>
+  HT_PORTABLE Winners<Tap> winners() const {
+    Winners<Tap> result;
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) result.tap[i] = static_cast<Tap>(taps[i]);
+    return result;
+  }
+};
+
+/// A pack of half gradients, with zeros in the channels that another tap won. `winners` has a byte for each.
+template <class Raw>
+HT_PORTABLE Raw where_won(Raw grads, std::uint64_t winners, unsigned tap) {
+  HT_UNROLL
+  for (int i = 0; i < kPack / 2; ++i) {
+#ifdef __CUDA_ARCH__
+    // Each byte becomes a half near 1, since halves compare two at a time into a mask.
+    constexpr unsigned kOnes = 0x3C003C00;
+    const unsigned four = winners >> 32 * (i / 2);
+    const unsigned two = __byte_perm(four, kOnes, i % 2 == 0 ? 0x5150 : 0x5352);
+    grads.word[i] &= __heq2_mask(same_bits<__half2>(two), same_bits<__half2>(tap * 0x10001 | kOnes));
+#else
+    const auto won = [&](int channel) { return (winners >> 8 * channel & 0xFF) == tap; };
+    grads.word[i] &= (won(2 * i) ? 0xFFFFU : 0) | (won(2 * i + 1) ? 0xFFFF0000U : 0);
+#endif
+  }
+  return grads;
+}
+
 /// kSize is the side of a square window, whose loads are then all in flight at once, or 0 for any window.
 template <class Access, class Tap, int kSize = 0>
 struct MaxPool : PoolShape {
@@ -98,24 +148,13 @@ struct MaxPool : PoolShape {
     const PoolAxis::Range ys = height.clipped(rows);
     const PoolAxis::Range xs = width.clipped(columns);
     const auto tap_at = [&](int y, int x) { return (y - rows.begin) * width.kernel + x - columns.begin; };
-    float best[kPack];
-    int taps[kPack];
-    HT_UNROLL
-    for (int i = 0; i < kPack; ++i) {
-      best[i] = -INFINITY;
-      taps[i] = tap_at(ys.begin, xs.begin);
-    }
+    Maxima maxima(tap_at(ys.begin, xs.begin));
     const auto load = [&](int y, int x) { return steps.load(chain.source, input_pixel(at.image, y, x)); };
     const auto compare = [&](const typename Access::Raw& source, int tap) {
       float values[kPack];
       steps.norm_output(source, values);
-      chain.last.template apply<Access::kGeneral>(values);
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) {
-        const bool wins = values[i] > best[i] || is_nan(values[i]);
-        best[i] = wins ? values[i] : best[i];
-        taps[i] = wins ? tap : taps[i];
-      }
+      chain.last.template apply<Access::kCurves>(values);
+      maxima.compare(values, tap);
     };
     if constexpr (kSize == 0) {
       for (int y = ys.begin; y < ys.end; ++y) {
@@ -131,12 +170,8 @@ struct MaxPool : PoolShape {
       HT_UNROLL
       for (int i = 0; i < kSize * kSize; ++i) compare(sources[i], tap_at(y_of(i), x_of(i)));
     }
-    steps.store(output, at.pixel, best);
-    if (winners == nullptr) return;
-    Winners<Tap> result;
-    HT_UNROLL
-    for (int i = 0; i < kPack; ++i) result.tap[i] = static_cast<Tap>(taps[i]);
-    winners[index] = result;
+    steps.store(output, at.pixel, maxima.best);
+    if (winners != nullptr) winners[index] = maxima.winners<Tap>();
   }
 };
 

@@ -5,6 +5,7 @@
 #include "core/ops/copy.h"
 #include "core/tape.h"
 #include "layers/chain/calls.h"
+#include "layers/pool/halving.h"
 #include "layers/pool/kernels.h"
 #include "layers/pool/unpooled.h"
 
@@ -21,6 +22,12 @@ struct Windows {
   PoolAxis width;
 
   bool has_byte_taps() const { return int64_t{height.kernel} * width.kernel <= 256; }
+  bool halve() const {
+    const auto halves = [](const PoolAxis& axis) {
+      return axis.kernel == 2 && axis.stride == 2 && axis.padding == 0 && axis.output == axis.input / 2;
+    };
+    return halves(height) && halves(width);
+  }
 };
 
 void check_input(std::string_view op, const Tensor& input) {
@@ -90,13 +97,9 @@ Launch<Kernel> start_launch(std::string_view name, const Windows& windows, const
 template <class Visit>
 void visit_max_pool(const Windows& windows, const Chain& chain, const Tensor& like, const Visit& visit) {
   if (!windows.has_byte_taps()) return visit(GeneralAccess{}, int{});
-  ChainView view;
-  view.channels = static_cast<int>(like.size(1));
+  ChainView view = chain.outline(like);
   view.rows = like.size(0) * greater(windows.height.input, windows.height.output) *
               greater(windows.width.input, windows.width.output);
-  view.dtype = like.dtype();
-  view.before_norm = chain.before_norm;
-  view.last = chain.last;
   visit_access(view, [&](auto access) { visit(access, std::uint8_t{}); });
 }
 
@@ -167,6 +170,14 @@ Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windo
   const DType tap_dtype = windows.has_byte_taps() ? DType::UInt8 : DType::Int32;
   const Tensor winners =
       needs_tape({x}) ? new_contiguous({pack_count(output), kPack}, tap_dtype, x.device()) : Tensor();
+  if (!pending && windows.halve() && can_halve(x)) {
+    defer_halving(chain.source, output, winners);
+    return with_backward(name, output, {x}, {winners}, [name, windows](const Backward& context) {
+      const Tensor input_grad = new_sized(context.grad, windows.height.input, windows.width.input);
+      if (halve_backward(context.grad, context.saved[0], input_grad)) return std::vector{input_grad};
+      return std::vector{max_pool_backward(name, windows, context.grad, context.saved[0])};
+    });
+  }
   const auto run = [&]<class Kernel>(const Kernel& /*kernel*/) {
     auto launch = start_launch<Kernel>((pending ? chain.name() + "_" : "") + std::string(name), windows, chain, output);
     launch.write(launch->output, output);

@@ -75,14 +75,14 @@ struct Unpooled : Pass {
 
     HT_PORTABLE Raw leading_of(const Lead& lead) const {
       if constexpr (kWindows == 1) {
-        return where_won(lead, 0);
+        return share_of(lead, 0);
       } else {
         float total[kPack];
-        unpack(where_won(lead, 0), total);
+        unpack(share_of(lead, 0), total);
         HT_UNROLL
         for (int window = 1; window < kWindows * kWindows; ++window) {
           float grads[kPack];
-          unpack(where_won(lead, window), grads);
+          unpack(share_of(lead, window), grads);
           HT_UNROLL
           for (int i = 0; i < kPack; ++i) total[i] += grads[i];
         }
@@ -91,24 +91,8 @@ struct Unpooled : Pass {
     }
 
    private:
-    /// One window's gradients, with zeros in the channels that another pixel won.
-    HT_PORTABLE static Raw where_won(const Lead& lead, int window) {
-      Raw grads = lead.grads[window];
-      const unsigned tap = lead.taps >> 8 * window & 0xFF;
-      HT_UNROLL
-      for (int i = 0; i < kPack / 2; ++i) {
-#ifdef __CUDA_ARCH__
-        // Each byte becomes a half near 1, since halves compare two at a time into a mask.
-        constexpr unsigned kOnes = 0x3C003C00;
-        const unsigned four = lead.winners[window] >> 32 * (i / 2);
-        const unsigned two = __byte_perm(four, kOnes, i % 2 == 0 ? 0x5150 : 0x5352);
-        grads.word[i] &= __heq2_mask(same_bits<__half2>(two), same_bits<__half2>(tap * 0x10001 | kOnes));
-#else
-        const auto won = [&](int channel) { return (lead.winners[window] >> 8 * channel & 0xFF) == tap; };
-        grads.word[i] &= (won(2 * i) ? 0xFFFFU : 0) | (won(2 * i + 1) ? 0xFFFF0000U : 0);
-#endif
-      }
-      return grads;
+    HT_PORTABLE static Raw share_of(const Lead& lead, int window) {
+      return where_won(lead.grads[window], lead.winners[window], lead.taps >> 8 * window & 0xFF);
     }
   };
 };

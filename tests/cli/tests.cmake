@@ -1,5 +1,5 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(topic commands explain resume ranks segmentation few_shot detection)
+foreach(topic commands explain resume ranks segmentation few_shot detection speedrun)
   foreach(device cpu cuda)
     add_test(NAME cli.${topic}.${device}
              COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/main.py $<TARGET_FILE:halftone_cli> ${device}

@@ -1,3 +1,4 @@
+#include <halftone/core/capture.h>
 #include <halftone/core/ops.h>
 #include <halftone/core/runtime.h>
 #include <halftone/data/loader.h>
@@ -241,4 +242,74 @@ TEST_CASE("bad data sets and loader options are refused with their values", "[da
   check_refused({.resident_bytes = -1}, "resident_bytes is -1");
   CHECK_THROWS_WITH(ht::DataLoader(dataset, {}).batch(0, 2), Contains("no batch 2"));
   CHECK_THROWS_WITH(ht::DataLoader(dataset, {}).batch(-1, 0), Contains("epoch -1"));
+}
+
+TEST_CASE("alternating flips show each image both ways in any two epochs", "[data][device]") {
+  constexpr int kSamples = 200;
+  ht::DataLoader loader(make_set(kSamples, 1),
+                        {.batch_size = 64, .shuffle = true, .flip = true, .alternate_flips = true});
+  const Epoch epochs[] = {next_epoch(loader), next_epoch(loader), next_epoch(loader)};
+  int mirrored_first = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    const bool first = nearly_equal(epochs[0].images.at(sample), reference(sample, {{0}, {1}}, true, 0, 0, 0));
+    mirrored_first += first ? 1 : 0;
+    REQUIRE(nearly_equal(epochs[1].images.at(sample), reference(sample, {{0}, {1}}, !first, 0, 0, 0)));
+    REQUIRE(nearly_equal(epochs[2].images.at(sample), reference(sample, {{0}, {1}}, first, 0, 0, 0)));
+  }
+  CHECK(std::abs(mirrored_first - kSamples / 2) < 30);
+}
+
+TEST_CASE("a shift can fill with the image's reflection", "[data][device]") {
+  constexpr int kShift = 2;
+  const auto reflected = [](int place, int side) { return place < 0 ? -place : std::min(place, 2 * side - 2 - place); };
+  std::map<int, int> seen;
+  for (const auto& [sample, image] : first_epoch(make_set(400, 1), {.shift = kShift, .reflect = true}).images) {
+    int matches = 0;
+    for (int move = 0; move < 25; ++move) {
+      Pixels expected;
+      for (int i = 0; i < kHeight * kWidth; ++i) {
+        const int y = reflected(i / kWidth + move / 5 - kShift, kHeight);
+        const int x = reflected(i % kWidth + move % 5 - kShift, kWidth);
+        expected.push_back(static_cast<float>(byte_at(static_cast<int>(sample), 0, y, x)) / 255);
+      }
+      if (nearly_equal(image, expected)) matches += std::min(++seen[move], 1);
+    }
+    REQUIRE(matches == 1);
+  }
+  CHECK(seen.size() == 25);
+  CHECK_THROWS_WITH(ht::DataLoader(make_set(2, 1), {.shift = kHeight, .reflect = true}), Contains("5x7"));
+}
+
+TEST_CASE("jitter gives each image one brightness and one contrast", "[data][device]") {
+  float widest[2] = {};
+  for (const auto& [sample, image] : first_epoch(make_set(200, 2), {.jitter = 0.25}).images) {
+    const Pixels plain = reference(static_cast<int>(sample), {{0, 0}, {1, 1}}, false, 0, 0, 0);
+    const float contrast = (image[17] - image[0]) / (plain[17] - plain[0]);
+    const float brightness = image[0] / contrast - plain[0];
+    for (std::size_t i = 0; i < image.size(); ++i)
+      REQUIRE(std::abs((plain[i] + brightness) * contrast - image[i]) < 1e-5);
+    widest[0] = std::max(widest[0], std::abs(contrast - 1));
+    widest[1] = std::max(widest[1], std::abs(brightness));
+  }
+  for (const float width : widest) CHECK(width == Approx(0.24).margin(0.0101));
+}
+
+TEST_CASE("a batch assembled inside a captured step is the same", "[data][device]") {
+  const ht::LoaderOptions options{
+      .batch_size = 4, .shuffle = true, .flip = true, .shift = 1, .alternate_flips = true, .jitter = 0.1};
+  ht::DataLoader loader(make_set(12, 3), options);
+  auto assemble = ht::capture([&](const ht::Tensor& samples, const ht::Tensor& epoch) {
+    const ht::Batch batch = loader.assemble(samples, epoch);
+    return std::vector{batch.images, batch.labels};
+  });
+  const ht::Tensor epochs = ht::arange(3);
+  for (int step = 0; step < 9; ++step) {
+    const std::vector<ht::Tensor> made = assemble(loader.samples(step / 3, step % 3), epochs.select(0, step / 3));
+    const ht::Batch expected = loader.batch(step / 3, step % 3);
+    REQUIRE(made[0].to_vector() == expected.images.to_vector());
+    REQUIRE(made[1].to_vector() == expected.labels.to_vector());
+  }
+  CHECK_THROWS_WITH(loader.assemble(ht::tensor({3, 12}), epochs.select(0, 0)).images.to_vector(),
+                    Contains("no sample 12 among 12"));
+  CHECK_THROWS_WITH(ht::DataLoader(make_set(2, 1), {.resident_bytes = 0}).samples(0, 0), Contains("resident_bytes"));
 }

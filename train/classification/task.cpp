@@ -4,6 +4,7 @@
 #include <halftone/core/autograd.h>
 #include <halftone/core/capture.h>
 #include <halftone/layers/loss.h>
+#include <halftone/layers/views.h>
 
 #include "data/image_file.h"
 #include "data/image_source.h"
@@ -16,16 +17,22 @@ namespace {
 
 using detail::fail;
 
+ViewOptions views_for(const RunDescription& run, const ScanOptions& scan) {
+  const std::int64_t views = scan.views.value_or(recipe_for(run.model).views);
+  return {.flip = views > 1, .shift = views > 2 ? 1 : 0};
+}
+
 class AccuracyEvaluator final : public Evaluator {
  public:
-  AccuracyEvaluator(Module& model, const Dataset& dataset, const Normalization& normalization, std::int64_t batch_size)
+  AccuracyEvaluator(Module& model, const Dataset& dataset, const RunDescription& run, const Scoring& scoring)
       : Evaluator(model),
-        loader_(dataset, {.batch_size = batch_size, .normalization = normalization}),
+        loader_(dataset, {.batch_size = scoring.batch_size, .normalization = run.normalization}),
         samples_(dataset.size()),
-        score_batch_(capture([&model](const Tensor& images, const Tensor& labels) {
-          const NoGrad no_grad;
-          return loss_and_hits(model(images), labels);
-        })) {}
+        score_batch_(
+            capture([&model, views = views_for(run, scoring.scan)](const Tensor& images, const Tensor& labels) {
+              const NoGrad no_grad;
+              return loss_and_hits(average_over_views(model, images, views), labels);
+            })) {}
 
  private:
   Record score() override {
@@ -42,7 +49,8 @@ class AccuracyEvaluator final : public Evaluator {
 
 Record classify(Module& model, const RunDescription& run, const Predicting& wanted, const std::string& path) {
   const detail::Image image = at_run_size(detail::read_image(path, detail::Reading::Pixels), run, path);
-  return likeliest_classes(model(as_input(image, run)).flatten(), run.class_names, wanted, path);
+  const Tensor logits = average_over_views(model, as_input(image, run), views_for(run, wanted.scan));
+  return likeliest_classes(logits.flatten(), run.class_names, wanted, path);
 }
 
 class Classification final : public Task {
@@ -72,16 +80,14 @@ class Classification final : public Task {
         model, detail::numbered_classes(weights.at("fc.bias").numel()), 3, size, size, size, imagenet_normalization()};
   }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch) const override {
-    return cross_entropy(model(batch[0]), batch[1]);
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& recipe) const override {
+    return cross_entropy(model(batch[0]), batch[1], {.label_smoothing = recipe.label_smoothing});
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
-    refuse_scan(run.model, scoring.scan);
-    return std::make_unique<AccuracyEvaluator>(model, dataset, run.normalization, scoring.batch_size);
+    return std::make_unique<AccuracyEvaluator>(model, dataset, run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    refuse_scan(run.model, wanted.scan);
     refuse_unless_segmenter(run.model, {{"--out", !wanted.out.empty()}});
     return [&model, run, wanted](const std::string& path) { return classify(model, run, wanted, path); };
   }

@@ -84,7 +84,7 @@ class Detection final : public Task {
     return run;
   }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch) const override {
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
     Tensor total = losses_on(dynamic_cast<Detector&>(model), batch).total();
     // Its parts are means over different things, so ranks are weighted by their images.
     detail::TensorImpl::of(total).mean_count = full({}, static_cast<double>(batch.front().size(0)));
@@ -92,11 +92,9 @@ class Detection final : public Task {
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
-    refuse_scan(run.model, scoring.scan);
     return precision_evaluator(dynamic_cast<Detector&>(model), dataset, settings_in(run), run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    refuse_scan(run.model, wanted.scan);
     if (wanted.logits) fail("--logits", "is for classifiers, and {} is a detector", run.model);
     return ObjectPredictor(dynamic_cast<Detector&>(model), settings_in(run), run, wanted);
   }

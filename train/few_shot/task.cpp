@@ -88,16 +88,14 @@ class FewShotClassification final : public Task {
     fail(model, "bare weights do not say how its images were prepared. Give the run's folder instead");
   }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch) const override {
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
     return cross_entropy(model(batch[0]).flatten(0, 1), batch[1].flatten());
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
-    refuse_scan(run.model, scoring.scan);
     return std::make_unique<EpisodeEvaluator>(dynamic_cast<MatchingNetwork&>(model), dataset, run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    refuse_scan(run.model, wanted.scan);
     refuse_unless_segmenter(run.model, {{"--out", !wanted.out.empty()}});
     return SupportPredictor(dynamic_cast<MatchingNetwork&>(model), run, wanted);
   }

@@ -22,12 +22,6 @@ Tensor resized(const Tensor& x, Size2d size) {
   return interpolate(x, size, {.mode = Interpolation::Bilinear, .align_corners = false});
 }
 
-Tensor mirrored(const Tensor& x) {
-  const Tensor pixels = x.permute({0, 2, 3, 1});
-  const Tensor columns = (x.size(3) - 1 - arange(x.size(3))).reshape({1, 1, -1, 1});
-  return gather(pixels, 2, columns.expand(pixels.shape())).permute({0, 3, 1, 2});
-}
-
 /// The last window ends at the edge.
 std::vector<int64_t> window_starts(int64_t length, int64_t window, int64_t stride) {
   std::vector<int64_t> starts{0};
@@ -42,7 +36,9 @@ Scanner::Scanner(Module& model, const RunDescription& run, ScanOptions options)
       options_(std::move(options)),
       model_(capture([&model](const Tensor& images) { return model(images); })) {
   constexpr double kMaxScale = 8;
-  auto& [window, stride, scales, flip] = options_;
+  auto& window = options_.window;
+  const auto& stride = options_.stride;
+  auto& scales = options_.scales;
   if (!window) window = run.window;
   if (stride && !window) fail("--stride", "needs a --window");
   if (stride && window && (stride->height > window->height || stride->width > window->width)) {
@@ -62,7 +58,7 @@ Tensor Scanner::operator()(const Tensor& images) {
   const Tensor total = channels_last_zeros(images.size(0), classes_, {images.size(2), images.size(3)});
   for (const double scale : options_.scales) {
     total.add_(softmax(at_scale(images, scale), 1));
-    if (options_.flip) total.add_(softmax(mirrored(at_scale(mirrored(images), scale)), 1));
+    if (options_.flip) total.add_(softmax(flip(at_scale(flip(images, 3), scale), 3), 1));
   }
   const std::size_t views = options_.scales.size() * (options_.flip ? 2 : 1);
   // A probability that has underflowed would make the loss infinite.

@@ -76,7 +76,7 @@ class Segmentation final : public Task {
     fail(path, "has no segmenter's head, so it holds no whole {}", model);
   }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch) const override {
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
     const Tensor& labels = batch[1];
     const auto [out, aux] = dynamic_cast<models::Segmenter&>(model).scores(batch[0]);
     Tensor main = cross_entropy(out, labels, {.ignore_index = kIgnoredLabel});

@@ -112,6 +112,7 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
+Tensor flip(const Tensor& x, std::int64_t dim);  ///< A copy in reverse order along that dimension.
 Tensor softmax(const Tensor& x, std::int64_t dim);
 Tensor log_softmax(const Tensor& x, std::int64_t dim);
 

@@ -44,6 +44,14 @@ struct LoaderOptions {
   /// A set with masks that is not resident keeps decoded images on the host, while those of all loaders and ranks on
   /// this machine take at most so many bytes. If unset, half of the machine's memory, and at most 32 GiB.
   std::optional<std::int64_t> cache_bytes{};
+
+  // For sets with a label for each image.
+  /// With `flip`, an image is mirrored in every other epoch and not by chance, so that a short run sees it both ways.
+  bool alternate_flips = false;
+  bool reflect = false;  ///< `shift` fills with the image's reflection, and must be less than its sides.
+  /// After normalising, up to so much is added to an image or taken away, and it is then multiplied by a factor within
+  /// so much of 1.
+  double jitter = 0;
 };
 
 /// `for (auto [images, labels] : loader)` runs one epoch; the next loop runs the next.
@@ -54,6 +62,13 @@ class DataLoader {
   /// Batches in an epoch.
   std::int64_t size() const;
   Batch batch(std::int64_t epoch, std::int64_t index);
+
+  // batch(epoch, index) in two parts, of which the second can be inside a captured step. The set must be resident and
+  // have a label for each image.
+  /// Int64 [N]: which of the set's images.
+  Tensor samples(std::int64_t epoch, std::int64_t index);
+  /// `epoch` is an Int64 scalar on the device.
+  Batch assemble(const Tensor& samples, const Tensor& epoch) const;
 
   class Iterator {
    public:

@@ -8,13 +8,17 @@ namespace halftone::models {
 struct ClassifierOptions {
   std::int64_t classes = 10;
   std::int64_t channels = 3;
-  // Only small_cnn depends on the image size.
+  // Only small_cnn and speedrun depend on the image size.
   std::int64_t height = 32;
   std::int64_t width = 32;
 };
 
 /// Four conv-ReLU-BN layers, a max pool and two linear layers, with dropout.
 std::unique_ptr<Module> small_cnn(const ClassifierOptions& options = {});
+
+/// The network of Keller Jordan's airbench, for images of at least 9x9: a 2x2 convolution named `whiten`, whose frozen
+/// weight is for init::whiten_, three stages of two convolutions around a max pool, and a linear `head`.
+std::unique_ptr<Module> speedrun(const ClassifierOptions& options = {});
 
 // The ResNets use torchvision's parameter names and initialisation.
 

@@ -78,4 +78,24 @@ class AdamW : public Optimizer {
   void add_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
 };
 
+struct MuonOptions {
+  double lr = 1e-3;  ///< Times sqrt(rows / columns) for a matrix with more rows than columns.
+  double momentum = 0.95;
+  double weight_decay = 0.1;  ///< Applied to the weights, as in AdamW.
+  bool nesterov = true;
+  std::int64_t ns_steps = 5;  ///< Of the Newton-Schulz iteration.
+  bool normalize = false;     ///< Before each update, scales a matrix so that its rows have a mean square length of 1.
+};
+
+/// SGD whose step for each matrix is first made nearly orthogonal, in BF16 (Jordan and others, 2024). A parameter's
+/// first dimension is the rows, and all others are the columns. Its state cannot be sharded over ranks.
+class Muon : public Optimizer {
+ public:
+  explicit Muon(const std::vector<Tensor>& parameters, const MuonOptions& options = {});
+  void add_group(const std::vector<Tensor>& parameters, const MuonOptions& options);
+  // For the rest of a model: biases, norms, embeddings and the head.
+  void add_sgd_group(const std::vector<Tensor>& parameters, const SgdOptions& options);
+  void add_adamw_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
+};
+
 }  // namespace halftone

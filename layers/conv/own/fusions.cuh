@@ -105,7 +105,7 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<
     return pack;
   }
 #endif
-  steps.chain.last.template apply<false>(values);
+  steps.chain.last.template apply<Curves::None>(values);
   return pack_of<T>(values);
 }
 

@@ -1,0 +1,96 @@
+// Tries recipes for `speedrun` on a held-out tenth of a training set, at O2. The test images are never looked at.
+//
+//     speedrun_trials DATA < RECIPES
+//
+// Each line of RECIPES is a JSON object with `seeds`, and with any of the keys in change() to alter the usual recipe.
+#include <halftone/halftone.h>
+
+#include <iostream>
+
+#include "data/image_source.h"
+#include "train/learner.h"
+#include "train/stopwatch.h"
+
+namespace {
+
+namespace ht = halftone;
+using ht::train::Record;
+using std::int64_t;
+
+ht::Dataset part_of(const ht::Dataset& whole, bool held_out) {
+  const ht::detail::ImageSource& source = *ht::detail::ImageSource::of(whole);
+  std::vector<int64_t> chosen;
+  std::vector<int64_t> labels;
+  for (int64_t index = 0; index < whole.size(); ++index) {
+    if ((index % 10 == 0) != held_out) continue;
+    chosen.push_back(index);
+    labels.push_back(whole.labels()[index]);
+  }
+  return ht::detail::ImageSource::to_dataset(
+      ht::detail::in_memory({source.shape(), source.read_all(chosen), labels}, whole.class_names()));
+}
+
+void change(ht::train::Recipe& recipe, const Record& given) {
+  const auto take = [&](const char* key, auto& value) { value = given.value(key, value); };
+  take("lr", recipe.lr);
+  take("batch_size", recipe.batch_size);
+  take("epochs", recipe.epochs);
+  take("shift", recipe.shift);
+  take("label_smoothing", recipe.label_smoothing);
+  ht::train::Speedrun more;
+  take("filter_momentum", more.filter_momentum);
+  take("bias_lr", more.bias_lr);
+  take("head_lr", more.head_lr);
+  take("decay", more.decay);
+  take("momentum", more.momentum);
+  take("jitter", more.jitter);
+  take("whitening_steps", more.whitening_steps);
+  recipe.speedrun = more;
+}
+
+/// Adds the mean accuracy, its standard error, and the mean time of the steps.
+Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::Assignment assignment) {
+  change(assignment.recipe, given);
+  assignment.steps_per_epoch = assignment.data.train.size() / assignment.recipe.batch_size;
+  assignment.steps = assignment.recipe.epochs * assignment.steps_per_epoch;
+  const auto seeds = given.at("seeds").get<std::uint64_t>();
+  std::vector<double> accuracies;
+  double seconds = 0;
+  for (options.seed = 0; options.seed < seeds; ++options.seed) {
+    ht::train::Learner learner(options, assignment, {});
+    learner.warm_up([] {});
+    const ht::train::Stopwatch stopwatch;
+    while (learner.steps_done() < assignment.steps) learner.step();
+    ht::synchronize();
+    seconds += stopwatch.seconds() / static_cast<double>(seeds);
+    accuracies.push_back(
+        assignment.task.evaluator(learner.model(), assignment.data.test, assignment.run, {1000})->run().at("accuracy"));
+  }
+  const ht::Tensor all = ht::tensor(accuracies);
+  given.update({{"accuracy", ht::train::rounded(mean(all).item(), 2)},
+                {"error", ht::train::rounded(sqrt(var(all) / seeds).item(), 2)},
+                {"seconds", ht::train::rounded(seconds, 3)}});
+  return given;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    if (argc != 2) throw ht::Error("usage: speedrun_trials DATA < RECIPES");
+    ht::train::TrainOptions options;
+    options.model = "speedrun";
+    options.data = argv[1];
+    options.execution = {.device = ht::default_device(), .level = ht::Level::O2};
+    ht::train::Assignment usual(options, [](const std::string& warning) { std::cerr << warning << '\n'; });
+    usual.data.test = part_of(usual.data.train, true);
+    usual.data.train = part_of(usual.data.train, false);
+    for (std::string line; std::getline(std::cin, line);) {
+      const Record result = try_recipe(ht::train::parse_record("RECIPES", line), options, usual);
+      std::cout << ht::train::to_text(result) << '\n' << std::flush;
+    }
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
