@@ -15,9 +15,9 @@ struct Policy {
   /// the step's own cost, every precision level recomputes the same tensors.
   double passes;
   double share_of_arithmetic;  ///< Or, if that is more, so much of the time that the step's products take.
-  int64_t smallest_plan;       ///< Smaller plans fit any card as they are.
+  int64_t smallest_step;       ///< A step that holds less, with its weights and state, fits any card as it is.
 };
-constexpr Policy kFast{Repeat::Activation, 0.3, 0.05, int64_t{2} << 30};
+constexpr Policy kFast{Repeat::Activation, 0.3, 0.05, int64_t{1280} << 20};
 constexpr Policy kLean{Repeat::Convolution, 2, 0, 0};
 
 /// Fixed, so that a model has the same plan on every machine.
@@ -67,7 +67,9 @@ class Planner {
       dropped_[buffer] = facts.producer != kNone && buffers_[buffer].checkpoint != 0 && !facts.leaves_checkpoint;
     }
     Schedule best = simulate();
-    if (best.peak_bytes < policy.smallest_plan) return best;
+    int64_t held = best.peak_bytes;
+    for (const Buffer& buffer : buffers_) held += buffer.outside ? buffer.bytes : 0;
+    if (held < policy.smallest_step) return best;
 
     double arithmetic = 0;
     for (const RecordedLaunch& launch : launches_) arithmetic += launch.record.flops / kFlopsPerByte;
