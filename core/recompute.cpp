@@ -15,10 +15,11 @@ struct Policy {
   /// the step's own cost, every precision level recomputes the same tensors.
   double passes;
   double share_of_arithmetic;  ///< Or, if that is more, so much of the time that the step's products take.
+  double least_bytes;          ///< Or, if that is more, so much traffic. A GiB takes an H100 about 0.4 ms.
   int64_t smallest_step;       ///< A step that holds less, with its weights and state, fits any card as it is.
 };
-constexpr Policy kFast{Repeat::Activation, 0.3, 0.05, int64_t{1280} << 20};
-constexpr Policy kLean{Repeat::Convolution, 2, 0, 0};
+constexpr Policy kFast{Repeat::Activation, 0.3, 0.05, 1.25 * 0x1p30, int64_t{1280} << 20};
+constexpr Policy kLean{Repeat::Convolution, 2, 0, 0, 0};
 
 /// Fixed, so that a model has the same plan on every machine.
 constexpr double kFlopsPerByte = 200;
@@ -73,8 +74,8 @@ class Planner {
 
     double arithmetic = 0;
     for (const RecordedLaunch& launch : launches_) arithmetic += launch.record.flops / kFlopsPerByte;
-    const double budget = best.added_cost + std::max(policy.passes * static_cast<double>(best.peak_bytes),
-                                                     policy.share_of_arithmetic * arithmetic);
+    const double budget = best.added_cost + std::max({policy.passes * static_cast<double>(best.peak_bytes),
+                                                      policy.share_of_arithmetic * arithmetic, policy.least_bytes});
     for (const std::size_t buffer : candidates(policy)) {
       dropped_[buffer] = true;
       Schedule trial = simulate();

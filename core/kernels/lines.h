@@ -99,27 +99,27 @@ struct SelectTop : Lines<2> {
 };
 
 /// The operands are the index, the output and the source.
-struct Gather : Lines<3> {
+/// An element is one of the result, so that a few long lines fill a GPU too.
+struct Gather {
+  int64_t count = 0;
+  Strided<3> places;  ///< The source's step along the dimension is left out.
+  int64_t source_step = 0;
   int64_t source_length = 0;
   Input index;
   Output output;
   Input source;
   Fault fault;
 
-  template <class Team>
-  HT_PORTABLE void row(int64_t line, Team team) const {
-    const auto start = starts.offsets(line);
-    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
-      const auto position = index.get<int64_t>(start.of[0] + i * step[0]);
-      const int64_t target = start.of[1] + i * step[1];
-      if (position < 0 || position >= source_length) {
-        fault.raise(position, source_length);
-        output.set(target, is_floating(output.dtype) ? NAN : 0.0F);
-      } else if (is_floating(output.dtype)) {
-        output.set(target, source.get(start.of[2] + position * step[2]));
-      } else {
-        output.set(target, source.get<int64_t>(start.of[2] + position * step[2]));
-      }
+  HT_PORTABLE void operator()(int64_t element) const {
+    const auto at = places.offsets(element);
+    const auto position = index.get<int64_t>(at.of[0]);
+    if (position < 0 || position >= source_length) {
+      fault.raise(position, source_length);
+      output.set(at.of[1], is_floating(output.dtype) ? NAN : 0.0F);
+    } else if (is_floating(output.dtype)) {
+      output.set(at.of[1], source.get(at.of[2] + position * source_step));
+    } else {
+      output.set(at.of[1], source.get<int64_t>(at.of[2] + position * source_step));
     }
   }
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/check.h"
 #include "core/fault.h"
@@ -47,7 +48,10 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
 
   const Tensor output = new_contiguous(index.shape(), x.dtype(), x.device());
   Launch<Gather> forward("gather");
-  walk_lines(*forward, dim, {index, output, x});
+  Shape across = x.strides();
+  if (x.dim() > 0) forward->source_step = std::exchange(across[dim], 0);
+  forward->count = index.numel();
+  forward->places = make_strided<3>(index.shape(), {index.strides(), output.strides(), across});
   forward->source_length = length_along(x.shape(), dim);
   forward->fault = make_fault(x.device(), "gather: index {0} is out of range for a dimension of size {1}");
   forward.read(forward->index, index);

@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/ops/copy.h"
 #include "core/tape.h"
+#include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/folding.h"
 #include "layers/conv/passes.h"
@@ -56,6 +57,8 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
       fold_conv(make_conv_problem(output_shape(input, weight, options), weight.shape(), plain, dtype));
   const Tensor x = as_rows(input, dtype);
   const Tensor w = conv.weight.fold(weight);
+  Tensor saved_input;
+  if (needs_tape({weight})) saved_input = pending_of(x) ? cheapest_to_save(input) : x;
   const auto backward = [conv](const Backward& context) {
     const Tensor grad = conv.input.fold(context.grad);
     std::vector<Tensor> grads(2);
@@ -64,9 +67,8 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
       grads[1] = conv.weight.unfold(conv_weight_gradient(conv.problem, grad, context.saved[0]));
     return grads;
   };
-  const Tensor output =
-      with_backward(kName, conv.input.unfold(conv_data_gradient(conv.problem, w, x)), {input, weight},
-                    {weight.requires_grad() ? x : Tensor(), input.requires_grad() ? w : Tensor()}, backward);
+  const Tensor output = with_backward(kName, conv.input.unfold(conv_data_gradient(conv.problem, w, x)), {input, weight},
+                                      {saved_input, input.requires_grad() ? w : Tensor()}, backward);
   return add_conv_bias(kName, output, weight, bias);
 }
 

@@ -130,4 +130,17 @@ struct CheckLengths {
   }
 };
 
+/// An element is one weight of each direction.
+struct StackWeights {
+  int64_t count = 0;
+  Input parts[kMostDirections];
+  Output both;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const float reverse = parts[1].get(index);
+    both.set(index, parts[0].get(index));
+    both.set(count + index, reverse);
+  }
+};
+
 }  // namespace halftone::detail

@@ -31,9 +31,12 @@ Tensor stack_input_weights(std::span<const LSTMWeights> weights, DType dtype) {
   const Tensor& first = weights[0].weight_ih;
   if (weights.size() == 1) return with_dtype(first, dtype);
   const Tensor both = new_contiguous({kMostDirections, first.size(0), first.size(1)}, dtype, first.device());
+  Launch<StackWeights> launch("lstm_input_weights", {first.numel(), {}, {}});
   for (int direction = 0; direction < kMostDirections; ++direction) {
-    copy_into(both.select(0, direction), weights[direction].weight_ih);
+    launch.read(launch->parts[direction], weights[direction].weight_ih.contiguous());
   }
+  launch.write(launch->both, both);
+  launch.run();
   return both.flatten(0, 1);
 }
 

@@ -47,24 +47,37 @@ struct PairPlace {
   int length;
 };
 
-/// Where a pair's rounds are in the tensors of slots.
+/// Where a pair's rounds are in the tensors of slots. It moves by additions, because a small layer's time is in the
+/// number of a round's instructions.
 class PairRounds {
  public:
   template <class Pass>
   HT_PORTABLE PairRounds(const Pass& pass, const PairPlace& at) {
     const bool goes_up = (at.direction == 0) != Pass::kIsBackward;
-    first_ = pass.slot_of(at.direction, goes_up ? 0 : pass.steps - 1, at.sequence) * pass.hidden;
+    const int64_t first = pass.slot_of(at.direction, goes_up ? 0 : pass.steps - 1, at.sequence) * pass.hidden;
+    units_ = first + at.unit;
+    gates_ = first * kGates + at.unit;
     stride_ = (goes_up ? 1 : -1) * pass.slot_of(0, 1, 0) * pass.hidden;
     first_active_ = goes_up ? 0 : pass.steps - at.length;
     length_ = at.length;
   }
 
-  /// The slot's first element, in a tensor with one for each unit.
-  HT_PORTABLE int64_t start(int round) const { return first_ + round * stride_; }
+  // So many rounds from now, in a tensor with an element for each unit, or for each gate.
+  HT_PORTABLE int64_t units(int ahead) const { return units_ + ahead * stride_; }
+  HT_PORTABLE int64_t gates(int ahead) const { return gates_ + ahead * stride_ * kGates; }
+  HT_PORTABLE void advance() {
+    units_ = units(1);
+    gates_ = gates(1);
+#ifdef __CUDA_ARCH__
+    // Or the compiler would multiply them out of the round's number again.
+    asm("" : "+l"(units_), "+l"(gates_), "+l"(stride_));
+#endif
+  }
   HT_PORTABLE bool is_active(int round) const { return static_cast<unsigned>(round - first_active_) < length_; }
 
  private:
-  int64_t first_;
+  int64_t units_;
+  int64_t gates_;
   int64_t stride_;
   int first_active_;
   unsigned length_;
@@ -120,12 +133,13 @@ class ForwardPair {
     for (int gate = 0; gate < kGates; ++gate) {
       known_[gate] = {{fetched_[gate].of[0] + bias_[gate].of[0], fetched_[gate].of[1] + bias_[gate].of[1]}};
     }
-    if (step + 1 < pass_.steps) fetch(step + 1);
-    if (step > 0) save_results(step - 1);
-    if (!pass_.gates) return;
-    const int64_t place = rounds_.start(step) + at_.unit;
-    Machine::store(pass_.earlier_hidden.template as<T>() + place, hidden());
-    Machine::store(pass_.earlier_cell + place, cell());
+    if (step + 1 < pass_.steps) fetch(1);
+    if (step > 0) save_last_results();
+    if (pass_.gates) {
+      Machine::store(pass_.earlier_hidden.template as<T>() + rounds_.units(0), hidden());
+      Machine::store(pass_.earlier_cell + rounds_.units(0), cell());
+    }
+    rounds_.advance();
   }
 
   HT_PORTABLE void absorb(int step, const FloatPair (&sums)[kSums]) {
@@ -144,7 +158,7 @@ class ForwardPair {
 
   HT_PORTABLE void finish() const {
     if (!at_.exists) return;
-    save_results(pass_.steps - 1);
+    save_last_results();
     Machine::store(pass_.final_hidden.template as<T>() + own_state(), hidden());
     Machine::store(pass_.final_cell + own_state(), cell());
   }
@@ -164,18 +178,17 @@ class ForwardPair {
       bias_[i / 2].of[i % 2] += to_float(bias[i / 2 * pass_.hidden + at_.unit + i % 2]);
   }
 
-  HT_PORTABLE void fetch(int step) {
-    const float* first = pass_.projected + rounds_.start(step) * kGates + at_.unit;
+  HT_PORTABLE void fetch(int ahead) {
+    const float* first = pass_.projected + rounds_.gates(ahead);
     HT_UNROLL
     for (int gate = 0; gate < kGates; ++gate)
       fetched_[gate] = Machine::template load<FloatPair>(first + gate * pass_.hidden);
   }
 
-  HT_PORTABLE void save_results(int step) const {
-    const int64_t start = rounds_.start(step);
-    Machine::store(pass_.output.template as<T>() + start + at_.unit, is_active_ ? hidden() : 0U);
+  HT_PORTABLE void save_last_results() const {
+    Machine::store(pass_.output.template as<T>() + rounds_.units(-1), is_active_ ? hidden() : 0U);
     if (!pass_.gates) return;
-    T* first = pass_.gates.template as<T>() + start * kGates + at_.unit;
+    T* first = pass_.gates.template as<T>() + rounds_.gates(-1);
     HT_UNROLL
     for (int gate = 0; gate < kGates; ++gate)
       Machine::store(first + gate * pass_.hidden, is_active_ ? gates_[gate] : 0U);
@@ -247,9 +260,10 @@ class BackwardPair {
 
   HT_PORTABLE void meanwhile(int round) {
     if (!at_.exists) return;
-    T* first = pass_.gate_grads.template as<T>() + rounds_.start(round) * kGates + at_.unit;
+    T* first = pass_.gate_grads.template as<T>() + rounds_.gates(0);
     HT_UNROLL
     for (int gate = 0; gate < kGates; ++gate) Machine::store(first + gate * pass_.hidden, posted_.of[gate]);
+    rounds_.advance();
     if (round + 1 < pass_.steps) prepare(round + 1);
   }
 
@@ -278,17 +292,16 @@ class BackwardPair {
 
   HT_PORTABLE int64_t own_state() const { return pass_.state_of(at_.direction, at_.sequence); }
 
-  HT_PORTABLE void fetch(int round) {
-    const int64_t start = rounds_.start(round);
-    const T* first = pass_.gates.template as<T>() + start * kGates + at_.unit;
+  HT_PORTABLE void fetch(int ahead) {
+    const T* first = pass_.gates.template as<T>() + rounds_.gates(ahead);
     HT_UNROLL
     for (int gate = 0; gate < kGates; ++gate) {
       fetched_.gates[gate] = Machine::template load<std::uint32_t>(first + gate * pass_.hidden);
     }
-    fetched_.earlier_cell = Machine::template load<FloatPair>(pass_.earlier_cell + start + at_.unit);
+    fetched_.earlier_cell = Machine::template load<FloatPair>(pass_.earlier_cell + rounds_.units(ahead));
     if (pass_.output_grad) {
       fetched_.output_grad =
-          Machine::template load<std::uint32_t>(pass_.output_grad.template as<T>() + start + at_.unit);
+          Machine::template load<std::uint32_t>(pass_.output_grad.template as<T>() + rounds_.units(ahead));
     }
   }
 
@@ -302,7 +315,7 @@ class BackwardPair {
       for (int gate = 0; gate < kGates; ++gate) saved.of[gate] = half_of<T>(fetched_.gates[gate], i);
       slopes_[i] = UnitSlopes(saved, fetched_.earlier_cell.of[i]);
     }
-    if (round + 1 < pass_.steps) fetch(round + 1);
+    if (round + 1 < pass_.steps) fetch(1);
   }
 
   const Pass& pass_;

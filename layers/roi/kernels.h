@@ -1,4 +1,4 @@
-// ROIAlign over channels-last maps. A thread has a pack of channels.
+// ROIAlign over channels-last maps. A thread has a pack of channels, or in backward several.
 //
 // Backward gathers: each pixel sums what the boxes over it owe it, in FP32 and in the boxes' order, and is stored once.
 // That takes no atomics, and no FP32 copy of the maps.
@@ -154,13 +154,21 @@ struct AlignRoisBackward : TileBits {
     std::uint32_t of[kWordsTogether];
   };
 
+  /// A pixel's weights cost more than its sums, so a thread uses them for several packs. They are a row of threads
+  /// apart, so that neighbouring threads read neighbouring packs.
+  static constexpr int kPacksTogether = 4;
+  using Sums = float[kPacksTogether][kPack];
+  HT_PORTABLE int pixel_threads() const { return ceil_div(packs(), kPacksTogether); }
+
   const SomeWords* bits = nullptr;
   Input grad;
+  bool has_whole_packs = false;  ///< Every thread does, and they are aligned.
   Output map_grads[kMostLevels];
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const int64_t pixel = index / packs();
-    const int first = static_cast<int>(index - pixel * packs()) * kPack;
+    // The last levels come first, since their pixels are under the most boxes.
+    const int64_t pixel = (count - 1 - index) / pixel_threads();
+    const int first = static_cast<int>(count - 1 - index - pixel * pixel_threads()) * kPack;
     const int level = level_at(pixel, &Level::first_pixel);
     if (!map_grads[level]) return;
     const Level& own = levels[level];
@@ -170,7 +178,7 @@ struct AlignRoisBackward : TileBits {
     const int image = within / own.width / own.height;
     const int64_t tile =
         own.first_tile + (image * own.tiles_down() + row / kTile) * own.tiles_across() + column / kTile;
-    float sums[kPack] = {};
+    Sums sums = {};
     for (int word = 0; word < words; word += kWordsTogether) {
       const SomeWords some = bits[(tile * words + word) / kWordsTogether];
       if ((some.of[0] | some.of[1] | some.of[2] | some.of[3]) == 0) continue;
@@ -181,11 +189,50 @@ struct AlignRoisBackward : TileBits {
         }
       }
     }
-    map_grads[level].set_pack(int64_t{within} * channels + first, 1, lesser(kPack, channels - first), sums);
+    for_packs(first, [&](int pack, int channel, int lanes) {
+      map_grads[level].set_pack(int64_t{within} * channels + channel, 1, lanes, sums[pack]);
+    });
   }
 
  private:
-  HT_PORTABLE void add_roi(int64_t which, int row, int column, int first, float (&sums)[kPack]) const {
+  template <class Use>
+  HT_PORTABLE void for_packs(int first, const Use& use) const {
+    HT_UNROLL
+    for (int pack = 0; pack < kPacksTogether; ++pack) {
+      const int channel = first + pack * pixel_threads() * kPack;
+      if (channel < channels) use(pack, channel, lesser(kPack, channels - channel));
+    }
+  }
+
+  /// Where all packs are whole, their loads go out together.
+  template <class T>
+  HT_PORTABLE void add_whole_packs(const T* first, float weight, Sums& sums) const {
+    Pack<T> loaded[kPacksTogether];
+    HT_UNROLL
+    for (int pack = 0; pack < kPacksTogether; ++pack) loaded[pack] = load_pack(first + pack * pixel_threads() * kPack);
+    HT_UNROLL
+    for (int pack = 0; pack < kPacksTogether; ++pack) {
+      float values[kPack];
+      unpack(loaded[pack], values);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) sums[pack][i] += weight * values[i];
+    }
+  }
+
+  HT_PORTABLE void add_bin(int64_t start, int first, float weight, Sums& sums) const {
+    if (has_whole_packs && grad.dtype == DType::Float16)
+      return add_whole_packs(grad.as<Float16>() + start + first, weight, sums);
+    if (has_whole_packs && grad.dtype == DType::BFloat16)
+      return add_whole_packs(grad.as<BFloat16>() + start + first, weight, sums);
+    for_packs(first, [&](int pack, int channel, int lanes) {
+      float values[kPack];
+      grad.get_floats(start + channel, lanes, values);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) sums[pack][i] += weight * values[i];
+    });
+  }
+
+  HT_PORTABLE void add_roi(int64_t which, int row, int column, int first, Sums& sums) const {
     const Roi roi = rois[which];
     const Span near_row = roi.y.samples_near({row, row});
     const Span near_column = roi.x.samples_near({column, column});
@@ -196,12 +243,7 @@ struct AlignRoisBackward : TileBits {
       const float row_weight = roi.y.weight_of(row, bin_y, near_row) * roi.share();
       for (int bin_x = across.first; bin_x <= across.last && row_weight != 0; ++bin_x) {
         const float weight = row_weight * roi.x.weight_of(column, bin_x, near_column);
-        if (weight == 0) continue;
-        float values[kPack];
-        grad.get_floats(((which * bins_down + bin_y) * bins_across + bin_x) * channels + first,
-                        lesser(kPack, channels - first), values);
-        HT_UNROLL
-        for (int i = 0; i < kPack; ++i) sums[i] += weight * values[i];
+        if (weight != 0) add_bin(((which * bins_down + bin_y) * bins_across + bin_x) * channels, first, weight, sums);
       }
     }
   }

@@ -113,10 +113,14 @@ std::vector<Tensor> align_backward(const Pyramid& pyramid, const std::vector<DTy
   mark.write(mark->bits, bits);
   mark.run();
 
-  auto gather = start<AlignRoisBackward>("roi_align_backward", pyramid, end.first_pixel * pyramid.packs());
+  auto gather = start<AlignRoisBackward>("roi_align_backward", pyramid, end.first_pixel);
+  const Tensor grad = channels_last(context.grad, context.grad.dtype());
+  gather->count *= gather->pixel_threads();
+  gather->has_whole_packs =
+      pyramid.channels % (AlignRoisBackward::kPacksTogether * kPack) == 0 && alignment_of(grad) >= 16;
   bind(gather);
   gather.read(gather->bits, bits);
-  gather.read(gather->grad, channels_last(context.grad, context.grad.dtype()));
+  gather.read(gather->grad, grad);
   std::vector<Tensor> grads(pyramid.level_count);
   for (int level = 0; level < pyramid.level_count; ++level) {
     if (!context.needs_grad[level]) continue;

@@ -110,12 +110,10 @@ class CommandsTest(ProgramTest):
     def test_bench_runs_the_peers_lstm(self) -> None:
         (result,) = self.lines(f"bench lstm_small --amp O2 --profile --device {DEVICE}")
         self.assertEqual(result["parameters"], 25_088)
-        names = [launch["name"] for launch in result["launches"] if launch["name"] != "copy"]
+        names = [launch["name"] for launch in result["launches"]]
         gradients = ["lstm_weight_gradient"] * 2
         backward = ["lstm_backward", *gradients, "lstm_bias_gradient", *gradients, "lstm_data_gradient"]
-        self.assertEqual(names, ["lstm_input", "lstm", *backward])
-        # The only copies put the two directions' input weights together.
-        self.assertEqual(len(result["launches"]), len(names) + 2)
+        self.assertEqual(names, ["lstm_input_weights", "lstm_input", "lstm", *backward])
 
     def test_doctor_and_help(self) -> None:
         (report,) = self.lines("doctor")

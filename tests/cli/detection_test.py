@@ -12,6 +12,8 @@ BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=
 RUN = f"--device {DEVICE} --deterministic"
 SMALL = f"{RUN} --data coco --min-size 32 --max-size 64 --proposals 4 --box-samples 8 --detections 3"
 SCORES = ("samples", "loss", "box_ap", "box_ap50")
+# On a GPU the level is O2, whose first steps find the loss scale.
+STEPS = 12 if DEVICE == "cuda" else 2
 
 
 class DetectionTest(ProgramTest):
@@ -38,8 +40,9 @@ class DetectionTest(ProgramTest):
             (self.folder / f"coco/{split}.json").write_text(json.dumps(truth))
 
     def test_a_run_is_scored_and_draws_what_it_finds(self) -> None:
-        trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --out run")[-1]
-        self.assertEqual((trained["samples"], trained["split"], trained["skipped_steps"]), (3, "val", 0))
+        trained = self.lines(f"train mask_rcnn {SMALL} --steps {STEPS} --out run")[-1]
+        self.assertEqual((trained["samples"], trained["split"]), (3, "val"))
+        self.assertLessEqual(trained["skipped_steps"], STEPS - 2)
         scored = self.lines(f"eval run {RUN} --data coco --out results")[-1]
         for key in (*SCORES, "mask_ap"):
             self.assertEqual(scored[key], trained[key], key)

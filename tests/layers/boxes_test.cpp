@@ -201,6 +201,24 @@ TEST_CASE("A deformable convolution without offsets is a convolution, and shows 
   throws_with([&] { layer(x, zeros({2, 18, 4, 3}), ones({2, 18, 4, 3})); }, {"mask", "[2, 9, 4, 3]"});
 }
 
+TEST_CASE("ROIAlign's gradient for many channels is that for each alone", "[layers][device]") {
+  const DType dtype = GENERATE(from_range(kFloatTypes));
+  const std::int64_t channels = GENERATE(32, 43, 96);
+  manual_seed(8);
+  const Tensor corners = rand({2, 40, 2}) * 20 - 2;
+  const Tensor boxes = cat({corners, corners + 12 * rand(corners.shape())}, 2);
+  const Tensor grad = randn({80, channels, 3, 4}).to(dtype);
+  const auto gradient = [&](std::int64_t first, std::int64_t count) {
+    const Tensor map = randn({2, count, 19, 21}).to(dtype).set_requires_grad();
+    roi_align(map, boxes, {3, 4}).backward(grad.slice(1, first, first + count));
+    return map.grad();
+  };
+  const Tensor all = gradient(0, channels);
+  for (std::int64_t channel = 0; channel < channels; ++channel) {
+    require_close(all.slice(1, channel, channel + 1), gradient(channel, 1), 2 * rounding_error(dtype));
+  }
+}
+
 TEST_CASE("Misused box ops say what is wrong", "[layers][boxes][device]") {
   const Tensor boxes = recorded("objects");
   throws_with([&] { box_iou(boxes, ones({3, 5})); }, {"box_iou", "[..., 4]", "[3, 5]"});

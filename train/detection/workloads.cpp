@@ -31,7 +31,9 @@ Tensor masks_of(const Tensor& boxes) {
 /// For each scaled pixel, its place in a frame.
 Tensor nearest_pixels() {
   const auto nearest = [](int64_t scaled, int64_t side) { return (arange(scaled) * side / scaled).to(DType::Int64); };
-  return (nearest(kHeight, kFrameHeight).unsqueeze(1) * kFrameWidth + nearest(kWidth, kFrameWidth)).flatten();
+  return (nearest(kHeight, kFrameHeight).unsqueeze(1) * kFrameWidth + nearest(kWidth, kFrameWidth))
+      .flatten()
+      .to(DType::Int32);
 }
 
 }  // namespace
@@ -60,8 +62,8 @@ DetectorWorkload::DetectorWorkload(const std::string& name, const Execution& exe
 }
 
 Tensor DetectorWorkload::step() {
-  return plans.run(inputs_, [this](const std::vector<Tensor>& inputs) { return std::vector{train_on(inputs)}; })
-      .front();
+  // As in the peer, the step reads its frames where they are. Arguments would be copied.
+  return plans.run({}, [this](const std::vector<Tensor>& /*none*/) { return std::vector{train_on(inputs_)}; }).front();
 }
 
 Tensor DetectorWorkload::train_on(const std::vector<Tensor>& inputs) {
