@@ -31,6 +31,8 @@ tests=("$builds/release/tests/halftone_tests" --device cuda)
 folders=(core ops layers optim amp distributed models data)
 # Some tests run out of memory on purpose, which is an API error.
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
+# Jobs run side by side, and threads that spin while they wait would starve each other.
+export OMP_WAIT_POLICY=passive
 mkdir -p "$out"
 rm -f "$out/failed"
 

@@ -182,6 +182,7 @@ Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windo
     auto launch = start_launch<Kernel>((pending ? chain.name() + "_" : "") + std::string(name), windows, chain, output);
     launch.write(launch->output, output);
     launch.write(launch->winners, winners);
+    launch.set_repeat(Repeat::Activation);
     launch.run();
   };
   visit_max_pool(windows, chain, x, [&]<class Access, class Tap>(Access /*access*/, Tap /*tap*/) {

@@ -9,11 +9,10 @@ from files import read_png, read_safetensors, write_png, write_safetensors
 from program import DEVICE, PROGRAM, ProgramTest
 
 BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
-RUN = f"--device {DEVICE} --deterministic"
+# Norms over two pixels make gradients so large that FP16 would skip a dozen steps to find its loss scale.
+RUN = f"--device {DEVICE} --deterministic --dtype bf16"
 SMALL = f"{RUN} --data coco --min-size 32 --max-size 64 --proposals 4 --box-samples 8 --detections 3"
 SCORES = ("samples", "loss", "box_ap", "box_ap50")
-# On a GPU the level is O2, whose first steps find the loss scale.
-STEPS = 12 if DEVICE == "cuda" else 2
 
 
 class DetectionTest(ProgramTest):
@@ -40,9 +39,8 @@ class DetectionTest(ProgramTest):
             (self.folder / f"coco/{split}.json").write_text(json.dumps(truth))
 
     def test_a_run_is_scored_and_draws_what_it_finds(self) -> None:
-        trained = self.lines(f"train mask_rcnn {SMALL} --steps {STEPS} --out run")[-1]
-        self.assertEqual((trained["samples"], trained["split"]), (3, "val"))
-        self.assertLessEqual(trained["skipped_steps"], STEPS - 2)
+        trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --out run")[-1]
+        self.assertEqual((trained["samples"], trained["split"], trained["skipped_steps"]), (3, "val", 0))
         scored = self.lines(f"eval run {RUN} --data coco --out results")[-1]
         for key in (*SCORES, "mask_ap"):
             self.assertEqual(scored[key], trained[key], key)
@@ -83,7 +81,7 @@ class DetectionTest(ProgramTest):
             self.assertEqual(is_kept, name != "layer3.0.conv1.weight", name)
 
     def test_a_resumed_run_ends_as_an_unbroken_one(self) -> None:
-        recipe = f"train faster_rcnn {SMALL} --steps 2 --amp O2 --dtype bf16"
+        recipe = f"train faster_rcnn {SMALL} --steps 2 --amp O2"
         whole = self.lines(f"{recipe} --out whole")[-1]
         self.lines(f"{recipe} --stop-after 1 --out parts")
         self.assert_refused("train --resume parts --box-samples 16", "box-samples 8")

@@ -83,7 +83,7 @@ TEST_CASE("Muon follows PyTorch's", "[optim][device]") {
   }
 }
 
-TEST_CASE("Muon updates matrices of mixed shapes as a plain FP64 loop does", "[optim][shared-memory][device]") {
+TEST_CASE("Muon updates matrices of mixed shapes as a plain FP64 loop does", "[optim][device]") {
   const MuonOptions options = GENERATE(MuonOptions{.lr = 0.1, .momentum = 0.7, .ns_steps = 3, .normalize = true},
                                        MuonOptions{.lr = 0.05, .weight_decay = 2, .nesterov = false, .ns_steps = 2});
   const bool captured = GENERATE(false, true);

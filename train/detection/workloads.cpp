@@ -28,12 +28,12 @@ Tensor masks_of(const Tensor& boxes) {
   return logical_and(is_between(kFrameHeight, 1).unsqueeze(3), is_between(kFrameWidth, 0).unsqueeze(2));
 }
 
-/// For each scaled pixel, its place in a frame.
-Tensor nearest_pixels() {
-  const auto nearest = [](int64_t scaled, int64_t side) { return (arange(scaled) * side / scaled).to(DType::Int64); };
-  return (nearest(kHeight, kFrameHeight).unsqueeze(1) * kFrameWidth + nearest(kWidth, kFrameWidth))
-      .flatten()
-      .to(DType::Int32);
+/// Takes the nearest pixels along one side.
+Tensor shrunk(const Tensor& masks, int64_t dim, int64_t side) {
+  Shape line(masks.dim(), 1);
+  Shape shape = masks.shape();
+  line[dim] = shape[dim] = side;
+  return gather(masks, dim, (arange(side) * masks.size(dim) / side).to(DType::Int64).reshape(line).expand(shape));
 }
 
 }  // namespace
@@ -56,9 +56,7 @@ DetectorWorkload::DetectorWorkload(const std::string& name, const Execution& exe
   const Tensor corners = rand({frames, kObjects, 2}) * tensor({1700.0, 700.0});
   const Tensor boxes = cat({corners, corners + 32 + 268 * rand(corners.shape())}, 2);
   inputs_ = {rand({frames, 3, kFrameHeight, kFrameWidth}), boxes, randint(1, kClasses, {frames, kObjects})};
-  if (!recipe_for(name).detector.value_or(Detecting()).masks) return;
-  inputs_.push_back(masks_of(boxes));
-  nearest_pixels_ = nearest_pixels();
+  if (recipe_for(name).detector.value_or(Detecting()).masks) inputs_.push_back(masks_of(boxes));
 }
 
 Tensor DetectorWorkload::step() {
@@ -69,11 +67,7 @@ Tensor DetectorWorkload::step() {
 Tensor DetectorWorkload::train_on(const std::vector<Tensor>& inputs) {
   const Tensor scaled = interpolate(inputs[0], {kHeight, kWidth}, {.mode = Interpolation::Bilinear});
   models::Objects objects{inputs[1] * box_scales_, inputs[2]};
-  if (nearest_pixels_.defined()) {
-    const Tensor packed = pack_masks(inputs[3]).flatten(2);
-    const Tensor places = nearest_pixels_.expand({packed.size(0), packed.size(1), -1});
-    objects.masks = padded(gather(packed, 2, places).reshape({packed.size(0), packed.size(1), kHeight, kWidth}));
-  }
+  if (inputs.size() > 3) objects.masks = padded(shrunk(shrunk(pack_masks(inputs[3]), 2, kHeight), 3, kWidth));
   Tensor loss = amp.backward(model->losses(padded((scaled - mean_) / deviation_), sizes_, objects).total());
   amp.step();
   return loss;

@@ -36,7 +36,6 @@ class DetectorWorkload {
   Tensor deviation_;
   Tensor sizes_;
   Tensor box_scales_;
-  Tensor nearest_pixels_;
 };
 
 /// Forward and backward of 512 boxes an image, pooled to 7 x 7 from four levels of images of 800 x 1344.
