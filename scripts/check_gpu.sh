@@ -16,10 +16,11 @@
 #              and its other forms into OUT/matching_forms.jsonl
 #   detection  the detectors' benchmarks, and mask_rcnn_x152 at each level and on four images of the folder $PENN_FUDAN,
 #              into OUT/detection.jsonl
-#   penn_fudan mask_rcnn on that folder from the ResNet-50 in the file $BACKBONE, at O0 and O2 with three seeds, into
-#              OUT/penn_fudan.jsonl, and torchvision's once
+#   penn_fudan mask_rcnn on that folder from the ResNet-50 in the file $BACKBONE, at O0 (TF32) and O2 with three seeds,
+#              into OUT/penn_fudan.jsonl, and torchvision's once. $EPOCHS shortens the recipe
 #   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
 #
+# Run one stage at a time: jobs that wait for the card many times get on slowly among too many others.
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
 out=$(realpath -m "${1:?usage: check_gpu.sh OUT STAGE...}")
@@ -80,19 +81,31 @@ stage_portable() {
   wait
 }
 
+# racecheck faults beside a library's kernels when it has a filter, and without one it reports hazards inside cuBLAS.
+racecheck_beside_cublas() {
+  local report status
+  report=$(compute-sanitizer --tool racecheck --report-api-errors no --print-limit 0 "$@")
+  status=$?
+  echo "$report"
+  [[ $status == 0 ]] && ! grep -qE 'access at .*halftone|Sanitizer Error' <<<"$report"
+}
+
 stage_sanitize() {
+  local run
+  run=$(mktemp -d)
   for folder in "${folders[@]}"; do
     [[ $folder == ops ]] || job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" &
   done
   # This one runs every op in every type.
   job memcheck-ops "${sanitizer[@]}" "${tests[@]}" "Ops give PyTorch's*" &
   job memcheck-confusion "${sanitizer[@]}" "$program" train densenet121_seg --data synthetic --crop 32 --batch-size 2 \
-    --steps 1 --deterministic --out "$out/run" --overwrite &
+    --steps 1 --deterministic --out "$run" &
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
-  # These tests cover every kernel that uses shared memory. They keep clear of cuDNN, beside whose kernels racecheck
-  # fails when it has a filter.
-  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]" &
+  # These tests cover every kernel that uses shared memory.
+  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[lstm]" &
+  job racecheck-lstm racecheck_beside_cublas "${tests[@]}" "[shared-memory][lstm]" &
   wait
+  rm -r "$run"
 }
 
 stage_bench() {
@@ -183,15 +196,17 @@ stage_detection() {
 stage_penn_fudan() {
   local runs seed level
   local given=(--data "${PENN_FUDAN:?set PENN_FUDAN to the data folder}" --weights "${BACKBONE:?set BACKBONE to a ResNet-50}")
+  given+=(--epochs "${EPOCHS:-26}")
   runs=$(mktemp -d)
-  for level in O2 O0; do
-    for seed in 0 1 2; do
-      job "penn_fudan-$level-$seed" record penn_fudan.jsonl train mask_rcnn "${given[@]}" --amp "$level" --seed "$seed" \
-        --out "$runs/$level-$seed" &
+  # Kernels are chosen by rule, because runs that share the card take minutes to time them for every bucket.
+  for seed in 0 1 2; do
+    for level in O2 O0; do
+      job "penn_fudan-$level-$seed" record penn_fudan.jsonl train mask_rcnn "${given[@]}" --amp "$level" --tf32 \
+        --deterministic --seed "$seed" --out "$runs/$level-$seed" &
     done
-    wait
   done
   job penn_fudan-torchvision python3 -B benchmarks/torchvision_penn_fudan.py "${given[@]}"
+  wait
   rm -r "$runs"
 }
 
