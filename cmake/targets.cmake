@@ -19,6 +19,8 @@ function(halftone_set_flags target)
   if(HALFTONE_AVX2)
     list(APPEND host -mavx2 -mfma)
   endif()
+  # A user's project often has no build type, and the CPU kernels would crawl.
+  list(APPEND host $<$<CONFIG:>:-O2>)
   if(HALFTONE_WERROR)
     list(APPEND host -Werror)
     list(APPEND cuda -Werror=all-warnings)
@@ -37,8 +39,31 @@ function(halftone_add_library folder)
   target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE ${arg_PACKAGES})
   if(HALFTONE_CUDA_BUILT AND arg_CUDA_SOURCES)
     target_sources(${target} PRIVATE ${arg_CUDA_SOURCES})
-    target_link_libraries(${target} PRIVATE halftone_cuda_libraries)
+    # The runtime is static and loads the driver on demand, so a program starts on a machine that has none.
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static CUDA::cublasLt halftone::cudnn)
   elseif(arg_NO_CUDA_SOURCES)
     target_sources(${target} PRIVATE ${arg_NO_CUDA_SOURCES})
   endif()
+endfunction()
+
+# The one library that users link, from these folders' objects. BUILD_SHARED_LIBS makes it shared.
+function(halftone_add_public_library)
+  add_library(halftone)
+  add_library(halftone::halftone ALIAS halftone)
+  set(packages)
+  foreach(folder ${ARGN})
+    target_sources(halftone PRIVATE $<TARGET_OBJECTS:halftone_${folder}>)
+    get_target_property(linked halftone_${folder} LINK_LIBRARIES)
+    list(APPEND packages ${linked})
+  endforeach()
+  # Those that are only headers are compiled in already, so users need not have them.
+  list(FILTER packages EXCLUDE REGEX "^(halftone_|Eigen3::|nlohmann_json::)")
+  list(REMOVE_DUPLICATES packages)
+  target_link_libraries(halftone PRIVATE ${packages})
+  target_compile_features(halftone INTERFACE cxx_std_20)
+  target_include_directories(halftone INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  # Programs keep compiling against later versions, but the binary interface is not kept.
+  set_target_properties(halftone PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                                            SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                            ARCHIVE_OUTPUT_DIRECTORY lib LIBRARY_OUTPUT_DIRECTORY lib)
 endfunction()

@@ -2,7 +2,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/*.cpp)
 add_executable(halftone_tests ${test_sources})
 halftone_set_flags(halftone_tests)
 target_include_directories(halftone_tests PRIVATE ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(halftone_tests PRIVATE halftone halftone_train Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
+target_link_libraries(halftone_tests PRIVATE halftone_train Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
                                              JPEG::JPEG ZLIB::ZLIB OpenMP::OpenMP_CXX)
 
 # The time goes into compiling assertions, not into running them.
@@ -23,3 +23,7 @@ add_test(NAME train.cpu COMMAND halftone_tests --device cpu --fixtures ${CMAKE_C
 set_tests_properties(train.cpu PROPERTIES LABELS cpu)
 
 include(cli/tests.cmake)
+
+if(HALFTONE_INSTALL)
+  add_test(NAME package.installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/as_a_user.sh installed ${PROJECT_BINARY_DIR})
+endif()

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Builds and runs the README's example in a project outside the checkout.
+#
+#   as_a_user.sh installed BUILD       against that build, installed and then moved
+#   as_a_user.sh archive FILE          against a CPack archive
+#   as_a_user.sh fetched [OPTION...]   with FetchContent from this checkout's last commit, which takes minutes
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+work=$(mktemp -d)
+trap 'rm -r -f "$work"' EXIT
+prefix="$work/the prefix"
+options=("-DCMAKE_PREFIX_PATH=$prefix")
+
+case ${1:-} in
+  installed)
+    cmake --install "$2" --prefix "$work/elsewhere" >/dev/null
+    mv "$work/elsewhere" "$prefix"
+    ;;
+  archive) mkdir "$prefix" && tar --extract --file "$2" --directory "$prefix" --strip-components 1 ;;
+  fetched) options=("-DHALFTONE_URL=file://$root" "-DHALFTONE_COMMIT=$(git -C "$root" rev-parse HEAD)" "${@:2}") ;;
+  *) echo "usage: as_a_user.sh installed BUILD | archive FILE | fetched [OPTION...]" >&2 && exit 2 ;;
+esac
+[[ $1 == fetched ]] || "$prefix/bin/halftone" doctor
+
+cp "$root/tests/package/CMakeLists.txt" "$work"
+cp "$root/examples/readme.cpp" "$work/main.cpp"
+cmake -S "$work" -B "$work/build" -G Ninja "${options[@]}"
+command=$(ninja -C "$work/build" -t commands CMakeFiles/user.dir/main.cpp.o | tail -n 1)
+if grep -E -e ' -([DOWfm]|pthread)' <<<"$command"; then
+  echo "Halftone has added flags to the user's compiler" >&2
+  exit 1
+fi
+cmake --build "$work/build"
+"$work/build/user"
