@@ -12,7 +12,8 @@ bool holds_cifar100(const Folder& folder);
 /// The Python version, which is recognised only to say what to download instead.
 bool holds_pickled_cifar(const Folder& folder);
 
-DataSplits open_cifar10(const Folder& folder);
-DataSplits open_cifar100(const Folder& folder);
+// From the file in `folder` that is named `archive`, unless that is empty.
+DataSplits open_cifar10(const Folder& folder, const std::string& archive);
+DataSplits open_cifar100(const Folder& folder, const std::string& archive);
 
 }  // namespace halftone::detail

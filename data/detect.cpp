@@ -35,7 +35,18 @@ std::optional<Format> marked_format(const Folder& folder, bool objects) {
 
 struct Findings {
   std::vector<Detected> sets;
+  std::vector<Detected> packed_sets;  ///< These count only if there is no other: people keep what they have unpacked.
   std::string pickled_cifar;
+
+  /// CIFAR's archives are known by their names, to which a browser may have added a number.
+  void add_if_cifar_archive(const Folder& folder, const std::string& name) {
+    const std::string lower = lower_case(name);
+    if (!lower.ends_with(".tar") && !lower.ends_with(".gz") && !lower.ends_with(".tgz")) return;
+    if (lower.starts_with("cifar-10-binary")) packed_sets.push_back({Format::Cifar10, folder, name});
+    if (lower.starts_with("cifar-100-binary")) packed_sets.push_back({Format::Cifar100, folder, name});
+    if (lower.starts_with("cifar-10-python") || lower.starts_with("cifar-100-python"))
+      pickled_cifar = folder.path_of(name);
+  }
 };
 
 void search(const Folder& folder, bool objects, int depth, Findings& findings) {
@@ -44,6 +55,7 @@ void search(const Folder& folder, bool objects, int depth, Findings& findings) {
     return;
   }
   if (holds_pickled_cifar(folder)) findings.pickled_cifar = folder.path;
+  for (const std::string& name : folder.files) findings.add_if_cifar_archive(folder, name);
   if (depth == kSearchDepth) return;
   for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), objects, depth + 1, findings);
 }
@@ -54,33 +66,46 @@ bool is_archive(std::string_view name) {
          lower.ends_with(".tar.xz") || lower.ends_with(".tar.bz2");
 }
 
-void require_folder(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::is_directory(path, error)) return;
-  if (error) fail(path, "cannot be opened: {}", error.message());
-  if (is_archive(path)) fail(path, "is an archive; unpack it and give the folder");
-  fail(path, "is a file; give the folder that holds the data set");
+/// Nothing if there is none.
+std::optional<Detected> the_only_set(const std::string& path, Findings findings) {
+  std::vector<Detected>& sets = findings.sets.empty() ? findings.packed_sets : findings.sets;
+  if (sets.size() == 1) return std::move(sets.front());
+  if (sets.size() > 1) {
+    const auto place = [](const Detected& set) {
+      return set.archive.empty() ? set.folder.path : set.folder.path_of(set.archive);
+    };
+    fail(path, "holds {} data sets, among them {} and {}; give one", sets.size(), place(sets[0]), place(sets[1]));
+  }
+  if (!findings.pickled_cifar.empty()) {
+    fail(findings.pickled_cifar,
+         "is the Python (pickle) version of CIFAR. Download the binary version, cifar-10-binary.tar.gz or "
+         "cifar-100-binary.tar.gz, from https://www.cs.toronto.edu/~kriz/cifar.html");
+  }
+  return std::nullopt;
+}
+
+Detected detect_in_file(const std::filesystem::path& path) {
+  Findings findings;
+  findings.add_if_cifar_archive(Folder(path.has_parent_path() ? path.parent_path().string() : "."),
+                                path.filename().string());
+  if (std::optional<Detected> set = the_only_set(path.string(), std::move(findings))) return std::move(*set);
+  if (is_archive(path.string())) fail(path.string(), "is an archive; unpack it and give the folder");
+  fail(path.string(), "is a file; give the folder that holds the data set");
 }
 
 }  // namespace
 
 Detected detect_dataset(const std::string& path, bool objects) {
   if (path.empty()) fail("open_dataset", "the path is empty");
-  require_folder(path);
+  std::error_code error;
+  const bool is_folder = std::filesystem::is_directory(path, error);
+  if (error) fail(path, "cannot be opened: {}", error.message());
+  if (!is_folder) return detect_in_file(path);
   const Folder root(path);
   refuse_part_of_cityscapes(root);
   Findings findings;
   search(root, objects, 0, findings);
-  if (findings.sets.size() == 1) return std::move(findings.sets.front());
-  if (findings.sets.size() > 1) {
-    fail(path, "holds {} data sets, among them {} and {}; give one", findings.sets.size(), findings.sets[0].folder.path,
-         findings.sets[1].folder.path);
-  }
-  if (!findings.pickled_cifar.empty()) {
-    fail(findings.pickled_cifar,
-         "is the Python (pickle) version of CIFAR. Download and unpack the binary version, cifar-10-binary.tar.gz or "
-         "cifar-100-binary.tar.gz, from https://www.cs.toronto.edu/~kriz/cifar.html");
-  }
+  if (std::optional<Detected> set = the_only_set(path, std::move(findings))) return std::move(*set);
 
   // A lone subfolder is the set's own folder, not its only class.
   Folder folder = root;

@@ -21,6 +21,7 @@ enum class Format : std::uint8_t {
 struct Detected {
   Format format;
   Folder folder;
+  std::string archive{};  ///< The name of the file in that folder which holds the set, if it is packed.
 
   bool has_masks() const { return format == Format::Cityscapes || format == Format::MaskFolder; }
   bool has_objects() const {

@@ -50,8 +50,10 @@ std::vector<std::uint8_t> read_bytes(const std::string& path, std::int64_t limit
   return bytes;
 }
 
-std::vector<std::string> read_lines(const std::string& path) {
-  const std::vector<std::uint8_t> bytes = read_bytes(path, kMaxTextBytes);
+std::vector<std::string> read_lines(const std::string& path) { return lines_of(read_bytes(path, kMaxTextBytes), path); }
+
+std::vector<std::string> lines_of(const std::vector<std::uint8_t>& bytes, const std::string& path) {
+  if (std::ssize(bytes) > kMaxTextBytes) fail(path, "has {} bytes; the limit is {}", bytes.size(), kMaxTextBytes);
   std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
     fail(path, "byte {} is zero, as in UTF-16 or a binary file; save it as UTF-8", zero);

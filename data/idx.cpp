@@ -1,13 +1,9 @@
 #include "data/idx.h"
 
-#include <zlib.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <system_error>
 
 #include "core/check.h"
+#include "data/gzip_file.h"
 #include "data/image_source.h"
 
 namespace halftone::detail {
@@ -22,11 +18,8 @@ constexpr std::int64_t kMaxGzipRatio = 1032;
 /// The constructor reads and checks the header; nothing past the size that it declares is ever inflated.
 class IdxFile {
  public:
-  IdxFile(std::string path, int dimensions) : path_(std::move(path)) {
+  IdxFile(std::string path, int dimensions) : path_(std::move(path)), file_(path_) {
     const std::int64_t stored_bytes = file_bytes(path_);
-    file_.reset(gzopen(path_.c_str(), "rb"));
-    if (!file_) fail(path_, "cannot be read: {}", std::generic_category().message(errno));
-
     const std::uint32_t magic = read_word();
     const std::uint32_t expected = 0x0800 + dimensions;
     if (magic != expected) {
@@ -43,7 +36,8 @@ class IdxFile {
       sizes_.push_back(size);
       elements_ *= size;
     }
-    const std::int64_t capacity = gzdirect(file_.get()) ? stored_bytes - position_ : stored_bytes * kMaxGzipRatio;
+    const std::int64_t capacity =
+        file_.is_compressed() ? stored_bytes * kMaxGzipRatio : stored_bytes - file_.position();
     if (elements_ > capacity) {
       fail(path_, "is cut short: its header declares {} bytes of data, and the file has {} bytes", elements_,
            stored_bytes);
@@ -53,53 +47,24 @@ class IdxFile {
   std::int64_t size(int dim) const { return sizes_[dim]; }
 
   std::vector<std::uint8_t> read_elements() {
-    constexpr std::int64_t kChunk = std::int64_t{1} << 24;
-    std::vector<std::uint8_t> elements;
-    // Memory grows with the data that is really there, not with what the header claims.
-    for (std::int64_t done = 0; done < elements_; done += kChunk) {
-      const std::int64_t count = std::min(kChunk, elements_ - done);
-      elements.resize(done + count);
-      read_exactly(&elements[done], count);
-    }
-    // Reaching the end also makes zlib verify the checksum.
+    std::vector<std::uint8_t> elements = file_.read(elements_);
     std::uint8_t extra = 0;
-    if (read_some(&extra, 1) != 0) fail(path_, "goes on past the {} bytes of data that its header declares", elements_);
+    if (file_.read_some(&extra, 1) != 0)
+      fail(path_, "goes on past the {} bytes of data that its header declares", elements_);
     return elements;
   }
 
  private:
-  struct CloseGzip {
-    void operator()(gzFile file) const { gzclose(file); }
-  };
-
-  std::int64_t read_some(std::uint8_t* target, std::int64_t count) {
-    const int got = gzread(file_.get(), target, static_cast<unsigned>(count));
-    position_ += std::max(got, 0);
-    int status = Z_OK;
-    gzerror(file_.get(), &status);
-    if (status == Z_ERRNO) fail(path_, "cannot be read: {}", std::generic_category().message(errno));
-    if (status == Z_BUF_ERROR) fail(path_, "is cut short: the gzip stream ends after {} bytes of output", position_);
-    if (status != Z_OK) fail(path_, "the gzip stream is damaged, at or after byte {} of its output", position_);
-    return got;
-  }
-
-  void read_exactly(std::uint8_t* target, std::int64_t count) {
-    if (read_some(target, count) != count) fail(path_, "is cut short: it ends after {} bytes", position_);
-  }
-
   std::uint32_t read_word() {
-    std::array<std::uint8_t, 4> bytes{};
-    read_exactly(bytes.data(), bytes.size());
     std::uint32_t word = 0;
-    for (const std::uint8_t byte : bytes) word = word << 8 | byte;
+    for (const std::uint8_t byte : file_.read(4)) word = word << 8 | byte;
     return word;
   }
 
   std::string path_;
-  std::unique_ptr<gzFile_s, CloseGzip> file_;
+  GzipFile file_;
   std::vector<std::int64_t> sizes_;
   std::int64_t elements_ = 1;
-  std::int64_t position_ = 0;
 };
 
 /// Lower case, without ".gz", and with MNIST's own spelling of "-idx" and "t10k".

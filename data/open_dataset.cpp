@@ -58,8 +58,8 @@ ImageListing list_classes(const Detected& detected, bool separate_classes) {
 DataSplits open_detected(const Detected& detected, const DatasetOptions& options) {
   if (detected.has_masks()) return open_masks(list_masks(detected, options));
   if (detected.has_objects()) return open_scenes(list_scenes(detected, options));
-  if (detected.format == Format::Cifar10) return open_cifar10(detected.folder);
-  if (detected.format == Format::Cifar100) return open_cifar100(detected.folder);
+  if (detected.format == Format::Cifar10) return open_cifar10(detected.folder, detected.archive);
+  if (detected.format == Format::Cifar100) return open_cifar100(detected.folder, detected.archive);
   if (detected.format == Format::Idx) return open_idx(detected.folder);
   return open_image_folder(list_classes(detected, options.separate_classes), options);
 }

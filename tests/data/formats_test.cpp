@@ -149,7 +149,7 @@ TEST_CASE("a path that is not one data set says what to do", "[data][host]") {
   const Scratch folder;
   check_refused(folder.path("absent"), folder.path("absent"), "No such file");
   check_refused(folder.path(), folder.path(), "holds no data set");
-  const std::string archive = folder.write("cifar-10-binary.tar.gz", {});
+  const std::string archive = folder.write("flowers.tar.gz", {});
   check_refused(archive, archive, "unpack it");
   check_refused(folder.path(), archive, "unpack it");
   const std::string file = folder.write("cifar-10-batches-py/data_batch_1", {});
