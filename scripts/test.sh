@@ -7,4 +7,4 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/install_dependencies.sh
 cmake --preset release
 cmake --build --preset release
-ctest --preset release --no-tests=error "$@"
+ctest --preset release --no-tests=error --parallel "$(nproc)" "$@"

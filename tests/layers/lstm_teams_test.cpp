@@ -187,17 +187,6 @@ StateDict results_on(Device device, const LstmShape& shape) {
   return results;
 }
 
-/// As require_close(), but a matrix's rows that are larger than the rest are measured against their own size. A row of
-/// a weight's gradient sums products with one gate's gradients, and one rounding of a large one moves all of it.
-void require_close_by_row(const Tensor& actual, const Tensor& expected, double relative) {
-  if (expected.dim() != 2) return require_close(actual, expected, relative);
-  const NoGrad no_grad;
-  const Tensor wanted = expected.to(DType::Float32);
-  const Tensor sizes = sqrt(maximum(mean(wanted * wanted, {1}, true), mean(wanted * wanted)));
-  const Tensor errors = abs(actual.to(Device::CPU).to(DType::Float32) - wanted) / (abs(wanted) + sizes);
-  REQUIRE(amax(errors).item() <= relative);
-}
-
 void check_routes_on_gpu(const LstmShape& shape, bool with_library) {
   const StateDict expected = results_on(Device::CPU, shape);
   std::set<std::string> names;
@@ -210,7 +199,7 @@ void check_routes_on_gpu(const LstmShape& shape, bool with_library) {
     const StateDict results = results_on(Device::CUDA, shape);
     for (const auto& [role, values] : results) {
       INFO(name << ", hidden " << shape.hidden << ", " << name_of(shape.dtype) << ", " << role);
-      require_close_by_row(values, expected.at(role), 6 * rounding_error(shape.dtype));
+      require_close(values, expected.at(role), 6 * rounding_error(shape.dtype));
     }
     require_equal(results_on(Device::CUDA, shape), results);
   }

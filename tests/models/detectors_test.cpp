@@ -43,7 +43,7 @@ class Untimed {
   detail::ScopedValue<bool> by_rule_{detail::settings().deterministic, true};
 };
 
-/// Of a training step of mask_rcnn on one image of 416 x 672, which is too small to recompute anything.
+/// Of a training step of mask_rcnn on one image of 800 x 1344.
 std::int64_t activation_bytes(const models::DetectorOptions& options, const std::string& layer) {
   const std::unique_ptr<Detector> model = models::mask_rcnn(options);
   SGD sgd(model->parameters());
@@ -54,8 +54,8 @@ std::int64_t activation_bytes(const models::DetectorOptions& options, const std:
         amp.step();
       });
   const MemoryReport report =
-      step.memory(empty({1, 3, 416, 672}), empty({1, 2}), empty({1, 8, 4}), empty({1, 8}, {.dtype = DType::Int64}),
-                  empty({1, 1, 416, 672}, {.dtype = DType::UInt8}));
+      step.memory(empty({1, 3, 800, 1344}), empty({1, 2}), empty({1, 8, 4}), empty({1, 8}, {.dtype = DType::Int64}),
+                  empty({1, 1, 800, 1344}, {.dtype = DType::UInt8}));
   std::int64_t bytes = 0;
   for (const auto& [name, own] : report.layers) bytes += name.starts_with(layer) ? own : 0;
   return bytes;
@@ -159,10 +159,12 @@ TEST_CASE("A detector's step is skipped for a bad image, and takes no images at 
 TEST_CASE("Frozen stages save nothing for backward, and frozen norms less than live ones",
           "[models][detectors][host]") {
   const models::DetectorOptions frozen{.classes = 2, .frozen_norms = true, .frozen_stages = 2};
-  constexpr std::int64_t kFirstStageResult = 104 * 168 * 256 * 2;
+  constexpr std::int64_t kFirstStageResult = 200 * 336 * 256 * 2;
   CHECK(activation_bytes(frozen, "backbone.body.layer1") <= kFirstStageResult);
-  CHECK(activation_bytes(frozen, "backbone.body.layer3") <
-        0.7 * activation_bytes({.classes = 2}, "backbone.body.layer3"));
+  // Live norms save each convolution's result and each block's. Their plan would hide that by recomputing some.
+  constexpr std::int64_t kFirstConv = 100 * 168 * 256;
+  constexpr std::int64_t kLiveThirdStage = 2 * (kFirstConv + 50 * 84 * (11 * 256 + 7 * 1024 + 6 * 1024));
+  CHECK(activation_bytes(frozen, "backbone.body.layer3") < 0.7 * kLiveThirdStage);
 }
 
 }  // namespace halftone::test
