@@ -84,11 +84,9 @@ struct Gpu {
 #endif
   }
 
-#if __CUDA_ARCH__ >= 900
   __device__ __forceinline__ static unsigned address_of(const char* shared) {
     return static_cast<unsigned>(__cvta_generic_to_shared(shared));
   }
-#endif
 
   /// The compiler moves these in one access.
   template <class V>
