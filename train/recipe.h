@@ -27,7 +27,7 @@ struct Recipe {
   std::string model;
   std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Only for a plain classifier.
   Method method;
-  double lr;  ///< The peak, after a linear warm-up over a tenth of the steps. It then falls linearly to 0.
+  double lr;  ///< The peak of schedule_for().
   double weight_decay;
   std::int64_t batch_size;
   std::int64_t epochs;

@@ -163,9 +163,7 @@ std::optional<Chain> loadable_chain(const Tensor& x) {
 
 Tensor cheapest_to_save(const Tensor& x) {
   const std::optional<Chain> chain = loadable_chain(x);
-  // No kernel applies a smooth activation as it loads, so that would take a pass of its own.
-  if (!chain || chain->before_norm.is_smooth() || chain->last.is_smooth()) return x;
-  return chain->saves_source() && x.requires_grad() ? chain->defer() : x;
+  return chain && !chain->is_smooth() && chain->saves_source() && x.requires_grad() ? chain->defer() : x;
 }
 
 }  // namespace halftone::detail

@@ -74,6 +74,8 @@ struct Chain {
     return view;
   }
   bool is_packed(const Tensor& like) const { return outline(like).is_packed(); }
+  /// No convolution applies a smooth activation as it loads, so such a chain takes a pass of its own before one.
+  bool is_smooth() const { return before_norm.is_smooth() || last.is_smooth(); }
 };
 
 struct StatisticsCall;

@@ -124,8 +124,7 @@ Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& wei
   // All but the input's own last steps are computed now, which bounds how deep pending values nest. Where nothing is
   // kept for backward, those steps cost least as the epilogue of the convolution before.
   const std::optional<Chain> chain = loadable_chain(input);
-  const bool waits = chain && !chain->before_norm.is_smooth() && !chain->last.is_smooth() &&
-                     (grad_enabled() || !pending_as<PendingPass>(chain->source));
+  const bool waits = chain && !chain->is_smooth() && (grad_enabled() || !pending_as<PendingPass>(chain->source));
   force(waits ? chain->source : input);
   return defer_pass({p, ConvPass::Forward, input, weight}, {p.batch, p.out_channels, p.height.output, p.width.output});
 }

@@ -14,7 +14,6 @@ using Values = std::vector<double>;
 /// The iteration runs in BF16, whose errors it amplifies along with the small singular values.
 constexpr double kIterationError = 0.04;
 
-void give_gradient(const Tensor& parameter, const Tensor& gradient) { sum(parameter * gradient).backward(); }
 double norm_of(const Values& x) { return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0)); }
 
 /// X X^T Y, for matrices of one shape.

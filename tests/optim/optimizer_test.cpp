@@ -10,8 +10,6 @@ namespace {
 
 using Parameters = std::vector<Tensor>;
 
-void give_gradient(const Tensor& parameter, const Tensor& gradient) { sum(parameter * gradient).backward(); }
-
 /// The twin of the recipe of the same name in scripts/fixtures/optimizers.py.
 struct Recipe {
   const char* name;

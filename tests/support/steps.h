@@ -48,6 +48,8 @@ inline Tensor row(const std::vector<double>& values) { return tensor(values).uns
 inline Tensor column(const std::vector<double>& values) { return tensor(values).unsqueeze(1); }
 inline Tensor scalar(double value) { return full({}, value); }
 
+inline void give_gradient(const Tensor& parameter, const Tensor& gradient) { sum(parameter * gradient).backward(); }
+
 /// Computes the dot product of its input with `weights`, whose gradient is therefore the input.
 inline Linear dot_product(const std::vector<double>& weights) {
   Linear layer(static_cast<std::int64_t>(weights.size()), 1, {.bias = false});

@@ -61,13 +61,13 @@ DetectorWorkload::DetectorWorkload(const std::string& name, const Execution& exe
 
 Tensor DetectorWorkload::step() {
   // As in the peer, the step reads its frames where they are. Arguments would be copied.
-  return plans.run({}, [this](const std::vector<Tensor>& /*none*/) { return std::vector{train_on(inputs_)}; }).front();
+  return plans.run({}, [this](const std::vector<Tensor>& /*none*/) { return std::vector{train()}; }).front();
 }
 
-Tensor DetectorWorkload::train_on(const std::vector<Tensor>& inputs) {
-  const Tensor scaled = interpolate(inputs[0], {kHeight, kWidth}, {.mode = Interpolation::Bilinear});
-  models::Objects objects{inputs[1] * box_scales_, inputs[2]};
-  if (inputs.size() > 3) objects.masks = padded(shrunk(shrunk(pack_masks(inputs[3]), 2, kHeight), 3, kWidth));
+Tensor DetectorWorkload::train() {
+  const Tensor scaled = interpolate(inputs_[0], {kHeight, kWidth}, {.mode = Interpolation::Bilinear});
+  models::Objects objects{inputs_[1] * box_scales_, inputs_[2]};
+  if (inputs_.size() > 3) objects.masks = padded(shrunk(shrunk(pack_masks(inputs_[3]), 2, kHeight), 3, kWidth));
   Tensor loss = amp.backward(model->losses(padded((scaled - mean_) / deviation_), sizes_, objects).total());
   amp.step();
   return loss;

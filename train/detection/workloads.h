@@ -28,7 +28,7 @@ class DetectorWorkload {
   detail::PlanCache plans;
 
  private:
-  Tensor train_on(const std::vector<Tensor>& inputs);
+  Tensor train();
 
   std::vector<Tensor> inputs_;  ///< Frames, boxes, labels and perhaps masks.
   // These are the same in every step.
