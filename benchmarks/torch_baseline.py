@@ -72,6 +72,39 @@ def resnet50(mixed: bool) -> Workload:
     return classifier(torchvision.models.resnet50(), 256, 224, 1000, "sgd", mixed)
 
 
+def mobilenet_v2(mixed: bool) -> Workload:
+    return classifier(torchvision.models.mobilenet_v2(), 256, 224, 1000, "sgd", mixed)
+
+
+def two_convolutions(fan_in: int, width: int) -> nn.Module:
+    layers = []
+    for channels in (fan_in, width):
+        layers += [nn.Conv2d(channels, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)
+
+
+class UNetLevel(nn.Module):
+    """As in examples/own_networks/unet.h."""
+
+    def __init__(self, fan_in: int, width: int):
+        super().__init__()
+        self.down, self.is_last = two_convolutions(fan_in, width), width == 1024
+        if not self.is_last:
+            self.inner = nn.Sequential(
+                nn.MaxPool2d(2), UNetLevel(width, 2 * width), nn.ConvTranspose2d(2 * width, width, 2, stride=2)
+            )
+            self.up = two_convolutions(2 * width, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skip = self.down(x)
+        return skip if self.is_last else self.up(torch.cat([skip, self.inner(skip)], 1))
+
+
+def unet(mixed: bool) -> Workload:
+    x, y = images(8, 256, mixed), torch.randint(4, (8, 256, 256))
+    return Workload(nn.Sequential(UNetLevel(3, 64), nn.Conv2d(64, 4, 1)), lambda m: F.cross_entropy(m(x), y), "adam")
+
+
 class DenseNetSeg(nn.Module):
     """DenseNet-121 with a light decoder over the outputs of its four dense blocks."""
 
@@ -196,6 +229,8 @@ WORKLOADS = {
         small_cnn,
         resnet18_cifar,
         resnet50,
+        mobilenet_v2,
+        unet,
         densenet121_seg,
         deeplabv3,
         faster_rcnn,

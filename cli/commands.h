@@ -2,6 +2,7 @@
 #pragma once
 
 #include "train/bench.h"
+#include "train/download.h"
 #include "train/evaluation.h"
 #include "train/memory_estimate.h"
 #include "train/prediction.h"
@@ -20,6 +21,9 @@ int numerics_command(const train::TrainOptions& options, bool json);
 int memory_command(train::MemoryOptions options, bool at_every_level, bool json);
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json);
 int doctor_command(bool json);
+
+// In data_commands.cpp.
 int data_check_command(const std::string& path, const DatasetOptions& options, bool json);
+int data_download_command(const train::DownloadOptions& options, bool json);
 
 }  // namespace halftone::cli

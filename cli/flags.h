@@ -1,4 +1,4 @@
-// The flags that several commands share, and filling in flags from a file.
+// The flags that several commands share.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -49,9 +49,5 @@ void add_support_flags(CLI::App& command, train::Predicting& wanted);
 /// The model, the data and the recipe.
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options);
 void add_output_flags(CLI::App& command, train::TrainOptions& options);
-
-// These set the flags that are still unset. A file is a JSON object, or lines of `flag = value`.
-void fill_in_from_file(CLI::App& command, const std::string& path);
-void fill_in(CLI::App& command, const train::Record& settings, const std::string& source);
 
 }  // namespace halftone::cli

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/config_file.h"
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/ranks.h"
@@ -91,12 +92,19 @@ int run(int argc, char** argv) {
 
   std::string data_path;
   DatasetOptions data_options;
-  CLI::App* check = app.add_subcommand("data", "Work with data sets")
-                        ->require_subcommand(1)
-                        ->add_subcommand("check", "Read a whole data set, and report its counts and problems");
+  CLI::App* data = app.add_subcommand("data", "Work with data sets")->require_subcommand(1);
+  CLI::App* check = data->add_subcommand("check", "Read a whole data set, and report its counts and problems");
   check->add_option("PATH", data_path, "The data set's folder")->required();
   add_label_flags(*check, data_options.classes, data_options.void_label);
   check->add_flag("--objects", data_options.objects, "Read Cityscapes or a folder of masks as a detector does");
+
+  train::DownloadOptions wanted;
+  CLI::App* download = data->add_subcommand("download", "Download a data set or a file, and verify its checksum");
+  download->add_option("SET", wanted.source, CLI::detail::join(train::downloadable_sets(), ", ") + ", or a file's URL")
+      ->required();
+  download->add_option("--out", wanted.out, "Default: the set's name, or for a URL this folder")->type_name("FOLDER");
+  download->add_option("--mirror", wanted.mirror, "Take a named set's files from here")->type_name("URL");
+  download->add_option("--sha256", wanted.sha256, "The checksum of a URL's file")->type_name("HEX");
 
   RankFlags ranks;
   CLI::App* launch = app.add_subcommand("launch", "Run a program of your own as several ranks on this machine");
@@ -119,7 +127,7 @@ int run(int argc, char** argv) {
     command->add_option("--config", config, "Take the flags that are not given here from a JSON or `flag = value` file")
         ->type_name("FILE");
   }
-  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench, doctor, check}) {
+  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench, doctor, check, download}) {
     command->add_flag("--json", json, "Print one JSON object a line, the result last");
   }
 
@@ -130,7 +138,7 @@ int run(int argc, char** argv) {
     if (argc == 1) throw CLI::CallForHelp();
     app.parse(own_arguments, argv);
     CLI::App& command = *app.get_subcommands().front();
-    if (!config.empty()) fill_in_from_file(command, config);
+    if (!config.empty()) fill_in(command, read_config(config, command.get_name()), config);
     if (!resumed.empty()) {
       std::error_code ignored;
       if (!training.out.empty() && !std::filesystem::equivalent(training.out, resumed, ignored)) {
@@ -147,6 +155,7 @@ int run(int argc, char** argv) {
 
   if (*doctor) return doctor_command(json);
   if (*check) return data_check_command(data_path, data_options, json);
+  if (*download) return data_download_command(wanted, json);
   if (*memory) execution.device = "cpu";
   training.execution = evaluation.execution = prediction.execution = estimate.execution = benchmark.execution =
       execution.resolve();

@@ -1,6 +1,6 @@
 halftone_add_library(core
   SOURCES
-    arena.cpp backward.cpp capture.cpp cast_policy.cpp check.cpp checkpoint.cpp collective.cpp dtype.cpp fault.cpp
+    arena.cpp backward.cpp capture.cpp cast_policy.cpp check.cpp checkpoint.cpp collective.cpp dlpack.cpp dtype.cpp fault.cpp
     files.cpp launch.cpp layout.cpp memory.cpp memory_account.cpp memory_advice.cpp module.cpp ordering.cpp packing.cpp
     parallel.cpp pending.cpp placement.cpp plan.cpp print.cpp profiler.cpp recompute.cpp record_plan.cpp recorder.cpp
     rehearsal.cpp replicas.cpp runtime.cpp safetensors.cpp search.cpp state.cpp stop_signal.cpp storage.cpp tape.cpp
@@ -12,4 +12,4 @@ halftone_add_library(core
     cuda/capability.cu cuda/cublas.cpp cuda/gpu.cpp kernels/basic.cu kernels/elementwise.cu kernels/sort.cu
     kernels/transpose.cu
   NO_CUDA_SOURCES cuda/no_gpu.cpp
-  PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json dlpack::dlpack ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -22,6 +22,11 @@ Precision default_rule(Op op, bool mixed) {
   }
 }
 
+DType apply_rule(Precision rule, DType input, DType natural) {
+  if (rule == Precision::Half) return current_cast_policy().half.value_or(natural);
+  return rule == Precision::Float ? DType::Float32 : input;
+}
+
 }  // namespace
 
 const CastPolicy& current_cast_policy() {
@@ -34,8 +39,14 @@ DType op_dtype(Op op, DType input, DType natural) {
   const CastPolicy& policy = current_cast_policy();
   const auto chosen = policy.overrides.find(op);
   const Precision rule = chosen != policy.overrides.end() ? chosen->second : default_rule(op, policy.half.has_value());
-  if (rule == Precision::Half) return policy.half.value_or(natural);
-  return rule == Precision::Float ? DType::Float32 : input;
+  return apply_rule(rule, input, natural);
 }
 
 }  // namespace halftone::detail
+
+namespace halftone {
+
+DType dtype_for(Precision rule, DType input) { return detail::apply_rule(rule, input, input); }
+DType dtype_for(Op family, DType input) { return detail::op_dtype(family, input); }
+
+}  // namespace halftone

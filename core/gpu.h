@@ -25,6 +25,7 @@ struct Properties {
   int multiprocessors = 0;
   int64_t memory_bytes = 0;
   double bytes_per_second = 0;  ///< The memory's nominal bandwidth.
+  int index = 0;                ///< Among the visible cards.
 };
 const Properties& properties();
 
@@ -41,6 +42,8 @@ GpuStream stream(Lane lane = Lane::Main);
 /// For copies that run beside the lanes. Nothing orders it with them but events.
 GpuStream upload_stream();
 void synchronize();
+/// The same for a destructor. It leaves any error to the next call.
+void drain() noexcept;
 /// Makes `waiter` wait for all that is queued on `leader` now.
 void order_after(GpuStream waiter, GpuStream leader);
 

@@ -2,6 +2,8 @@
 
 #include <halftone/core/autograd.h>
 
+#include <algorithm>
+
 #include "core/check.h"
 #include "core/observer.h"
 #include "core/ops/elementwise.h"
@@ -106,7 +108,10 @@ void force_each(WeakPendings& list) {
 void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs,
            const std::vector<Tensor>& inputs) {
   PendingAccess::attach(pending, outputs);
-  if (!settings().fusion || Observer::active() != nullptr) {
+  const auto is_shared = [](const Tensor& input) {
+    return input.defined() && TensorImpl::of(input).storage->is_shared;
+  };
+  if (!settings().fusion || std::ranges::any_of(inputs, is_shared) || Observer::active() != nullptr) {
     PendingAccess::run(pending, nullptr);
     return;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/gpu.h"
 #include "core/memory.h"
 
 namespace halftone::detail {
@@ -28,7 +29,15 @@ std::uint64_t& current_checkpoint() {
   return number;
 }
 
-Storage::~Storage() { free_bytes(device_, data_, bytes_, Pool::Cached); }
+Storage::~Storage() {
+  if (!release_) {
+    free_bytes(device_, data_, bytes_, Pool::Cached);
+    return;
+  }
+  // The owner knows nothing of the work that is queued on these bytes.
+  if (device_ == Device::CUDA) gpu::drain();
+  release_();
+}
 
 void Storage::allocate(std::string_view op) {
   if (data_ == nullptr) data_ = allocate_bytes(op, device_, bytes_, Pool::Cached);

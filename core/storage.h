@@ -3,6 +3,7 @@
 #include <halftone/core/dtype.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,9 @@ std::uint64_t& current_checkpoint();
 class Storage {
  public:
   Storage(Device device, std::int64_t bytes) : device_(device), bytes_(bytes) {}
+  /// Over another library's memory, which `release` gives back.
+  Storage(Device device, char* data, std::int64_t bytes, std::function<void()> release)
+      : is_shared(true), device_(device), bytes_(bytes), data_(data), release_(std::move(release)) {}
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -68,6 +72,8 @@ class Storage {
   void forget_writes() { writes_.clear(); }
 
   Use use = Use::Other;
+  /// Another library can reach these bytes unseen, so no value may wait to read them.
+  bool is_shared = false;
   /// It holds a softmax's result.
   bool holds_probabilities = false;
   /// The concatenations whose last part this has been.
@@ -87,6 +93,7 @@ class Storage {
   std::int64_t bytes_;
   std::uint64_t checkpoint_ = current_checkpoint();
   char* data_ = nullptr;
+  std::function<void()> release_;
   std::vector<Write> writes_;
 };
 

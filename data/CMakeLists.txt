@@ -2,7 +2,7 @@ halftone_add_library(data
   SOURCES cifar.cpp cityscapes.cpp dataset.cpp detect.cpp files.cpp frame_batches.cpp frame_cache.cpp frame_source.cpp
           frame_stream.cpp idx.cpp image_file.cpp image_folder.cpp image_source.cpp inspect.cpp jpeg_decoder.cpp
           loader.cpp mask_classes.cpp mask_files.cpp mask_folder.cpp open_dataset.cpp orientation.cpp png_decoder.cpp
-          png_encoder.cpp resize.cpp sampler.cpp gzip_file.cpp tar_file.cpp
+          png_encoder.cpp resize.cpp sampler.cpp gzip_file.cpp tar_file.cpp own_source.cpp pickle.cpp
           device_images.cpp episode_sampler.cpp episodes.cpp omniglot.cpp
           objects/coco.cpp objects/coco_file.cpp objects/instance_masks.cpp objects/pixel_runs.cpp objects/scene.cpp
           objects/scene_loader.cpp objects/scene_sampler.cpp

@@ -1,4 +1,4 @@
-// The binary version of CIFAR-10 and CIFAR-100.
+// CIFAR-10 and CIFAR-100, in their binary and Python versions.
 #pragma once
 
 #include <halftone/data/dataset.h>
@@ -9,8 +9,7 @@ namespace halftone::detail {
 
 bool holds_cifar10(const Folder& folder);
 bool holds_cifar100(const Folder& folder);
-/// The Python version, which is recognised only to say what to download instead.
-bool holds_pickled_cifar(const Folder& folder);
+bool holds_binary_cifar(const Folder& folder);
 
 // From the file in `folder` that is named `archive`, unless that is empty.
 DataSplits open_cifar10(const Folder& folder, const std::string& archive);

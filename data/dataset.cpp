@@ -17,7 +17,6 @@ using detail::fail;
 
 namespace {
 
-constexpr std::int64_t kMaxClasses = std::int64_t{1} << 24;
 constexpr std::int64_t kMeasuredImages = 10'000;
 
 /// How often each byte occurs. Counts add exactly, so the statistics do not depend on the number of threads.
@@ -58,15 +57,13 @@ std::vector<std::uint8_t> mask_bytes(const Tensor& masks, const detail::ImageSha
     fail("Dataset", "the images are {}x{}, but the masks are {}x{}", shape.height, shape.width, masks.size(1),
          masks.size(2));
   }
-  if (classes > kIgnoredLabel) fail("Dataset", "classes is {}; masks can have at most {}", classes, kIgnoredLabel);
+  detail::require_labels({}, classes, true);
   std::vector<std::uint8_t> bytes;
   bytes.reserve(masks.numel());
   // Mask by mask, because to_vector passes through eight bytes an element.
   for (std::int64_t i = 0; i < masks.size(0); ++i) {
     for (const std::int64_t label : masks.select(0, i).to_vector<std::int64_t>()) {
-      if (label != kIgnoredLabel && (label < 0 || label >= classes)) {
-        fail("Dataset", "mask {} has label {}, which is outside [0, {}) and not {}", i, label, classes, kIgnoredLabel);
-      }
+      detail::require_mask_label(i, label, classes);
       bytes.push_back(static_cast<std::uint8_t>(label));
     }
   }
@@ -88,21 +85,18 @@ Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classe
          labels.dim());
   }
   if (labels.size(0) != images.size(0)) fail("Dataset", "{} images but {} labels", images.size(0), labels.size(0));
-  if (classes < 1 || classes > kMaxClasses) fail("Dataset", "classes is {}; it must be 1 to {}", classes, kMaxClasses);
 
   const detail::ImageShape shape{images.size(1), images.size(2), images.size(3)};
   if (shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", shape.text());
   if (labels.dim() == 3) {
-    source_ = detail::frames_in_memory(shape, channels_last_bytes(images), mask_bytes(labels, shape, classes),
+    std::vector<std::uint8_t> masks = mask_bytes(labels, shape, classes);
+    source_ = detail::frames_in_memory(shape, channels_last_bytes(images), std::move(masks),
                                        detail::numbered_classes(classes));
     return;
   }
 
   detail::DecodedImages decoded{shape, {}, labels.to_vector<std::int64_t>()};
-  for (std::size_t i = 0; i < decoded.labels.size(); ++i) {
-    const std::int64_t label = decoded.labels[i];
-    if (label < 0 || label >= classes) fail("Dataset", "image {} has label {}, outside [0, {})", i, label, classes);
-  }
+  detail::require_labels(decoded.labels, classes, false);
   decoded.pixels = channels_last_bytes(images);
   source_ = detail::in_memory(std::move(decoded), detail::numbered_classes(classes));
 }

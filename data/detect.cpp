@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 
 #include "core/check.h"
 #include "data/cifar.h"
@@ -36,16 +37,14 @@ std::optional<Format> marked_format(const Folder& folder, bool objects) {
 struct Findings {
   std::vector<Detected> sets;
   std::vector<Detected> packed_sets;  ///< These count only if there is no other: people keep what they have unpacked.
-  std::string pickled_cifar;
 
   /// CIFAR's archives are known by their names, to which a browser may have added a number.
   void add_if_cifar_archive(const Folder& folder, const std::string& name) {
     const std::string lower = lower_case(name);
     if (!lower.ends_with(".tar") && !lower.ends_with(".gz") && !lower.ends_with(".tgz")) return;
-    if (lower.starts_with("cifar-10-binary")) packed_sets.push_back({Format::Cifar10, folder, name});
-    if (lower.starts_with("cifar-100-binary")) packed_sets.push_back({Format::Cifar100, folder, name});
-    if (lower.starts_with("cifar-10-python") || lower.starts_with("cifar-100-python"))
-      pickled_cifar = folder.path_of(name);
+    if (lower.find("-binary") == std::string::npos && lower.find("-python") == std::string::npos) return;
+    if (lower.starts_with("cifar-10-")) packed_sets.push_back({Format::Cifar10, folder, name});
+    if (lower.starts_with("cifar-100-")) packed_sets.push_back({Format::Cifar100, folder, name});
   }
 };
 
@@ -54,7 +53,6 @@ void search(const Folder& folder, bool objects, int depth, Findings& findings) {
     findings.sets.push_back({*format, folder});
     return;
   }
-  if (holds_pickled_cifar(folder)) findings.pickled_cifar = folder.path;
   for (const std::string& name : folder.files) findings.add_if_cifar_archive(folder, name);
   if (depth == kSearchDepth) return;
   for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), objects, depth + 1, findings);
@@ -66,20 +64,31 @@ bool is_archive(std::string_view name) {
          lower.ends_with(".tar.xz") || lower.ends_with(".tar.bz2");
 }
 
+bool is_python_cifar(const Detected& set) {
+  if (set.format != Format::Cifar10 && set.format != Format::Cifar100) return false;
+  return set.archive.empty() ? !holds_binary_cifar(set.folder)
+                             : lower_case(set.archive).find("-python") != std::string::npos;
+}
+
+/// Both versions of CIFAR have the same images, so there is nothing to ask.
+void drop_python_twins(std::vector<Detected>& sets) {
+  std::set<Format> binary;
+  for (const Detected& set : sets) {
+    if (!is_python_cifar(set)) binary.insert(set.format);
+  }
+  std::erase_if(sets, [&](const Detected& set) { return is_python_cifar(set) && binary.contains(set.format); });
+}
+
 /// Nothing if there is none.
 std::optional<Detected> the_only_set(const std::string& path, Findings findings) {
   std::vector<Detected>& sets = findings.sets.empty() ? findings.packed_sets : findings.sets;
+  drop_python_twins(sets);
   if (sets.size() == 1) return std::move(sets.front());
   if (sets.size() > 1) {
     const auto place = [](const Detected& set) {
       return set.archive.empty() ? set.folder.path : set.folder.path_of(set.archive);
     };
     fail(path, "holds {} data sets, among them {} and {}; give one", sets.size(), place(sets[0]), place(sets[1]));
-  }
-  if (!findings.pickled_cifar.empty()) {
-    fail(findings.pickled_cifar,
-         "is the Python (pickle) version of CIFAR. Download the binary version, cifar-10-binary.tar.gz or "
-         "cifar-100-binary.tar.gz, from https://www.cs.toronto.edu/~kriz/cifar.html");
   }
   return std::nullopt;
 }
@@ -117,7 +126,7 @@ Detected detect_dataset(const std::string& path, bool objects) {
     if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
   }
   fail(path,
-       "holds no data set that Halftone reads: CIFAR binary files, IDX files, Omniglot, Cityscapes, COCO JSON, folders "
+       "holds no data set that Halftone reads: CIFAR, IDX files, Omniglot, Cityscapes, COCO JSON, folders "
        "of images and masks, or PNG or JPEG files in two or more class folders");
 }
 

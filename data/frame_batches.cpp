@@ -16,12 +16,12 @@ static_assert(AssembleFrames::kPaddingLabel == kIgnoredLabel);
 /// Streaming costs a step next to nothing, and the activations of whole frames need the device's memory.
 constexpr int64_t kMostResidentBytes = int64_t{2} << 30;
 /// A resident set is decoded and uploaded in pieces of about this size, so the host never holds all of it.
-constexpr int64_t kUploadBytes = int64_t{1} << 27;
+constexpr int64_t kFrameUploadBytes = int64_t{1} << 27;
 
 Tensor upload_whole_set(const FrameSource& source, const std::vector<int64_t>& offsets, Device device) {
   Tensor frames = empty({offsets.back()}, {.dtype = DType::UInt8, .device = device});
   for (int64_t first = 0, last = 0; first < source.size(); first = last) {
-    while (last < source.size() && offsets[last] - offsets[first] < kUploadBytes) ++last;
+    while (last < source.size() && offsets[last] - offsets[first] < kFrameUploadBytes) ++last;
     std::vector<std::uint8_t> piece(offsets[last] - offsets[first]);
     parallel_for(last - first, 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = first + begin; i < first + end; ++i) source.read_frame(i, &piece[offsets[i] - offsets[first]]);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/check.h"
 #include "core/parallel.h"
 
 namespace halftone::detail {
@@ -39,6 +40,22 @@ std::vector<std::uint8_t> ImageSource::read_all(std::span<const std::int64_t> in
 
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names) {
   return std::make_shared<MemorySource>(std::move(images), std::move(class_names));
+}
+
+void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks) {
+  constexpr std::int64_t kMostLabels = std::int64_t{1} << 24;
+  if (classes < 1 || classes > kMostLabels) fail("Dataset", "classes is {}; it must be 1 to {}", classes, kMostLabels);
+  if (with_masks && classes > kIgnoredLabel)
+    fail("Dataset", "classes is {}; masks can have at most {}", classes, kIgnoredLabel);
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    if (labels[i] < 0 || labels[i] >= classes)
+      fail("Dataset", "image {} has label {}, outside [0, {})", i, labels[i], classes);
+  }
+}
+
+void require_mask_label(std::int64_t mask, std::int64_t label, std::int64_t classes) {
+  if (label != kIgnoredLabel && (label < 0 || label >= classes))
+    fail("Dataset", "mask {} has label {}, which is outside [0, {}) and not {}", mask, label, classes, kIgnoredLabel);
 }
 
 std::vector<std::string> numbered_classes(std::int64_t count) {

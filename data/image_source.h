@@ -53,6 +53,10 @@ struct DecodedImages {
 
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names);
 
+// For the labels that a user gives to a Dataset.
+void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks);
+void require_mask_label(std::int64_t mask, std::int64_t label, std::int64_t classes);
+
 /// "0", "1", ... for data that names no classes.
 std::vector<std::string> numbered_classes(std::int64_t count);
 

@@ -36,8 +36,8 @@ struct Field {
     return value;
   }
 };
-constexpr Field kName{0, 100};
-constexpr Field kSize{124, 12};
+constexpr Field kMemberName{0, 100};
+constexpr Field kMemberSize{124, 12};
 constexpr Field kChecksum{148, 8};
 
 int64_t sum_of(Block bytes) { return std::accumulate(bytes.begin(), bytes.end(), int64_t{0}); }
@@ -46,7 +46,7 @@ int64_t sum_of(Block bytes) { return std::accumulate(bytes.begin(), bytes.end(),
 bool is_sound(Block header) {
   const int64_t expected = sum_of(header) - sum_of(header.subspan(kChecksum.start, kChecksum.length)) +
                            static_cast<int64_t>(kChecksum.length) * ' ';
-  return kChecksum.number_in(header) == expected && kSize.number_in(header) >= 0;
+  return kChecksum.number_in(header) == expected && kMemberSize.number_in(header) >= 0;
 }
 
 }  // namespace
@@ -59,9 +59,9 @@ ArchivedFiles read_tar(const std::string& path, const std::function<bool(const s
   ArchivedFiles found;
   for (auto header = file.read(kBlockBytes); sum_of(header) != 0; header = file.read(kBlockBytes)) {
     if (!is_sound(header)) fail(path, "has no tar header at byte {}", file.position() - kBlockBytes);
-    const int64_t size = kSize.number_in(header);
+    const int64_t size = kMemberSize.number_in(header);
     require_room(size);
-    const std::string whole_name = kName.text_in(header);
+    const std::string whole_name = kMemberName.text_in(header);
     const std::string name = whole_name.substr(whole_name.rfind('/') + 1);
     std::vector<std::uint8_t> bytes = file.read(size);
     file.read(-size & (kBlockBytes - 1));

@@ -17,7 +17,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "distribute";
+constexpr std::string_view kDistribute = "distribute";
 
 /// A line for each thing that the ranks must have alike.
 std::string describe(const Module& model, const DistributeOptions& options) {
@@ -45,7 +45,8 @@ void require_same_model(Communicator& ranks, const Module& model, const Distribu
         if (!std::getline(streams[side], lines[side])) lines[side] = "nothing more";
       }
     }
-    fail(kName, "the ranks hold different models: where rank 0 has {}, rank {} has {}", lines[0], other, lines[1]);
+    fail(kDistribute, "the ranks hold different models: where rank 0 has {}, rank {} has {}", lines[0], other,
+         lines[1]);
   }
 }
 
@@ -70,14 +71,14 @@ void take_values_of_rank_0(Module& model) {
 }  // namespace
 
 void distribute(Module& model, const DistributeOptions& options) {
-  forbid_in_capture(kName, "distributing a model");
-  if (options.bucket_bytes < 1) fail(kName, "bucket_bytes must be positive, but is {}", options.bucket_bytes);
+  forbid_in_capture(kDistribute, "distributing a model");
+  if (options.bucket_bytes < 1) fail(kDistribute, "bucket_bytes must be positive, but is {}", options.bucket_bytes);
   Communicator* ranks = joined_world();
   if (ranks == nullptr) return;
   for (const auto& [name, parameter] : model.named_parameters()) {
-    if (TensorImpl::of(parameter).replicas) fail(kName, "the parameter {} is distributed already", name);
+    if (TensorImpl::of(parameter).replicas) fail(kDistribute, "the parameter {} is distributed already", name);
     if (parameter.device() != ranks->device) {
-      fail(kName, "the parameter {} is on {}, but this job's ranks work on {}", name, name_of(parameter.device()),
+      fail(kDistribute, "the parameter {} is on {}, but this job's ranks work on {}", name, name_of(parameter.device()),
            name_of(ranks->device));
     }
   }

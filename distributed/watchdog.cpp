@@ -13,11 +13,11 @@ namespace {
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
 using State = RankStatus::State;
 
-constexpr auto kTick = 50ms;
+constexpr auto kWatchInterval = 50ms;
 /// Shorter waits are routine.
 constexpr auto kPatience = 200ms;
 /// For the process to end by itself after a failure. It may be blocked where no abort reaches.
-constexpr auto kGrace = 5s;
+constexpr auto kTimeToLeave = 5s;
 
 }  // namespace
 
@@ -85,14 +85,14 @@ bool Watchdog::refresh() {
 }
 
 void Watchdog::keep_watch() {
-  for (;; std::this_thread::sleep_for(kTick)) {
+  for (;; std::this_thread::sleep_for(kWatchInterval)) {
     const std::lock_guard lock(mutex_);
     if (status_.state == State::Left || status_.state == State::Exited) return;
     ++status_.beats;
     const bool is_waiting = refresh();
     if (!has_failed_) {
       look_for_failure(is_waiting);
-    } else if (Clock::now() - failed_at_ > kGrace) {
+    } else if (Clock::now() - failed_at_ > kTimeToLeave) {
       std::fprintf(stderr, "halftone: %s\n", failure_.c_str());
       _exit(1);
     }
@@ -113,7 +113,7 @@ void Watchdog::look_for_failure(bool is_waiting) {
   // A shared file system is spared what is not needed before the timeout.
   const bool is_late = waited > timeout_;
   const bool is_half_time = waited > timeout_ / 2 && at_half_time_.empty();
-  if (board_ && !placement_.is_on_one_machine() && status_.beats % (1s / kTick) == 0) board_->flush();
+  if (board_ && !placement_.is_on_one_machine() && status_.beats % (1s / kWatchInterval) == 0) board_->flush();
   const Statuses statuses = read_statuses(is_late || is_half_time);
 
   if (const std::string departed = blame_the_departed(statuses); !departed.empty()) {

@@ -3,6 +3,7 @@
 #include "layers/activation/kernel.h"
 #include "layers/chain/finish.h"
 #include "layers/conv/fold_kernels.h"
+#include "layers/conv/own/spread_groups.h"
 #include "layers/dropout/kernel.h"
 #include "layers/loss/kernels.h"
 #include "layers/norm/group_kernels.h"
@@ -22,6 +23,7 @@ HT_GPU_ROW_KERNEL(FinishGroupGradients);
 HT_GPU_ELEMENT_KERNEL(GroupInputGradient);
 HT_GPU_ELEMENT_KERNEL(Fold);
 HT_GPU_ELEMENT_KERNEL(Unfold);
+HT_GPU_ELEMENT_KERNEL(SpreadGroups);
 HT_GPU_ELEMENT_KERNEL(DropElements);
 HT_GPU_ELEMENT_KERNEL(MeanOrZero);
 HT_GPU_ROW_KERNEL(ClassLossForward);

@@ -15,7 +15,7 @@ using detail::fail;
 using detail::text_of;
 using std::int64_t;
 
-constexpr std::string_view kName = "whiten_";
+constexpr std::string_view kWhiten = "whiten_";
 constexpr int64_t kLargestPatch = 4096;
 
 /// A patch's values are in the order [C, H, W].
@@ -31,30 +31,30 @@ std::vector<double> patch_covariance(const Tensor& images, int64_t height, int64
   }
   // Image by image: a single product with so small a result would leave most of a GPU idle.
   const Tensor by_image = patches.reshape({images.size(0), -1, rows * columns});
-  const Tensor products = detail::gemm(kName, by_image, by_image.transpose(1, 2), DType::Float32);
+  const Tensor products = detail::gemm(kWhiten, by_image, by_image.transpose(1, 2), DType::Float32);
   return (mean(products, {0}) / (rows * columns)).to_vector<double>();
 }
 
 }  // namespace
 
 void whiten_(const Tensor& weight, const Tensor& images, double eps) {
-  detail::require_floating(kName, "weight", weight);
-  detail::require_floating(kName, "images", images);
+  detail::require_floating(kWhiten, "weight", weight);
+  detail::require_floating(kWhiten, "images", images);
   if (weight.dim() != 4 || images.dim() != 4 || weight.numel() == 0 || images.size(0) == 0 ||
       images.size(1) != weight.size(1) || images.size(2) < weight.size(2) || images.size(3) < weight.size(3)) {
-    fail(kName, "the weight {} has no patches in the images {}", text_of(weight.shape()), text_of(images.shape()));
+    fail(kWhiten, "the weight {} has no patches in the images {}", text_of(weight.shape()), text_of(images.shape()));
   }
   const int64_t size = weight.numel() / weight.size(0);
-  if (size > kLargestPatch) fail(kName, "a patch has {} values, and the limit is {}", size, kLargestPatch);
+  if (size > kLargestPatch) fail(kWhiten, "a patch has {} values, and the limit is {}", size, kLargestPatch);
   if (weight.size(0) != size && weight.size(0) != 2 * size) {
-    fail(kName, "the weight {} must have {} or {} filters", text_of(weight.shape()), size, 2 * size);
+    fail(kWhiten, "the weight {} must have {} or {} filters", text_of(weight.shape()), size, 2 * size);
   }
-  if (!(eps > 0)) fail(kName, "eps must be positive, but is {}", eps);
+  if (!(eps > 0)) fail(kWhiten, "eps must be positive, but is {}", eps);
 
   const NoGrad no_grad;
   const std::vector<double> values = patch_covariance(images, weight.size(2), weight.size(3));
   const Eigen::MatrixXd covariance = Eigen::Map<const Eigen::MatrixXd>(values.data(), size, size);
-  if (!covariance.allFinite()) fail(kName, "the images are not finite");
+  if (!covariance.allFinite()) fail(kWhiten, "the images are not finite");
   const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(covariance);
   std::vector<double> filters;
   for (int64_t filter = 0; filter < weight.size(0); ++filter) {

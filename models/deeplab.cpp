@@ -25,8 +25,8 @@ Sequential stage(int64_t in, int64_t width, int blocks, int64_t stride, int64_t 
   return layers;
 }
 
-struct Backbone : Module {
-  explicit Backbone(int64_t channels) : conv1(add("conv1", residual::convolution(channels, 64, 7, 2))) {}
+struct DilatedBackbone : Module {
+  explicit DilatedBackbone(int64_t channels) : conv1(add("conv1", residual::convolution(channels, 64, 7, 2))) {}
 
   /// The results of the last two stages, at an eighth of the size.
   std::pair<Tensor, Tensor> operator()(const Tensor& images) {
@@ -77,7 +77,7 @@ class Pyramid : public Module {
 class DeepLab : public Segmenter {
  public:
   explicit DeepLab(const SegmenterOptions& options)
-      : backbone_(add("backbone", Backbone(options.channels))),
+      : backbone_(add("backbone", DilatedBackbone(options.channels))),
         classifier_(add("classifier", Sequential(Pyramid(2048)))) {
     append_conv_norm_relu(classifier_, kHeadWidth, 3);
     classifier_.append(Conv2d(kHeadWidth, options.classes, 1));
@@ -97,7 +97,7 @@ class DeepLab : public Segmenter {
   }
 
  private:
-  Backbone& backbone_;
+  DilatedBackbone& backbone_;
   Sequential& classifier_;
   Sequential* auxiliary_ = nullptr;
 };

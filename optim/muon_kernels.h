@@ -33,12 +33,13 @@ struct MatrixBatch : GroupStep {
 
   struct Place {
     int64_t matrix;
-    int row;
-    int column;
+    Stretch span;
   };
   HT_PORTABLE Place place_of(int64_t pack) const {
     const int64_t line = pack / (columns / kPack);
-    return {line / rows, static_cast<int>(line % rows), static_cast<int>(pack * kPack - line * columns)};
+    const int64_t matrix = line / rows;
+    return {matrix,
+            matrices[matrix].pack_at(static_cast<int>(line % rows), static_cast<int>(pack * kPack - line * columns))};
   }
 };
 
@@ -86,16 +87,15 @@ struct GatherDirections : MatrixBatch {
   Output directions;
 
   HT_PORTABLE void operator()(int64_t pack) const {
-    const Place at = place_of(pack);
-    const Matrix& matrix = matrices[at.matrix];
-    const Stretch span = matrix.pack_at(at.row, at.column);
+    const auto [number, span] = place_of(pack);
+    const Matrix& matrix = matrices[number];
     float values[kPack] = {};
     if (span.width > 0 && !skips(matrix)) {
       float velocity[kPack];
       span.load(matrix.grad, values);
       span.load({matrix.moments[0]}, velocity);
       aim(values, velocity);
-      const float scale = 1 / greater(sqrtf(squares[2 * at.matrix]), 1e-7F);
+      const float scale = 1 / greater(sqrtf(squares[2 * number]), 1e-7F);
       HT_UNROLL
       for (float& value : values) value *= scale;
     }
@@ -123,9 +123,8 @@ struct ApplyDirections : MatrixBatch {
   Input directions;
 
   HT_PORTABLE void operator()(int64_t pack) const {
-    const Place at = place_of(pack);
-    const Matrix& matrix = matrices[at.matrix];
-    const Stretch span = matrix.pack_at(at.row, at.column);
+    const auto [number, span] = place_of(pack);
+    const Matrix& matrix = matrices[number];
     if (span.width == 0 || skips(matrix)) return;
     float weights[kPack];
     float values[kPack];
@@ -133,7 +132,7 @@ struct ApplyDirections : MatrixBatch {
     matrix.load_weights(span, weights);
     const auto height = static_cast<float>(matrix.rows);
     const float rate = *lr * decision->lr_factor;
-    const float of_weights = squares[2 * at.matrix + 1];
+    const float of_weights = squares[2 * number + 1];
     const float kept = (of_weights > 0 ? sqrtf(height / of_weights) : 1) * (1 - rate * rule.weight_decay);
     const float stride = rate * sqrtf(greater(height / static_cast<float>(matrix.columns), 1.0F));
     HT_UNROLL

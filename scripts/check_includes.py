@@ -23,6 +23,8 @@ PUBLIC_API_ONLY = {"models", "examples"}
 UNRESTRICTED = {"tests", "benchmarks"}
 FOLDERS = {*MAY_INCLUDE, *PUBLIC_API_ONLY, *UNRESTRICTED}
 
+# It is copied out of the tree, so it names its headers from its own folder.
+OWN_PROJECT = "examples/own_networks/"
 UMBRELLA = "halftone/halftone.h"
 SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
@@ -42,6 +44,8 @@ def fault(source: str, header: str, quoted: bool) -> str | None:
     """Why `source`, named as it would be included, may not include `header`."""
     folder, target = owner(source), owner(header)
     in_project = is_public(header) or target in FOLDERS
+    if source.startswith(OWN_PROJECT) and quoted and "/" not in header:
+        return None
     if (quoted and not in_project) or header != posixpath.normpath(header):
         return "name a project header by its path from the root"
     if is_public(source) and not is_public(header) and not STANDARD_HEADER.fullmatch(header):

@@ -1,13 +1,15 @@
 file(GLOB test_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/*.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/[^/]*$")
 add_executable(halftone_tests ${test_sources})
 halftone_set_flags(halftone_tests)
 target_include_directories(halftone_tests PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(halftone_tests PRIVATE halftone_train Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
-                                             JPEG::JPEG ZLIB::ZLIB OpenMP::OpenMP_CXX)
+                                             JPEG::JPEG dlpack::dlpack ZLIB::ZLIB OpenMP::OpenMP_CXX)
 
 # The time goes into compiling assertions, not into running them.
 target_compile_options(halftone_tests PRIVATE -O0)
 set_source_files_properties(support/emulated_gpu.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(Catch2_VERSION VERSION_LESS 3)
   target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
 endif()
@@ -23,6 +25,7 @@ add_test(NAME train.cpu COMMAND halftone_tests --device cpu --fixtures ${CMAKE_C
 set_tests_properties(train.cpu PROPERTIES LABELS cpu)
 
 include(cli/tests.cmake)
+include(fuzz/tests.cmake)
 
 if(HALFTONE_INSTALL)
   add_test(NAME package.installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/as_a_user.sh installed ${PROJECT_BINARY_DIR})

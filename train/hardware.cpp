@@ -56,19 +56,27 @@ void describe_gpu(Record& report) {
     report["tflops_tf32"] = teraflops(DType::Float32, true);
     report["tflops_bf16"] = teraflops(DType::BFloat16, false);
   }
-  report["advice"] = {
-      fmt::format(
-          "Large matrix products run {:.1f} times as fast in FP16 as in FP32 here. Layers that only move memory "
-          "(norms, activations, pools) gain at most 2 times.",
-          fp16 / fp32),
-      "O1, O2 and O3 halve the memory of activations. Weights and optimizer state do not shrink at O1 or O2, so a "
-      "small "
-      "batch saves little, and one too small to fill the card gains little speed.",
-      has_bf16 ? "BF16 (--dtype bf16) runs on tensor cores too. It needs no loss scale, and has 3 bits less precision."
-               : "This card has no BF16 arithmetic: use FP16."};
+  report["advice"] = advice_for_card(card.capability, fp16 / fp32);
 }
 
 }  // namespace
+
+std::vector<std::string> advice_for_card(int capability, double fp16_speed_up) {
+  const std::string speed =
+      capability < 70
+          ? "This card has no tensor cores. Half values are stored as half but computed in FP32, so expect less memory "
+            "and no more speed from O1, O2 and O3."
+          : fmt::format(
+                "Large matrix products run {:.1f} times as fast in FP16 as in FP32 here. Layers that only move memory "
+                "(norms, activations, pools) gain at most 2 times.",
+                fp16_speed_up);
+  return {speed,
+          "O1, O2 and O3 halve the memory of activations. Weights and optimizer state do not shrink at O1 or O2, so a "
+          "small batch saves little, and one too small to fill the card gains little speed.",
+          capability >= 80
+              ? "BF16 (--dtype bf16) runs on tensor cores too. It needs no loss scale, and has 3 bits less precision."
+              : "This card has no BF16 arithmetic: use FP16."};
+}
 
 Record describe_hardware() {
   const gpu::Versions versions = gpu::versions();
@@ -93,7 +101,8 @@ Record describe_hardware() {
     describe_gpu(report);
   } catch (const Error& error) {
     report["advice"] = {std::string("The GPU could not run a kernel: ") + error.what() + ".",
-                        "If this build's architectures do not include the card's, configure again on this machine."};
+                        "If this build's architectures do not include the card's, configure again on this machine. "
+                        "A card before Turing (compute capability 7.5) needs CUDA 12 and cuDNN 9.10 or earlier."};
   }
   return report;
 }

@@ -41,8 +41,12 @@ Context make_context() {
   check(cudaGetDeviceProperties(&device, device_index()), "cuda");
   // The clock is in kHz, the width in bits, and data moves on both edges.
   const double bandwidth = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
-  made.properties = {device.name, device.major * 10 + device.minor, device.multiProcessorCount,
-                     static_cast<int64_t>(device.totalGlobalMem), bandwidth};
+  made.properties = {device.name,
+                     device.major * 10 + device.minor,
+                     device.multiProcessorCount,
+                     static_cast<int64_t>(device.totalGlobalMem),
+                     bandwidth,
+                     device_index()};
 
   int lowest = 0;
   int highest = 0;
@@ -127,6 +131,8 @@ GpuStream stream(Lane lane) {
 GpuStream upload_stream() { return context().upload; }
 
 void synchronize() { check(cudaStreamSynchronize(stream()), "synchronize"); }
+
+void drain() noexcept { static_cast<void>(cudaStreamSynchronize(context().main)); }
 
 void order_after(GpuStream waiter, GpuStream leader) { Event(leader).hold_back(waiter); }
 

@@ -22,6 +22,7 @@ const Properties& properties() { refuse(); }
 GpuStream stream(Lane /*lane*/) { refuse(); }
 GpuStream upload_stream() { refuse(); }
 void synchronize() { refuse(); }
+void drain() noexcept {}
 void order_after(GpuStream /*waiter*/, GpuStream /*leader*/) { refuse(); }
 char* allocate(int64_t /*bytes*/, Pool /*pool*/) { refuse(); }
 void release_cached_memory() { refuse(); }

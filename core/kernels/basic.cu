@@ -15,7 +15,7 @@ HT_GPU_ROW_KERNEL(Softmax);
 HT_GPU_ROW_KERNEL(SoftmaxBackward);
 HT_GPU_ROW_KERNEL(SelectTop<float>);
 HT_GPU_ROW_KERNEL(SelectTop<int64_t>);
-HT_GPU_ELEMENT_KERNEL(Gather);
+HT_GPU_ELEMENT_KERNEL(GatherElements);
 HT_GPU_ELEMENT_KERNEL(GatherBackward);
 
 }  // namespace halftone::detail

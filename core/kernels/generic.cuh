@@ -33,13 +33,13 @@ struct WarpTeam {
 };
 
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads) each_element(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kBlockThreads) each_element(const HT_GRID_CONSTANT Kernel kernel) {
   const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < kernel.count) kernel(index);
 }
 
 template <class Kernel, class Team>
-__global__ void __launch_bounds__(kBlockThreads) each_row(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kBlockThreads) each_row(const HT_GRID_CONSTANT Kernel kernel) {
   const int64_t index = (int64_t{blockIdx.x} * kBlockThreads + threadIdx.x) / Team::kSize;
   if (index < kernel.count) kernel.row(index, Team{});
 }

@@ -100,7 +100,7 @@ struct SelectTop : Lines<2> {
 
 /// The operands are the index, the output and the source.
 /// An element is one of the result, so that a few long lines fill a GPU too.
-struct Gather {
+struct GatherElements {
   int64_t count = 0;
   Strided<3> places;  ///< The source's step along the dimension is left out.
   int64_t source_step = 0;

@@ -21,6 +21,13 @@
 #define HT_UNROLL_SOME
 #endif
 
+// Lets a kernel point into its arguments without copying them. Pascal has to copy.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define HT_GRID_CONSTANT
+#else
+#define HT_GRID_CONSTANT __grid_constant__
+#endif
+
 struct CUstream_st;
 
 namespace halftone::detail {

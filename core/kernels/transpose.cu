@@ -9,7 +9,7 @@ constexpr int kThreads = 256;
 
 /// Each thread moves kWidth words at a time, which must divide both the rows and the columns.
 template <class Word, int kWidth>
-__global__ void __launch_bounds__(kThreads) transpose_tiles(const __grid_constant__ Transpose kernel) {
+__global__ void __launch_bounds__(kThreads) transpose_tiles(const HT_GRID_CONSTANT Transpose kernel) {
   struct alignas(sizeof(Word) * kWidth) Group {
     Word word[kWidth];
   };

@@ -47,7 +47,7 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   if (!fits) fail("gather", "index {} does not fit input {} along {}", text_of(index.shape()), text_of(x.shape()), dim);
 
   const Tensor output = new_contiguous(index.shape(), x.dtype(), x.device());
-  Launch<Gather> forward("gather");
+  Launch<GatherElements> forward("gather");
   Shape across = x.strides();
   if (x.dim() > 0) forward->source_step = std::exchange(across[dim], 0);
   forward->count = index.numel();

@@ -14,7 +14,7 @@ namespace halftone {
 namespace detail {
 namespace {
 
-constexpr const char* kName = "SceneLoader";
+constexpr const char* kLoaderName = "SceneLoader";
 
 /// Lays scenes out as kernels.h says.
 class SceneFrames final : public Frames {
@@ -76,7 +76,7 @@ class SceneFrames final : public Frames {
 
 using detail::fail;
 using detail::FrameView;
-using detail::kName;
+using detail::kLoaderName;
 using detail::Launch;
 using std::int64_t;
 
@@ -88,7 +88,7 @@ struct SceneLoader::State {
         frames(std::make_shared<detail::SceneFrames>(detail::SceneSource::of(dataset), given.masks)),
         planes(frames->most_planes()),
         stream(frames, given.cache_bytes, device) {
-    detail::check_normalization(kName, given.normalization, dataset.channels());
+    detail::check_normalization(kLoaderName, given.normalization, dataset.channels());
     levels = detail::normalized_levels(given.normalization, dataset.channels(), device);
   }
 
@@ -150,10 +150,10 @@ SceneLoader::SceneLoader(const Dataset& dataset, const SceneOptions& options)
 int64_t SceneLoader::size() const { return state_->sampler.batches(); }
 
 SceneBatch SceneLoader::batch(int64_t epoch, int64_t index) {
-  if (epoch < 0) fail(kName, "epoch {} is negative", epoch);
-  if (index < 0 || index >= size()) fail(kName, "there is no batch {}: an epoch has {}", index, size());
+  if (epoch < 0) fail(kLoaderName, "epoch {} is negative", epoch);
+  if (index < 0 || index >= size()) fail(kLoaderName, "there is no batch {}: an epoch has {}", index, size());
   if (detail::Recorder::active() != nullptr) {
-    fail(kName, "a captured step would repeat one batch for ever. Give it the batch as its arguments");
+    fail(kLoaderName, "a captured step would repeat one batch for ever. Give it the batch as its arguments");
   }
   State& state = *state_;
   const detail::SceneSampler::Draw draw = state.sampler.epoch(epoch)[index];

@@ -6,12 +6,12 @@
 namespace halftone::detail {
 namespace {
 
-constexpr std::string_view kName = "SceneLoader";
+constexpr std::string_view kSceneLoader = "SceneLoader";
 
 void check_options(const Dataset& dataset, const SceneOptions& options) {
-  if (!dataset.has_objects()) fail(kName, "the data set has no objects. Open it with the option `objects`");
+  if (!dataset.has_objects()) fail(kSceneLoader, "the data set has no objects. Open it with the option `objects`");
   const auto require = [](const char* name, int64_t value, int64_t least, int64_t most) {
-    if (value < least || value > most) fail(kName, "{} is {}; it must be {} to {}", name, value, least, most);
+    if (value < least || value > most) fail(kSceneLoader, "{} is {}; it must be {} to {}", name, value, least, most);
   };
   constexpr int64_t kLongestSide = 16'384;
   require("batch_size", options.batch_size, 1, 1 << 16);

@@ -5,6 +5,7 @@
 #include <halftone/core/autograd.h>
 #include <halftone/core/capture.h>
 #include <halftone/core/checkpoint.h>
+#include <halftone/core/dlpack.h>
 #include <halftone/core/launch.h>
 #include <halftone/core/module.h>
 #include <halftone/core/ops.h>

@@ -33,6 +33,7 @@ Tensor activate(std::string_view name, const Tensor& input, Activation activatio
 }  // namespace
 
 Tensor relu(const Tensor& x) { return activate("relu", x, {ActivationKind::Relu}); }
+Tensor relu6(const Tensor& x) { return activate("relu6", x, {ActivationKind::Relu6}); }
 Tensor gelu(const Tensor& x) { return activate("gelu", x, {ActivationKind::Gelu}); }
 Tensor silu(const Tensor& x) { return activate("silu", x, {ActivationKind::Silu}); }
 Tensor sigmoid(const Tensor& x) { return activate("sigmoid", x, {ActivationKind::Sigmoid}); }

@@ -5,7 +5,7 @@
 
 namespace halftone::detail {
 
-enum class ActivationKind : std::uint8_t { None, Relu, LeakyRelu, Gelu, Silu, Sigmoid, Tanh };
+enum class ActivationKind : std::uint8_t { None, Relu, LeakyRelu, Relu6, Gelu, Silu, Sigmoid, Tanh };
 
 /// Which smooth activations a kernel has the code for.
 enum class Curves : std::uint8_t {
@@ -19,8 +19,9 @@ struct Activation {
   float slope = 0;
 
   HT_PORTABLE explicit operator bool() const { return kind != ActivationKind::None; }
-  /// Whether the derivative takes more than the input's sign.
-  HT_PORTABLE bool is_smooth() const { return kind > ActivationKind::LeakyRelu; }
+  /// Whether the derivative takes only the input's sign.
+  bool goes_by_sign() const { return kind <= ActivationKind::LeakyRelu; }
+  HT_PORTABLE bool is_smooth() const { return kind > ActivationKind::Relu6; }
   HT_PORTABLE bool is_gated() const { return kind == ActivationKind::Gelu || kind == ActivationKind::Silu; }
 
   template <Curves kCurves>
@@ -31,6 +32,9 @@ struct Activation {
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] *= values[i] < 0 ? slope : 1;
+    } else if (kind == ActivationKind::Relu6) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) values[i] = at_most_six(positive_part(values[i]));
     } else if (kCurves == Curves::Gated && kind == ActivationKind::Gelu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] *= normal_gate(values[i]).value;
@@ -51,6 +55,9 @@ struct Activation {
     } else if (kind == ActivationKind::LeakyRelu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= inputs[i] <= 0 ? slope : 1;
+    } else if (kind == ActivationKind::Relu6) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] = zero_if(inputs[i] <= 0 || inputs[i] >= 6, grads[i]);
     } else if (kCurves == Curves::Gated && kind == ActivationKind::Gelu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= normal_gate(inputs[i]).derivative_of_product(inputs[i]);
@@ -88,6 +95,14 @@ struct Activation {
     return x;
 #else
     return x < 0 ? 0 : x;
+#endif
+  }
+  HT_PORTABLE static float at_most_six(float x) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, 6.0;" : "+f"(x));
+    return x;
+#else
+    return x > 6 ? 6 : x;
 #endif
   }
   HT_PORTABLE static float logistic(float x) { return 1 / (1 + expf(-x)); }

@@ -102,7 +102,7 @@ Chain Chain::starting_at(const Tensor& x) {
 
 bool Chain::add_activation(Activation activation) {
   // After an addend, backward has only a mask of signs.
-  if (addend.defined() && activation.is_smooth()) return false;
+  if (addend.defined() && !activation.goes_by_sign()) return false;
   Activation& place = can_take_norm() ? before_norm : last;
   if (place) return false;
   place = activation;
@@ -132,7 +132,7 @@ Tensor Chain::defer_in_place_of(const Tensor& x) const {
 }
 
 std::string Chain::name() const {
-  constexpr const char* kActivations[] = {"", "_relu", "_leaky_relu", "_gelu", "_silu", "_sigmoid", "_tanh"};
+  constexpr const char* kActivations[] = {"", "_relu", "_leaky_relu", "_relu6", "_gelu", "_silu", "_sigmoid", "_tanh"};
   std::string steps = bias.defined() ? "_bias" : "";
   steps += kActivations[static_cast<int>(before_norm.kind)];
   steps += norm.defined() ? "_norm" : "";

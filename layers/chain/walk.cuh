@@ -35,7 +35,7 @@ __device__ inline void add_across_lanes(float (&sums)[2][kPack], int packs, int 
 
 template <class Kernel, class Access>
 __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
-    chain_pass(const __grid_constant__ Kernel kernel, int packs_per_block) {
+    chain_pass(const HT_GRID_CONSTANT Kernel kernel, int packs_per_block) {
   constexpr int kRows = kRowsInFlight<Kernel, Access>;
   const int64_t rows = kernel.chain.rows;
   const int lanes = kChainBlockThreads / packs_per_block;

@@ -18,7 +18,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "conv2d";
+constexpr std::string_view kConv2d = "conv2d";
 
 Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& conv) {
   const Tensor x = conv.input.fold(input);
@@ -34,22 +34,22 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& con
       grads[1] = conv.weight.unfold(conv_weight_gradient(conv.problem, context.saved[0], grad));
     return grads;
   };
-  return with_backward(kName, conv_forward(conv.problem, x, w), {input, weight},
+  return with_backward(kConv2d, conv_forward(conv.problem, x, w), {input, weight},
                        {saved_input, input.requires_grad() ? w : Tensor()}, backward);
 }
 
 }  // namespace
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
-  check_conv_arguments(kName, input, weight, bias, options);
+  check_conv_arguments(kConv2d, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const FoldedConv conv = fold_conv(make_conv_problem(input.shape(), weight.shape(), options, dtype));
-  return add_conv_bias(kName, convolve(input, weight, conv), weight, bias);
+  return add_conv_bias(kConv2d, convolve(input, weight, conv), weight, bias);
 }
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dOptions& options)
     : options_(options) {
-  check_conv_options(kName, options);
+  check_conv_options(kConv2d, options);
   weight_ = add_parameter("weight", new_conv_weight("Conv2d", in_channels, out_channels, kernel, options.groups));
   if (options.bias) bias_ = add_parameter("bias", default_init(empty({out_channels}), weight_.numel() / out_channels));
 }

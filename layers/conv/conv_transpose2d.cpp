@@ -17,14 +17,14 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "conv_transpose2d";
+constexpr std::string_view kConvTranspose2d = "conv_transpose2d";
 
 Conv2dOptions reversed(const ConvTranspose2dOptions& options) {
   const Conv2dOptions plain{options.stride, options.padding, options.dilation, options.groups};
-  check_conv_options(kName, plain);
+  check_conv_options(kConvTranspose2d, plain);
   const auto [rows, columns] = options.output_padding;
   if (lesser(rows, columns) < 0 || rows >= options.stride.height || columns >= options.stride.width) {
-    fail(kName, "the output padding [{}, {}] must be from 0 to less than the stride [{}, {}]", rows, columns,
+    fail(kConvTranspose2d, "the output padding [{}, {}] must be from 0 to less than the stride [{}, {}]", rows, columns,
          options.stride.height, options.stride.width);
   }
   return plain;
@@ -32,14 +32,14 @@ Conv2dOptions reversed(const ConvTranspose2dOptions& options) {
 
 Shape output_shape(const Tensor& input, const Tensor& weight, const ConvTranspose2dOptions& o) {
   if (input.size(1) != weight.size(0) || input.size(1) % o.groups != 0) {
-    refuse_conv(kName, input, weight,
+    refuse_conv(kConvTranspose2d, input, weight,
                 fmt::format("the weight takes {} channels, in {} group(s)", weight.size(0), o.groups));
   }
   const auto extent = [&](int dim, int64_t Size2d::*side) {
     const int64_t size = (input.size(dim) - 1) * (o.stride.*side) - 2 * (o.padding.*side) +
                          (weight.size(dim) - 1) * (o.dilation.*side) + o.output_padding.*side + 1;
     if (input.size(dim) < 1 || size < 1 || size > 1 << 30) {
-      refuse_conv(kName, input, weight, fmt::format("the output would have a side of {}", size));
+      refuse_conv(kConvTranspose2d, input, weight, fmt::format("the output would have a side of {}", size));
     }
     return size;
   };
@@ -51,7 +51,7 @@ Shape output_shape(const Tensor& input, const Tensor& weight, const ConvTranspos
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const ConvTranspose2dOptions& options) {
   const Conv2dOptions plain = reversed(options);
-  check_conv_operands(kName, input, weight, bias);
+  check_conv_operands(kConvTranspose2d, input, weight, bias);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const FoldedConv conv =
       fold_conv(make_conv_problem(output_shape(input, weight, options), weight.shape(), plain, dtype));
@@ -67,9 +67,9 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
       grads[1] = conv.weight.unfold(conv_weight_gradient(conv.problem, grad, context.saved[0]));
     return grads;
   };
-  const Tensor output = with_backward(kName, conv.input.unfold(conv_data_gradient(conv.problem, w, x)), {input, weight},
-                                      {saved_input, input.requires_grad() ? w : Tensor()}, backward);
-  return add_conv_bias(kName, output, weight, bias);
+  const Tensor output = with_backward(kConvTranspose2d, conv.input.unfold(conv_data_gradient(conv.problem, w, x)),
+                                      {input, weight}, {saved_input, input.requires_grad() ? w : Tensor()}, backward);
+  return add_conv_bias(kConvTranspose2d, output, weight, bias);
 }
 
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel,

@@ -21,13 +21,13 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "deform_conv2d";
+constexpr std::string_view kDeformConv2d = "deform_conv2d";
 
 enum : std::uint8_t { kInput, kOffset, kWeight, kMask, kInputCount };
 
 Deformation describe(const ConvProblem& conv, const Tensor& input, const Tensor& offset, const Tensor& mask) {
-  require_floating(kName, "offset", offset);
-  require_same_device(kName, {input, offset, mask});
+  require_floating(kDeformConv2d, "offset", offset);
+  require_same_device(kDeformConv2d, {input, offset, mask});
   Deformation shape;
   shape.conv = conv;
   const int64_t taps = int64_t{conv.height.kernel} * conv.width.kernel;
@@ -37,16 +37,16 @@ Deformation describe(const ConvProblem& conv, const Tensor& input, const Tensor&
   };
   if (groups < 1 || conv.in_channels < groups || conv.in_channels % groups != 0 ||
       offset.shape() != shape_with(2 * groups * taps)) {
-    fail(kName,
+    fail(kDeformConv2d,
          "the offset is {}, but for the input {} it must be {}, or have that many channels for each of some equal "
          "groups",
          text_of(offset.shape()), text_of(input.shape()), text_of(shape_with(2 * taps)));
   }
   if (mask.defined() && (mask.shape() != shape_with(groups * taps) || !is_floating(mask.dtype()))) {
-    fail(kName, "the mask is {}, but must be a floating {}", text_of(mask), text_of(shape_with(groups * taps)));
+    fail(kDeformConv2d, "the mask is {}, but must be a floating {}", text_of(mask), text_of(shape_with(groups * taps)));
   }
   if (greater(offset.numel() / 2, 4 * groups * conv.input_pixels()) > kLongestSortedRow) {
-    fail(kName, "the input {} and offset {} are too large: the limit is 2^30 samples and 2^28 pixels",
+    fail(kDeformConv2d, "the input {} and offset {} are too large: the limit is 2^30 samples and 2^28 pixels",
          text_of(input.shape()), text_of(offset.shape()));
   }
   shape.offset_groups = static_cast<int>(groups);
@@ -61,7 +61,7 @@ class Deformed {
 
   Tensor forward() const {
     const ConvProblem& conv = shape_.conv;
-    const Tensor by_group = gemm(kName, columns(), filters().transpose(1, 2), conv.dtype);
+    const Tensor by_group = gemm(kDeformConv2d, columns(), filters().transpose(1, 2), conv.dtype);
     return by_group.transpose(0, 1)
         .reshape({conv.batch, conv.height.output, conv.width.output, conv.out_channels})
         .permute({0, 3, 1, 2});
@@ -163,21 +163,21 @@ class Deformed {
 
 Tensor deform_conv2d(const Tensor& input, const Tensor& offset, const Tensor& weight, const Tensor& bias,
                      const Conv2dOptions& options, const Tensor& mask) {
-  check_conv_arguments(kName, input, weight, bias, options);
+  check_conv_arguments(kDeformConv2d, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const Deformation shape =
       describe(make_conv_problem(input.shape(), weight.shape(), options, dtype), input, offset, mask);
   const std::vector saved{channels_last(input, input.dtype()), channels_last(offset, offset.dtype()),
                           channels_last(weight, dtype), mask.defined() ? channels_last(mask, mask.dtype()) : mask};
-  const Tensor output =
-      with_backward(kName, channels_last(Deformed(shape, saved).forward(), dtype), {input, offset, weight, mask}, saved,
-                    [shape](const Backward& context) { return Deformed(shape, context.saved).backward(context); });
-  return add_conv_bias(kName, output, weight, bias);
+  const Tensor output = with_backward(
+      kDeformConv2d, channels_last(Deformed(shape, saved).forward(), dtype), {input, offset, weight, mask}, saved,
+      [shape](const Backward& context) { return Deformed(shape, context.saved).backward(context); });
+  return add_conv_bias(kDeformConv2d, output, weight, bias);
 }
 
 DeformConv2d::DeformConv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dOptions& options)
     : options_(options) {
-  check_conv_options(kName, options);
+  check_conv_options(kDeformConv2d, options);
   weight_ = add_parameter("weight", new_conv_weight("DeformConv2d", in_channels, out_channels, kernel, options.groups));
   if (options.bias) bias_ = add_parameter("bias", default_init(empty({out_channels}), weight_.numel() / out_channels));
 }

@@ -6,11 +6,22 @@
 #include "core/ops/copy.h"
 #include "core/settings.h"
 #include "layers/conv/operands.h"
+#include "layers/conv/own/spread_groups.h"
 
 namespace halftone::detail {
 namespace {
 
 using ConvRoute = Route<ConvTiling>;
+
+Tensor spread_groups(const Tensor& weight) {
+  const auto taps = static_cast<int>(weight.size(2) * weight.size(3));
+  Tensor spread = new_contiguous({weight.size(0), taps, kBlock}, weight.dtype(), weight.device());
+  Launch<SpreadGroups> launch("spread_groups", {spread.numel(), taps, static_cast<int>(weight.size(1))});
+  launch.read(launch->grouped, weight);
+  launch.write(launch->spread, spread);
+  launch.run();
+  return spread;
+}
 
 /// A forward pass or a data gradient. Whichever of a chain's passes asks for it first may become its epilogue.
 class PendingPass : public ChainSource {
@@ -80,9 +91,10 @@ class PendingPass : public ChainSource {
       if (!call.name.empty()) run_alone(call);
       return;
     }
+    const Tensor weight = route.tiling->gather.is_grouped() ? spread_groups(operands_.other) : operands_.other;
     auto launch = operands_.start_own<FusedConv<typename Call::Kernel>>(route, call.name);
     launch->runs_epilogue = !call.name.empty();
-    launch.read(launch->weight, operands_.other);
+    launch.read(launch->weight, weight);
     launch.write(launch->result, result);
     const bool on_gpu = plans_for_gpu(call.leading.device());
     call.bind(launch, launch->epilogue, on_gpu ? std::optional(route.tiling->parts) : std::nullopt);

@@ -80,7 +80,7 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
 }  // namespace
 
 bool may_use_own_kernels(const ConvProblem& problem, Device device) {
-  if (settings().conv_kernels == ConvKernels::Cudnn || problem.groups != 1 || problem.flops() == 0 ||
+  if (settings().conv_kernels == ConvKernels::Cudnn || problem.flops() == 0 || !has_gatherable_groups(problem) ||
       problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
     return false;
   }

@@ -16,13 +16,13 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "embedding";
+constexpr std::string_view kEmbedding = "embedding";
 
 /// -1 if there is none.
 int64_t padding_row(const EmbeddingOptions& options, int64_t rows) {
   if (!options.padding_idx) return -1;
   const int64_t row = *options.padding_idx;
-  if (row < -rows || row >= rows) fail(kName, "padding_idx {} is out of range for a table of {} rows", row, rows);
+  if (row < -rows || row >= rows) fail(kEmbedding, "padding_idx {} is out of range for a table of {} rows", row, rows);
   return row < 0 ? row + rows : row;
 }
 
@@ -81,15 +81,15 @@ Tensor table_gradient(const TableShape& table, const Tensor& keys, const Tensor&
 }  // namespace
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
-  require_defined(kName, "indices", indices);
+  require_defined(kEmbedding, "indices", indices);
   if (is_floating(indices.dtype()) || indices.dtype() == DType::Bool) {
-    fail(kName, "the indices must be integers, but are {}", text_of(indices));
+    fail(kEmbedding, "the indices must be integers, but are {}", text_of(indices));
   }
-  require_floating(kName, "weight", weight);
+  require_floating(kEmbedding, "weight", weight);
   if (weight.dim() != 2 || weight.size(1) == 0) {
-    fail(kName, "the weight must be [rows, features] with some features, but is {}", text_of(weight.shape()));
+    fail(kEmbedding, "the weight must be [rows, features] with some features, but is {}", text_of(weight.shape()));
   }
-  require_same_device(kName, {indices, weight});
+  require_same_device(kEmbedding, {indices, weight});
   const int64_t padding = padding_row(options, weight.size(0));
   const TableShape table{.rows = weight.size(0),
                          .features = weight.size(1),
@@ -101,13 +101,13 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
   const Tensor output = new_contiguous(shape, weight.dtype(), weight.device());
   const Tensor listed = indices.contiguous();
   const Tensor rows = weight.detach().contiguous();
-  auto launch = start<LookUpRows>(kName, table, table.lookups * table.packs());
+  auto launch = start<LookUpRows>(kEmbedding, table, table.lookups * table.packs());
   launch->fault = make_fault(weight.device(), "embedding: index {0} is out of range for a table of {1} rows");
   launch.read(launch->indices, listed);
   launch.read(launch->table, rows);
   launch.write(launch->output, output);
   launch.run();
-  return with_backward(kName, output, {weight}, {listed}, [table, padding](const Backward& context) {
+  return with_backward(kEmbedding, output, {weight}, {listed}, [table, padding](const Backward& context) {
     return std::vector{table_gradient(table, sorted_keys(table, context.saved[0], padding), context.grad.contiguous())};
   });
 }

@@ -15,7 +15,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "linear";
+constexpr std::string_view kLinear = "linear";
 
 Tensor project_rows(const Tensor& input, const Tensor& weight) {
   const DType dtype = op_dtype(Op::Linear, input.dtype(), weight.dtype());
@@ -29,22 +29,22 @@ Tensor project_rows(const Tensor& input, const Tensor& weight) {
     }
     return grads;
   };
-  return with_backward(kName, gemm(kName, x, w.transpose(0, 1), dtype), {input, weight},
+  return with_backward(kLinear, gemm(kLinear, x, w.transpose(0, 1), dtype), {input, weight},
                        {weight.requires_grad() ? x : Tensor(), input.requires_grad() ? w : Tensor()}, backward);
 }
 
 }  // namespace
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
-  require_floating(kName, "input", input);
-  require_floating(kName, "weight", weight);
-  require_same_device(kName, {input, weight, bias});
+  require_floating(kLinear, "input", input);
+  require_floating(kLinear, "weight", weight);
+  require_same_device(kLinear, {input, weight, bias});
   if (input.dim() == 0 || weight.dim() != 2 || input.size(-1) != weight.size(1)) {
-    fail(kName, "input {} and weight {} do not fit: they must be [..., in] and [out, in]", text_of(input.shape()),
+    fail(kLinear, "input {} and weight {} do not fit: they must be [..., in] and [out, in]", text_of(input.shape()),
          text_of(weight.shape()));
   }
   if (bias.defined() && (bias.shape() != Shape{weight.size(0)} || !is_floating(bias.dtype()))) {
-    fail(kName, "the bias {} does not fit the weight {}", text_of(bias), text_of(weight));
+    fail(kLinear, "the bias {} does not fit the weight {}", text_of(bias), text_of(weight));
   }
   if (input.dim() != 2) {
     Shape shape = without(input.shape(), input.dim() - 1);

@@ -20,7 +20,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "batch_norm";
+constexpr std::string_view kBatchNorm = "batch_norm";
 
 struct NormState {
   Tensor running_mean;
@@ -32,32 +32,32 @@ struct NormState {
 };
 
 void check_options(const BatchNormOptions& options) {
-  if (!(options.eps >= 0)) fail(kName, "eps must not be negative, but is {}", options.eps);
+  if (!(options.eps >= 0)) fail(kBatchNorm, "eps must not be negative, but is {}", options.eps);
   if (!(options.momentum >= 0 && options.momentum <= 1)) {
-    fail(kName, "the momentum must be in [0, 1], but is {}", options.momentum);
+    fail(kBatchNorm, "the momentum must be in [0, 1], but is {}", options.momentum);
   }
 }
 
 void check_arguments(const Tensor& input, const NormState& state, bool training) {
-  require_floating(kName, "input", input);
-  if (input.dim() < 2) fail(kName, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
+  require_floating(kBatchNorm, "input", input);
+  if (input.dim() < 2) fail(kBatchNorm, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
   for (const auto& [role, tensor] : {std::pair{"running mean", state.running_mean},
                                      {"running variance", state.running_var},
                                      {"weight", state.weight},
                                      {"bias", state.bias}}) {
     if (!tensor.defined()) continue;
-    require_floating(kName, role, tensor);
-    require_same_device(kName, {input, tensor});
+    require_floating(kBatchNorm, role, tensor);
+    require_same_device(kBatchNorm, {input, tensor});
     if (tensor.shape() != Shape{input.size(1)}) {
-      fail(kName, "the {} has shape {}, but the input {} has {} channels", role, text_of(tensor.shape()),
+      fail(kBatchNorm, "the {} has shape {}, but the input {} has {} channels", role, text_of(tensor.shape()),
            text_of(input.shape()), input.size(1));
     }
   }
   if (training && state.ranks == nullptr && input.numel() > 0 && input.numel() == input.size(1)) {
-    fail(kName, "training needs more than one value in each channel, but the input is {}", text_of(input.shape()));
+    fail(kBatchNorm, "training needs more than one value in each channel, but the input is {}", text_of(input.shape()));
   }
   if (!training && (!state.running_mean.defined() || !state.running_var.defined())) {
-    fail(kName, "evaluation needs the running mean and variance");
+    fail(kBatchNorm, "evaluation needs the running mean and variance");
   }
 }
 
@@ -85,7 +85,8 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
       launch->lone_value =
           make_fault(x.device(),
                      "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
-      launch.read(launch->moments_by_rank, gather_over(*state.ranks, kName, merge_moments(*measured, launch->rows)));
+      launch.read(launch->moments_by_rank,
+                  gather_over(*state.ranks, kBatchNorm, merge_moments(*measured, launch->rows)));
     } else {
       launch->length = measured->partials.defined() ? measured->partials.size(1) : 0;
       launch->known_channels = measured->known_channels;

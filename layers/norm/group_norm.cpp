@@ -15,13 +15,13 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "group_norm";
+constexpr std::string_view kGroupNorm = "group_norm";
 
 void check_groups(int64_t channels, int64_t groups, double eps) {
   if (groups < 1 || channels < 1 || channels % groups != 0) {
-    fail(kName, "{} channels do not split into {} groups", channels, groups);
+    fail(kGroupNorm, "{} channels do not split into {} groups", channels, groups);
   }
-  if (!(eps >= 0)) fail(kName, "eps must not be negative, but is {}", eps);
+  if (!(eps >= 0)) fail(kGroupNorm, "eps must not be negative, but is {}", eps);
 }
 
 /// The input and the weight, which every kernel is told of.
@@ -107,14 +107,14 @@ std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& st
 
 Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias,
                   const GroupNormOptions& options) {
-  require_floating(kName, "input", input);
-  if (input.dim() < 2) fail(kName, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
+  require_floating(kGroupNorm, "input", input);
+  if (input.dim() < 2) fail(kGroupNorm, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
   check_groups(input.size(1), groups, options.eps);
-  require_same_device(kName, {input, weight, bias});
+  require_same_device(kGroupNorm, {input, weight, bias});
   const auto as_row = [&](const char* role, const Tensor& tensor) {
     if (!tensor.defined()) return tensor;
     if (tensor.shape() != Shape{input.size(1)} || !is_floating(tensor.dtype())) {
-      fail(kName, "the {} {} does not fit the input {}", role, text_of(tensor), text_of(input.shape()));
+      fail(kGroupNorm, "the {} {} does not fit the input {}", role, text_of(tensor), text_of(input.shape()));
     }
     return with_strides(tensor, {1}, tensor.dtype());
   };
@@ -123,14 +123,15 @@ Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, con
   const Tensor statistics = measure_groups(grouped, options.eps);
 
   const Tensor output = new_channels_last(input.shape(), grouped.x.dtype(), input.device());
-  auto launch = grouped.start<NormaliseGroups>(kName, grouped.pixels());
+  auto launch = grouped.start<NormaliseGroups>(kGroupNorm, grouped.pixels());
   launch.read(launch->statistics, statistics);
   launch.read(launch->bias, shifts);
   launch.write(launch->output, output);
   launch.set_repeat(Repeat::Activation);
   launch.run();
   return with_backward(
-      kName, output, {input, weight, bias}, {grouped.x, grouped.weight, statistics}, [groups](const Backward& context) {
+      kGroupNorm, output, {input, weight, bias}, {grouped.x, grouped.weight, statistics},
+      [groups](const Backward& context) {
         return group_norm_backward({context.saved[0], context.saved[1], groups}, context.saved[2], context);
       });
 }

@@ -16,13 +16,13 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "layer_norm";
+constexpr std::string_view kLayerNorm = "layer_norm";
 
 void check_settings(const Shape& normalized_shape, double eps) {
   if (normalized_shape.empty() || *std::min_element(normalized_shape.begin(), normalized_shape.end()) < 1) {
-    fail(kName, "normalized_shape must hold positive sizes, but is {}", text_of(normalized_shape));
+    fail(kLayerNorm, "normalized_shape must hold positive sizes, but is {}", text_of(normalized_shape));
   }
-  if (!(eps >= 0)) fail(kName, "eps must not be negative, but is {}", eps);
+  if (!(eps >= 0)) fail(kLayerNorm, "eps must not be negative, but is {}", eps);
 }
 
 template <class Kernel>
@@ -68,17 +68,18 @@ std::vector<Tensor> layer_norm_backward(const Shape& normalized_shape, const Bac
 
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   const LayerNormOptions& options) {
-  require_floating(kName, "input", input);
+  require_floating(kLayerNorm, "input", input);
   check_settings(normalized_shape, options.eps);
   if (input.dim() < std::ssize(normalized_shape) ||
       !std::equal(normalized_shape.rbegin(), normalized_shape.rend(), input.shape().rbegin())) {
-    fail(kName, "the input {} does not end in normalized_shape {}", text_of(input.shape()), text_of(normalized_shape));
+    fail(kLayerNorm, "the input {} does not end in normalized_shape {}", text_of(input.shape()),
+         text_of(normalized_shape));
   }
-  require_same_device(kName, {input, weight, bias});
+  require_same_device(kLayerNorm, {input, weight, bias});
   const auto as_row = [&](const char* role, const Tensor& tensor) {
     if (!tensor.defined()) return tensor;
     if (tensor.shape() != normalized_shape || !is_floating(tensor.dtype())) {
-      fail(kName, "the {} {} does not fit normalized_shape {}", role, text_of(tensor), text_of(normalized_shape));
+      fail(kLayerNorm, "the {} {} does not fit normalized_shape {}", role, text_of(tensor), text_of(normalized_shape));
     }
     return tensor.detach().contiguous();
   };
@@ -87,7 +88,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
   const Tensor x = input.detach().contiguous();
 
   const Tensor output = new_contiguous(x.shape(), op_dtype(Op::Norm, x.dtype()), x.device());
-  auto launch = start<NormaliseRows>(kName, x, factors, normalized_shape);
+  auto launch = start<NormaliseRows>(kLayerNorm, x, factors, normalized_shape);
   const Tensor statistics = new_contiguous({launch->count, 2}, DType::Float32, x.device());
   launch->eps = static_cast<float>(options.eps);
   launch.read(launch->bias, shifts);
@@ -95,7 +96,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
   launch.write(launch->statistics, statistics);
   launch.run();
   return with_backward(
-      kName, output, {input, weight, bias}, {x, factors, statistics},
+      kLayerNorm, output, {input, weight, bias}, {x, factors, statistics},
       [normalized_shape](const Backward& context) { return layer_norm_backward(normalized_shape, context); });
 }
 

@@ -13,12 +13,12 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 namespace {
 
 /// Positions are FP32, which counts this far in halves.
-constexpr int64_t kLargestSize = 1 << 22;
+constexpr int64_t kLargestSide = 1 << 22;
 
 void check_images(std::string_view op, const Tensor& input, Size2d size) {
   require_floating(op, "input", input);
   const auto fits = [](int64_t height, int64_t width) {
-    return lesser(height, width) >= 1 && greater(height, width) <= kLargestSize;
+    return lesser(height, width) >= 1 && greater(height, width) <= kLargestSide;
   };
   if (input.dim() != 4 || !fits(input.size(2), input.size(3))) {
     fail(op, "the input must be [N, C, H, W] with H and W from 1 to 2^22, but is {}", text_of(input.shape()));

@@ -19,7 +19,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "lstm";
+constexpr std::string_view kLstm = "lstm";
 
 int64_t directions_of(const LSTMOptions& options) { return options.bidirectional ? 2 : 1; }
 
@@ -50,26 +50,26 @@ void check_shape(std::string_view op, const std::string& role, const Tensor& ten
 int64_t check_weights(const Tensor& input, const std::vector<LSTMWeights>& weights, const LSTMOptions& options) {
   const int64_t directions = directions_of(options);
   if (std::ssize(weights) / directions != options.num_layers || std::ssize(weights) % directions != 0) {
-    fail(kName, "{} layer(s) in {} direction(s) cannot take {} set(s) of weights", options.num_layers, directions,
+    fail(kLstm, "{} layer(s) in {} direction(s) cannot take {} set(s) of weights", options.num_layers, directions,
          weights.size());
   }
   for (const LSTMWeights& each : weights) {
-    require_floating(kName, "weight_ih", each.weight_ih);
-    require_floating(kName, "weight_hh", each.weight_hh);
+    require_floating(kLstm, "weight_ih", each.weight_ih);
+    require_floating(kLstm, "weight_hh", each.weight_hh);
   }
   const Tensor& first = weights[0].weight_hh;
   if (first.dim() != 2 || first.numel() == 0) {
-    fail(kName, "weight_hh must be [4 * hidden, hidden], but is {}", text_of(first.shape()));
+    fail(kLstm, "weight_hh must be [4 * hidden, hidden], but is {}", text_of(first.shape()));
   }
   const int64_t hidden = first.size(1);
   for (int64_t index = 0; index < std::ssize(weights); ++index) {
     const LSTMWeights& each = weights[index];
     const std::string suffix = suffix_of(index, options);
     const int64_t features = index < directions ? input.size(2) : directions * hidden;
-    check_shape(kName, "weight_hh" + suffix, each.weight_hh, {kGates * hidden, hidden}, input);
-    check_shape(kName, "weight_ih" + suffix, each.weight_ih, {kGates * hidden, features}, input);
-    check_shape(kName, "bias_ih" + suffix, each.bias_ih, {kGates * hidden}, input);
-    check_shape(kName, "bias_hh" + suffix, each.bias_hh, {kGates * hidden}, input);
+    check_shape(kLstm, "weight_hh" + suffix, each.weight_hh, {kGates * hidden, hidden}, input);
+    check_shape(kLstm, "weight_ih" + suffix, each.weight_ih, {kGates * hidden, features}, input);
+    check_shape(kLstm, "bias_ih" + suffix, each.bias_ih, {kGates * hidden}, input);
+    check_shape(kLstm, "bias_hh" + suffix, each.bias_hh, {kGates * hidden}, input);
   }
   return hidden;
 }
@@ -77,7 +77,7 @@ int64_t check_weights(const Tensor& input, const std::vector<LSTMWeights>& weigh
 /// They may come from the CPU, where PyTorch wants them.
 Tensor checked_lengths(const Tensor& given, int64_t steps, int64_t batch, Device device) {
   if (given.shape() != Shape{batch} || is_floating(given.dtype()) || given.dtype() == DType::Bool) {
-    fail(kName, "the lengths are {}, but must be an integer for each of {} sequence(s)", text_of(given), batch);
+    fail(kLstm, "the lengths are {}, but must be an integer for each of {} sequence(s)", text_of(given), batch);
   }
   Tensor lengths = new_contiguous({batch}, DType::Int32, device);
   Launch<CheckLengths> launch("lstm_lengths");
@@ -155,21 +155,21 @@ LSTMState LSTMState::detach() const { return each_part(*this, &Tensor::detach); 
 
 LSTMResult lstm(const Tensor& input, const std::vector<LSTMWeights>& weights, const LSTMState& initial,
                 const Tensor& lengths, const LSTMOptions& options, bool training) {
-  check_options(kName, options);
-  require_floating(kName, "input", input);
+  check_options(kLstm, options);
+  require_floating(kLstm, "input", input);
   if (input.dim() != 3) {
-    fail(kName, "the input must be [{}, features], but is {}", options.batch_first ? "batch, steps" : "steps, batch",
+    fail(kLstm, "the input must be [{}, features], but is {}", options.batch_first ? "batch, steps" : "steps, batch",
          text_of(input.shape()));
   }
   const int64_t time_dim = options.batch_first ? 1 : 0;
   const int64_t steps = input.size(time_dim);
   const int64_t batch = input.size(1 - time_dim);
   if (constexpr int64_t kMost = std::numeric_limits<int>::max() / 4; greater(steps, batch) > kMost) {
-    fail(kName, "the input {} has more than {} steps or sequences", text_of(input.shape()), kMost);
+    fail(kLstm, "the input {} has more than {} steps or sequences", text_of(input.shape()), kMost);
   }
   const int64_t hidden = check_weights(input, weights, options);
-  check_shape(kName, "the initial hidden state", initial.hidden, {std::ssize(weights), batch, hidden}, input);
-  check_shape(kName, "the initial cell state", initial.cell, {std::ssize(weights), batch, hidden}, input);
+  check_shape(kLstm, "the initial hidden state", initial.hidden, {std::ssize(weights), batch, hidden}, input);
+  check_shape(kLstm, "the initial cell state", initial.cell, {std::ssize(weights), batch, hidden}, input);
 
   Tensor x = input;
   Tensor checked;

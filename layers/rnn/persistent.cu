@@ -84,9 +84,11 @@ struct Gpu {
 #endif
   }
 
+#if __CUDA_ARCH__ >= 900
   __device__ __forceinline__ static unsigned address_of(const char* shared) {
     return static_cast<unsigned>(__cvta_generic_to_shared(shared));
   }
+#endif
 
   /// The compiler moves these in one access.
   template <class V>
@@ -94,7 +96,7 @@ struct Gpu {
 };
 
 template <class Pass, class T, int kTiles, int kColumns>
-__global__ void __launch_bounds__(kTeamThreads, 1) run_team(const __grid_constant__ TeamLaunch<Pass> launch) {
+__global__ void __launch_bounds__(kTeamThreads, 1) run_team(const HT_GRID_CONSTANT TeamLaunch<Pass> launch) {
   run_team_block<Gpu, Pass, T, kTiles, kColumns>(launch);
 }
 

@@ -17,7 +17,7 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-constexpr std::string_view kName = "roi_align";
+constexpr std::string_view kRoiAlign = "roi_align";
 constexpr int64_t kMostBins = 1024;  // Along a side, and also the most samples along a bin's.
 
 void check_sizes(std::string_view op, const Tensor& maps, Size2d size) {
@@ -36,14 +36,14 @@ void check_sizes(std::string_view op, const Tensor& maps, Size2d size) {
 
 Pyramid describe(const std::vector<Tensor>& levels, Size2d size) {
   if (levels.empty() || levels.size() > Pyramid::kMostLevels) {
-    fail(kName, "there must be 1 to {} levels, but there are {}", Pyramid::kMostLevels, levels.size());
+    fail(kRoiAlign, "there must be 1 to {} levels, but there are {}", Pyramid::kMostLevels, levels.size());
   }
   Pyramid pyramid;
   for (const Tensor& map : levels) {
-    require_floating(kName, "input", map);
-    check_sizes(kName, map, size);
+    require_floating(kRoiAlign, "input", map);
+    check_sizes(kRoiAlign, map, size);
     if (map.size(0) != levels[0].size(0) || map.size(1) != levels[0].size(1)) {
-      fail(kName, "the levels {} and {} differ in images or channels", text_of(levels[0].shape()),
+      fail(kRoiAlign, "the levels {} and {} differ in images or channels", text_of(levels[0].shape()),
            text_of(map.shape()));
     }
     Pyramid::Level& level = pyramid.levels[pyramid.level_count++];
@@ -69,16 +69,16 @@ Launch<Kernel> start(std::string_view name, const Pyramid& pyramid, int64_t coun
 
 /// Bytes [boxes, sizeof(Roi)].
 Tensor place_rois(const Pyramid& pyramid, const Tensor& boxes, const RoiAlignOptions& options) {
-  require_floating(kName, "boxes", boxes);
+  require_floating(kRoiAlign, "boxes", boxes);
   const bool is_by_image = boxes.dim() == 3 && boxes.size(0) == pyramid.images && boxes.size(2) == 4;
   if (!is_by_image && (boxes.dim() != 2 || boxes.size(1) != 5)) {
-    fail(kName, "the boxes must be [K, 5] or [{}, K, 4], but are {}", pyramid.images, text_of(boxes.shape()));
+    fail(kRoiAlign, "the boxes must be [K, 5] or [{}, K, 4], but are {}", pyramid.images, text_of(boxes.shape()));
   }
   if (!(options.spatial_scale > 0 && std::isfinite(options.spatial_scale))) {
-    fail(kName, "the spatial scale must be positive, but is {}", options.spatial_scale);
+    fail(kRoiAlign, "the spatial scale must be positive, but is {}", options.spatial_scale);
   }
   if (options.sampling_ratio > kMostBins) {
-    fail(kName, "the sampling ratio must be at most {}, but is {}", kMostBins, options.sampling_ratio);
+    fail(kRoiAlign, "the sampling ratio must be at most {}, but is {}", kMostBins, options.sampling_ratio);
   }
   auto launch = start<PlaceRois>("place_rois", pyramid, element_count(list_shape(boxes)));
   Tensor rois = new_contiguous({launch->count, sizeof(Roi)}, DType::UInt8, boxes.device());
@@ -91,7 +91,7 @@ Tensor place_rois(const Pyramid& pyramid, const Tensor& boxes, const RoiAlignOpt
       make_fault(boxes.device(), "roi_align: box {0} does not start with the number of one of the {1} image(s)");
   launch->not_finite = make_fault(boxes.device(), "roi_align: box {0} is not finite");
   launch.read(launch->boxes, with_strides(boxes, contiguous_strides(boxes.shape()), DType::Float32));
-  launch.read(launch->valid.flags, as_validity(kName, "valid", options.valid, list_shape(boxes)));
+  launch.read(launch->valid.flags, as_validity(kRoiAlign, "valid", options.valid, list_shape(boxes)));
   launch.write(launch->rois, rois);
   launch.run();
   return rois;
@@ -138,11 +138,11 @@ std::vector<Tensor> align_backward(const Pyramid& pyramid, const std::vector<DTy
 Tensor pyramid_roi_align(const std::vector<Tensor>& levels, const Tensor& boxes, Size2d size,
                          const RoiAlignOptions& options) {
   const Pyramid pyramid = describe(levels, size);
-  require_same_device(kName, {levels[0], boxes});
+  require_same_device(kRoiAlign, {levels[0], boxes});
   const Tensor rois = place_rois(pyramid, boxes, options);
   const Tensor output = new_channels_last({rois.size(0), pyramid.channels, size.height, size.width},
                                           op_dtype(Op::Pool, levels[0].dtype()), rois.device());
-  auto launch = start<AlignRois>(kName, pyramid, rois.size(0) * size.height * size.width * pyramid.packs());
+  auto launch = start<AlignRois>(kRoiAlign, pyramid, rois.size(0) * size.height * size.width * pyramid.packs());
   std::vector<DType> dtypes;
   for (const Tensor& map : levels) {
     launch.read(launch->maps[dtypes.size()], channels_last(map, map.dtype()));
@@ -151,7 +151,7 @@ Tensor pyramid_roi_align(const std::vector<Tensor>& levels, const Tensor& boxes,
   launch.read(launch->rois, rois);
   launch.write(launch->output, output);
   launch.run();
-  return with_backward(kName, output, levels, {rois}, std::bind_front(align_backward, pyramid, dtypes));
+  return with_backward(kRoiAlign, output, levels, {rois}, std::bind_front(align_backward, pyramid, dtypes));
 }
 
 Tensor roi_align(const Tensor& input, const Tensor& boxes, Size2d size, const RoiAlignOptions& options) {

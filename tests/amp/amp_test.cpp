@@ -13,7 +13,7 @@ Sequential small_network() {
   return Sequential(Conv2d(3, 3, 3, {.padding = 1, .bias = false}), BatchNorm2d(3), ReLU(), Flatten(), Linear(60, 4));
 }
 
-Tensor images() { return randn({2, 3, 5, 4}); }
+Tensor small_images() { return randn({2, 3, 5, 4}); }
 
 void require_types(const Module& network, DType weights, DType norms) {
   for (const NamedTensor& parameter : network.named_parameters()) {
@@ -38,7 +38,7 @@ TEST_CASE("Each level stores and computes in its types, and learns", "[amp][devi
       amp.step();
       return loss;
     });
-    const Tensor input = images();
+    const Tensor input = small_images();
     const float first = step(input, tensor({3, 1})).item();
     for (int i = 0; i < 20; ++i) step(input, tensor({3, 1}));
     CHECK(step(input, tensor({3, 1})).item() < 0.05 * first);
@@ -66,7 +66,7 @@ TEST_CASE("A level's properties can be overridden", "[amp][device]") {
     set_precision(network, Level::O2, {.half = half, .half_weights = false});
     require_types(network, kFloat, kFloat);
   }
-  CHECK(network(images()).dtype() == half);
+  CHECK(network(small_images()).dtype() == half);
 }
 
 TEST_CASE("A state dict holds the master weights, where there are any", "[amp][device]") {

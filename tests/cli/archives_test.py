@@ -4,13 +4,15 @@ import gzip
 import io
 import tarfile
 
+from files import cifar_pickle
 from program import ProgramTest
 
 TEN = "cifar-10-binary.tar.gz"
+PLANES = bytes(i % 251 for i in range(3072))
 
 
 def records(*labels: list[int]) -> bytes:
-    return b"".join(bytes(label) + bytes(range(256)) * 12 for label in labels)
+    return b"".join(bytes(label) + PLANES for label in labels)
 
 
 def tar_of(files: dict[str, bytes], form: int = tarfile.GNU_FORMAT) -> bytes:
@@ -70,5 +72,40 @@ class ArchivesTest(ProgramTest):
         ):
             self.write(TEN, content)
             self.assert_refused(f"train resnet8 --data {TEN}", TEN, cause)
-        self.write("cifar-10-python.tar.gz", whole)
-        self.assert_refused("data check cifar-10-python.tar.gz", "pickle", TEN)
+
+    def test_the_python_version_trains_as_the_binary_one(self) -> None:
+        def weights(path: str) -> bytes:
+            self.lines(f"train resnet8 --data {path} --device cpu --steps 2 --batch-size 5 --out run --overwrite")
+            self.assertIn('"j"', (self.folder / "run/run.json").read_text())
+            return (self.folder / "run/model.safetensors").read_bytes()
+
+        self.write(TEN, gzip.compress(tar_of(FILES)))
+        expected = weights(TEN)
+        for protocol in (2, 3, 4):
+            files = {f"py/data_batch_{n}": cifar_pickle({"labels": [n, 9]}, PLANES * 2, protocol) for n in range(1, 6)}
+            files["py/test_batch"] = cifar_pickle({"labels": [0]}, PLANES, protocol)
+            files["py/batches.meta"] = cifar_pickle({"label_names": list("abcdefghij")}, None, protocol)
+            self.write("cifar-10-python.tar.gz", gzip.compress(tar_of(files)))
+            self.assertEqual(weights("cifar-10-python.tar.gz"), expected)
+        for name, content in files.items():
+            self.write(f"torchvision/{name}", content)
+        self.assertEqual(weights("torchvision"), expected)
+
+        hundred = {"c/train": cifar_pickle({"fine_labels": [99], "coarse_labels": [1]}, PLANES)}
+        self.write("cifar-100-python.tar.gz", gzip.compress(tar_of(hundred)))
+        self.assertEqual(self.splits("cifar-100-python.tar.gz")["train"]["class_counts"]["99"], 1)
+
+    def test_a_bad_pickle_is_named_with_its_cause(self) -> None:
+        whole = cifar_pickle({"labels": [1]}, PLANES)
+        for content, cause in (
+            (whole[:-40], "cut short"),
+            (whole.replace(b"u1", b"f4"), "uint8"),
+            (cifar_pickle({"labels": [1, 2]}, PLANES), "1 images but 2 labels"),
+            (cifar_pickle({"labels": [-1]}, PLANES), "record 0 has label -1"),
+            (cifar_pickle({"labels": ["cat"]}, PLANES), "not an integer"),
+            (cifar_pickle({}, PLANES), 'no entry "labels"'),
+            (b"<html>", "byte 0"),
+            (b"N" * 5_000_000, "limit"),
+        ):
+            self.write("py/data_batch_1", content)
+            self.assert_refused("data check py", "data_batch_1", cause)

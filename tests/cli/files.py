@@ -1,6 +1,7 @@
-"""PNG and safetensors files, without any package."""
+"""PNG, safetensors and CIFAR files, without any package."""
 
 import json
+import pickle
 import struct
 import zlib
 from pathlib import Path
@@ -46,3 +47,25 @@ def read_safetensors(path: Path) -> dict[str, tuple[dict, bytes]]:
     start = 8 + struct.unpack_from("<Q", data)[0]
     entries = {name: entry for name, entry in json.loads(data[8:start]).items() if name != "__metadata__"}
     return {name: (e, data[start + e["data_offsets"][0] : start + e["data_offsets"][1]]) for name, e in entries.items()}
+
+
+class Rebuilt:
+    """Pickles as NumPy's objects do: a function, its arguments and a state."""
+
+    def __init__(self, *recipe: tuple) -> None:
+        self.recipe = recipe
+
+    def __reduce__(self) -> tuple:
+        return (max, *self.recipe)
+
+
+def cifar_pickle(entries: dict, planes: bytes | None, protocol: int = 2) -> bytes:
+    """With protocol 2, as Python 2 wrote the official files."""
+    if planes is not None:
+        element = Rebuilt(("u1", 0, 1), (3, "|", None, None, None, -1, -1, 0))
+        entries = entries | {"data": Rebuilt((max, (0,), "b"), (1, (len(planes) // 3072, 3072), element, False, planes))}
+    written = pickle.dumps(entries, max(protocol, 3))
+    if protocol > 2 or planes is None:
+        return written
+    body = struct.pack("<I", len(planes)) + planes
+    return b"\x80\x02" + written[2:].replace(b"B" + body, b"T" + body).replace(b"X\x04\0\0\0data", b"U\x04data")

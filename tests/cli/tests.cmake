@@ -7,6 +7,8 @@ foreach(topic commands explain resume ranks segmentation few_shot detection spee
     set_tests_properties(cli.${topic}.${device} PROPERTIES LABELS ${device} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
-add_test(NAME cli.archives.cpu
-         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/main.py $<TARGET_FILE:halftone_cli> cpu -k archives_test)
-set_tests_properties(cli.archives.cpu PROPERTIES LABELS cpu)
+foreach(topic archives download)
+  add_test(NAME cli.${topic}.cpu
+           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/main.py $<TARGET_FILE:halftone_cli> cpu -k ${topic}_test)
+  set_tests_properties(cli.${topic}.cpu PROPERTIES LABELS cpu)
+endforeach()

@@ -154,10 +154,9 @@ TEST_CASE("a path that is not one data set says what to do", "[data][host]") {
   check_refused(folder.path(), archive, "unpack it");
   const std::string file = folder.write("cifar-10-batches-py/data_batch_1", {});
   check_refused(file, file, "give the folder");
-  check_refused(folder.path(), folder.path("cifar-10-batches-py"), "cifar-10-binary.tar.gz");
+  check_refused(folder.path(), file, "is empty");
   write_idx_train(folder, "MNIST/raw/");
-  CHECK(ht::open_dataset(folder.path()).format == "idx");
-  write_idx_train(folder, "KMNIST/raw/");
+  CHECK(ht::open_dataset(folder.path("MNIST")).format == "idx");
   check_refused(folder.path(), folder.path(), "holds 2 data sets");
   CHECK_THROWS_WITH(ht::open_dataset(folder.path(), {.image_size = -1}), Contains("image_size is -1"));
 }

@@ -16,30 +16,33 @@ using ht::test::throws_with;
 
 namespace {
 
-constexpr int kHeight = 6;
-constexpr int kWidth = 10;
+constexpr int kFrameHeight = 6;
+constexpr int kFrameWidth = 10;
 
-int byte_at(int sample, int channel, int y, int x) { return (sample * 37 + channel * 50 + y * y * 13 + x * 29) % 251; }
+int frame_byte_at(int sample, int channel, int y, int x) {
+  return (sample * 37 + channel * 50 + y * y * 13 + x * 29) % 251;
+}
 
 /// A pixel's label is its position, so a mask shows where its pixels came from.
-ht::Dataset make_set(int count, int channels = 3) {
+ht::Dataset make_masked_set(int count, int channels = 3) {
   std::vector<std::uint8_t> bytes;
-  for (int i = 0; i < count * channels * kHeight * kWidth; ++i) {
-    const int plane = i / (kHeight * kWidth);
-    bytes.push_back(byte_at(plane / channels, plane % channels, i / kWidth % kHeight, i % kWidth));
+  for (int i = 0; i < count * channels * kFrameHeight * kFrameWidth; ++i) {
+    const int plane = i / (kFrameHeight * kFrameWidth);
+    bytes.push_back(frame_byte_at(plane / channels, plane % channels, i / kFrameWidth % kFrameHeight, i % kFrameWidth));
   }
-  return {ht::from_memory(bytes.data(), ht::DType::UInt8, {count, channels, kHeight, kWidth}),
-          ht::arange(kHeight * kWidth).reshape({1, kHeight, kWidth}).expand({count, -1, -1}), kHeight * kWidth};
+  return {ht::from_memory(bytes.data(), ht::DType::UInt8, {count, channels, kFrameHeight, kFrameWidth}),
+          ht::arange(kFrameHeight * kFrameWidth).reshape({1, kFrameHeight, kFrameWidth}).expand({count, -1, -1}),
+          kFrameHeight * kFrameWidth};
 }
 
 /// Of the first image, at a point where pixel centres are whole numbers.
 double bilinear(int channel, double y, double x) {
   double value = 0;
-  for (int row = 0; row < kHeight; ++row) {
-    for (int column = 0; column < kWidth; ++column) {
-      value += std::max(1 - std::abs(std::clamp<double>(y, 0, kHeight - 1) - row), 0.0) *
-               std::max(1 - std::abs(std::clamp<double>(x, 0, kWidth - 1) - column), 0.0) *
-               byte_at(0, channel, row, column);
+  for (int row = 0; row < kFrameHeight; ++row) {
+    for (int column = 0; column < kFrameWidth; ++column) {
+      value += std::max(1 - std::abs(std::clamp<double>(y, 0, kFrameHeight - 1) - row), 0.0) *
+               std::max(1 - std::abs(std::clamp<double>(x, 0, kFrameWidth - 1) - column), 0.0) *
+               frame_byte_at(0, channel, row, column);
     }
   }
   return value;
@@ -58,22 +61,22 @@ TEST_CASE("images are scaled bilinearly and masks by the nearest pixel, and padd
   constexpr int kSide = 25;
   const double scale = GENERATE(0.5, 1.0, 1.5, 2.3);
   const int channels = GENERATE(1, 3);
-  ht::DataLoader loader(make_set(1, channels),
+  ht::DataLoader loader(make_masked_set(1, channels),
                         {.normalization = {std::vector(channels, 0.5), std::vector(channels, 0.25)},
                          .crop = {kSide, kSide, scale, scale}});
   const auto [images, labels] = loader.batch(0, 0);
   CHECK(labels.dtype() == ht::DType::UInt8);
   CHECK(images.permute({0, 2, 3, 1}).is_contiguous());
 
-  const double height = std::round(kHeight * scale);
-  const double width = std::round(kWidth * scale);
+  const double height = std::round(kFrameHeight * scale);
+  const double width = std::round(kFrameWidth * scale);
   std::vector<double> pixels(channels * kSide * kSide, 0);
   std::vector<double> mask(kSide * kSide, 255);
   for (int y = 0; y < height; ++y) {
     for (int x = 0; x < width; ++x) {
-      const double row = (y + 0.5) * kHeight / height;
-      const double column = (x + 0.5) * kWidth / width;
-      mask[y * kSide + x] = std::floor(row) * kWidth + std::floor(column);
+      const double row = (y + 0.5) * kFrameHeight / height;
+      const double column = (x + 0.5) * kFrameWidth / width;
+      mask[y * kSide + x] = std::floor(row) * kFrameWidth + std::floor(column);
       for (int c = 0; c < channels; ++c)
         pixels[(c * kSide + y) * kSide + x] = (bilinear(c, row - 0.5, column - 0.5) / 255 - 0.5) / 0.25;
     }
@@ -84,18 +87,18 @@ TEST_CASE("images are scaled bilinearly and masks by the nearest pixel, and padd
 
 TEST_CASE("crops and flips keep image and mask together, and reach every position", "[data][device]") {
   constexpr int kCount = 400;
-  ht::DataLoader loader(make_set(kCount), {.batch_size = kCount, .flip = true, .crop = {4, 7}});
+  ht::DataLoader loader(make_masked_set(kCount), {.batch_size = kCount, .flip = true, .crop = {4, 7}});
   const auto [images, labels] = loader.batch(0, 0);
   const std::vector<int> origins = labels.to_vector<int>();
   std::vector<double> expected;
   std::set<std::pair<int, int>> first_two;
   for (int i = 0; i < std::ssize(origins); ++i) {
     for (int c = 0; c < 3; ++c)
-      expected.push_back(byte_at(i / 28, c, origins[i] / kWidth, origins[i] % kWidth) / 255.0);
+      expected.push_back(frame_byte_at(i / 28, c, origins[i] / kFrameWidth, origins[i] % kFrameWidth) / 255.0);
     if (i % 28 == 0) first_two.emplace(origins[i], origins[i + 1]);
   }
   ht::test::require_values(images.permute({0, 2, 3, 1}), expected, 1e-6);
-  CHECK(first_two.size() == (kHeight - 4 + 1) * (kWidth - 7 + 1) * 2);
+  CHECK(first_two.size() == (kFrameHeight - 4 + 1) * (kFrameWidth - 7 + 1) * 2);
 }
 
 TEST_CASE("scale and colour factors fill their ranges", "[data][device]") {
@@ -120,7 +123,7 @@ TEST_CASE("scale and colour factors fill their ranges", "[data][device]") {
 }
 
 TEST_CASE("streamed frames are the resident ones, on any device and in any order of asking", "[data][device]") {
-  const ht::Dataset set = make_set(11);
+  const ht::Dataset set = make_masked_set(11);
   ht::LoaderOptions options = kAugmenting;
   options.resident_bytes = GENERATE(0, 1 << 20);
   options.cache_bytes = GENERATE(0, 1000);
@@ -156,7 +159,7 @@ TEST_CASE("uploads wait for a busy device", "[data][device]") {
 }
 
 TEST_CASE("a frame's augmentation depends only on the seed, the epoch and the sample", "[data][device]") {
-  const ht::Dataset set = make_set(6);
+  const ht::Dataset set = make_masked_set(6);
   const auto images_of = [&](std::int64_t batch_size, bool shuffle, std::uint64_t seed, int epoch) {
     ht::LoaderOptions options = kAugmenting;
     options.batch_size = batch_size;
@@ -178,7 +181,7 @@ TEST_CASE("a frame's augmentation depends only on the seed, the epoch and the sa
 }
 
 TEST_CASE("bad masks and crop options are refused with their values", "[data][device]") {
-  const ht::Dataset set = make_set(2);
+  const ht::Dataset set = make_masked_set(2);
   const ht::Tensor images = ht::ones({2, 3, 4, 5}, {.dtype = ht::DType::UInt8});
   const ht::TensorOptions integers{.dtype = ht::DType::Int64};
   throws_with([&] { ht::Dataset(images, ht::ones({2, 5, 4}, integers), 3); }, {"4x5", "5x4"});

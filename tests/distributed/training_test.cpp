@@ -25,8 +25,8 @@ std::pair<std::int64_t, std::int64_t> uneven_shard(int step) {
   return {first, first + rank() + 1};
 }
 
-struct Trainee {
-  Trainee(const Setup& setup, std::int64_t accumulate, bool uses_adam = false)
+struct RankTrainee {
+  RankTrainee(const Setup& setup, std::int64_t accumulate, bool uses_adam = false)
       : optimizer(uses_adam ? Optimizer(AdamW(model.parameters(), {.lr = 1e-2}))
                             : Optimizer(SGD(model.parameters(), {.lr = 0.05, .momentum = 0.9, .weight_decay = 1e-3}))),
         amp(model, optimizer, setup.level, {.half = setup.half, .initial_scale = 1024, .accumulate = accumulate}),
@@ -63,11 +63,11 @@ void compare_with_one_process(const Setup& setup, DistributeOptions options, std
                               double tolerance) {
   manual_seed(1);
   const std::vector<Batch> batches = whole_batches(whole_size());
-  Trainee shared(setup, accumulate);
+  RankTrainee shared(setup, accumulate);
   options.sync_batch_norm = true;
   options.bucket_bytes = 1024;
   distribute(shared.model, options);
-  Trainee alone(setup, accumulate);
+  RankTrainee alone(setup, accumulate);
   alone.model.load_state_dict(shared.model.state_dict());
 
   for (int step = 0; step < kSteps; ++step) {
@@ -131,10 +131,10 @@ TEST_CASE("A half reduction gives the gradients to BF16's precision", "[.][any-r
   const Setup setup{Level::O0, DType::Float16, true};
   manual_seed(2);
   const std::vector<Batch> batches = whole_batches(whole_size());
-  Trainee shared(setup, 1);
+  RankTrainee shared(setup, 1);
   distribute(shared.model, {.sync_batch_norm = true, .half_reduction = true});
   const StateDict before = shared.model.state_dict();
-  Trainee alone(setup, 1);
+  RankTrainee alone(setup, 1);
   alone.model.load_state_dict(before);
   shared.step_on_shard(batches, 0);
   alone.step(batches[0].images, batches[0].labels);
@@ -154,8 +154,8 @@ TEST_CASE("A sharded optimizer holds a share, and gives the same bits", "[.][any
   const Setup setup{Level::O2, DType::Float16, true};
   set_deterministic(true);
   const std::vector<Batch> batches = whole_batches(whole_size());
-  Trainee whole(setup, 1, true);
-  Trainee sharded(setup, 1, true);
+  RankTrainee whole(setup, 1, true);
+  RankTrainee sharded(setup, 1, true);
   distribute(whole.model);
   distribute(sharded.model, {.shard_optimizer = true});
   for (int step = 0; step < 2; ++step) whole.step_on_shard(batches, step);

@@ -55,15 +55,26 @@ struct Geometry {
 
 std::vector<Geometry> geometries() {
   std::vector<Geometry> all{
-      {{2, 64, 9, 11}, 128, 1, {}},           {{3, 72, 10, 7}, 136, 3, {.padding = 1}},
-      {{2, 32, 12, 12}, 64, 3, {}},           {{2, 128, 13, 14}, 80, 3, {.stride = 2, .padding = 1}},
-      {{2, 80, 9, 8}, 200, 1, {.stride = 2}}, {{2, 3, 31, 30}, 64, 7, {.stride = 2, .padding = 3}},
-      {{3, 3, 8, 8}, 32, 3, {.padding = 1}},  {{1, 72, 12, 10}, 72, 3, {.padding = 2, .dilation = 2}},
+      {{2, 64, 9, 11}, 128, 1, {}},
+      {{3, 72, 10, 7}, 136, 3, {.padding = 1}},
+      {{2, 32, 12, 12}, 64, 3, {}},
+      {{2, 128, 13, 14}, 80, 3, {.stride = 2, .padding = 1}},
+      {{2, 80, 9, 8}, 200, 1, {.stride = 2}},
+      {{2, 3, 31, 30}, 64, 7, {.stride = 2, .padding = 3}},
+      {{3, 3, 8, 8}, 32, 3, {.padding = 1}},
+      {{1, 72, 12, 10}, 72, 3, {.padding = 2, .dilation = 2}},
       {{1, 8, 1, 1}, 8, 3, {.padding = 1}},
+      {{2, 144, 9, 11}, 144, 3, {.padding = 1, .groups = 144}},
+      {{3, 96, 12, 9}, 96, 3, {.stride = 2, .padding = 1, .groups = 96}},
+      {{2, 32, 10, 10}, 32, 5, {.groups = 32}},
+      {{2, 200, 7, 8}, 200, 3, {.padding = 2, .dilation = 2, .groups = 25}},
+      {{2, 192, 7, 8}, 192, 1, {.groups = 3}},
+      {{2, 40, 7, 8}, 40, {2, 3}, {.stride = {1, 2}, .groups = 20}},
   };
   if (default_device() == Device::CUDA) {
     // Each block takes several tiles, and every ring goes round more than once.
     all.push_back({{90, 72, 28, 28}, 80, 3, {.padding = 1}});
+    all.push_back({{90, 136, 28, 28}, 136, 3, {.padding = 1, .groups = 136}});
     all.push_back({{40, 136, 15, 15}, 520, 1, {}});
     // Whole tiles for which the first or the last row of the filter, or every row, sees only padding.
     all.push_back({{2, 72, 45, 40}, 72, 3, {.padding = 27, .dilation = 27}});
@@ -105,7 +116,8 @@ const std::vector<ExactCase>& exact_cases() {
     for (const Geometry& each : all) {
       const Tensor x = integers(each.input).set_requires_grad();
       const Tensor weight =
-          integers({each.filters, each.input[1], each.kernel.height, each.kernel.width}).set_requires_grad();
+          integers({each.filters, each.input[1] / each.options.groups, each.kernel.height, each.kernel.width})
+              .set_requires_grad();
       const Tensor y = conv2d(x, weight, {}, each.options);
       const Tensor grad = integers(y.shape());
       y.backward(grad);
@@ -142,11 +154,13 @@ struct Forms : Module {
       if (parts > 2) layer.append(LeakyReLU(0.9));
       layer.append(Conv2d(parts * kWidth, kWidth, parts % 2 * 2 + 1, {.padding = parts % 2, .bias = false}));
     }
+    if (form == 5) dense.append(Conv2d(kWidth, kWidth, 3, {.padding = 1, .groups = kWidth, .bias = false}));
     for (const int64_t channels : {kWidth, kWidth, int64_t{136}, int64_t{136}}) {
       bn.push_back(&add("bn" + std::to_string(bn.size()), BatchNorm2d(channels)));
       const NoGrad no_grad;
       // A shift, so that padding that went through the norm would show.
       bn.back()->bias().copy_(randn({channels}));
+      if (form == 5) bn.back()->weight().fill_(4);  // So that ReLU6 caps some values.
     }
   }
 
@@ -159,6 +173,7 @@ struct Forms : Module {
     if (form == 1) return plain(norm(1, relu(biased(norm(0, relu(biased(x)))))));
     if (form == 2) return plain(relu(norm(1, plain(leaky_relu(norm(0, x), 0.2))))) + x;
     if (form == 3) return relu(biased(relu(biased(x))) + x) + point(x);
+    if (form == 5) return point(relu6(norm(1, dense(relu6(norm(0, point(x)))))));
     // Sources, results and gradients that are slices of channels.
     Tensor joined = x;
     for (std::size_t layer = 0; layer < 3; ++layer) joined = cat({joined, dense[layer](joined)}, 1);
@@ -233,7 +248,7 @@ TEST_CASE("Every route is exact on small integers", "[layers][routes][device]") 
 TEST_CASE("Every route's fusions agree with a library and separate passes", "[layers][routes][device]") {
   for_each_route(route_names(), [] {
     for (const DType dtype : kHalfTypes) {
-      for (int form = 0; form < 5 && has_kernels_for(dtype); ++form) {
+      for (int form = 0; form < 6 && has_kernels_for(dtype); ++form) {
         require_same_as_library(form, dtype, false, true);
         require_same_as_library(form, dtype, true, true);
         require_same_as_library(form, dtype, true, false);

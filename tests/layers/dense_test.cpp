@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t kGrowth = 8;
 
-Tensor images(std::int64_t channels, std::int64_t size = 6) {
+Tensor feature_maps(std::int64_t channels, std::int64_t size = 6) {
   return randn({2, size, size, channels}).permute({0, 3, 1, 2});
 }
 
@@ -45,7 +45,7 @@ PlanSummary plan_of_block(int depth, bool lists_parts) {
     amp.backward(mean(model(x)));
     amp.step();
   });
-  step(images(8, 32));
+  step(feature_maps(8, 32));
   return step.last_plan();
 }
 
@@ -91,8 +91,8 @@ TEST_CASE("A dense block gives the unfused results, whichever of its norms are f
     manual_seed(3);
     DenseBlock block(5, lists_parts);
     for (std::size_t i = 0; i < block.layers.size(); ++i) block.layers[i].at("0").freeze((frozen >> i & 1) != 0);
-    const Tensor input = images(2 * kGrowth);
-    return results_of(block, input, images(kGrowth));
+    const Tensor input = feature_maps(2 * kGrowth);
+    return results_of(block, input, feature_maps(kGrowth));
   };
   const std::vector<Tensor> fused = run(true);
   const std::vector<Tensor> plain = run(false);
@@ -100,9 +100,9 @@ TEST_CASE("A dense block gives the unfused results, whichever of its norms are f
 }
 
 TEST_CASE("Concatenations that share a buffer are still values of their own", "[layers][device]") {
-  const Tensor a = images(8);
-  const Tensor b = images(8);
-  const Tensor c = images(8);
+  const Tensor a = feature_maps(8);
+  const Tensor b = feature_maps(8);
+  const Tensor c = feature_maps(8);
   const auto normalised = [](const Tensor& x) { return batch_norm(x, {}, {}, {}, {}, true); };
   const auto plainly = [&](const std::vector<Tensor>& parts) {
     const detail::ScopedValue unfused(detail::settings().fusion, false);
@@ -118,7 +118,7 @@ TEST_CASE("Concatenations that share a buffer are still values of their own", "[
     require_close(normalised(three), plainly({a, b, c}), 1e-5);
   }
   SECTION("a part is overwritten") {
-    a.copy_(images(8));
+    a.copy_(feature_maps(8));
     require_close(normalised(cat({a, b, c}, 1)), plainly({a, b, c}), 1e-5);
     require_close(normalised(two), expected, 1e-5);
   }
@@ -132,14 +132,14 @@ TEST_CASE("Concatenations that share a buffer are still values of their own", "[
   SECTION("a part changes between replays") {
     auto step = capture([&] { return normalised(cat({a, b, c}, 1)); });
     step();
-    b.copy_(images(8));
+    b.copy_(feature_maps(8));
     require_close(step(), plainly({a, b, c}), 1e-5);
   }
   require_close(first, expected, 1e-5);
 }
 
 TEST_CASE("A hook on a concatenation sees only that one's gradient", "[layers][device]") {
-  const Tensor leaf = images(8).detach().set_requires_grad();
+  const Tensor leaf = feature_maps(8).detach().set_requires_grad();
   const Tensor a = leaf * 1;
   const Tensor b = leaf * 2;
   const Tensor two = cat({a, b}, 1);
@@ -152,7 +152,7 @@ TEST_CASE("A hook on a concatenation sees only that one's gradient", "[layers][d
 
 TEST_CASE("Resized scores are not stored for cross-entropy", "[layers][device]") {
   constexpr std::int64_t kSize = 128;
-  const Tensor scores = images(19, kSize / 8).to(DType::Float16).detach().set_requires_grad();
+  const Tensor scores = feature_maps(19, kSize / 8).to(DType::Float16).detach().set_requires_grad();
   const Tensor labels = randint(0, 19, {2, kSize, kSize}).to(DType::UInt8);
   const auto loss_of = [&](const Tensor& target) {
     return cross_entropy(interpolate(scores, kSize, {.mode = Interpolation::Bilinear}), target, {.ignore_index = 255});
@@ -187,15 +187,15 @@ TEST_CASE("Dropout2d drops whole channels, in backward too", "[layers][device]")
 TEST_CASE("The dense layers as modules, and their misuse", "[layers][device]") {
   Sequential model(ConvTranspose2d(4, 6, 3, {.stride = 2, .groups = 2}), GroupNorm(3, 6), Upsample({2, 3}),
                    Pad({1, 0}));
-  CHECK(model(images(4)).shape() == Shape{2, 6, 26, 40});
+  CHECK(model(feature_maps(4)).shape() == Shape{2, 6, 26, 40});
   CHECK(model.state_dict().at("0.weight").shape() == Shape{4, 3, 3, 3});
   set_precision(model, Level::O2);
-  CHECK(model(images(4)).dtype() == DType::Float16);
+  CHECK(model(feature_maps(4)).dtype() == DType::Float16);
   CHECK(model[1].parameters().front().dtype() == DType::Float32);
   require_values(group_norm(tensor({1500.0, 1500.25, 1500.5, 1500.75}).reshape({1, 2, 2}), 1),
                  {-1.3416, -0.4472, 0.4472, 1.3416}, {0, 2e-4});
 
-  const Tensor x = images(4);
+  const Tensor x = feature_maps(4);
   throws_with([&] { interpolate(x.select(0, 0), 4); }, {"interpolate", "[4, 6, 6]"});
   throws_with([&] { interpolate(x, {0, 4}); }, {"interpolate", "[0, 4]"});
   throws_with([&] { pad(x, {1, 2, 3}); }, {"pad", "[1, 2, 3]"});

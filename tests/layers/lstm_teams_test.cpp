@@ -187,19 +187,50 @@ StateDict results_on(Device device, const LstmShape& shape) {
   return results;
 }
 
-void check_routes_on_gpu(const LstmShape& shape, bool with_library) {
-  const StateDict expected = results_on(Device::CPU, shape);
+/// In FP64, from the layer's own hidden values and its own gates' gradients. The latter are the gradient of a weight_ih
+/// that is fed a one-hot row for each step and sequence.
+void check_hidden_weight_gradient(const LstmShape& shape) {
+  const int64_t units = shape.hidden;
+  const int64_t slots = int64_t{shape.steps} * shape.batch;
+  const auto values = [&](const Shape& sizes, double deviation) { return (randn(sizes) * deviation).to(shape.dtype); };
+  const LSTMWeights weights{values({4 * units, slots}, 1).set_requires_grad(),
+                            values({4 * units, units}, 1 / std::sqrt(units)).set_requires_grad()};
+  const Tensor x = (arange(slots).reshape({shape.steps, shape.batch, 1}) == arange(slots)).to(shape.dtype);
+  const LSTMState initial{values({1, shape.batch, units}, 1), values({1, shape.batch, units}, 1)};
+  const Tensor output = lstm(x, {weights}, initial).output;
+  sum(sin(3 * output)).backward();
+
+  const auto earlier = cat({initial.hidden, output.detach()}).to_vector<double>();
+  const auto gate_grads = weights.weight_ih.grad().to_vector<double>();
+  std::vector<double> expected;
+  for (int64_t row = 0; row < 4 * units; ++row) {
+    double* const sums = &*expected.insert(expected.end(), units, 0);
+    for (int64_t slot = 0; slot < slots; ++slot) {
+      const double grad = gate_grads[row * slots + slot];
+      const double* const hidden = &earlier[slot * units];
+      for (int64_t unit = 0; unit < units; ++unit) sums[unit] += grad * hidden[unit];
+    }
+  }
+  require_values(weights.weight_hh.grad(), expected, rounding_error(shape.dtype));
+}
+
+std::set<std::string> route_names(const LstmShape& shape, bool with_library) {
   std::set<std::string> names;
   if (with_library) names.insert("steps");
   for (const bool is_backward : {false, true}) {
     for (const NamedTeams& way : ways_to_divide(shape, is_backward, planned_team_card())) names.insert(way.name);
   }
-  for (const std::string& name : names) {
+  return names;
+}
+
+void check_routes_on_gpu(const LstmShape& shape, bool with_library, const std::string& checked_apart = {}) {
+  const StateDict expected = results_on(Device::CPU, shape);
+  for (const std::string& name : route_names(shape, with_library)) {
     const ScopedValue forced(settings().lstm_route, name);
     const StateDict results = results_on(Device::CUDA, shape);
     for (const auto& [role, values] : results) {
       INFO(name << ", hidden " << shape.hidden << ", " << name_of(shape.dtype) << ", " << role);
-      require_close(values, expected.at(role), 6 * rounding_error(shape.dtype));
+      if (role != checked_apart) require_close(values, expected.at(role), 6 * rounding_error(shape.dtype));
     }
     require_equal(results_on(Device::CUDA, shape), results);
   }
@@ -253,7 +284,21 @@ TEST_CASE("Every LSTM route on the GPU agrees with the CPU, and repeats itself e
   check_routes_on_gpu(shape_of(40, 21, 70, 2, DType::BFloat16), true);
   check_routes_on_gpu(shape_of(33, 64, 256, 1, DType::Float16), true);
   check_routes_on_gpu(shape_of(9, 70, 1024, 2, DType::Float16), true);
-  check_routes_on_gpu(shape_of(5, 9, 2048, 1, DType::Float16), true);
+  check_routes_on_gpu(shape_of(9, 70, 2048, 1, DType::Float16), true);
+  // Over so few rows, the CPU is no reference for weight_hh's gradient: with the units in reverse order, its own result
+  // moves by 12 roundings. The next test checks that gradient.
+  check_routes_on_gpu(shape_of(5, 9, 2048, 1, DType::Float16), true, "gradient 1");
+}
+
+TEST_CASE("The gradient of a wide LSTM's weight_hh is its gates' gradients times its hidden values",
+          "[layers][lstm][device]") {
+  const LstmShape shape = shape_of(5, 9, 2048, 1, DType::Float16);
+  if (default_device() == Device::CPU) return check_hidden_weight_gradient(shape);
+  for (const std::string& name : route_names(shape, true)) {
+    INFO(name);
+    const ScopedValue forced(settings().lstm_route, name);
+    check_hidden_weight_gradient(shape);
+  }
 }
 
 TEST_CASE("The LSTM's teams share memory safely", "[layers][lstm][gpu][shared-memory]") {

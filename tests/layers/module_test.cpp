@@ -10,7 +10,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-struct Network : Module {
+struct NestedNetwork : Module {
   Conv2d& conv = add("conv", Conv2d(3, 3, 3, {.padding = 1, .bias = false}));
   BatchNorm2d& bn = add("bn", BatchNorm2d(3));
   Sequential& head = add("head", Sequential(AdaptiveAvgPool2d(1), Flatten(), Linear(3, 2)));
@@ -20,7 +20,7 @@ struct Network : Module {
   Tensor forward(const Tensor& x) override { return head(relu(bn(conv(x)) + x)) * gain + offset; }
 };
 
-Tensor images() { return randn({2, 3, 5, 4}); }
+Tensor module_input() { return randn({2, 3, 5, 4}); }
 
 Names names_of(const std::vector<NamedTensor>& tensors) {
   Names names;
@@ -29,7 +29,7 @@ Names names_of(const std::vector<NamedTensor>& tensors) {
 }
 
 TEST_CASE("Parameters and buffers are named by their paths, a module's own first", "[layers][device]") {
-  Network network;
+  NestedNetwork network;
   CHECK(names_of(network.named_parameters()) ==
         Names{"gain", "conv.weight", "bn.weight", "bn.bias", "head.2.weight", "head.2.bias"});
   CHECK(names_of(network.named_buffers()) ==
@@ -39,7 +39,7 @@ TEST_CASE("Parameters and buffers are named by their paths, a module's own first
   CHECK(BatchNorm1d(3, {.affine = false}).parameters().empty());
   CHECK(Linear(3, 2, {.bias = false}).parameters().size() == 1);
 
-  sum(network(images())).backward();
+  sum(network(module_input())).backward();
   for (const Tensor& parameter : network.parameters()) CHECK(parameter.grad().shape() == parameter.shape());
   for (const NamedTensor& buffer : network.named_buffers()) CHECK_FALSE(buffer.tensor.requires_grad());
 }
@@ -53,8 +53,8 @@ TEST_CASE("A name can be used once in a module", "[layers][host]") {
 }
 
 TEST_CASE("A state dict is a copy that carries a model through a file", "[layers][device]") {
-  Network trained;
-  const Tensor x = images();
+  NestedNetwork trained;
+  const Tensor x = module_input();
   require_values(isfinite(trained(x)), {1, 1, 1, 1});
   trained.eval();
   const Tensor expected = trained(x).detach();
@@ -63,7 +63,7 @@ TEST_CASE("A state dict is a copy that carries a model through a file", "[layers
 
   const TemporaryFolder folder;
   save_safetensors(folder.file("model.safetensors"), state);
-  Network loaded;
+  NestedNetwork loaded;
   loaded.load_state_dict(load_safetensors(folder.file("model.safetensors")));
   loaded.eval();
   require_equal(loaded.state_dict(), state);
@@ -72,9 +72,9 @@ TEST_CASE("A state dict is a copy that carries a model through a file", "[layers
 }
 
 TEST_CASE("A state dict that does not fit changes nothing", "[layers][device]") {
-  Network network;
+  NestedNetwork network;
   const StateDict before = network.state_dict();
-  StateDict other = Network().state_dict();
+  StateDict other = NestedNetwork().state_dict();
   Names expected;
   SECTION("missing") {
     other.erase("head.2.bias");
@@ -113,15 +113,15 @@ TEST_CASE("Modes reach every child, and only training updates statistics", "[lay
 }
 
 TEST_CASE("A moved module keeps its children", "[layers][device]") {
-  auto original = std::make_unique<Network>();
-  const Tensor x = images();
+  auto original = std::make_unique<NestedNetwork>();
+  const Tensor x = module_input();
   const Tensor expected = (*original)(x).detach();
-  Network moved(std::move(*original));
+  NestedNetwork moved(std::move(*original));
   original.reset();
   require_close(moved(x), expected, 1e-6);
 
   Sequential outer;
-  const Network& inner = outer.append(std::move(moved));
+  const NestedNetwork& inner = outer.append(std::move(moved));
   CHECK(outer.size() == 1);
   CHECK(outer.named_parameters().at(1).name == "0.conv.weight");
   require_close(outer(x), expected, 1e-6);
@@ -130,8 +130,8 @@ TEST_CASE("A moved module keeps its children", "[layers][device]") {
 }
 
 TEST_CASE("A module moves between devices", "[layers][gpu]") {
-  Network network;
-  const Tensor x = images();
+  NestedNetwork network;
+  const Tensor x = module_input();
   const Tensor expected = network(x).detach();
   for (const Device device : {Device::CPU, Device::CUDA}) {
     network.to(device);
@@ -165,7 +165,7 @@ TEST_CASE("Layers pass their settings to their functions", "[layers][device]") {
 }
 
 TEST_CASE("Convolutions, norms and pools return channels-last strides", "[layers][device]") {
-  const Tensor x = images();
+  const Tensor x = module_input();
   CHECK(Conv2d(3, 3, 3, {.padding = 1})(x).strides() == Shape{60, 1, 12, 3});
   CHECK(BatchNorm2d(3)(x).strides() == Shape{60, 1, 12, 3});
   CHECK(max_pool2d(x, 2).strides() == Shape{12, 1, 6, 3});

@@ -10,7 +10,7 @@ namespace halftone::test {
 namespace {
 
 constexpr std::int64_t kClasses = 5;
-constexpr std::int64_t kSampled = 16;
+constexpr std::int64_t kSampledValues = 16;
 
 std::unique_ptr<models::Segmenter> build(const std::string& name, std::int64_t classes) {
   return name == "deeplabv3" ? models::deeplabv3({.classes = classes, .auxiliary = true})
@@ -54,14 +54,14 @@ void require_pytorchs_step(const std::string& name, Level level) {
   for (const Tensor& parameter : model->parameters()) {
     const Tensor gradient = parameter.grad().flatten() / scale;
     norms.push_back(sqrt(sum(gradient * gradient)));
-    samples.push_back(gradient.slice(0, 0, kSampled) / norms.back() * std::sqrt(gradient.numel()));
+    samples.push_back(gradient.slice(0, 0, kSampledValues) / norms.back() * std::sqrt(gradient.numel()));
   }
   const Tensor ratios = stack(norms) / copy_of(recorded.at("gradient_norms"), DType::Float32);
   require_close(ratios, ones_like(ratios), backward_tolerance);
   require_close_in_norm(cat(samples), recorded.at("gradient_samples"), backward_tolerance);
   std::vector<Tensor> means;
   for (const auto& [path, buffer] : model->named_buffers()) {
-    if (path.ends_with("mean")) means.push_back(buffer.slice(0, 0, kSampled));
+    if (path.ends_with("mean")) means.push_back(buffer.slice(0, 0, kSampledValues));
   }
   require_close_in_norm(cat(means), recorded.at("running_means"), forward_tolerance);
 

@@ -49,6 +49,7 @@ Tensor relu_used_twice(Inputs x) {
 std::vector<OpCase> layer_cases() {
   return {
       {"relu", [](Inputs x) { return relu(x[0]); }, kKinked},
+      {"relu6", [](Inputs x) { return relu6(x[0]); }, kKinked},
       {"leaky_relu", [](Inputs x) { return leaky_relu(x[0]); }, kKinked},
       {"leaky_relu.steep", [](Inputs x) { return leaky_relu(x[0], 0.2); }, kKinked},
       {"leaky_relu.negative", [](Inputs x) { return leaky_relu(x[0], -0.5); }, kKinked},
@@ -181,6 +182,8 @@ std::vector<OpCase> layer_cases() {
       {"chain.bn_add_silu", [](Inputs x) { return silu(train_norm(x[0], x, 1) + x[5]); }, kChain},
       {"chain.add_relu", [](Inputs x) { return relu(x[0] + x[1]); }, kChain | kKinked},
       {"chain.add_leaky_relu", [](Inputs x) { return leaky_relu(x[0] + x[1], 0.2); }, kChain | kKinked},
+      {"chain.add_relu6", [](Inputs x) { return relu6(x[0] + x[1]); }, kChain | kKinked},
+      {"chain.bias_relu6", [](Inputs x) { return relu6(linear(x[0], x[1], x[2])); }, kChain | kKinked},
       {"chain.add_gelu", [](Inputs x) { return gelu(x[0] + x[1]); }, kChain},
       {"chain.add_silu", [](Inputs x) { return silu(x[0] + x[1]); }, kChain},
       {"chain.linear_relu", [](Inputs x) { return relu(linear(x[0], x[1], x[2])); }, kChain},

@@ -30,7 +30,7 @@ Values times_gram(const Values& x, const Values& y, int64_t rows) {
 }
 
 /// One matrix's Muon in FP64.
-struct Reference {
+struct MuonReference {
   int64_t rows;
   Values weights;
   Values velocity = Values(weights.size());
@@ -90,7 +90,7 @@ TEST_CASE("Muon updates matrices of mixed shapes as a plain FP64 loop does", "[o
   std::vector<Tensor> parameters{randn({19, 3, 3, 5}).permute({0, 3, 1, 2}), randn({65, 9}), randn({8, 2500})};
   // More than one batch holds.
   for (int64_t i = 0; i < 34; ++i) parameters.push_back(randn({3 + i % 7, 20 + i}));
-  std::vector<Reference> references;
+  std::vector<MuonReference> references;
   std::vector<Tensor> gradients;
   for (const Tensor& parameter : parameters) {
     references.push_back({parameter.size(0), parameter.set_requires_grad().to_vector<double>()});
@@ -127,7 +127,7 @@ TEST_CASE("Muon works at every level, and an overflow leaves no trace", "[optim]
       return loss;
     });
     const Tensor bias = layer.state_dict().at("bias");
-    Reference reference{6, weights_of(layer).to_vector<double>()};
+    MuonReference reference{6, weights_of(layer).to_vector<double>()};
     for (int round = 0; round < 2; ++round) {
       const Tensor x = randn({6, 24});
       step(x, scalar(INFINITY));

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs the README's example in a project outside the checkout.
+# Builds examples/own_networks outside the checkout. Each network must resume to the same checkpoint.
 #
 #   as_a_user.sh installed BUILD       against that build, installed and then moved
 #   as_a_user.sh archive FILE          against a CPack archive
@@ -22,13 +22,23 @@ case ${1:-} in
 esac
 [[ $1 == fetched ]] || "$prefix/bin/halftone" doctor
 
-cp "$root/tests/package/CMakeLists.txt" "$work"
-cp "$root/examples/readme.cpp" "$work/main.cpp"
+cp "$root"/examples/own_networks/* "$work"
 cmake -S "$work" -B "$work/build" -G Ninja "${options[@]}"
-command=$(ninja -C "$work/build" -t commands CMakeFiles/user.dir/main.cpp.o | tail -n 1)
+command=$(ninja -C "$work/build" -t commands CMakeFiles/own_networks.dir/main.cpp.o | tail -n 1)
 if grep -E -e ' -([DOWfm]|pthread)' <<<"$command"; then
   echo "Halftone has added flags to the user's compiler" >&2
   exit 1
 fi
 cmake --build "$work/build"
-"$work/build/user"
+
+cd "$work"
+for network in unet mobilenet_v2; do
+  # On the CPU, which adds in the same order every time.
+  train() { CUDA_VISIBLE_DEVICES='' build/own_networks "$network" "$network.$1" "$2" 4 32; }
+  train whole 2
+  train resumed 1
+  cp "$network.resumed" "$network.first"
+  train resumed 2
+  cmp "$network.whole" "$network.resumed"
+  if cmp --silent "$network.whole" "$network.first"; then exit 1; fi
+done

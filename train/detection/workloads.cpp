@@ -11,8 +11,8 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kClasses = 9;
-constexpr int64_t kObjects = 16;
+constexpr int64_t kWorkloadClasses = 9;
+constexpr int64_t kWorkloadObjects = 16;
 constexpr int64_t kFrameHeight = 1024;
 constexpr int64_t kFrameWidth = 2048;
 constexpr int64_t kHeight = 666;
@@ -44,7 +44,7 @@ const std::vector<std::pair<std::string, int64_t>>& DetectorWorkload::named() {
 }
 
 DetectorWorkload::DetectorWorkload(const std::string& name, const Execution& execution, int64_t frames)
-    : model(recipe_for(name).build_detector({.classes = kClasses})),
+    : model(recipe_for(name).build_detector({.classes = kWorkloadClasses})),
       optimizer(model->parameters(), {.lr = 1e-4}),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
       mean_(tensor(imagenet_normalization().mean).reshape({3, 1, 1})),
@@ -53,9 +53,10 @@ DetectorWorkload::DetectorWorkload(const std::string& name, const Execution& exe
       box_scales_(tensor({kWidth, kHeight, kWidth, kHeight}) /
                   tensor({kFrameWidth, kFrameHeight, kFrameWidth, kFrameHeight})) {
   execution.sharing.apply_to(*model);
-  const Tensor corners = rand({frames, kObjects, 2}) * tensor({1700.0, 700.0});
+  const Tensor corners = rand({frames, kWorkloadObjects, 2}) * tensor({1700.0, 700.0});
   const Tensor boxes = cat({corners, corners + 32 + 268 * rand(corners.shape())}, 2);
-  inputs_ = {rand({frames, 3, kFrameHeight, kFrameWidth}), boxes, randint(1, kClasses, {frames, kObjects})};
+  inputs_ = {rand({frames, 3, kFrameHeight, kFrameWidth}), boxes,
+             randint(1, kWorkloadClasses, {frames, kWorkloadObjects})};
   if (recipe_for(name).detector.value_or(Detecting()).masks) inputs_.push_back(masks_of(boxes));
 }
 

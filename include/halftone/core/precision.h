@@ -1,7 +1,7 @@
 // The cast table's vocabulary. See AmpOptions::casts.
 #pragma once
 
-#include <cstdint>
+#include <halftone/core/dtype.h>
 
 namespace halftone {
 
@@ -25,5 +25,11 @@ enum class Precision : std::uint8_t {
   Float,  ///< FP32.
   Input,  ///< The type of the op's input.
 };
+
+// For an op of your own: the type to store its result in, at the level of the module that is running. Outside mixed
+// precision, Half gives the input's type.
+DType dtype_for(Precision rule, DType input);
+/// Follows the model's cast table.
+DType dtype_for(Op family, DType input);
 
 }  // namespace halftone

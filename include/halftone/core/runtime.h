@@ -32,7 +32,7 @@ void set_fusion(bool enabled);
 /// Receives each distinct warning once. Without a handler they go to standard error.
 void set_warning_handler(std::function<void(const std::string&)> handler);
 
-/// Whose kernels run convolutions on the GPU. FP32 and grouped ones are cuDNN's under every setting.
+/// Whose kernels run convolutions on the GPU. FP32 ones and a few shapes are cuDNN's under every setting.
 enum class ConvKernels : std::uint8_t {
   Auto,  ///< The faster for each shape, fusions included. The setting at first.
   Own,

@@ -2,6 +2,8 @@
 
 #include <halftone/core/tensor.h>
 
+#include <span>
+
 namespace halftone {
 
 namespace detail {
@@ -11,6 +13,22 @@ class ImageSource;
 /// The label of a mask's pixels that are neither trained on nor scored.
 constexpr std::int64_t kIgnoredLabel = 255;
 
+/// Images of one size in a format of your own. They are read when they are needed, from several threads at once. What a
+/// reader throws reaches whoever asked for the batch.
+struct DatasetSource {
+  using Reader = std::function<void(std::int64_t index, std::span<std::uint8_t> bytes)>;
+
+  std::int64_t size = 0;
+  std::int64_t channels = 3;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t classes = 0;
+  Reader read_image{};  ///< Fills H, W, C.
+  // Give one of these.
+  std::vector<std::int64_t> labels{};
+  Reader read_mask{};  ///< Fills H, W with classes or kIgnoredLabel.
+};
+
 /// 8-bit images, each with a label, with a mask that labels its pixels, or with objects. Copies share the images.
 class Dataset {
  public:
@@ -19,6 +37,7 @@ class Dataset {
   /// From UInt8 images [N, C, H, W] and integer labels in [0, classes): [N], or masks [N, H, W], which may also hold
   /// kIgnoredLabel.
   Dataset(const Tensor& images, const Tensor& labels, std::int64_t classes);
+  explicit Dataset(const DatasetSource& source);
 
   std::int64_t size() const;
   std::int64_t channels() const;

@@ -6,6 +6,7 @@ namespace halftone {
 
 // All of these pass NaN on, so an overflow stays visible.
 Tensor relu(const Tensor& x);
+Tensor relu6(const Tensor& x);
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 Tensor gelu(const Tensor& x);  ///< The exact form, with erf.
 Tensor silu(const Tensor& x);
@@ -31,6 +32,7 @@ class Apply : public Module {
 };
 
 using ReLU = Apply<relu>;
+using ReLU6 = Apply<relu6>;
 using GELU = Apply<gelu>;
 using SiLU = Apply<silu>;
 using Sigmoid = Apply<sigmoid>;

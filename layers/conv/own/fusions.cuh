@@ -11,15 +11,24 @@ constexpr int kRowsPerLane = kBandRows * kPacksPerRow / kWarp;
 __device__ __forceinline__ int row_in_band(int i) { return i * (kWarp / kPacksPerRow) + lane_index() / kPacksPerRow; }
 __device__ __forceinline__ int pack_in_row() { return lane_index() % kPacksPerRow; }
 
+__device__ __forceinline__ bool is_norm_then(ActivationKind last, const ChainView& chain) {
+  return chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == last;
+}
+
 /// Calls visit(chain). The commonest forms get their own copies of the code, without the branches: few warps run
 /// these steps, so every instruction counts.
 template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& visit) {
   ChainView known = chain;
-  if (chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == ActivationKind::Relu) {
+  if (is_norm_then(ActivationKind::Relu, chain)) {
     known.bias = {};
     known.before_norm = {};
     known.last = {ActivationKind::Relu};
+    visit(known);
+  } else if (is_norm_then(ActivationKind::Relu6, chain)) {
+    known.bias = {};
+    known.before_norm = {};
+    known.last = {ActivationKind::Relu6};
     visit(known);
   } else if (chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu && !chain.last) {
     known.before_norm = {ActivationKind::Relu};
@@ -56,8 +65,7 @@ template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool is_active, const Visit& visit) {
   const ChainView& chain = pass.chain;
   const bool is_plain = pass.mask == nullptr && !pass.second_grad && !pass.inner_grad;
-  const bool is_norm_relu =
-      chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == ActivationKind::Relu;
+  const bool is_norm_relu = is_norm_then(ActivationKind::Relu, chain);
   ChainGradientSums known;
   known.chain.channels = chain.channels;
   if (!is_active) return visit(known);
@@ -68,6 +76,9 @@ __device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool i
   known.parts = pass.parts;
   if (is_norm_relu && is_plain) {
     known.chain.last = {ActivationKind::Relu};
+    visit(known);
+  } else if (is_norm_then(ActivationKind::Relu6, chain) && is_plain) {
+    known.chain.last = {ActivationKind::Relu6};
     visit(known);
   } else if (is_norm_relu && pass.mask != nullptr && pass.second_grad && pass.inner_grad) {
     known.chain.last = {ActivationKind::Relu};
@@ -91,15 +102,18 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<
   float values[kPack];
   steps.norm_output(source, values);
 #if __CUDA_ARCH__ >= 800
-  if (steps.chain.last.kind == ActivationKind::Relu) {
+  const bool is_capped = steps.chain.last.kind == ActivationKind::Relu6;
+  if (is_capped || steps.chain.last.kind == ActivationKind::Relu) {
     // The conversion applies a ReLU for free, and keeps NaN.
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < kPack / 2; ++i) {
       if constexpr (std::is_same_v<T, Float16>) {
         asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pack.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+        if (is_capped) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pack.word[i]) : "r"(pair_of<T>(6, 6)));
       } else {
         asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pack.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+        if (is_capped) asm("min.NaN.bf16x2 %0, %0, %1;" : "+r"(pack.word[i]) : "r"(pair_of<T>(6, 6)));
       }
     }
     return pack;
@@ -226,6 +240,34 @@ __device__ __forceinline__ void store_split_sums(const FusedWeightGradient& kern
     *reinterpret_cast<float2*>(target + 8 * tiling.columns()) = {lower_left, lower_right};
 }
 
+/// The same for a grouped convolution, which keeps a sum only if its row and its column are of one group.
+__device__ __forceinline__ void store_group_sum(const FusedWeightGradient& kernel, int split, int row, int tap,
+                                                int channel, float sum) {
+  const WeightTiling& tiling = kernel.tiling;
+  const int width = tiling.gather.group_width;
+  if (row >= tiling.out_channels || (row ^ channel) >= width) return;
+  kernel.split_sums[((int64_t{split} * tiling.out_channels + row) * tiling.gather.taps() + tap) * width +
+                    (channel & (width - 1))] = sum;
+}
+
+/// `sums` are those of eight mma tiles side by side, which span a block of columns.
+__device__ __forceinline__ void store_block_sums(const FusedWeightGradient& kernel, int split, int row,
+                                                 const WeightTiling::ColumnBlock& block, const float* sums) {
+  const int column = lane_index() % 4 * 2;
+  if (kernel.tiling.gather.is_grouped()) {
+#pragma unroll
+    for (int i = 0; i < kBlock / 2; ++i) {
+      store_group_sum(kernel, split, row + (i & 2) * 4, block.tap.index,
+                      block.first_channel + i / 4 * 8 + column + i % 2, sums[i]);
+    }
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < kBlock / 2; i += 4) {
+    store_split_sums(kernel, split, row, block, 2 * i + column, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+  }
+}
+
 /// What a block of a weight gradient's grid works on. Neighbours share their positions, and so the cache.
 struct WeightTile {
   int first_out_channel;
@@ -234,6 +276,10 @@ struct WeightTile {
 
   __device__ explicit WeightTile(const WeightTiling& tiling)
       : first_out_channel(blockIdx.x * tiling.out_blocks * kBlock), column_tile(blockIdx.y), split(blockIdx.z) {}
+
+  __device__ __forceinline__ WeightTiling::ColumnBlock column_block(const WeightTiling& tiling, int block) const {
+    return tiling.column_block(first_out_channel, column_tile, block);
+  }
 };
 
 }  // namespace halftone::detail

@@ -70,6 +70,11 @@ Gather Gather::over_result(int result_channels) const {
   return made;
 }
 
+bool has_gatherable_groups(const ConvProblem& problem) {
+  return problem.groups == 1 ||
+         (problem.in_channels == problem.out_channels && kBlock % (problem.in_channels / problem.groups) == 0);
+}
+
 std::optional<Gather> make_gather(const ConvProblem& problem, ConvPass pass, bool halo, bool may_merge) {
   const ConvAxis& width = problem.width;
   if (greater(problem.height.stride, width.stride) > kLargestOwnStride) return std::nullopt;
@@ -81,7 +86,9 @@ std::optional<Gather> make_gather(const ConvProblem& problem, ConvPass pass, boo
   made.channels = is_backward ? problem.out_channels : problem.in_channels;
   made.row_pixels = made.x.extent;
   made.halo = halo;
-  if (may_merge && !is_backward && made.channels <= kBlock / 2 && width.padding == 0 && width.dilation == 1) {
+  made.group_width = problem.groups == 1 ? 0 : problem.in_channels / problem.groups;
+  if (may_merge && !made.is_grouped() && !is_backward && made.channels <= kBlock / 2 && width.padding == 0 &&
+      width.dilation == 1) {
     made.channels *= width.kernel;
     made.x = forward_axis({width.input - width.kernel + 1, width.output, 1, width.stride});
   }

@@ -6,6 +6,9 @@
 //
 // With a halo the grid takes in the padding, so that a tap's pixel is the one that a later position reads without an
 // offset. A run of positions is then loaded once for all taps. The added positions give no result.
+//
+// With groups, a block of result channels reads only the same block of the gathered tensor, through weights that are
+// zero outside each group (spread_groups.h). Tensor cores multiply those zeros about as fast as memory supplies pixels.
 #pragma once
 
 #include <optional>
@@ -54,7 +57,8 @@ struct Gather {
   /// Read at each tap. Where a filter row's pixels are few and adjacent they count as one tap with more channels than
   /// a pixel has.
   int channels = 0;
-  int row_pixels = 0;  ///< The gathered tensor's true width.
+  int group_width = 0;  ///< A power of two up to kBlock, or 0 for one group.
+  int row_pixels = 0;   ///< The gathered tensor's true width.
   bool halo = false;
 
   struct Place {
@@ -72,7 +76,17 @@ struct Gather {
     int x;
   };
 
-  HT_PORTABLE int blocks() const { return ceil_div(channels, kBlock); }
+  HT_PORTABLE bool is_grouped() const { return group_width != 0; }
+  /// The channels that a tile of `out_blocks` blocks of results reads.
+  struct Depths {
+    int first;
+    int end;
+  };
+  HT_PORTABLE Depths depths(int first_result, int out_blocks) const {
+    return is_grouped() ? Depths{first_result, lesser(first_result + out_blocks * kBlock, channels)}
+                        : Depths{0, channels};
+  }
+  HT_PORTABLE int blocks(int out_blocks) const { return is_grouped() ? out_blocks : ceil_div(channels, kBlock); }
   HT_PORTABLE int taps() const { return y.kernel * x.kernel; }
   HT_PORTABLE int phases() const { return y.phases.value() * x.phases.value(); }
   /// With a halo, how many positions further on a tap reads.
@@ -109,6 +123,9 @@ struct Gather {
   /// The same grid over the result of a pass that has one phase, as a gather without taps.
   Gather over_result(int result_channels) const;
 };
+
+/// One group, or groups that keep their width and that no block of channels cuts.
+bool has_gatherable_groups(const ConvProblem& problem);
 
 /// The gather of the input, or for a data gradient that of the output's gradient. There is none if the sizes are too
 /// large, or if a halo is asked for and cannot serve. `may_merge` allows taps to be merged.

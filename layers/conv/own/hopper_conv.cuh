@@ -89,8 +89,9 @@ class HopperConv {
     const Gather::Phase phase = item.phase;
     const ConvTiling::FilterRows rows = tiling_.filter_rows(item);
     const int across = gather_.x.taps[phase.x].count;
+    const Gather::Depths depths = gather_.depths(first_channel_, 1);
 #pragma unroll 1
-    for (int depth = 0; depth < gather_.channels; depth += kBlock) {
+    for (int depth = depths.first; depth < depths.end; depth += kBlock) {
 #pragma unroll 1
       for (int i = rows.first; i < rows.end; ++i) {
 #pragma unroll 1
@@ -122,7 +123,10 @@ class HopperConv {
         for (int block = 0; block < tiling_.out_blocks; ++block) {
           const int channel = first_channel_ + block * kBlock;
           copy_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? depth : channel, tap.index,
-                       kIsBackward ? channel : depth, weights_.loaded());
+                       gather_.is_grouped() ? 0
+                       : kIsBackward        ? channel
+                                            : depth,
+                       weights_.loaded());
         }
         weights_.advance();
       });
@@ -268,9 +272,9 @@ constexpr int kHopperConvThreads = 512;
 
 template <class Pass, class T, int kWidth>
 __global__ void __launch_bounds__(kHopperConvThreads, 1)
-    hopper_conv([[maybe_unused]] const __grid_constant__ CUtensorMap weights,
-                [[maybe_unused]] const __grid_constant__ CUtensorMap pixels,
-                [[maybe_unused]] const __grid_constant__ FusedConv<Pass> kernel) {
+    hopper_conv([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap weights,
+                [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
+                [[maybe_unused]] const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
 #ifdef HT_HOPPER_KERNELS
   HopperConv<Pass, T, kWidth>(kernel).run(weights, pixels);
 #endif
@@ -288,11 +292,10 @@ template <class Pass>
 void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
   const ConvTiling& tiling = kernel.tiling;
   const Gather& gather = tiling.gather;
-  const int channels = tiling.transposes_weights ? tiling.out_channels : gather.channels;
   start_kernel(kernel.problem.dtype == DType::Float16 ? hopper_conv_of_width<Pass, Float16>(tiling.width)
                                                       : hopper_conv_of_width<Pass, BFloat16>(tiling.width),
                {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
-               map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), channels),
+               map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
                map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);
 }
 

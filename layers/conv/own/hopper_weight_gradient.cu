@@ -52,7 +52,7 @@ class HopperWeightGradient {
   /// Boxes past the last column are not loaded. Their sums are not stored either.
   __device__ __forceinline__ int box_count() const {
     if (kHalo) return tiling_.boxes.count;
-    return lesser(tiling_.tile_blocks, gather_.taps() * gather_.blocks() - at_.column_tile * tiling_.tile_blocks);
+    return lesser(tiling_.tile_blocks, tiling_.column_blocks() - at_.column_tile * tiling_.tile_blocks);
   }
 
   template <class Visit>
@@ -77,7 +77,7 @@ class HopperWeightGradient {
       }
 #pragma unroll 1
       for (int box = 0; box < boxes; ++box) {
-        const WeightTiling::ColumnBlock block = tiling_.column_block(at_.column_tile, kHalo ? 0 : box);
+        const WeightTiling::ColumnBlock block = at_.column_block(tiling_, kHalo ? 0 : box);
         copy_pixels(input_stage() + box * box_rows * kRowBytes, input_map, gather_,
                     position + (kHalo ? box * box_rows : 0), block.tap, block.first_channel, ring_.loaded());
       }
@@ -94,7 +94,7 @@ class HopperWeightGradient {
     const int middle = kHalo ? end : lesser(end, (first_box + 1) * kBlock);
 
     const auto run_of = [&](int box, int from, int to) {
-      const WeightTiling::ColumnBlock block = tiling_.column_block(at_.column_tile, box);
+      const WeightTiling::ColumnBlock block = at_.column_block(tiling_, box);
       const int pack = block.first_channel / kPack + pack_in_row();
       const bool has_channels = pack * kPack < chain.channels;
       return [=, this, steps = ChainSteps<PackedAccess<T>>(chain, has_channels ? pack : 0)](int position) {
@@ -140,13 +140,7 @@ class HopperWeightGradient {
     const int row = at_.first_out_channel + out_block * kBlock + warp % kGroupWarps * 16 + lane_index() / 4;
 #pragma unroll
     for (int i = 0; i < kBlocksPerGroup; ++i) {
-      const WeightTiling::ColumnBlock block = tiling_.column_block(at_.column_tile, first_block + i);
-#pragma unroll
-      for (int j = 0; j < kBlock / 8; ++j) {
-        const float* sums = tile.sums + i * kBlock / 2 + 4 * j;
-        store_split_sums(kernel_, at_.split, row, block, 8 * j + lane_index() % 4 * 2, sums[0], sums[1], sums[2],
-                         sums[3]);
-      }
+      store_block_sums(kernel_, at_.split, row, at_.column_block(tiling_, first_block + i), tile.sums + i * kBlock / 2);
     }
   }
 
@@ -162,10 +156,10 @@ constexpr int threads_for(int groups) { return (groups + 1) * 128; }
 
 template <class T, int kWidth, int kGroups>
 __global__ void __launch_bounds__(threads_for(kGroups), 1)
-    hopper_weight_gradient([[maybe_unused]] const __grid_constant__ CUtensorMap grad,
-                           [[maybe_unused]] const __grid_constant__ CUtensorMap input,
-                           [[maybe_unused]] const __grid_constant__ Gather grad_gather,
-                           [[maybe_unused]] const __grid_constant__ FusedWeightGradient kernel) {
+    hopper_weight_gradient([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap grad,
+                           [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap input,
+                           [[maybe_unused]] const HT_GRID_CONSTANT Gather grad_gather,
+                           [[maybe_unused]] const HT_GRID_CONSTANT FusedWeightGradient kernel) {
 #ifdef HT_HOPPER_KERNELS
   HopperWeightGradient<T, kWidth, kGroups>(kernel).run(grad, input, grad_gather);
 #endif

@@ -15,6 +15,7 @@ constexpr int kRounds = kStepBytes / kRowBytes / kRowsPerRound;
 
 template <bool kTransposed>
 __device__ __forceinline__ void load_matrices(unsigned address, unsigned (&words)[4]) {
+#if __CUDA_ARCH__ >= 750
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -24,6 +25,7 @@ __device__ __forceinline__ void load_matrices(unsigned address, unsigned (&words
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(address));
   }
+#endif
 }
 
 /// One warp's 32 rows of one block of columns.
@@ -106,7 +108,7 @@ struct StepInFlight {
   }
 };
 
-/// load(step) starts a step's loads, finish(step) applies the prologue, and multiply(address) consumes it. Shared
+/// load(step) starts a step's loads, finish(step) applies the prologue, and multiply(step, address) consumes it. Shared
 /// memory is free again on return.
 template <class T, class Load, class Finish, class Multiply>
 __device__ __forceinline__ void run_steps(int steps, const StepInFlight<T>& flight, const Load& load,
@@ -118,7 +120,7 @@ __device__ __forceinline__ void run_steps(int steps, const StepInFlight<T>& flig
     flight.store(address);
     __syncthreads();
     if (step + 1 < steps) load(step + 1);
-    multiply(address);
+    multiply(step, address);
   }
   __syncthreads();
 }
@@ -132,34 +134,38 @@ __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, con
   const int out_channels = kernel.tiling.out_channels;
   const int taps = gather.tap_count(item.phase);
   const int across = gather.x.taps[item.phase.x].count;
+  const Gather::Depths depths = gather.depths(first_channel, 2);
+  const auto depth_of = [&](int step) { return depths.first + step / taps * kBlock; };
   StepInFlight<T> flight;
   const auto load = [&](int step) {
-    const int depth = step / taps * kBlock;
+    const int depth = depth_of(step);
     const Gather::Tap tap = gather.tap(item.phase, step % taps / across, step % taps % across);
 #pragma unroll
     for (int round = 0; round < kRounds / 2; ++round) {
       const int row = round * kRowsPerRound + flight.row();
       flight.load(round, kernel.activations.source, gather.source_pixel(gather.place(item.first_position + row), tap),
                   kernel.activations.source.pitch, depth, gather.channels);
-      // The weights are [filters, taps, channels] for both passes.
       const int filter = kIsBackward ? depth + row % kBlock : first_channel + row;
-      const int channels = kIsBackward ? out_channels : gather.channels;
+      const int channels = kernel.tiling.weight_channels();
+      const int channel = kIsBackward ? first_channel + row / kBlock * kBlock : depth;
       const bool exists = filter < (kIsBackward ? gather.channels : out_channels);
       flight.load(kRounds / 2 + round, kernel.weight, exists ? filter * gather.taps() + tap.index : -1, channels,
-                  kIsBackward ? first_channel + row / kBlock * kBlock : depth, channels);
+                  gather.is_grouped() ? 0 : channel, channels);
     }
   };
   const auto finish = [&](int step) {
     if (!kIsBackward && kernel.has_prologue())
-      flight.template apply<kRounds / 2>(kernel.activations, 0, step / taps * kBlock);
+      flight.template apply<kRounds / 2>(kernel.activations, 0, depth_of(step));
   };
-  run_steps(taps * gather.blocks(), flight, load, finish, [&](unsigned step) {
-    if (first_channel + tile.column_block * kBlock < out_channels) tile.template add_step<false, kIsBackward>(step);
+  const int own_channel = first_channel + tile.column_block * kBlock;
+  run_steps(taps * ceil_div(depths.end - depths.first, kBlock), flight, load, finish, [&](int step, unsigned address) {
+    if (gather.is_grouped() ? own_channel == depth_of(step) : own_channel < out_channels)
+      tile.template add_step<false, kIsBackward>(address);
   });
 }
 
 template <class Pass, class T>
-__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ FusedConv<Pass> kernel) {
+__global__ void __launch_bounds__(kThreads) convolve(const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
   const ConvTiling& tiling = kernel.tiling;
   const int first_channel = blockIdx.x * 2 * kBlock;
   const int part = blockIdx.y;
@@ -199,12 +205,11 @@ __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Fus
 
 /// Rows are output channels, columns are the input's taps and channels, and the depth is positions.
 template <class T>
-__global__ void __launch_bounds__(kThreads) weight_gradient(const __grid_constant__ FusedWeightGradient kernel) {
+__global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTANT FusedWeightGradient kernel) {
   const WeightTiling& tiling = kernel.tiling;
   const Gather& gather = tiling.gather;
   const WeightTile at(tiling);
-  const WeightTiling::ColumnBlock blocks[2] = {tiling.column_block(at.column_tile, 0),
-                                               tiling.column_block(at.column_tile, 1)};
+  const WeightTiling::ColumnBlock blocks[2] = {at.column_block(tiling, 0), at.column_block(tiling, 1)};
   WarpTile<T> tile;
   StepInFlight<T> flight;
   const auto load = [&](int step) {
@@ -225,18 +230,12 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const __grid_constan
     flight.template apply<2>(kernel.activations, kRounds / 2 + 2, blocks[1].first_channel);
   };
   run_steps(ceil_div(tiling.steps - at.split, tiling.splits), flight, load, finish,
-            [&](unsigned step) { tile.template add_step<true, true>(step); });
+            [&](int /*step*/, unsigned address) { tile.template add_step<true, true>(address); });
 
-  const WeightTiling::ColumnBlock block = tiling.column_block(at.column_tile, tile.column_block);
+  const WeightTiling::ColumnBlock block = at.column_block(tiling, tile.column_block);
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-#pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      const float(&sums)[4] = tile.sums[i][j];
-      store_split_sums(kernel, at.split, at.first_out_channel + tile.row_of(i), block, 8 * j + lane_index() % 4 * 2,
-                       sums[0], sums[1], sums[2], sums[3]);
-    }
-  }
+  for (int i = 0; i < 2; ++i)
+    store_block_sums(kernel, at.split, at.first_out_channel + tile.row_of(i), block, tile.sums[i][0]);
 }
 
 }  // namespace

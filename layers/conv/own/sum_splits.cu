@@ -8,7 +8,7 @@ constexpr int kThreads = 256;
 
 /// A block takes kThreads / `lanes` groups of four weights, and each of a group's lanes every lanes-th split.
 template <class T>
-__global__ void __launch_bounds__(kThreads) sum_splits(const __grid_constant__ SumSplits kernel, int lanes) {
+__global__ void __launch_bounds__(kThreads) sum_splits(const HT_GRID_CONSTANT SumSplits kernel, int lanes) {
   __shared__ float4 sums[kThreads];
   const int groups = kThreads / lanes;
   const int lane = threadIdx.x / groups;

@@ -73,8 +73,9 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
   t.skips_padding = !gather.halo && int64_t{-gather.y.lower} * gather.x.positions.value() >= 2 * t.tile_positions;
   if (t.on_hopper && !(suits_copy_engine(gather) && share_out_memory(t))) return std::nullopt;
 
-  const double steps = gather.taps() * gather.blocks();
-  const double pixel_bytes = (gather.halo ? gather.phases() * gather.blocks() : steps) * t.boxes.bytes();
+  const int blocks = gather.blocks(t.out_blocks);
+  const double steps = gather.taps() * blocks;
+  const double pixel_bytes = (gather.halo ? gather.phases() * blocks : steps) * t.boxes.bytes();
   const double tile_cycles =
       cycles_for(steps * 2 * t.width * kBlock * kBlock, pixel_bytes + steps * t.out_blocks * kBlockBytes,
                  has_prologue ? pixel_bytes : 0);
@@ -84,13 +85,12 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
 
 std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_prologue, const OwnCard& card) {
   const Gather& gather = t.gather;
-  const int column_blocks = gather.taps() * gather.blocks();
+  t.blocks_per_tap = Divisor(gather.blocks(t.out_blocks));
   t.tile_blocks = gather.halo ? gather.taps() : t.width * 2 / t.out_blocks / kBlock;
-  t.column_tiles = ceil_div(column_blocks, t.tile_blocks);
+  t.column_tiles = ceil_div(t.column_blocks(), t.tile_blocks);
   t.out_tiles = ceil_div(t.out_channels, t.out_blocks * kBlock);
   t.step_positions = gather.halo ? 2 * kBlock : kBlock;
   t.steps = ceil_div(gather.positions, t.step_positions);
-  t.blocks_per_tap = Divisor(gather.blocks());
   t.taps_per_row = Divisor(gather.x.kernel);
   t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather)) : Boxes{kBlock, t.tile_blocks};
   const int stage_bytes = t.grad_bytes() + t.boxes.bytes();
@@ -125,7 +125,7 @@ std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, Co
     tiling.gather = *gather;
     tiling.transposes_weights = pass == ConvPass::DataGradient;
     tiling.out_channels = tiling.transposes_weights ? problem.in_channels : problem.out_channels;
-    if (shape.on_hopper && shape.out_blocks == 2 && tiling.out_channels <= kBlock) return;
+    if (shape.on_hopper && shape.out_blocks == 2 && (tiling.out_channels <= kBlock || gather->is_grouped())) return;
     if (auto made = tile_conv(tiling, has_prologue, card)) tilings.push_back(std::move(*made));
   };
   if (card.runs_hopper_kernels) {
@@ -147,7 +147,7 @@ std::vector<NamedTiling<WeightTiling>> weight_tilings(const ConvProblem& problem
   std::vector<NamedTiling<WeightTiling>> tilings;
   const auto add = [&](const TileShape& shape, bool halo) {
     const std::optional<Gather> gather = make_gather(problem, ConvPass::WeightGradient, halo, !has_prologue && !halo);
-    if (!gather) return;
+    if (!gather || (shape.on_hopper && shape.out_blocks == 2 && gather->is_grouped())) return;
     WeightTiling tiling;
     static_cast<TileShape&>(tiling) = shape;
     tiling.gather = *gather;

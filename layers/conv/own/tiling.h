@@ -47,6 +47,11 @@ struct ConvTiling : TileShape {
   int weight_stages = 0;
   bool skips_padding = false;  ///< The padding is so deep that a tile's filter rows may see nothing else.
 
+  /// The weights are [filters, taps, so many channels] for both passes.
+  HT_PORTABLE int weight_channels() const {
+    return gather.is_grouped() ? kBlock : transposes_weights ? out_channels : gather.channels;
+  }
+
   struct Item {
     int first_position;
     Gather::Phase phase;
@@ -102,12 +107,14 @@ struct WeightTiling : TileShape {
     Gather::Tap tap;
     int first_channel;  ///< At least gather.channels for a block past the last.
   };
-  HT_PORTABLE ColumnBlock column_block(int tile, int block) const {
+  HT_PORTABLE ColumnBlock column_block(int first_out_channel, int tile, int block) const {
     auto [tap, channel_block] =
         gather.halo ? Divisor::Result{block, tile} : blocks_per_tap.divide(tile * tile_blocks + block);
     const auto [row, column] = taps_per_row.divide(tap);
-    return {gather.tap({0, 0}, row, column), tap < gather.taps() ? channel_block * kBlock : gather.channels};
+    const int first_channel = gather.depths(first_out_channel, out_blocks).first + channel_block * kBlock;
+    return {gather.tap({0, 0}, row, column), tap < gather.taps() ? first_channel : gather.channels};
   }
+  HT_PORTABLE int column_blocks() const { return gather.taps() * blocks_per_tap.value(); }
   HT_PORTABLE int columns() const { return gather.taps() * gather.channels; }
   HT_PORTABLE int grad_bytes() const { return out_blocks * step_positions * kRowBytes; }
 };
@@ -124,7 +131,7 @@ struct NamedTiling {
   double cycles = 0;  ///< A rough forecast.
 };
 
-// Every way to run a pass, the most promising first. The problem has one group and whole packs of channels.
+// Every way to run a pass, the most promising first. The problem has gatherable groups and whole packs of channels.
 std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, ConvPass pass, bool has_prologue,
                                                   const OwnCard& card);
 std::vector<NamedTiling<WeightTiling>> weight_tilings(const ConvProblem& problem, bool has_prologue,

@@ -1,0 +1,69 @@
+// The commands under `halftone data`.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "data/inspect.h"
+
+namespace halftone::cli {
+namespace {
+
+using train::Record;
+
+void print_data_report(const detail::DataReport& report) {
+  constexpr std::size_t kMostClassesShown = 20;
+  print_line(fmt::format("{}, images {}", report.format, report.image_shape));
+  for (const detail::SplitReport& split : report.splits) {
+    const auto& counts = split.class_counts;
+    print_line(fmt::format("{}: {} images in {} classes{}", split.name, split.samples, counts.size(),
+                           split.ignored_pixels ? ", and the pixels of each"
+                           : split.crowds       ? ", and the objects of each"
+                                                : ""));
+    for (std::size_t i = 0; i < std::min(counts.size(), kMostClassesShown); ++i) {
+      print_line(fmt::format("  {:<24}{:>12}", printable(counts[i].first), counts[i].second));
+    }
+    if (counts.size() > kMostClassesShown) print_line("  ... (--json lists them all)");
+    if (const auto pixels = split.ignored_pixels) print_line(fmt::format("  {:<24}{:>12}", "(ignored)", *pixels));
+    if (const auto crowds = split.crowds) print_line(fmt::format("  {:<24}{:>12}", "(crowds)", *crowds));
+  }
+  for (const std::string& warning : report.warnings) print_line("warning: " + printable(warning));
+  for (const std::string& problem : report.problems) print_line("problem: " + printable(problem));
+}
+
+}  // namespace
+
+int data_check_command(const std::string& path, const DatasetOptions& options, bool json) {
+  const detail::DataReport report = detail::inspect_dataset(path, options);
+  if (json) {
+    Record splits = Record::object();
+    for (const detail::SplitReport& split : report.splits) {
+      Record counts = Record::object();
+      for (const auto& [name, count] : split.class_counts) counts[name] = counts.value(name, std::int64_t{0}) + count;
+      splits[split.name] = {{"samples", split.samples}, {"class_counts", counts}};
+      if (const auto pixels = split.ignored_pixels) splits[split.name]["ignored_pixels"] = *pixels;
+      if (const auto crowds = split.crowds) splits[split.name]["crowds"] = *crowds;
+    }
+    print_line(train::to_text({{"format", report.format},
+                               {"image_shape", report.image_shape},
+                               {"splits", splits},
+                               {"warnings", report.warnings},
+                               {"problems", report.problems}}));
+  } else {
+    print_data_report(report);
+  }
+  if (report.problems.empty()) return 0;
+  Console().line(
+      fmt::format("halftone: {} image(s) cannot be read. The first: {}", report.problems.size(), report.problems[0]));
+  return 1;
+}
+
+int data_download_command(const train::DownloadOptions& options, bool json) {
+  Console console;
+  const std::string folder = train::download(options, [&](const std::string& note) { console.line(note); });
+  print_line(json ? train::to_text({{"folder", folder}}) : printable(folder));
+  return 0;
+}
+
+}  // namespace halftone::cli

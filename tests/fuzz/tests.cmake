@@ -1,0 +1,11 @@
+# Without libFuzzer the targets only replay files, which keeps them working.
+add_executable(halftone_fuzz fuzz/targets.cpp ${PROJECT_SOURCE_DIR}/cli/config_file.cpp)
+halftone_set_flags(halftone_fuzz)
+target_link_libraries(halftone_fuzz PRIVATE halftone_train CLI11::CLI11 nlohmann_json::nlohmann_json)
+if(HALFTONE_FUZZ)
+  target_link_options(halftone_fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  target_sources(halftone_fuzz PRIVATE fuzz/replay.cpp)
+  target_compile_options(halftone_fuzz PRIVATE -O0)
+  add_test(NAME fuzz.seeds COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/fuzz.py $<TARGET_FILE:halftone_fuzz>)
+endif()
