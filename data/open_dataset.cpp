@@ -1,7 +1,5 @@
 #include "data/open_dataset.h"
 
-#include <algorithm>
-
 #include "core/check.h"
 #include "data/cifar.h"
 #include "data/cityscapes.h"
@@ -73,11 +71,11 @@ std::vector<std::int64_t> count_classes(const std::vector<std::int64_t>& labels,
 void warn_of_gaps(const std::vector<std::string>& class_names, const std::vector<std::int64_t>& train_labels,
                   bool has_test, std::vector<std::string>& warnings) {
   const std::vector<std::int64_t> counts = count_classes(train_labels, class_names.size());
-  if (const auto empty = std::count(counts.begin(), counts.end(), 0); empty > 0) {
-    const std::string& first = class_names[std::find(counts.begin(), counts.end(), 0) - counts.begin()];
-    warnings.push_back(fmt::format("no training images in class '{}'{}", first,
-                                   empty > 1 ? fmt::format(" and {} more", empty - 1) : ""));
+  std::vector<std::string> unseen;
+  for (std::size_t label = 0; label < counts.size(); ++label) {
+    if (counts[label] == 0) unseen.push_back("'" + class_names[label] + "'");
   }
+  warn_of(unseen, "no training images in class", warnings);
   if (!has_test) warnings.emplace_back("there is no test split");
 }
 

@@ -3,7 +3,6 @@
 
 #include "core/check.h"
 #include "core/layout.h"
-#include "core/ops/copy.h"
 #include "core/tensor_impl.h"
 #include "distributed/job.h"
 

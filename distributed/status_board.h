@@ -1,5 +1,5 @@
 // A folder with a small file for each rank, which says how far it has come. Collectives cannot tell which rank is
-// missing from them, so the ranks that wait look here. Nothing but error messages depends on it.
+// missing from them, so the ranks that wait look here. The launcher also finds the ranks' processes in it.
 #pragma once
 
 #include <cstdint>

@@ -2,7 +2,6 @@
 #include <halftone/layers/activation.h>
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>
-#include <halftone/layers/init.h>
 #include <halftone/layers/linear.h>
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>

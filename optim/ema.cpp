@@ -1,4 +1,3 @@
-#include <halftone/core/autograd.h>
 #include <halftone/optim/ema.h>
 
 #include "core/list_launch.h"

@@ -4,8 +4,6 @@
 #include <halftone/layers/container.h>
 #include <halftone/models/detectors.h>
 
-#include <array>
-
 namespace halftone::models::detection {
 
 constexpr std::int64_t kPyramidWidth = 256;
