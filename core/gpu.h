@@ -1,11 +1,10 @@
 // The CUDA runtime, as far as the rest of the project needs it. cuda/gpu.cpp implements this, or cuda/no_gpu.cpp in
-// a CPU-only build. Everything but unavailable_reason() throws when there is no GPU.
+// a CPU-only build. What needs a GPU throws when there is none.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "core/kernels/portable.h"
 #include "core/launch_record.h"

@@ -18,7 +18,7 @@ namespace {
 
 DType result_dtype(std::string_view name, const Operands& operands) {
   for (const Operand& operand : operands) {
-    if (!operand.is_number()) require_defined(name, "operand", operand.value());
+    if (!contents_of(operand).is_number) require_defined(name, "operand", contents_of(operand).tensor);
   }
   return common_dtype(operands);
 }
@@ -28,7 +28,9 @@ DType floating_dtype(std::string_view name, const Operands& operands) {
   return is_floating(dtype) ? dtype : DType::Float32;
 }
 
-bool wants_gradient(const Operand& operand) { return !operand.is_number() && operand.value().requires_grad(); }
+bool wants_gradient(const Operand& operand) {
+  return !contents_of(operand).is_number && contents_of(operand).tensor.requires_grad();
+}
 
 /// One side's gradient, before it is summed over the dimensions that were broadcast.
 using PartialGradient = Tensor (*)(int side, const Tensor& grad, DType dtype, const Operand& a, const Operand& b);
@@ -38,18 +40,19 @@ enum class Keeps : std::uint8_t { Neither, TheOther, Both };
 
 Tensor attach_binary(std::string_view name, const Tensor& output, const Operand& a, const Operand& b, Keeps keeps,
                      PartialGradient partial) {
-  if (!needs_tape({a.value(), b.value()})) return output;
+  if (!needs_tape({contents_of(a).tensor, contents_of(b).tensor})) return output;
   struct Side {
     double number;
     Shape shape;
     DType dtype;
   };
   const auto describe = [](const Operand& operand) {
-    if (operand.is_number()) return Side{operand.number(), {}, DType::Float32};
-    return Side{0, operand.value().shape(), operand.value().dtype()};
+    if (contents_of(operand).is_number) return Side{contents_of(operand).number, {}, DType::Float32};
+    return Side{0, contents_of(operand).tensor.shape(), contents_of(operand).tensor.dtype()};
   };
   const auto kept = [&](const Operand& operand, const Operand& other) {
-    return keeps == Keeps::Both || (keeps == Keeps::TheOther && wants_gradient(other)) ? operand.value() : Tensor();
+    return keeps == Keeps::Both || (keeps == Keeps::TheOther && wants_gradient(other)) ? contents_of(operand).tensor
+                                                                                       : Tensor();
   };
   const auto backward = [partial, sides = std::array{describe(a), describe(b)}](const Backward& context) {
     const auto operand = [&](int side) {
@@ -62,7 +65,8 @@ Tensor attach_binary(std::string_view name, const Tensor& output, const Operand&
     }
     return grads;
   };
-  return with_backward(name, output, {a.value(), b.value()}, {kept(a, b), kept(b, a)}, backward);
+  return with_backward(name, output, {contents_of(a).tensor, contents_of(b).tensor}, {kept(a, b), kept(b, a)},
+                       backward);
 }
 
 /// `gradient` takes the output's gradient, and the input or the output.
@@ -91,8 +95,8 @@ Tensor compare(std::string_view name, Arithmetic function, const Operand& a, con
   // A number is rounded as the tensor's elements were, so that half(0.1) == 0.1.
   const DType dtype = result_dtype(name, {a, b});
   const auto rounded = [dtype](const Operand& operand) {
-    if (!operand.is_number() || !is_half(dtype)) return operand;
-    return Operand(rounded_to(dtype, static_cast<float>(operand.number())));
+    if (!contents_of(operand).is_number || !is_half(dtype)) return operand;
+    return Operand(rounded_to(dtype, static_cast<float>(contents_of(operand).number)));
   };
   return map(name, function, DType::Bool, {rounded(a), rounded(b)});
 }
@@ -101,8 +105,8 @@ Tensor compare(std::string_view name, Arithmetic function, const Operand& a, con
 
 Tensor operator+(const Operand& a, const Operand& b) {
   const DType dtype = result_dtype("add", {a, b});
-  if (!a.is_number() && !b.is_number()) {
-    Tensor fused = fused_sum(a.value(), b.value());
+  if (!contents_of(a).is_number && !contents_of(b).is_number) {
+    Tensor fused = fused_sum(contents_of(a).tensor, contents_of(b).tensor);
     if (fused.defined()) return fused;
   }
   return attach_binary("add", map("add", Arithmetic::Add, dtype, {a, b}), a, b, Keeps::Neither,
@@ -164,8 +168,10 @@ Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_
   if (condition.dtype() != DType::Bool) fail("where", "the condition must be bool, but is {}", text_of(condition));
   const Tensor output =
       map("where", Arithmetic::Where, result_dtype("where", {if_true, if_false}), {condition, if_true, if_false});
-  const auto shape_of = [](const Operand& operand) { return operand.is_number() ? Shape() : operand.value().shape(); };
-  return with_backward("where", output, {if_true.value(), if_false.value()}, {condition},
+  const auto shape_of = [](const Operand& operand) {
+    return contents_of(operand).is_number ? Shape() : contents_of(operand).tensor.shape();
+  };
+  return with_backward("where", output, {contents_of(if_true).tensor, contents_of(if_false).tensor}, {condition},
                        [first = shape_of(if_true), second = shape_of(if_false)](const Backward& context) {
                          std::vector<Tensor> grads(2);
                          if (context.needs_grad[0]) grads[0] = sum_to(where(context.saved[0], context.grad, 0), first);

@@ -1,5 +1,3 @@
-#include <halftone/core/autograd.h>
-
 #include <algorithm>
 
 #include "core/check.h"

@@ -20,11 +20,13 @@ DType promote(DType a, DType b) {
 }
 
 DType dtype_of(const Operand& operand) {
-  if (!operand.is_number()) return operand.value().dtype();
-  return operand.is_integer() ? DType::Int64 : DType::Float32;
+  if (!contents_of(operand).is_number) return contents_of(operand).tensor.dtype();
+  return contents_of(operand).is_integer ? DType::Int64 : DType::Float32;
 }
 
 }  // namespace
+
+const OperandContents& contents_of(const Operand& operand) { return operand.contents_; }
 
 void map_into(std::string_view name, Arithmetic function, const Tensor& output, const Operands& operands) {
   if (std::any_of(operands.begin(), operands.end(), [](const Operand& each) { return is_floating(dtype_of(each)); })) {
@@ -42,10 +44,11 @@ Tensor new_broadcast(std::string_view name, DType dtype, const Operands& operand
   std::vector<Tensor> tensors;
   Shape shape;
   for (const Operand& operand : operands) {
-    if (operand.is_number()) continue;
-    require_defined(name, "operand", operand.value());
-    tensors.push_back(operand.value());
-    shape = broadcast_shape(name, shape, operand.value().shape());
+    const OperandContents& given = contents_of(operand);
+    if (given.is_number) continue;
+    require_defined(name, "operand", given.tensor);
+    tensors.push_back(given.tensor);
+    shape = broadcast_shape(name, shape, given.tensor.shape());
   }
   if (tensors.empty()) fail(name, "at least one operand must be a tensor");
   require_same_device(name, tensors);
@@ -60,7 +63,8 @@ DType common_dtype(const Operands& operands) {
   // Numbers, scalar tensors and other tensors, in rising order. A lower rank decides only if it is of a higher kind.
   std::optional<DType> of_rank[3];
   for (const Operand& operand : operands) {
-    std::optional<DType>& entry = of_rank[operand.is_number() ? 0 : 1 + (operand.value().dim() > 0)];
+    std::optional<DType>& entry =
+        of_rank[contents_of(operand).is_number ? 0 : 1 + (contents_of(operand).tensor.dim() > 0)];
     entry = promote(entry.value_or(DType::Bool), dtype_of(operand));
   }
   DType result = DType::Bool;

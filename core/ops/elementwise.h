@@ -19,15 +19,15 @@ void run_elementwise(std::string_view name, const Function& function, const Tens
   std::vector<Shape> strides{output.strides()};
   launch.write(launch->output, output);
   for (std::size_t index = 0; index < operands.size(); ++index) {
-    const Operand& operand = operands[index];
-    if (operand.is_number()) {
+    const OperandContents& operand = contents_of(operands[index]);
+    if (operand.is_number) {
       // 2^63 does not fit an int64, and stands for its largest value.
       constexpr double kLimit = std::is_same_v<Value, float> ? INFINITY : 0x1p63 - 1024;
-      launch->constant[index] = static_cast<Value>(greater(lesser(operand.number(), kLimit), -kLimit));
+      launch->constant[index] = static_cast<Value>(greater(lesser(operand.number, kLimit), -kLimit));
       strides.emplace_back(output.dim(), 0);
     } else {
-      strides.push_back(broadcast_strides(name, operand.value(), output.shape()));
-      launch.read(launch->input[index], operand.value());
+      strides.push_back(broadcast_strides(name, operand.tensor, output.shape()));
+      launch.read(launch->input[index], operand.tensor);
     }
   }
   launch->function = function;

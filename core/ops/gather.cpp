@@ -19,8 +19,6 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-int64_t length_along(const Shape& shape, int64_t dim) { return shape.empty() ? 1 : shape[dim]; }
-
 template <class Value>
 void select_top(const Tensor& x, int64_t dim, bool largest, const Tensor& indices) {
   Launch<SelectTop<Value>> launch("topk");

@@ -5,6 +5,8 @@
 
 namespace halftone::detail {
 
+inline int64_t length_along(const Shape& shape, int64_t dim) { return shape.empty() ? 1 : shape[dim]; }
+
 /// Sets a kernel up to walk the lines along `dim`. The first operand gives the shape.
 template <int kOperands>
 void walk_lines(Lines<kOperands>& lines, int64_t dim, const std::vector<Tensor>& operands) {
@@ -16,7 +18,7 @@ void walk_lines(Lines<kOperands>& lines, int64_t dim, const std::vector<Tensor>&
   }
   lines.starts = make_strided<kOperands>(without(shape, dim), strides);
   lines.count = element_count(without(shape, dim));
-  lines.length = shape.empty() ? 1 : shape[dim];
+  lines.length = length_along(shape, dim);
 }
 
 }  // namespace halftone::detail

@@ -44,24 +44,33 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const Te
 
 // Elementwise.
 
+class Operand;
+
+namespace detail {
+
+struct OperandContents {
+  Tensor tensor;
+  double number = 0;
+  bool is_number = false;
+  bool is_integer = false;
+};
+
+const OperandContents& contents_of(const Operand& operand);
+
+}  // namespace detail
+
 /// A tensor or a plain number. A number does not widen a tensor of its own kind: half * 2.0 is half.
 class Operand {
  public:
-  Operand(Tensor tensor) : value_(std::move(tensor)) {}  // NOLINT(google-explicit-constructor)
+  Operand(Tensor tensor) : contents_{std::move(tensor)} {}  // NOLINT(google-explicit-constructor)
   template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
   Operand(T number)  // NOLINT(google-explicit-constructor)
-      : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
-
-  bool is_number() const { return is_number_; }
-  bool is_integer() const { return is_integer_; }
-  double number() const { return number_; }
-  const Tensor& value() const { return value_; }
+      : contents_{{}, static_cast<double>(number), true, std::is_integral_v<T>} {}
 
  private:
-  Tensor value_;
-  double number_ = 0;
-  bool is_number_ = false;
-  bool is_integer_ = false;
+  friend const detail::OperandContents& detail::contents_of(const Operand& operand);
+
+  detail::OperandContents contents_;
 };
 
 Tensor operator+(const Operand& a, const Operand& b);
