@@ -1,4 +1,4 @@
-// The four passes over a chain's rows. Each has one leading stream, which it reads from memory or is handed by the
+// The passes over a chain's rows. Each has one leading stream, which it reads from memory or is handed by the
 // kernel that computes it (a convolution, say), and a Worker for one pack of channels:
 //
 //   load(row)                    reads the other streams, and only reads, so that several rows can be in flight

@@ -2,9 +2,7 @@
 #include <halftone/layers/conv.h>
 
 #include "core/cast_policy.h"
-#include "core/check.h"
 #include "core/ops/copy.h"
-#include "core/settings.h"
 #include "core/tape.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"

@@ -3,7 +3,6 @@
 #include <halftone/core/autograd.h>
 
 #include "core/check.h"
-#include "core/ops/copy.h"
 #include "core/settings.h"
 #include "layers/conv/operands.h"
 #include "layers/conv/own/spread_groups.h"

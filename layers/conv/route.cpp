@@ -18,6 +18,16 @@ int kernel_capability() {
   return 0;
 }
 
+/// Whether the project's own kernels, or their stand-ins on the CPU, may take the problem under the present settings.
+bool may_use_own_kernels(const ConvProblem& problem, Device device) {
+  if (settings().conv_kernels == ConvKernels::Cudnn || problem.flops() == 0 || !has_gatherable_groups(problem) ||
+      problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
+    return false;
+  }
+  return !plans_for_gpu(device) ||
+         (is_half(problem.dtype) && kernel_capability() >= (problem.dtype == DType::BFloat16 ? 80 : 75));
+}
+
 OwnCard this_card() {
   if (settings().estimating) return {kEstimatedMultiprocessors, true};
   const bool is_built = std::string_view(kCudaArchitectures).find("90a") != std::string_view::npos;
@@ -78,15 +88,6 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
 }
 
 }  // namespace
-
-bool may_use_own_kernels(const ConvProblem& problem, Device device) {
-  if (settings().conv_kernels == ConvKernels::Cudnn || problem.flops() == 0 || !has_gatherable_groups(problem) ||
-      problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
-    return false;
-  }
-  return !plans_for_gpu(device) ||
-         (is_half(problem.dtype) && kernel_capability() >= (problem.dtype == DType::BFloat16 ? 80 : 75));
-}
 
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,

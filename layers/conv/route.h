@@ -26,9 +26,6 @@ struct RouteRequest {
   std::string fusions;  ///< Tells apart whatever else the time depends on.
 };
 
-/// Whether the project's own kernels, or their stand-ins on the CPU, may take the problem under the present settings.
-bool may_use_own_kernels(const ConvProblem& problem, Device device);
-
 /// `rehearse` submits a route's launches for timing, the first time that a request is met on the GPU.
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,

@@ -10,7 +10,7 @@
 #include "core/ops/copy.h"
 #include "core/recorder.h"
 #include "core/tape.h"
-#include "layers/chain/calls.h"
+#include "layers/chain/chain.h"
 #include "layers/chain/finish.h"
 #include "layers/norm/statistics.h"
 

@@ -1,7 +1,7 @@
 // A 2x2 max pool of stored half values, which the chain after it takes into its own passes.
 #pragma once
 
-#include "layers/chain/chain.h"
+#include <halftone/core/tensor.h>
 
 namespace halftone::detail {
 
