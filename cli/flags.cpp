@@ -4,8 +4,6 @@
 
 #include <charconv>
 
-#include "core/check.h"
-
 namespace halftone::cli {
 namespace {
 

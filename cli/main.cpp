@@ -1,6 +1,4 @@
 // The halftone program's commands and their arguments.
-#include <fmt/core.h>
-
 #include <csignal>
 
 #include "cli/commands.h"

@@ -54,7 +54,7 @@ struct Predicting {
   std::int64_t top = 3;
   bool logits = false;              ///< For classifiers.
   std::string out;                  ///< For segmenters and detectors.
-  ScanOptions scan;                 ///< For segmenters.
+  ScanOptions scan;                 ///< For segmenters and classifiers.
   std::optional<double> threshold;  ///< For detectors, in percent.
   // For few-shot models.
   std::string support;  ///< A folder of class folders.
@@ -103,10 +103,11 @@ Metric metric_in(const Record& scored);
 /// That of torchvision's and timm's pretrained weights.
 inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
 
-// These throw for the first of the flags that is given.
-void refuse_unless_segmenter(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 /// Throws for those of the options that are not for this model.
 void check_scan(const std::string& model, const ScanOptions& scan);
+
+// These throw for the first of the flags that is given.
+void refuse_unless_segmenter(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 void refuse_unless_detector(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
 

@@ -259,12 +259,7 @@ TEST_CASE("Micro-batches give the update of the unsplit batch", "[amp][device]")
       AmpOptions options = setup.options();
       options.accumulate = parts;
       Amp amp(model, optimizer, setup.level, options);
-      const Step step = setup.wrap([&](const Tensor& x, const Tensor& y) {
-        Tensor loss = cross_entropy(model(x), y, {.reduction = reduction});
-        amp.backward(loss);
-        amp.step();
-        return loss;
-      });
+      const Step step = descend_cross_entropy(setup, model, amp, {.reduction = reduction});
       const std::int64_t rows = 12 / parts;
       for (std::int64_t call = 0; call < 2 * parts; ++call) {
         CHECK(amp.status().steps == call / parts);

@@ -16,12 +16,7 @@ struct Run {
         amp(model, adam, setup.level, {.half = setup.half, .initial_scale = 64, .growth_interval = 3}),
         ema(model, adam, {.decay = 0.9}),
         loader(images(), {.batch_size = 8, .shuffle = true, .flip = true, .shift = 1}),
-        step(setup.wrap([this](const Tensor& x, const Tensor& y) {
-          Tensor loss = cross_entropy(model(x), y);
-          amp.backward(loss);
-          amp.step();
-          return loss;
-        })) {
+        step(descend_cross_entropy(setup, model, amp)) {
     adam.set_schedule(Schedule::cosine(10, 2));
   }
 

@@ -69,15 +69,6 @@ struct FaultyNetwork {
   std::map<std::string, std::shared_ptr<std::string>> faults;
 };
 
-Step classify(const Setup& setup, Module& model, Amp& amp) {
-  return setup.wrap([&](const Tensor& images, const Tensor& labels) {
-    Tensor loss = cross_entropy(model(images), labels);
-    amp.backward(loss);
-    amp.step();
-    return loss;
-  });
-}
-
 }  // namespace
 
 TEST_CASE("P6: NaN in every input harms nothing, and is traced to the first layer", "[amp][device]") {
@@ -85,7 +76,7 @@ TEST_CASE("P6: NaN in every input harms nothing, and is traced to the first laye
     FaultyNetwork network;
     Adam adam(network.model.parameters());
     Amp amp(network.model, adam, setup.level, setup.options());
-    const Step step = classify(setup, network.model, amp);
+    const Step step = descend_cross_entropy(setup, network.model, amp);
     const Tensor labels = randint(0, 4, {6});
     step(randn({6, 3, 8, 8}), labels);
     const StateDict weights = network.model.state_dict();
@@ -119,7 +110,7 @@ TEST_CASE("A fault planted in any layer is located there, forward and backward",
       SGD optimizer(network.model.parameters());
       Amp amp(network.model, optimizer, setup.level,
               {.half = setup.half, .initial_scale = 4, .min_scale = 1, .diagnose_after = 2});
-      const Step step = classify(setup, network.model, amp);
+      const Step step = descend_cross_entropy(setup, network.model, amp);
       const NotFinite failure = require_failure(12, [&] { step(randn({6, 3, 8, 8}), randint(0, 4, {6})); });
       CAPTURE(pass, path, failure.what());
       CHECK(failure.layer == path);
@@ -140,7 +131,7 @@ TEST_CASE("A weight that overflows its own layer is found there, and one that is
       StateDict state = network.model.state_dict();
       state[name].fill_(value);
       network.model.load_state_dict(state);
-      const Step step = classify(setup, network.model, amp);
+      const Step step = descend_cross_entropy(setup, network.model, amp);
       const NotFinite failure = require_failure(16, [&] { step(randn({6, 3, 8, 8}), randint(0, 4, {6})); });
       CAPTURE(name, value, failure.what());
       CHECK(failure.layer + ".weight" == name);
@@ -206,7 +197,7 @@ TEST_CASE("A layer that overflows is pinned to FP32, and stays so after resuming
   // FP16 could not hold this layer's variance either.
   const AmpOptions options{.float_norms = true, .initial_scale = 1024, .pin_overflows = true};
   Amp amp(model, optimizer, setup.level, options);
-  const Step step = classify(setup, model, amp);
+  const Step step = descend_cross_entropy(setup, model, amp);
   const Tensor x = 100 * randn({32, 4});
   const Tensor labels = (x.select(1, 0) > 0).to(DType::Int64);
   REQUIRE(!failure_within(60, [&] { step(x, labels); }));

@@ -235,21 +235,12 @@ TEST_CASE("L1: a mean over many pixels does not overflow", "[amp][device]") {
   require_values(loss, {std::log(19.0)}, 2e-6);
 }
 
-Step classify_ignoring(const Setup& setup, Module& model, Amp& amp) {
-  return setup.wrap([&](const Tensor& input, const Tensor& labels) {
-    Tensor loss = cross_entropy(model(input), labels, {.ignore_index = 255});
-    amp.backward(loss);
-    amp.step();
-    return loss;
-  });
-}
-
 TEST_CASE("L2: a batch with every label ignored does no harm", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
     Linear model(3, 19);
     SGD optimizer(model.parameters(), {.lr = 1});
     Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = classify_ignoring(setup, model, amp);
+    const Step step = descend_cross_entropy(setup, model, amp, {.ignore_index = 255});
     const StateDict before = model.state_dict();
     const double scale = amp.status().loss_scale;
 
@@ -268,7 +259,7 @@ TEST_CASE("L3: a label out of range is named, and training can go on", "[amp][de
     Linear model(3, 19);
     SGD optimizer(model.parameters(), {.lr = 0.1});
     Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = classify_ignoring(setup, model, amp);
+    const Step step = descend_cross_entropy(setup, model, amp, {.ignore_index = 255});
     const Tensor input = randn({2, 3});
     const StateDict before = model.state_dict();
 

@@ -14,12 +14,7 @@ TEST_CASE("P10: micro-batches are weighted by their valid pixels", "[amp][device
     AmpOptions options = setup.options();
     options.accumulate = 2;
     Amp amp(model, optimizer, setup.level, options);
-    const Step step = setup.wrap([&](const Tensor& x, const Tensor& y) {
-      Tensor loss = cross_entropy(model(x), y, {.ignore_index = 255});
-      amp.backward(loss);
-      amp.step();
-      return loss;
-    });
+    const Step step = descend_cross_entropy(setup, model, amp, {.ignore_index = 255});
     const Tensor images = cat({full({1, 1, 1, 3}, of_four), full({1, 1, 1, 3}, of_one)});
     const Tensor labels = tensor({1, 255, 255, 1, 1, 1}).reshape({2, 1, 3});
     {

@@ -2,13 +2,10 @@
 
 import json
 import random
-import subprocess
-import unittest
 
 from files import read_png, read_safetensors, write_png, write_safetensors
-from program import DEVICE, PROGRAM, ProgramTest
+from program import DEVICE, ProgramTest, needs_ranks
 
-BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
 # Norms over two pixels make gradients so large that FP16 would skip a dozen steps to find its loss scale.
 RUN = f"--device {DEVICE} --deterministic --dtype bf16"
 SMALL = f"{RUN} --data coco --min-size 32 --max-size 64 --proposals 4 --box-samples 8 --detections 3"
@@ -89,7 +86,7 @@ class DetectionTest(ProgramTest):
         self.assertEqual([resumed[key] for key in SCORES], [whole[key] for key in SCORES])
         self.assertNotIn("mask_ap", whole)
 
-    @unittest.skipUnless(BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there")
+    @needs_ranks
     def test_ranks_share_buckets_and_scores(self) -> None:
         trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --nproc 2 --sync-bn --out run")[-1]
         alone = self.lines(f"eval run {RUN} --data coco")[-1]

@@ -3,28 +3,15 @@
 import json
 import struct
 import unittest
-import zlib
 from html.parser import HTMLParser
 from pathlib import Path
 
+from files import read_safetensors, write_png
 from program import DEVICE, ProgramTest, write_idx_set
 
 
 def read_tensors(path: Path) -> dict[str, bytes]:
-    data = path.read_bytes()
-    start = 8 + int.from_bytes(data[:8], "little")
-    header = json.loads(data[8:start])
-    del header["__metadata__"]
-    return {name: data[start:][slice(*entry["data_offsets"])] for name, entry in header.items()}
-
-
-def write_png(path: Path, rows: list[bytes], colour: bool) -> None:
-    def chunk(kind: bytes, body: bytes) -> bytes:
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header = struct.pack(">2I5B", len(rows[0]) // (3 if colour else 1), len(rows), 8, 2 if colour else 0, 0, 0, 0)
-    pixels = zlib.compress(b"".join(b"\0" + row for row in rows))
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b""))
+    return {name: values for name, (_, values) in read_safetensors(path).items()}
 
 
 class Page(HTMLParser):
@@ -137,8 +124,8 @@ class ExplainTest(ProgramTest):
 
     def test_predict_reads_any_size_and_goes_on_after_a_bad_file(self) -> None:
         self.train("--epochs 5 --out run")
-        write_png(self.folder / "thin.png", [bytes([200 if y < 1 else 50] * 12) for y in range(12)], colour=False)
-        write_png(self.folder / "thick.png", [bytes([200 if y < 18 else 50] * 3 * 30) for y in range(24)], colour=True)
+        write_png(self.folder / "thin.png", [[200 if y < 1 else 50] * 12 for y in range(12)], 1)
+        write_png(self.folder / "thick.png", [[200 if y < 18 else 50] * 3 * 30 for y in range(24)], 3)
         done = self.call(f"predict run thin.png missing.png thick.png --device {DEVICE} --json")
         thin, missing, thick = map(json.loads, done.stdout.splitlines())
         self.assertEqual((done.returncode, thin["classes"][0]["class"], thick["classes"][0]["class"]), (1, "0", "2"))

@@ -2,10 +2,9 @@
 
 import random
 import shutil
-import unittest
 
-from program import DEVICE, ProgramTest
-from segmentation_test import BUILD, write_png
+from files import write_png
+from program import DEVICE, ProgramTest, needs_ranks
 
 SIDE = 32
 SMALL = f"--device {DEVICE} --deterministic --image-size 16 --ways 2 --batch-size 3"
@@ -58,7 +57,7 @@ class FewShotTest(ProgramTest):
         self.assertIn(b"attention.weight_hh", weights[0])
         self.assertEqual(weights[0], weights[1])
 
-    @unittest.skipUnless(BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there")
+    @needs_ranks
     def test_ranks_share_the_episodes(self) -> None:
         recipe = f"train matching --data omniglot {SMALL} --amp O0 --sync-bn --optimizer sgd --lr 0.01 --steps 2"
         alone, shared = (self.lines(f"{recipe} --nproc {ranks} --out run{ranks}")[-2] for ranks in (1, 2))

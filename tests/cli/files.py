@@ -63,7 +63,9 @@ def cifar_pickle(entries: dict, planes: bytes | None, protocol: int = 2) -> byte
     """With protocol 2, as Python 2 wrote the official files."""
     if planes is not None:
         element = Rebuilt(("u1", 0, 1), (3, "|", None, None, None, -1, -1, 0))
-        entries = entries | {"data": Rebuilt((max, (0,), "b"), (1, (len(planes) // 3072, 3072), element, False, planes))}
+        entries = entries | {
+            "data": Rebuilt((max, (0,), "b"), (1, (len(planes) // 3072, 3072), element, False, planes))
+        }
     written = pickle.dumps(entries, max(protocol, 3))
     if protocol > 2 or planes is None:
         return written

@@ -10,6 +10,11 @@ import unittest
 from pathlib import Path
 
 PROGRAM, DEVICE = os.environ["HALFTONE_PROGRAM"], os.environ["HALFTONE_DEVICE"]
+BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
+
+needs_ranks = unittest.skipUnless(
+    BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there"
+)
 
 
 def write_idx_set(folder: Path, size: int = 12, classes: int = 3) -> None:

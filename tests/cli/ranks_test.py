@@ -8,13 +8,11 @@ import signal
 import subprocess
 import sys
 import time
-import unittest
 from pathlib import Path
 
-from program import DEVICE, PROGRAM, ProgramTest
+from program import DEVICE, PROGRAM, ProgramTest, needs_ranks
 
 TESTS = str(Path(PROGRAM).parent / "tests" / "halftone_tests")
-BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
 RECIPE = f"train resnet8 --data data --device {DEVICE} --batch-size 15 --amp O0 --sync-bn"
 
 
@@ -30,7 +28,7 @@ def processes_in(folder: Path) -> dict[int, bytes]:
     return found
 
 
-@unittest.skipUnless(BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there")
+@needs_ranks
 class RanksTest(ProgramTest):
     def start(self, command: list[str], **variables: str) -> subprocess.Popen[str]:
         (self.folder / "tmp").mkdir(exist_ok=True)

@@ -3,13 +3,10 @@
 import json
 import math
 import random
-import subprocess
-import unittest
 
 from files import Rows, read_png, read_safetensors, write_png, write_safetensors
-from program import DEVICE, PROGRAM, ProgramTest
+from program import DEVICE, ProgramTest, needs_ranks
 
-BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
 # Cityscapes' ids, with a colour for each. 4 is one of those that are not scored.
 COLOURS = {7: (200, 40, 40), 26: (40, 200, 40), 33: (40, 40, 200), 4: (0, 0, 0)}
 NAMES = {7: "road", 26: "car", 33: "bicycle"}
@@ -146,7 +143,7 @@ class SegmentationTest(ProgramTest):
         name = "features.denseblock3.denselayer7.conv2.weight"
         self.assertTrue(read_safetensors(self.folder / "tuned/model.safetensors")[name][1] == trained[name][1])
 
-    @unittest.skipUnless(BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there")
+    @needs_ranks
     def test_several_ranks_train_and_score_as_one(self) -> None:
         recipe = "--data city --recipe plain --batch-size 4 --steps 1 --amp O0"
         alone, _ = self.segment(f"{recipe} --out alone")

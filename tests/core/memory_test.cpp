@@ -5,7 +5,6 @@
 #include <regex>
 
 #include "tests/support/catch.h"
-#include "tests/support/compare.h"
 
 namespace halftone::test {
 namespace {

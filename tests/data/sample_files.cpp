@@ -25,15 +25,6 @@ Bytes big_endian_word(std::uint32_t word) {
 
 }  // namespace
 
-Scratch::Scratch() : path_((std::filesystem::temp_directory_path() / "halftone-data-XXXXXX").string()) {
-  if (!mkdtemp(path_.data())) throw std::runtime_error("cannot create " + path_);
-}
-
-Scratch::~Scratch() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
 std::string Scratch::write(const std::string& name, const Bytes& bytes) const {
   std::string file = path(name);
   std::filesystem::create_directories(std::filesystem::path(file).parent_path());

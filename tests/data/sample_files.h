@@ -5,26 +5,23 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/compare.h"
+
 namespace samples {
 
 using Bytes = std::vector<std::uint8_t>;
 
-/// A new temporary folder, removed with all that it holds.
+/// A temporary folder to write files into.
 class Scratch {
  public:
-  Scratch();
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-
-  const std::string& path() const { return path_; }
-  std::string path(const std::string& name) const { return path_ + "/" + name; }
+  const std::string& path() const { return folder_.path(); }
+  std::string path(const std::string& name) const { return folder_.file(name); }
   /// Makes the folders on the way, and returns the file's path.
   std::string write(const std::string& name, const Bytes& bytes) const;
   void make_folder(const std::string& name) const;
 
  private:
-  std::string path_;
+  halftone::test::TemporaryFolder folder_;
 };
 
 Bytes text(const std::string& characters);

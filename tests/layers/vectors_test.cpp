@@ -42,12 +42,7 @@ TEST_CASE("An embedding and a layer norm train at every level", "[layers][device
     CHECK(model[0].parameters()[0].dtype() == (setup.level >= Level::O2 ? setup.half : DType::Float32));
     CHECK(model[1].parameters()[0].dtype() == (setup.level == Level::O3 ? setup.half : DType::Float32));
     const Tensor before = model.state_dict().at("0.weight");
-    const Step step = setup.wrap([&](const Tensor& tokens, const Tensor& next) {
-      const Tensor loss = cross_entropy(model(tokens), next);
-      amp.backward(loss);
-      amp.step();
-      return loss;
-    });
+    const Step step = descend_cross_entropy(setup, model, amp);
     Tensor loss;
     for (int i = 0; i < 30; ++i) loss = step(tensor({0, 1, 2, 3, 4, 1}), tensor({1, 2, 3, 4, 5, 2}));
     CHECK(loss.item() < 0.1);

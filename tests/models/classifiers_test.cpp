@@ -29,9 +29,7 @@ TEST_CASE("Models have PyTorch's tensors, by name, order and shape", "[models][h
     DYNAMIC_SECTION(reference.name) {
       const std::unique_ptr<Module> model = reference.build({.classes = reference.classes});
       require_pytorchs_tensors(*model, reference.name);
-      std::int64_t count = 0;
-      for (const Tensor& parameter : model->parameters()) count += parameter.numel();
-      CHECK(count == reference.parameters);
+      CHECK(parameters_in(*model) == reference.parameters);
     }
   }
 }

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/check.h"
 #include "core/settings.h"
 #include "tests/models/listing.h"

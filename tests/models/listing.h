@@ -25,4 +25,10 @@ inline void require_pytorchs_tensors(const Module& model, const std::string& nam
   require_listing(model.named_buffers(), with_prefix(recorded, "buffers/"));
 }
 
+inline std::int64_t parameters_in(const Module& model) {
+  std::int64_t count = 0;
+  for (const Tensor& parameter : model.parameters()) count += parameter.numel();
+  return count;
+}
+
 }  // namespace halftone::test

@@ -1,16 +1,11 @@
 // Networks that the library has never seen get its fusions.
 #include "examples/own_networks/mobilenet_v2.h"
 #include "examples/own_networks/unet.h"
+#include "tests/models/listing.h"
 #include "tests/support/catch.h"
 
 namespace halftone::test {
 namespace {
-
-std::int64_t parameters_in(const Module& model) {
-  std::int64_t count = 0;
-  for (const Tensor& parameter : model.parameters()) count += parameter.numel();
-  return count;
-}
 
 /// How often each launch occurs in a training step at O2.
 std::map<std::string, int> launch_counts(Module& model, const Tensor& labels) {

@@ -1,4 +1,5 @@
 // The speedrun network, and the initialisers and test-time views that it brings.
+#include "tests/models/listing.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -62,9 +63,8 @@ TEST_CASE("whiten_ leaves patches uncorrelated, with variance 1", "[models][devi
 
 TEST_CASE("speedrun's pools have no launch of their own", "[models][host]") {
   const std::unique_ptr<Module> model = models::speedrun();
-  std::int64_t count = 0;
-  for (const Tensor& parameter : model->parameters()) count += parameter.numel();
-  CHECK(count == 312 + 9 * (24 * 64 + 64 * 64 + 64 * 256 + 3 * 256 * 256) + 4 * (64 + 256 + 256) + 2560);
+  CHECK(parameters_in(*model) ==
+        312 + 9 * (24 * 64 + 64 * 64 + 64 * 256 + 3 * 256 * 256) + 4 * (64 + 256 + 256) + 2560);
   SGD optimizer(model->parameters(), {.lr = 0.1});
   Amp amp(*model, optimizer, Level::O2);
   auto step = capture([&](const Tensor& images, const Tensor& labels) {

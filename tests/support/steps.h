@@ -75,4 +75,15 @@ inline Step descend_output(const Setup& setup, Module& model, Amp& amp) {
   });
 }
 
+/// A step that descends the cross-entropy of an input and its labels, which it returns.
+inline Step descend_cross_entropy(const Setup& setup, Module& model, Amp& amp,
+                                  const CrossEntropyOptions& options = {}) {
+  return setup.wrap([&model, &amp, options](const Tensor& input, const Tensor& labels) {
+    Tensor loss = cross_entropy(model(input), labels, options);
+    amp.backward(loss);
+    amp.step();
+    return loss;
+  });
+}
+
 }  // namespace halftone::test

@@ -1,7 +1,5 @@
 #include "train/detection/average_precision.h"
 
-#include <halftone/core/ops.h>
-
 #include "tests/data/coco_fixture.h"
 #include "tests/support/catch.h"
 #include "train/detection/coco_results.h"
