@@ -16,7 +16,7 @@ function(halftone_set_flags target)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
                                              UNITY_BUILD ${HALFTONE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 12)
   set(host -Wall -Wextra -Wpedantic -Wshadow -fno-math-errno)
-  set(cuda -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
+  set(cuda -std=c++20 --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra)
   if(HALFTONE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC takes each source of a batch for a header.
     list(APPEND host -Wno-subobject-linkage)

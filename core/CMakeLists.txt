@@ -13,3 +13,5 @@ halftone_add_library(core
     kernels/transpose.cu
   NO_CUDA_SOURCES cuda/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json dlpack::dlpack ZLIB::ZLIB ${CMAKE_DL_LIBS})
+# This file is Eigen's matrix product, where the CPU tests spend most of their time. Sanitizers would slow it most.
+set_source_files_properties(kernels/sgemm.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")

@@ -124,6 +124,8 @@ Detected detect_dataset(const std::string& path, bool objects) {
   if (folder.folders.size() > 1) return {Format::ImageFolder, std::move(folder)};
   for (const std::string& name : root.files) {
     if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
+    if (lower_case(name).ends_with(".json") && file_bytes(root.path_of(name)) == 0)
+      fail(root.path_of(name), "is empty");
   }
   fail(path,
        "holds no data set that Halftone reads: CIFAR, IDX files, Omniglot, Cityscapes, COCO JSON, folders "

@@ -112,6 +112,9 @@ class Lister {
   static void walk(const std::string& path, int depth, std::vector<Folder>& tree) {
     if (depth > kMaxNesting)
       fail(path, "is more than {} folders below its class; is there a loop of links?", kMaxNesting);
+    // Links that lead to the same folders again multiply, even without a loop.
+    constexpr std::size_t kMostFolders = 1 << 17;
+    if (tree.size() >= kMostFolders) fail(path, "is past the limit of {} folders in a class", kMostFolders);
     Folder folder(path);
     for (const std::string& name : folder.folders) walk(folder.path_of(name), depth + 1, tree);
     tree.push_back(std::move(folder));

@@ -69,7 +69,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options)
 }
 
 void SGD::add_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
-  impl().add_group(parameters, options.lr, sgd_rule(impl(), options));
+  OptimizerImpl::of(*this)->add_group(parameters, options.lr, sgd_rule(*OptimizerImpl::of(*this), options));
 }
 
 Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
@@ -78,7 +78,7 @@ Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
 }
 
 void Adam::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_adam_group(impl(), parameters, options, Algorithm::Adam);
+  add_adam_group(*OptimizerImpl::of(*this), parameters, options, Algorithm::Adam);
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options)
@@ -87,7 +87,7 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options)
 }
 
 void AdamW::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_adam_group(impl(), parameters, options, Algorithm::AdamW);
+  add_adam_group(*OptimizerImpl::of(*this), parameters, options, Algorithm::AdamW);
 }
 
 Muon::Muon(const std::vector<Tensor>& parameters, const MuonOptions& options)
@@ -100,20 +100,21 @@ void Muon::add_group(const std::vector<Tensor>& parameters, const MuonOptions& o
   if (options.ns_steps < 1 || options.ns_steps > kMostSteps)
     fail("Muon", "ns_steps must be from 1 to {}, but is {}", kMostSteps, options.ns_steps);
   for (const Tensor& parameter : parameters) require_matrix(parameter);
-  UpdateRule rule = sgd_rule(impl(), {.momentum = options.momentum, .weight_decay = options.weight_decay});
+  UpdateRule rule =
+      sgd_rule(*OptimizerImpl::of(*this), {.momentum = options.momentum, .weight_decay = options.weight_decay});
   rule.algorithm = Algorithm::Muon;
   rule.nesterov = options.nesterov;
   rule.normalizes = options.normalize;
   rule.orthogonalizing_steps = static_cast<int>(options.ns_steps);
-  impl().add_group(parameters, options.lr, rule);
+  OptimizerImpl::of(*this)->add_group(parameters, options.lr, rule);
 }
 
 void Muon::add_sgd_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
-  impl().add_group(parameters, options.lr, sgd_rule(impl(), options));
+  OptimizerImpl::of(*this)->add_group(parameters, options.lr, sgd_rule(*OptimizerImpl::of(*this), options));
 }
 
 void Muon::add_adamw_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_adam_group(impl(), parameters, options, Algorithm::AdamW);
+  add_adam_group(*OptimizerImpl::of(*this), parameters, options, Algorithm::AdamW);
 }
 
 }  // namespace halftone

@@ -4,11 +4,13 @@
 #   check_gpu.sh OUT STAGE...
 #
 #   tests      the test suite, on one rank
+#   endurance  tensors past 2^31 elements, which take 60 GB, and 20,000 steps in which no memory may grow
 #   ranks      its jobs of several NCCL ranks, which share the card, and memcheck of some
 #   portable   the convolution and LSTM routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
+#   own        examples/own_networks, as the program $OWN_NETWORKS or this build's, trained, resumed and timed
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
 #   camvid     the segmenters at O0 and O2 on the folder $CAMVID, into OUT/camvid.jsonl
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
@@ -17,7 +19,7 @@
 #   detection  the detectors' benchmarks, and mask_rcnn_x152 at each level and on four images of the folder $PENN_FUDAN,
 #              into OUT/detection.jsonl
 #   penn_fudan mask_rcnn on that folder from the ResNet-50 in the file $BACKBONE, at O0 (TF32) and O2 with three seeds,
-#              into OUT/penn_fudan.jsonl, and torchvision's once. $EPOCHS shortens the recipe
+#              into OUT/penn_fudan.jsonl, and torchvision's once. $EPOCHS is 12 unless it is set
 #   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
 #
 # Run one stage at a time: jobs that wait for the card many times get on slowly among too many others.
@@ -61,11 +63,17 @@ stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
   for topic in commands explain resume few_shot speedrun; do job "tests-$topic" cli_tests "${topic}_test" & done
   job tests-char_lm python3 -B tests/examples/char_lm_test.py "$builds/release/examples/char_lm" &
+  job tests-custom_op "$builds/release/examples/custom_op" &
   # These spend their time on the host, asking cuDNN about many shapes.
   while read -r name; do job "$name" cli_tests "$name" & done < <(
     grep -ho '\btest_\w*' tests/cli/{segmentation,detection}_test.py | grep -v test_ranks_share
   )
   wait
+}
+
+stage_endurance() {
+  job large "${tests[@]}" "[large]"
+  job soak "$builds/release/benchmarks/soak"
 }
 
 # Ranks that wait for each other get on slowly beside other processes, so they have the card to themselves.
@@ -100,6 +108,7 @@ stage_sanitize() {
   job memcheck-ops "${sanitizer[@]}" "${tests[@]}" "Ops give PyTorch's*" &
   job memcheck-confusion "${sanitizer[@]}" "$program" train densenet121_seg --data synthetic --crop 32 --batch-size 2 \
     --steps 1 --deterministic --out "$run" &
+  job memcheck-custom_op compute-sanitizer --error-exitcode 1 "$builds/release/examples/custom_op" &
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
   # These tests cover every kernel that uses shared memory.
   job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[lstm]" &
@@ -110,14 +119,24 @@ stage_sanitize() {
 
 stage_bench() {
   job bench record bench.jsonl bench
-  job bench-own record bench.jsonl bench --conv own
-  job bench-cudnn record bench.jsonl bench --conv cudnn
-  job bench-lean record bench.jsonl bench --memory lean
-  job bench-bf16 record bench.jsonl bench --dtype bf16
-  job bench-O1 record bench.jsonl bench --amp O1
-  job bench-deterministic record bench.jsonl bench --deterministic
+  local variant
+  for variant in conv=own conv=cudnn memory=lean dtype=bf16 amp=O1 amp=O0 deterministic; do
+    job "bench-$variant" record bench.jsonl bench small_cnn resnet18_cifar resnet50 "--$variant"
+  done
   job bench-buckets record ranks.jsonl bench resnet50 --nproc 1 --profile
   job bench-sync-bn record ranks.jsonl bench resnet50 --nproc 1 --sync-bn --profile
+}
+
+stage_own() {
+  local saved network
+  saved=$(mktemp -d)
+  for network in unet mobilenet_v2; do
+    for steps in 50 100; do
+      job "$network-$steps" "${OWN_NETWORKS:-$builds/release/examples/own_networks/own_networks}" "$network" \
+        "$saved/$network" "$steps"
+    done
+  done
+  rm -r "$saved"
 }
 
 stage_accuracy() {
@@ -196,7 +215,7 @@ stage_detection() {
 stage_penn_fudan() {
   local runs seed level
   local given=(--data "${PENN_FUDAN:?set PENN_FUDAN to the data folder}" --weights "${BACKBONE:?set BACKBONE to a ResNet-50}")
-  given+=(--epochs "${EPOCHS:-26}")
+  given+=(--epochs "${EPOCHS:-12}")
   runs=$(mktemp -d)
   # Kernels are chosen by rule, because runs that share the card take minutes to time them for every bucket.
   for seed in 0 1 2; do
@@ -225,6 +244,8 @@ stage_speedrun() {
 for stage in "$@"; do
   case $stage in
     tests) stage_tests ;;
+    endurance) stage_endurance ;;
+    own) stage_own ;;
     ranks) stage_ranks ;;
     portable) stage_portable ;;
     sanitize) stage_sanitize ;;

@@ -121,13 +121,11 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
 }
 
 void require_same_run(const std::string& run, const Record& before, const Record& now) {
-  // Settings that name no optimizer mean the recipe's.
-  const Record usual{{"optimizer", name_of(recipe_for(now.at("model")).method)}};
   for (const char* key : {"model",      "batch-size",  "image-size", "steps",           "lr",        "seed",
                           "ema",        "freeze",      "optimizer",  "recipe",          "auxiliary", "crop",
                           "void-label", "ways",        "shots",      "attention-steps", "min-size",  "max-size",
                           "proposals",  "box-samples", "detections", "train-backbone"}) {
-    const Record was = before.value(key, usual.value(key, Record()));
+    const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     if (was != is) {
       detail::fail(

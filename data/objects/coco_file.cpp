@@ -125,6 +125,11 @@ Annotation read_annotation(const Json& entry) {
   } else {
     object.polygons.emplace_back(as_numbers("segmentation", outline));
   }
+  constexpr int64_t kLongestOutline = 1 << 22;
+  int64_t length = 0;
+  for (const Polygon& polygon : object.polygons) length += polygon.length();
+  if (length > kLongestOutline)
+    throw Error(fmt::format("its polygons are {} pixels long; the limit is {}", length, kLongestOutline));
   return annotation;
 }
 

@@ -129,6 +129,15 @@ Polygon::Polygon(std::span<const double> coordinates) {
   }
 }
 
+int Polygon::steps_between(Point from, Point to) { return std::max(std::abs(to.x - from.x), std::abs(to.y - from.y)); }
+
+int64_t Polygon::length() const {
+  int64_t steps = 0;
+  for (std::size_t side = 0; side < corners_.size(); ++side)
+    steps += steps_between(corners_[side], corners_[(side + 1) % corners_.size()]);
+  return steps / kFine;
+}
+
 /// A side is walked along its longer extent, and rounded from its lower end whichever way it runs.
 Polygon::Point Polygon::along(Point from, Point to, int step, int steps) {
   const bool is_flat = std::abs(to.x - from.x) == steps;
@@ -145,7 +154,7 @@ PixelRuns Polygon::mask(int64_t height, int64_t width) const {
   for (std::size_t side = 0; side < corners_.size(); ++side) {
     const Point from = corners_[side];
     const Point to = corners_[(side + 1) % corners_.size()];
-    const int steps = std::max(std::abs(to.x - from.x), std::abs(to.y - from.y));
+    const int steps = steps_between(from, to);
     Point before = steps > 0 ? along(from, to, 0, steps) : from;
     for (int step = 1; step <= steps; ++step) {
       const Point here = along(from, to, step, steps);

@@ -52,6 +52,8 @@ class Polygon {
   /// From x0, y0, x1, y1, ... Throws if their number is odd, or one is far beyond any image.
   explicit Polygon(std::span<const double> coordinates);
 
+  /// In pixels, along each side's longer extent. mask() takes time and memory in proportion.
+  std::int64_t length() const;
   PixelRuns mask(std::int64_t height, std::int64_t width) const;
 
  private:
@@ -60,6 +62,7 @@ class Polygon {
     int x;
     int y;
   };
+  static int steps_between(Point from, Point to);
   static Point along(Point from, Point to, int step, int steps);
 
   std::vector<Point> corners_;

@@ -25,6 +25,11 @@ class SceneFrames final : public Frames {
     for (const Scene& scene : source_->scenes()) {
       objects_.push_back(std::count_if(scene.objects.begin(), scene.objects.end(),
                                        [&](const SceneObject& object) { return object.trains(scene.shape); }));
+      constexpr int64_t kMostMaskBits = int64_t{1} << 34;
+      if (has_masks && objects_.back() * scene.shape.pixels() > kMostMaskBits) {
+        fail(scene.path, "has {} objects on {} pixels. With masks, the limit for their product is {}", objects_.back(),
+             scene.shape.pixels(), kMostMaskBits);
+      }
     }
   }
 

@@ -273,6 +273,17 @@ TEST_CASE("the layout of class folders is told apart", "[data][host]") {
     std::filesystem::create_directory_symlink(".", folder.path("train/a/loop"));
     check_refused(folder.path(), "loop/loop", "loop of links");
   }
+  SECTION("links that multiply end") {
+    folder.write("train/a/1.png", grey_dot(1));
+    for (int level = 0; level < 6; ++level) {
+      const std::string next = folder.path(".level" + std::to_string(level + 1));
+      std::filesystem::create_directory(next);
+      const std::string here = level == 0 ? folder.path("train/a") : folder.path(".level" + std::to_string(level));
+      for (int link = 0; link < 20; ++link)
+        std::filesystem::create_directory_symlink(next, here + "/" + std::to_string(link));
+    }
+    CHECK_THROWS_WITH(ht::open_dataset(folder.path()), Contains("folders in a class"));
+  }
 }
 
 TEST_CASE("the images of a folder share one shape", "[data][host]") {

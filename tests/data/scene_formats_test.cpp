@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <halftone/data/scenes.h>
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
@@ -119,6 +120,10 @@ TEST_CASE("A bad COCO file is refused with the place and the cause", "[data][sce
   refuses(small_file(R"("image_id": 1, "category_id": 6, "bbox": [0, 0, 1, 1])"), {"category 6", "not listed"});
   refuses(with_outline("[[0, 1, 2]]"), {"3 coordinates"});
   refuses(with_outline("[[0, 0, 1e9, 0, 0, 1]]"), {"limit"});
+  std::string zigzag = "[[0, 0";
+  for (int turn = 0; turn < 30; ++turn) zigzag += ", 100000, 1, 0, 2";
+  refuses(with_outline(zigzag + "]]"), {"pixels long", "limit"});
+  refuses("", {"is empty"});
   refuses(with_outline(R"({"size": [3, 4], "counts": [1, 2]})"), {"3 of 12 pixels"});
   refuses(with_outline(R"({"size": [3, 4], "counts": [1, 20]})"), {"run 1", "11 pixels are left"});
   refuses(with_outline(R"({"size": [3, 4], "counts": "1 2"})"), {"character 1"});
@@ -132,6 +137,20 @@ TEST_CASE("A bad COCO file is refused with the place and the cause", "[data][sce
   std::string wide = "\xFF\xFE";
   for (const char letter : small_file(kPlainMembers)) wide += std::string{letter, '\0'};
   refuses(wide, {"UTF-16"});
+}
+
+TEST_CASE("Masks that would take gigabytes for one image are refused", "[data][scenes][host]") {
+  const Scratch folder;
+  folder.write("a.png", samples::with_png_size(blank(3, 4), 16'000, 16'000));
+  nlohmann::json file{{"images", {{{"id", 1}, {"file_name", "a.png"}}}},
+                      {"categories", {{{"id", 5}, {"name", "cat"}}}}};
+  for (int id = 0; id < 100; ++id) {
+    file["annotations"].push_back(nlohmann::json::parse(
+        fmt::format(R"({{"id": {}, "segmentation": [[0, 1, 2, 1, 2, 3]], {}}})", id, kPlainMembers)));
+  }
+  folder.write("labels.json", samples::text(file.dump()));
+  const Dataset data = open_dataset(folder.path()).train;
+  throws_with([&] { SceneLoader(data, {}); }, {"a.png", "100 objects", "limit"});
 }
 
 TEST_CASE("COCO's images must exist, with the size that the file says", "[data][scenes][host]") {

@@ -53,17 +53,24 @@ def coco_of(segmentation: object, crowd: int) -> bytes:
 def make_seeds(scratch: Path) -> dict[str, list[bytes]]:
     """Sound inputs for each target."""
     write_safetensors(
-        scratch / "tensors", {"a": ({"dtype": "F32", "shape": [2, 1]}, bytes(8)), "b": ({"dtype": "I64", "shape": []}, bytes(8))}
+        scratch / "tensors",
+        {"a": ({"dtype": "F32", "shape": [2, 1]}, bytes(8)), "b": ({"dtype": "I64", "shape": []}, bytes(8))},
     )
     write_png(scratch / "grey", [[1, 2, 3], [4, 5, 6]], 1)
     write_png(scratch / "rgb", [[1, 2, 3], [4, 5, 6]], 3)
-    labels, images = struct.pack(">2i", 0x801, 8) + bytes(range(8)), struct.pack(">4i", 0x803, 8, 2, 1) + bytes(range(16))
+    labels, images = (
+        struct.pack(">2i", 0x801, 8) + bytes(range(8)),
+        struct.pack(">4i", 0x803, 8, 2, 1) + bytes(range(16)),
+    )
     planes = bytes(range(256)) * 12
     archive = tar_of("c/data_batch_1.bin", b"\3" + planes)
     run = {"format_version": 1, "model": "m", "classes": ["a"], "channels": 3, "height": 2, "width": 2, "image_size": 0}
     run |= {"mean": [0.5], "std": [1], "float_layers": [], "settings": {}, "window": [4, 4], "void_label": 2}
     return {
-        "safetensors": [(scratch / "tensors").read_bytes(), (FIXTURES / "checkpoint_format_1.safetensors").read_bytes()],
+        "safetensors": [
+            (scratch / "tensors").read_bytes(),
+            (FIXTURES / "checkpoint_format_1.safetensors").read_bytes(),
+        ],
         "idx": [labels + images, labels + gzip.compress(images)],
         "cifar": [archive, gzip.compress(archive), b"\1\2" + planes],
         "pickle": [cifar_pickle({"labels": [1]}, planes, protocol) for protocol in (2, 4)]

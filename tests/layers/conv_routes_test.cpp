@@ -284,6 +284,28 @@ TEST_CASE("Every route's pipeline agrees with the CPU over many tiles", "[layers
   });
 }
 
+TEST_CASE("Every route's grouped pipeline agrees with the CPU", "[layers][routes][shared-memory][gpu]") {
+  const auto gradients = [](Device device) {
+    const ScopedDevice where(device);
+    manual_seed(2);
+    constexpr int64_t kWide = 70 * 64 - 24;
+    const Tensor x = randn({4, kWide, 16, 16}).to(DType::Float16).set_requires_grad();
+    const Tensor weight = randn({kWide, 1, 3, 3}).to(DType::Float16).set_requires_grad();
+    const auto norm = [](const Tensor& value) { return batch_norm(value, {}, {}, {}, {}, true); };
+    const Tensor y = norm(conv2d(relu6(norm(x)), weight, {}, {.padding = 1, .groups = kWide}));
+    y.backward(randn(y.shape()));
+    return std::vector{x.grad().to(Device::CPU), weight.grad().to(Device::CPU)};
+  };
+  static const std::vector<Tensor> expected = gradients(Device::CPU);
+  std::vector<std::string> names = route_names();
+  std::erase_if(names, [](const std::string& name) { return name.starts_with("hopper 128"); });
+  for_each_route(names, [&] {
+    const std::vector<Tensor> actual = gradients(Device::CUDA);
+    for (std::size_t index = 0; index < expected.size(); ++index)
+      require_close_in_norm(actual[index], expected[index], std::sqrt(rounding_error(DType::Float16)));
+  });
+}
+
 TEST_CASE("An FP32 batch too large for cuDNN's workspace gives the results of its images", "[layers][gpu]") {
   constexpr int64_t kBatch = 1001;
   const auto integers = [](const Shape& shape) { return randint(-1, 2, shape).to(DType::Float32); };

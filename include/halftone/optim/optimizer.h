@@ -36,7 +36,6 @@ class Optimizer {
 
  protected:
   explicit Optimizer(std::shared_ptr<detail::OptimizerImpl> impl) : impl_(std::move(impl)) {}
-  detail::OptimizerImpl& impl() const { return *impl_; }
 
  private:
   friend class detail::OptimizerImpl;
