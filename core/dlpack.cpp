@@ -48,7 +48,7 @@ struct Exported {
   std::shared_ptr<Storage> storage;
   Shape shape;
   Shape strides;
-  DLManagedTensor managed{};
+  DLManagedTensor managed;
 };
 
 }  // namespace
@@ -66,17 +66,19 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   const bool on_gpu = tensor.device() == Device::CUDA;
   if (on_gpu) synchronize();
 
-  auto* const exported = new Exported{impl.storage, impl.shape, impl.strides};
   // Many consumers take no byte offset.
-  exported->managed = {{storage.data() + region_of(tensor).begin,
-                        {on_gpu ? kDLCUDA : kDLCPU, on_gpu ? gpu::properties().index : 0},
-                        static_cast<int>(tensor.dim()),
-                        dlpack_type(impl.dtype),
-                        exported->shape.data(),
-                        exported->strides.data(),
-                        0},
-                       exported,
-                       [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }};
+  const DLTensor described{storage.data() + region_of(tensor).begin,
+                           {on_gpu ? kDLCUDA : kDLCPU, on_gpu ? gpu::properties().index : 0},
+                           static_cast<int>(tensor.dim()),
+                           dlpack_type(impl.dtype),
+                           nullptr,
+                           nullptr,
+                           0};
+  const auto deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); };
+  auto* const exported = new Exported{impl.storage, impl.shape, impl.strides, {described, nullptr, deleter}};
+  exported->managed.manager_ctx = exported;
+  exported->managed.dl_tensor.shape = exported->shape.data();
+  exported->managed.dl_tensor.strides = exported->strides.data();
   return &exported->managed;
 }
 

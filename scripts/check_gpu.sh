@@ -11,7 +11,7 @@
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
 #   own        examples/own_networks, as the program $OWN_NETWORKS or this build's, trained, resumed and timed
-#   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl
+#   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl and OUT/compare.jsonl
 #   camvid     the segmenters at O0 and O2 on the folder $CAMVID, into OUT/camvid.jsonl
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
 #   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
@@ -140,15 +140,18 @@ stage_own() {
 }
 
 stage_accuracy() {
-  local runs model level
+  local runs level seed
   runs=$(mktemp -d)
+  # train MODEL LEVEL SEED
   train() {
-    job "$1-$2" record accuracy.jsonl train "$1" --amp "$2" --data "${CIFAR:?set CIFAR to the data folder}" --out "$runs/$1-$2"
+    job "$1-$2-$3" record accuracy.jsonl train "$1" --amp "$2" --seed "$3" --data "$CIFAR" --out "$runs/$1-$2-$3"
   }
-  # O2 has the card to itself, so that its epochs can be compared with the benchmark.
-  for model in resnet18_cifar small_cnn; do train "$model" O2; done
-  for model in resnet18_cifar small_cnn; do
-    for level in O0 O1 O3; do train "$model" "$level" & done
+  # These have the card to themselves, so that their times can be compared with the benchmark.
+  job compare record compare.jsonl compare small_cnn --data "${CIFAR:?set CIFAR to the data folder}" --out "$runs/compare"
+  train resnet18_cifar O2 0
+  for level in O0 O1 O3; do train resnet18_cifar "$level" 0 & done
+  for level in O1 O2 O3; do
+    for seed in {0..7}; do train small_cnn "$level" "$seed"; done &
   done
   job high_learning_rate "$builds/release/examples/high_learning_rate" "$CIFAR" &
   wait

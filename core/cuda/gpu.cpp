@@ -132,6 +132,7 @@ GpuStream upload_stream() { return context().upload; }
 
 void synchronize() { check(cudaStreamSynchronize(stream()), "synchronize"); }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the context was made along with any tensor on the GPU.
 void drain() noexcept { static_cast<void>(cudaStreamSynchronize(context().main)); }
 
 void order_after(GpuStream waiter, GpuStream leader) { Event(leader).hold_back(waiter); }

@@ -57,7 +57,7 @@ void train(ht::Module& model, ht::Optimizer& optimizer, const ht::Dataset& data,
   for (std::int64_t done = amp.status().steps + amp.status().skipped_steps; done < job.steps && stop.received() == 0;) {
     const auto [images, labels] = loader.batch(done / loader.size(), done % loader.size());
     const ht::Tensor loss = step(images, labels);
-    if (++done % 50 == 0 || done == job.steps) std::cout << "step " << done << ", loss " << loss.item() << std::endl;
+    if (++done % 50 == 0 || done == job.steps) std::cout << "step " << done << ", loss " << loss.item() << '\n';
   }
   ht::save_checkpoint(job.checkpoint, {{"model", model.state_dict()},
                                        {"optimizer", optimizer.state_dict()},

@@ -138,7 +138,7 @@ std::vector<CastCase> cast_cases() {
 
 TEST_CASE("Ops follow the cast table and its overrides", "[amp][device]") {
   const DType half = GENERATE(DType::Float16, DType::BFloat16);
-  const DType input_type = GENERATE_COPY(kFloat, half);
+  const DType input_type = GENERATE(false, true) ? half : kFloat;
   manual_seed(2);
   const Tensor values = (rand({2, 3, 5, 4}) + 1).to(half);
   const std::map<Precision, DType> types = {
