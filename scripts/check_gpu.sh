@@ -12,7 +12,10 @@
 #              project_scaling.py reads, into OUT/ranks.jsonl
 #   own        examples/own_networks, as the program $OWN_NETWORKS or this build's, trained, resumed and timed
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl and OUT/compare.jsonl
-#   camvid     the segmenters at O0 and O2 on the folder $CAMVID, into OUT/camvid.jsonl
+#   camvid     the segmenters at O0 and O2 on the folder $CAMVID, and deeplabv3 from the ResNet-50 in the file
+#              $BACKBONE, into OUT/camvid.jsonl
+#   sync_bn    100 steps of each on two ranks with SyncBN, whose losses and scales go to OUT/sync_bn-MODEL.jsonl
+#   loader     deeplabv3's epochs on PNG files made from $CAMVID and on synthetic data, into OUT/loader-DATA.jsonl
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
 #   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
 #              and its other forms into OUT/matching_forms.jsonl
@@ -159,15 +162,42 @@ stage_accuracy() {
 }
 
 stage_camvid() {
-  local runs model level
+  local runs model level given=(--data "${CAMVID:?set CAMVID to the data folder}")
   runs=$(mktemp -d)
+  job deeplabv3-pretrained record camvid.jsonl train deeplabv3 "${given[@]}" \
+    --weights "${BACKBONE:?set BACKBONE to a ResNet-50}" --out "$runs/pretrained"
   for model in deeplabv3 densenet121_seg; do
     for level in O0 O2; do
-      job "$model-$level" record camvid.jsonl train "$model" --amp "$level" \
-        --data "${CAMVID:?set CAMVID to the data folder}" --out "$runs/$model-$level"
+      job "$model-$level" record camvid.jsonl train "$model" "${given[@]}" --amp "$level" --out "$runs/$model-$level"
     done
   done
   rm -r "$runs"
+}
+
+# train_and_keep RECORDS NAME ARGUMENT...   keeps that file of the run as OUT/NAME.jsonl
+train_and_keep() {
+  local run
+  run=$(mktemp -d)
+  job "$2" "$program" train "${@:3}" --out "$run"
+  cp "$run/$1" "$out/$2.jsonl"
+  rm -r "$run"
+}
+
+stage_sync_bn() {
+  local model
+  for model in deeplabv3 densenet121_seg; do
+    train_and_keep steps.jsonl "sync_bn-$model" "$model" --data "${CAMVID:?set CAMVID to the data folder}" --nproc 2 \
+      --batch-size 4 --sync-bn --amp O1 --growth-interval 20 --steps 100
+  done
+}
+
+stage_loader() {
+  local frames
+  frames=$(mktemp -d)
+  job frames python3 -B scripts/make_cityscapes_layout.py "${CAMVID:?set CAMVID to the data folder}" "$frames" --val 50
+  train_and_keep metrics.jsonl loader-png deeplabv3 --data "$frames" --epochs 2
+  train_and_keep metrics.jsonl loader-synthetic deeplabv3 --data synthetic --recipe cityscapes --epochs 2
+  rm -r "$frames"
 }
 
 stage_lstm() {
@@ -255,6 +285,8 @@ for stage in "$@"; do
     bench) stage_bench ;;
     accuracy) stage_accuracy ;;
     camvid) stage_camvid ;;
+    sync_bn) stage_sync_bn ;;
+    loader) stage_loader ;;
     lstm) stage_lstm ;;
     matching) stage_matching ;;
     detection) stage_detection ;;
