@@ -102,22 +102,19 @@ racecheck_beside_cublas() {
 }
 
 stage_sanitize() {
-  local run
-  run=$(mktemp -d)
   for folder in "${folders[@]}"; do
     [[ $folder == ops ]] || job "memcheck-$folder" "${sanitizer[@]}" "${tests[@]}" "[$folder]~[routes]" &
   done
   # This one runs every op in every type.
   job memcheck-ops "${sanitizer[@]}" "${tests[@]}" "Ops give PyTorch's*" &
   job memcheck-confusion "${sanitizer[@]}" "$program" train densenet121_seg --data synthetic --crop 32 --batch-size 2 \
-    --steps 1 --deterministic --out "$run" &
+    --steps 1 --deterministic --out "$runs" &
   job memcheck-custom_op compute-sanitizer --error-exitcode 1 "$builds/release/examples/custom_op" &
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
   # These tests cover every kernel that uses shared memory.
   job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[lstm]" &
   job racecheck-lstm racecheck_beside_cublas "${tests[@]}" "[shared-memory][lstm]" &
   wait
-  rm -r "$run"
 }
 
 stage_bench() {
@@ -131,20 +128,17 @@ stage_bench() {
 }
 
 stage_own() {
-  local saved network
-  saved=$(mktemp -d)
+  local network
   for network in unet mobilenet_v2; do
     for steps in 50 100; do
       job "$network-$steps" "${OWN_NETWORKS:-$builds/release/examples/own_networks/own_networks}" "$network" \
-        "$saved/$network" "$steps"
+        "$runs/$network" "$steps"
     done
   done
-  rm -r "$saved"
 }
 
 stage_accuracy() {
-  local runs level seed
-  runs=$(mktemp -d)
+  local level seed
   # train MODEL LEVEL SEED
   train() {
     job "$1-$2-$3" record accuracy.jsonl train "$1" --amp "$2" --seed "$3" --data "$CIFAR" --out "$runs/$1-$2-$3"
@@ -158,12 +152,10 @@ stage_accuracy() {
   done
   job high_learning_rate "$builds/release/examples/high_learning_rate" "$CIFAR" &
   wait
-  rm -r "$runs"
 }
 
 stage_camvid() {
-  local runs model level given=(--data "${CAMVID:?set CAMVID to the data folder}")
-  runs=$(mktemp -d)
+  local model level given=(--data "${CAMVID:?set CAMVID to the data folder}")
   job deeplabv3-pretrained record camvid.jsonl train deeplabv3 "${given[@]}" \
     --weights "${BACKBONE:?set BACKBONE to a ResNet-50}" --out "$runs/pretrained"
   for model in deeplabv3 densenet121_seg; do
@@ -171,16 +163,12 @@ stage_camvid() {
       job "$model-$level" record camvid.jsonl train "$model" "${given[@]}" --amp "$level" --out "$runs/$model-$level"
     done
   done
-  rm -r "$runs"
 }
 
 # train_and_keep RECORDS NAME ARGUMENT...   keeps that file of the run as OUT/NAME.jsonl
 train_and_keep() {
-  local run
-  run=$(mktemp -d)
-  job "$2" "$program" train "${@:3}" --out "$run"
-  cp "$run/$1" "$out/$2.jsonl"
-  rm -r "$run"
+  job "$2" "$program" train "${@:3}" --out "$runs/$2"
+  job "$2-records" cp "$runs/$2/$1" "$out/$2.jsonl"
 }
 
 stage_sync_bn() {
@@ -192,12 +180,10 @@ stage_sync_bn() {
 }
 
 stage_loader() {
-  local frames
-  frames=$(mktemp -d)
+  local frames=$runs/frames
   job frames python3 -B scripts/make_cityscapes_layout.py "${CAMVID:?set CAMVID to the data folder}" "$frames" --val 50
   train_and_keep metrics.jsonl loader-png deeplabv3 --data "$frames" --epochs 2
   train_and_keep metrics.jsonl loader-synthetic deeplabv3 --data synthetic --recipe cityscapes --epochs 2
-  rm -r "$frames"
 }
 
 stage_lstm() {
@@ -210,8 +196,7 @@ stage_lstm() {
 }
 
 stage_matching() {
-  local runs seed level
-  runs=$(mktemp -d)
+  local seed level
   # train_matching FILE NAME FLAG...
   train_matching() {
     job "$2" record "$1" train matching --data "${OMNIGLOT:?set OMNIGLOT to the data folder}" --out "$runs/$2" "${@:3}"
@@ -223,12 +208,10 @@ stage_matching() {
   train_matching matching_forms.jsonl matching-attention --attention-steps 5 &
   train_matching matching_forms.jsonl matching-5-shot --shots 5 &
   wait
-  rm -r "$runs"
 }
 
 stage_detection() {
-  local runs level image split
-  runs=$(mktemp -d)
+  local level image split
   job detection-bench record detection.jsonl bench roi_align faster_rcnn mask_rcnn --profile
   mkdir -p "$runs"/four/{train,val}/{images,masks}
   for image in "${PENN_FUDAN:?set PENN_FUDAN to the data folder}"/PNGImages/FudanPed0000[1-4].png; do
@@ -242,14 +225,12 @@ stage_detection() {
       --out "$runs/$level"
   done
   job x152-overfit record detection.jsonl train mask_rcnn_x152 --data "$runs/four" --epochs 100 --out "$runs/overfit"
-  rm -r "$runs"
 }
 
 stage_penn_fudan() {
-  local runs seed level
+  local seed level
   local given=(--data "${PENN_FUDAN:?set PENN_FUDAN to the data folder}" --weights "${BACKBONE:?set BACKBONE to a ResNet-50}")
   given+=(--epochs "${EPOCHS:-12}")
-  runs=$(mktemp -d)
   # Kernels are chosen by rule, because runs that share the card take minutes to time them for every bucket.
   for seed in 0 1 2; do
     for level in O2 O0; do
@@ -259,22 +240,21 @@ stage_penn_fudan() {
   done
   job penn_fudan-torchvision python3 -B benchmarks/torchvision_penn_fudan.py "${given[@]}"
   wait
-  rm -r "$runs"
 }
 
 stage_speedrun() {
-  local runs seed TIMEFORMAT='%R s from start to exit'
-  runs=$(mktemp -d)
+  local seed TIMEFORMAT='%R s from start to exit'
   timed() { time "$@"; }
   # The first starts with an empty tuning cache.
   for seed in {0..19}; do
     HALFTONE_CACHE_DIR=$runs/cache job "speedrun-$seed" timed record speedrun.jsonl train speedrun --seed "$seed" \
       --data "${CIFAR:?set CIFAR to the data folder}" --out "$runs/$seed"
   done
-  rm -r "$runs"
 }
 
 for stage in "$@"; do
+  # Each stage has an empty folder for what it does not keep.
+  runs=$(mktemp -d)
   case $stage in
     tests) stage_tests ;;
     endurance) stage_endurance ;;
@@ -292,7 +272,8 @@ for stage in "$@"; do
     detection) stage_detection ;;
     penn_fudan) stage_penn_fudan ;;
     speedrun) stage_speedrun ;;
-    *) echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2 ;;
+    *) echo "check_gpu.sh: there is no stage $stage" >&2 && rmdir "$runs"; exit 2 ;;
   esac
+  rm -r "$runs"
 done
 [[ ! -e $out/failed ]]
