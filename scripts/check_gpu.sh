@@ -150,6 +150,7 @@ stage_accuracy() {
   for level in O1 O2 O3; do
     for seed in {0..7}; do train small_cnn "$level" "$seed"; done &
   done
+  for seed in {8..23}; do train small_cnn O2 "$seed"; done &
   job high_learning_rate "$builds/release/examples/high_learning_rate" "$CIFAR" &
   wait
 }
