@@ -1,9 +1,9 @@
 #include "amp/buffer_backup.h"
 
 #include "amp/kernels.h"
-#include "core/list_launch.h"
-#include "core/module_impl.h"
-#include "core/recorder.h"
+#include "core/launch/list_launch.h"
+#include "core/launch/recorder.h"
+#include "core/module/module_impl.h"
 
 namespace halftone::detail {
 

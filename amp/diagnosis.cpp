@@ -6,7 +6,7 @@
 #include <array>
 #include <sstream>
 
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

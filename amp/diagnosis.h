@@ -6,8 +6,8 @@
 #include <halftone/core/module.h>
 
 #include "amp/measure.h"
-#include "core/collective.h"
-#include "core/observer.h"
+#include "core/comm/collective.h"
+#include "core/launch/observer.h"
 
 namespace halftone::detail {
 

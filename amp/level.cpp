@@ -1,9 +1,9 @@
 #include "amp/level.h"
 
-#include "core/module_impl.h"
+#include "core/comm/replicas.h"
+#include "core/launch/recorder.h"
+#include "core/module/module_impl.h"
 #include "core/ops/copy.h"
-#include "core/recorder.h"
-#include "core/replicas.h"
 
 namespace halftone {
 namespace detail {

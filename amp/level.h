@@ -3,7 +3,7 @@
 #include <halftone/amp/amp.h>
 
 #include "amp/models.h"
-#include "core/cast_policy.h"
+#include "core/module/cast_policy.h"
 
 namespace halftone::detail {
 

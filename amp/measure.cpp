@@ -3,9 +3,9 @@
 #include <halftone/core/autograd.h>
 
 #include "amp/kernels.h"
-#include "core/kernel_launch.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

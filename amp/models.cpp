@@ -1,7 +1,7 @@
 #include "amp/models.h"
 
-#include "core/check.h"
-#include "core/module_impl.h"
+#include "core/base/check.h"
+#include "core/module/module_impl.h"
 
 namespace halftone::detail {
 

@@ -3,10 +3,10 @@
 #include <halftone/core/ops.h>
 
 #include "amp/measure.h"
-#include "core/module_impl.h"
-#include "core/observer.h"
-#include "core/pending.h"
-#include "core/recorder.h"
+#include "core/launch/observer.h"
+#include "core/launch/pending.h"
+#include "core/launch/recorder.h"
+#include "core/module/module_impl.h"
 
 namespace halftone {
 namespace detail {

@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "amp/level.h"
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/io/state.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
-#include "core/state.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 namespace {

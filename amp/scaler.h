@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "amp/kernels.h"
-#include "core/gpu.h"
+#include "core/device/gpu.h"
 
 namespace halftone::detail {
 

@@ -3,7 +3,7 @@
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/collective.h"
+#include "core/comm/collective.h"
 
 namespace halftone::detail {
 

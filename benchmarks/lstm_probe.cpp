@@ -3,7 +3,7 @@
 
 #include <iostream>
 
-#include "train/bench.h"
+#include "cli/bench/bench.h"
 
 namespace ht = halftone;
 

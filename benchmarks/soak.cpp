@@ -7,7 +7,7 @@
 
 #include <fstream>
 
-#include "core/gpu.h"
+#include "core/device/gpu.h"
 
 namespace ht = halftone;
 

@@ -7,9 +7,9 @@
 
 #include <iostream>
 
-#include "data/image_source.h"
-#include "train/learner.h"
-#include "train/stopwatch.h"
+#include "data/sources/image_source.h"
+#include "train/base/stopwatch.h"
+#include "train/loop/learner.h"
 
 namespace {
 
@@ -49,22 +49,22 @@ void change(ht::train::Recipe& recipe, const Record& given) {
 }
 
 /// Adds the mean accuracy, its standard error, and the mean time of the steps.
-Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::Assignment assignment) {
-  change(assignment.recipe, given);
-  assignment.steps_per_epoch = assignment.data.train.size() / assignment.recipe.batch_size;
-  assignment.steps = assignment.recipe.epochs * assignment.steps_per_epoch;
+Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::RunConfig config) {
+  change(config.recipe, given);
+  config.steps_per_epoch = config.data.train.size() / config.recipe.batch_size;
+  config.steps = config.recipe.epochs * config.steps_per_epoch;
   const auto seeds = given.at("seeds").get<std::uint64_t>();
   std::vector<double> accuracies;
   double seconds = 0;
   for (options.seed = 0; options.seed < seeds; ++options.seed) {
-    ht::train::Learner learner(options, assignment, {});
+    ht::train::Learner learner(options, config, {});
     learner.warm_up([] {});
     const ht::train::Stopwatch stopwatch;
-    while (learner.steps_done() < assignment.steps) learner.step();
+    while (learner.steps_done() < config.steps) learner.step();
     ht::synchronize();
     seconds += stopwatch.seconds() / static_cast<double>(seeds);
     accuracies.push_back(
-        assignment.task.evaluator(learner.model(), assignment.data.test, assignment.run, {1000})->run().at("accuracy"));
+        config.task.evaluator(learner.model(), config.data.test, config.run, {1000})->run().at("accuracy"));
   }
   const ht::Tensor all = ht::tensor(accuracies);
   given.update({{"accuracy", ht::train::rounded(mean(all).item(), 2)},
@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
     options.model = "speedrun";
     options.data = argv[1];
     options.execution = {.device = ht::default_device(), .level = ht::Level::O2};
-    ht::train::Assignment usual(options, [](const std::string& warning) { std::cerr << warning << '\n'; });
+    ht::train::RunConfig usual(options, [](const std::string& warning) { std::cerr << warning << '\n'; });
     usual.data.test = part_of(usual.data.train, true);
     usual.data.train = part_of(usual.data.train, false);
     for (std::string line; std::getline(std::cin, line);) {

@@ -1,12 +1,12 @@
 // Each command runs, prints its result, and returns the exit status.
 #pragma once
 
-#include "train/bench.h"
-#include "train/download.h"
-#include "train/evaluation.h"
-#include "train/memory_estimate.h"
-#include "train/prediction.h"
-#include "train/training.h"
+#include "cli/bench/bench.h"
+#include "cli/bench/memory_estimate.h"
+#include "cli/download/download.h"
+#include "train/inference/evaluation.h"
+#include "train/inference/prediction.h"
+#include "train/loop/training.h"
 
 namespace halftone::cli {
 

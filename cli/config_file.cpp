@@ -4,8 +4,8 @@
 
 #include <sstream>
 
-#include "core/check.h"
-#include "core/files.h"
+#include "core/base/check.h"
+#include "core/base/files.h"
 
 namespace halftone::cli {
 namespace {

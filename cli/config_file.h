@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "train/record.h"
+#include "train/base/record.h"
 
 namespace halftone::cli {
 

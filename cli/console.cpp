@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/collective.h"
-#include "train/task.h"
+#include "core/comm/collective.h"
+#include "train/tasks/task.h"
 
 namespace halftone::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "train/stopwatch.h"
-#include "train/training.h"
+#include "train/base/stopwatch.h"
+#include "train/loop/training.h"
 
 namespace halftone::cli {
 

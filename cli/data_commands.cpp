@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "data/inspect.h"
+#include "data/opening/inspect.h"
 
 namespace halftone::cli {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "train/options.h"
-#include "train/task.h"
+#include "train/loop/options.h"
+#include "train/tasks/task.h"
 
 namespace halftone::cli {
 

@@ -6,8 +6,8 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "core/memory.h"
-#include "train/hardware.h"
+#include "cli/doctor/hardware.h"
+#include "core/device/memory.h"
 
 namespace halftone::cli {
 namespace {

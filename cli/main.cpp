@@ -7,7 +7,7 @@
 #include "cli/flags.h"
 #include "cli/ranks.h"
 #include "core/build_config.h"
-#include "train/run_folder.h"
+#include "train/run/run_folder.h"
 
 namespace halftone::cli {
 namespace {

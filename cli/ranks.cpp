@@ -7,8 +7,8 @@
 
 #include "cli/console.h"
 #include "cli/flags.h"
-#include "core/check.h"
-#include "core/placement.h"
+#include "core/base/check.h"
+#include "core/base/placement.h"
 #include "distributed/job.h"
 #include "distributed/launcher.h"
 

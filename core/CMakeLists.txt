@@ -1,17 +1,24 @@
 halftone_add_library(core
   SOURCES
-    arena.cpp backward.cpp capture.cpp cast_policy.cpp check.cpp checkpoint.cpp collective.cpp dlpack.cpp dtype.cpp fault.cpp
-    files.cpp launch.cpp layout.cpp memory.cpp memory_account.cpp memory_advice.cpp module.cpp ordering.cpp packing.cpp
-    parallel.cpp pending.cpp placement.cpp plan.cpp print.cpp profiler.cpp recompute.cpp record_plan.cpp recorder.cpp
-    rehearsal.cpp replicas.cpp runtime.cpp safetensors.cpp search.cpp state.cpp stop_signal.cpp storage.cpp tape.cpp
-    tensor.cpp tensor_impl.cpp tuning_cache.cpp warnings.cpp
-    kernels/gemm.cpp kernels/sgemm.cpp kernels/transpose.cpp
+    autograd/backward.cpp autograd/tape.cpp
+    autotune/autotune.cpp autotune/sequences.cpp autotune/tuning_cache.cpp
+    base/check.cpp base/dtype.cpp base/files.cpp base/parallel.cpp base/placement.cpp base/warnings.cpp
+    comm/collective.cpp comm/replicas.cpp
+    device/fault.cpp device/memory.cpp
+    gemm/gemm.cpp gemm/sgemm.cpp
+    io/checkpoint.cpp io/dlpack.cpp io/safetensors.cpp io/state.cpp io/stop_signal.cpp
+    kernels/transpose.cpp
+    launch/launch.cpp launch/pending.cpp launch/profiler.cpp launch/recorder.cpp launch/runtime.cpp
+    module/cast_policy.cpp module/module.cpp
     ops/arithmetic.cpp ops/cat.cpp ops/concatenation.cpp ops/copy.cpp ops/create.cpp ops/elementwise.cpp ops/gather.cpp
     ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/sort.cpp ops/views.cpp
+    plan/arena.cpp plan/capture.cpp plan/memory_account.cpp plan/memory_advice.cpp plan/ordering.cpp plan/packing.cpp
+    plan/plan.cpp plan/recompute.cpp plan/record_plan.cpp
+    tensor/layout.cpp tensor/print.cpp tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
   CUDA_SOURCES
-    cuda/capability.cu cuda/cublas.cpp cuda/gpu.cpp kernels/basic.cu kernels/elementwise.cu kernels/sort.cu
-    kernels/transpose.cu
-  NO_CUDA_SOURCES cuda/no_gpu.cpp
+    device/capability.cu device/gpu.cpp gemm/cublas.cpp
+    kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu
+  NO_CUDA_SOURCES device/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json dlpack::dlpack ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # This file is Eigen's matrix product, where the CPU tests spend most of their time. Sanitizers would slow it most.
-set_source_files_properties(kernels/sgemm.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+set_source_files_properties(gemm/sgemm.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")

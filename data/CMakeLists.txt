@@ -1,13 +1,19 @@
 halftone_add_library(data
-  SOURCES cifar.cpp cityscapes.cpp dataset.cpp detect.cpp files.cpp frame_batches.cpp frame_cache.cpp frame_source.cpp
-          frame_stream.cpp idx.cpp image_file.cpp image_folder.cpp image_source.cpp inspect.cpp jpeg_decoder.cpp
-          loader.cpp mask_classes.cpp mask_files.cpp mask_folder.cpp open_dataset.cpp orientation.cpp png_decoder.cpp
-          png_encoder.cpp resize.cpp sampler.cpp gzip_file.cpp tar_file.cpp own_source.cpp pickle.cpp
-          device_images.cpp episode_sampler.cpp episodes.cpp omniglot.cpp
-          objects/coco.cpp objects/coco_file.cpp objects/instance_masks.cpp objects/pixel_runs.cpp objects/scene.cpp
-          objects/scene_loader.cpp objects/scene_sampler.cpp
-  CUDA_SOURCES assemble_batch.cu episode_kernels.cu
+  SOURCES
+    augment/resize.cpp
+    codecs/image_file.cpp codecs/jpeg_decoder.cpp codecs/orientation.cpp codecs/pixel_runs.cpp codecs/png_decoder.cpp
+    codecs/png_encoder.cpp
+    files/files.cpp files/gzip_file.cpp files/pickle.cpp files/tar_file.cpp
+    formats/cifar.cpp formats/cityscapes.cpp formats/coco.cpp formats/coco_file.cpp formats/idx.cpp
+    formats/image_folder.cpp formats/instance_masks.cpp formats/mask_classes.cpp formats/mask_files.cpp
+    formats/mask_folder.cpp formats/omniglot.cpp
+    loading/device_images.cpp loading/episode_sampler.cpp loading/episodes.cpp loading/frame_batches.cpp
+    loading/frame_cache.cpp loading/frame_stream.cpp loading/loader.cpp loading/sampler.cpp loading/scene_loader.cpp
+    loading/scene_sampler.cpp
+    opening/detect.cpp opening/inspect.cpp opening/open_dataset.cpp
+    sources/dataset.cpp sources/frame_source.cpp sources/image_source.cpp sources/own_source.cpp sources/scene.cpp
+  CUDA_SOURCES augment/assemble_batch.cu augment/episode_kernels.cu
   USES core
   PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG Threads::Threads nlohmann_json::nlohmann_json)
 # A fused multiply-add would round a polygon's sides otherwise than pycocotools does.
-set_source_files_properties(objects/pixel_runs.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(codecs/pixel_runs.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -4,10 +4,10 @@
 
 #include <set>
 
-#include "core/layout.h"
-#include "core/list_launch.h"
-#include "core/recorder.h"
-#include "core/tape.h"
+#include "core/autograd/tape.h"
+#include "core/launch/list_launch.h"
+#include "core/launch/recorder.h"
+#include "core/tensor/layout.h"
 #include "distributed/kernels.h"
 
 namespace halftone::detail {
@@ -68,7 +68,7 @@ Tensor average(Communicator& ranks, std::string_view purpose, const Layout& layo
   const ScopedValue early(launching_early(), overlaps);
   Tensor buffer = pack("pack_bucket", layout, 1.0F / static_cast<float>(ranks.size), dtype, ranks.device);
   mark_use(buffer, Use::Gradients);
-  const ScopedValue beside(current_lane(), Lane::Network);
+  const ScopedValue beside(current_stream(), StreamId::Network);
   sum_over(ranks, purpose, buffer, buffer);
   return buffer;
 }

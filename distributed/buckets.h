@@ -3,8 +3,8 @@
 
 #include <halftone/distributed/distributed.h>
 
-#include "core/module_impl.h"
-#include "core/replicas.h"
+#include "core/comm/replicas.h"
+#include "core/module/module_impl.h"
 
 namespace halftone::detail {
 

@@ -1,9 +1,9 @@
 // The collectives that users call. They take tensors of any layout, on either device.
 #include <halftone/core/autograd.h>
 
-#include "core/check.h"
-#include "core/layout.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
+#include "core/tensor/tensor_impl.h"
 #include "distributed/job.h"
 
 namespace halftone {

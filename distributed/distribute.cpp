@@ -4,10 +4,10 @@
 
 #include <sstream>
 
-#include "core/check.h"
-#include "core/layout.h"
-#include "core/recorder.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/launch/recorder.h"
+#include "core/tensor/layout.h"
+#include "core/tensor/tensor_impl.h"
 #include "distributed/buckets.h"
 #include "distributed/job.h"
 

@@ -9,12 +9,12 @@
 #include <random>
 #include <thread>
 
+#include "core/base/check.h"
 #include "core/build_config.h"
-#include "core/check.h"
-#include "core/gpu.h"
-#include "core/kernel_launch.h"
-#include "core/memory.h"
-#include "core/recorder.h"
+#include "core/device/gpu.h"
+#include "core/device/memory.h"
+#include "core/launch/kernel_launch.h"
+#include "core/launch/recorder.h"
 #include "distributed/watchdog.h"
 
 namespace halftone::detail {

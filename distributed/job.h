@@ -3,7 +3,7 @@
 
 #include <halftone/distributed/distributed.h>
 
-#include "core/collective.h"
+#include "core/comm/collective.h"
 
 namespace halftone::detail {
 

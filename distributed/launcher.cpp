@@ -16,9 +16,9 @@
 #include <sstream>
 #include <thread>
 
+#include "core/base/check.h"
+#include "core/base/placement.h"
 #include "core/build_config.h"
-#include "core/check.h"
-#include "core/placement.h"
 #include "distributed/blame.h"
 
 namespace halftone::detail {

@@ -5,7 +5,7 @@
 #include <climits>
 #include <thread>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/kernels/half.h"
 #include "distributed/transport.h"
 

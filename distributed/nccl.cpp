@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/base/check.h"
 #include "core/build_config.h"
-#include "core/check.h"
-#include "core/gpu.h"
+#include "core/device/gpu.h"
 #include "distributed/rendezvous.h"
 #include "distributed/transport.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/placement.h"
+#include "core/base/placement.h"
 
 namespace halftone::detail {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "core/collective.h"
-#include "core/placement.h"
+#include "core/base/placement.h"
+#include "core/comm/collective.h"
 
 namespace halftone::detail {
 

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone::detail {
 namespace {

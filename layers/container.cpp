@@ -1,6 +1,6 @@
 #include <halftone/layers/container.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone {
 

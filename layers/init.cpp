@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "core/check.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::init {
 namespace {

@@ -2,9 +2,9 @@
 #include <halftone/layers/resize.h>
 #include <halftone/layers/views.h>
 
-#include "core/check.h"
-#include "core/kernels/portable.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/base/portable.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone {
 

@@ -4,9 +4,9 @@
 
 #include <Eigen/Eigenvalues>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/ops/matmul.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::init {
 namespace {

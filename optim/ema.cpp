@@ -1,10 +1,10 @@
 #include <halftone/optim/ema.h>
 
-#include "core/list_launch.h"
-#include "core/module_impl.h"
-#include "core/recorder.h"
-#include "core/replicas.h"
-#include "core/state.h"
+#include "core/comm/replicas.h"
+#include "core/io/state.h"
+#include "core/launch/list_launch.h"
+#include "core/launch/recorder.h"
+#include "core/module/module_impl.h"
 #include "optim/optimizer_impl.h"
 
 namespace halftone {

@@ -1,9 +1,9 @@
 // Binding an optimizer's group and its members to the kernels that update them.
 #pragma once
 
-#include "core/kernel_launch.h"
-#include "core/replicas.h"
-#include "core/tape.h"
+#include "core/autograd/tape.h"
+#include "core/comm/replicas.h"
+#include "core/launch/kernel_launch.h"
 #include "optim/kernels.h"
 
 namespace halftone::detail {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <span>
 
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "core/ops/matmul.h"
 #include "core/ops/reduce.h"
-#include "core/settings.h"
 #include "optim/muon_kernels.h"
 
 namespace halftone::detail {

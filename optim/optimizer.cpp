@@ -1,10 +1,10 @@
 // The public optimizers: their options, checked and turned into update rules.
 #include <halftone/optim/optimizer.h>
 
-#include "core/check.h"
-#include "core/fault.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
-#include "core/recorder.h"
 #include "optim/muon.h"
 #include "optim/optimizer_impl.h"
 

@@ -4,12 +4,12 @@
 
 #include <set>
 
-#include "core/list_launch.h"
+#include "core/autograd/tape.h"
+#include "core/comm/replicas.h"
+#include "core/launch/list_launch.h"
+#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
 #include "core/ops/reduce.h"
-#include "core/recorder.h"
-#include "core/replicas.h"
-#include "core/tape.h"
 #include "optim/muon.h"
 
 namespace halftone::detail {

@@ -1,10 +1,10 @@
 // An optimizer's state dict. Parameters are known by their group and their place in it.
 #include <halftone/core/ops.h>
 
+#include "core/comm/replicas.h"
+#include "core/io/state.h"
+#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
-#include "core/recorder.h"
-#include "core/replicas.h"
-#include "core/state.h"
 #include "optim/optimizer_impl.h"
 
 namespace halftone::detail {

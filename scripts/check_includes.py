@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Checks that includes point one way between the project's folders, and that public headers stay plain."""
+"""Checks that includes point one way between folders, that public headers stay plain, and that folders stay small."""
 
 import posixpath
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,6 +24,24 @@ PUBLIC_API_ONLY = {"models", "examples"}
 UNRESTRICTED = {"tests", "benchmarks"}
 FOLDERS = {*MAY_INCLUDE, *PUBLIC_API_ONLY, *UNRESTRICTED}
 
+# Within these folders, a subfolder may include only those before it.
+SUBFOLDER_ORDER = {
+    "core": "base kernels device tensor launch autotune gemm autograd comm module ops io plan",
+    "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi",
+    "data": "files codecs sources augment formats opening loading",
+    "train": "base config tasks run report loop inference",
+    "cli": "doctor bench download",
+}
+# Pairs that point the other way. They hold for source files alone, so the headers never form a cycle.
+SOURCES_MAY_ALSO_INCLUDE = {
+    # Whatever computes a value does so with the basic ops.
+    *((f"core/{name}", "core/ops") for name in ("tensor", "launch", "autotune", "autograd", "comm", "module")),
+    # An activation is a step of a chain, and a resized loss is compiled with the other resizing kernels.
+    ("layers/activation", "layers/chain"),
+    ("layers/resize", "layers/loss"),
+}
+MOST_LOOSE_FILES = 25
+
 # It is copied out of the tree, so it names its headers from its own folder.
 OWN_PROJECT = "examples/own_networks/"
 UMBRELLA = "halftone/halftone.h"
@@ -38,6 +57,18 @@ def is_public(header: str) -> bool:
 def owner(header: str) -> str:
     """The folder that a header belongs to, given as it is included."""
     return header.removeprefix("halftone/").split("/")[0]
+
+
+def subfolder_fault(source: str, header: str) -> str | None:
+    """For two files of one top folder. Those that lie directly in it may include, and be included by, any other."""
+    if is_public(header) or min(source.count("/"), header.count("/")) < 2 or owner(source) not in SUBFOLDER_ORDER:
+        return None
+    order = [f"{owner(source)}/{name}" for name in SUBFOLDER_ORDER[owner(source)].split()]
+    own, other = ("/".join(path.split("/")[:2]) for path in (source, header))
+    if own not in order or other not in order:
+        return "give the new subfolder its place in SUBFOLDER_ORDER"
+    is_excepted = source.endswith((".cpp", ".cu")) and (own, other) in SOURCES_MAY_ALSO_INCLUDE
+    return None if order.index(other) <= order.index(own) or is_excepted else f"{own}/ may not depend on {other}/"
 
 
 def fault(source: str, header: str, quoted: bool) -> str | None:
@@ -60,14 +91,16 @@ def fault(source: str, header: str, quoted: bool) -> str | None:
         return "the umbrella header is for tests, benchmarks and examples"
     if target != folder and target not in MAY_INCLUDE.get(folder, set()):
         return f"{folder}/ may not depend on {target}/"
-    return None
+    return subfolder_fault(source, header) if target == folder else None
 
 
 def faults(root: Path) -> Iterator[str]:
     for folder in sorted({"include", *FOLDERS}):
-        for path in sorted((root / folder).rglob("*")):
-            if path.suffix not in SOURCE_SUFFIXES:
-                continue
+        sources = sorted(path for path in (root / folder).rglob("*") if path.suffix in SOURCE_SUFFIXES)
+        for parent, count in Counter(path.parent for path in sources).items():
+            if count > MOST_LOOSE_FILES:
+                yield f"{parent.relative_to(root)}: {count} source files: split it into subfolders with one job each"
+        for path in sources:
             name = path.relative_to(root).as_posix()
             for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
                 match = INCLUDE.match(line)

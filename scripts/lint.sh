@@ -32,4 +32,4 @@ for entry in json.load(sys.stdin):
 batches | xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 --quiet -p build/release --extra-arg=-fno-caret-diagnostics \
   --extra-arg=-Wno-deprecated-declarations --extra-arg=-Wno-c2y-extensions --extra-arg=-Wno-unknown-warning-option
 # A build with CUDA leaves this one out.
-clang-tidy-22 --quiet core/cuda/no_gpu.cpp -- -std=c++20 -I. -Iinclude
+clang-tidy-22 --quiet core/device/no_gpu.cpp -- -std=c++20 -I. -Iinclude

@@ -3,7 +3,7 @@ list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/[^/]*$")
 add_executable(halftone_tests ${test_sources})
 halftone_set_flags(halftone_tests)
 target_include_directories(halftone_tests PRIVATE ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(halftone_tests PRIVATE halftone_train Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
+target_link_libraries(halftone_tests PRIVATE halftone_tools Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
                                              JPEG::JPEG dlpack::dlpack ZLIB::ZLIB OpenMP::OpenMP_CXX)
 
 # The time goes into compiling assertions, not into running them.

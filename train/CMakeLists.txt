@@ -1,17 +1,21 @@
 halftone_add_library(train
   SOURCES
-    bench.cpp comparison.cpp data_source.cpp evaluation.cpp hardware.cpp html.cpp learner.cpp lstm_workload.cpp memory_estimate.cpp
-    options.cpp prediction.cpp ranks.cpp recipe.cpp record.cpp report.cpp run_folder.cpp tensorboard.cpp training.cpp
-    weights.cpp workload.cpp
-    download.cpp output_folder.cpp prediction_input.cpp task.cpp
-    detection/average_precision.cpp detection/coco_results.cpp detection/evaluator.cpp detection/findings.cpp
-    detection/predictor.cpp detection/settings.cpp detection/task.cpp detection/workloads.cpp
-    assignment.cpp feed.cpp classification/accuracy.cpp classification/speedrun.cpp classification/task.cpp
-    few_shot/evaluator.cpp few_shot/task.cpp
-    segmentation/confusion.cpp segmentation/evaluator.cpp segmentation/predictor.cpp segmentation/scanner.cpp
-    segmentation/task.cpp
-  CUDA_SOURCES segmentation/kernels.cu
+    base/ranks.cpp base/record.cpp
+    config/data_source.cpp config/detection.cpp config/recipe.cpp config/speedrun.cpp
+    inference/evaluation.cpp inference/prediction.cpp
+    loop/comparison.cpp loop/feed.cpp loop/learner.cpp loop/options.cpp loop/run_config.cpp loop/training.cpp
+    loop/weights.cpp
+    report/html.cpp report/report.cpp
+    run/run_folder.cpp run/tensorboard.cpp
+    tasks/output_folder.cpp tasks/prediction_input.cpp tasks/task.cpp
+    tasks/classification/accuracy.cpp tasks/classification/task.cpp
+    tasks/detection/average_precision.cpp tasks/detection/coco_results.cpp tasks/detection/evaluator.cpp
+    tasks/detection/findings.cpp tasks/detection/predictor.cpp tasks/detection/task.cpp
+    tasks/few_shot/evaluator.cpp tasks/few_shot/task.cpp
+    tasks/segmentation/confusion.cpp tasks/segmentation/evaluator.cpp tasks/segmentation/predictor.cpp
+    tasks/segmentation/scanner.cpp tasks/segmentation/task.cpp
+  CUDA_SOURCES tasks/segmentation/kernels.cu
   USES models layers amp optim distributed data core
-  PACKAGES CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)
+  PACKAGES nlohmann_json::nlohmann_json)
 # An overlap can be exactly a threshold, so both must be rounded as pycocotools rounds them.
-set_source_files_properties(detection/average_precision.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(tasks/detection/average_precision.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

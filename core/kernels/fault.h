@@ -1,7 +1,7 @@
 // How a kernel reports an error without making the host wait for it.
 #pragma once
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 namespace halftone::detail {
 

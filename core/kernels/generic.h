@@ -1,7 +1,7 @@
 // The host's view of element and row kernels. core/kernels/generic.cuh holds their GPU side.
 #pragma once
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 namespace halftone::detail {
 

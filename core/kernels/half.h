@@ -4,7 +4,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>

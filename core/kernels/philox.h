@@ -1,7 +1,7 @@
 // Philox-4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): random bits as a pure function of a key and a counter.
 #pragma once
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 namespace halftone::detail {
 

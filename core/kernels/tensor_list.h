@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 namespace halftone::detail {
 

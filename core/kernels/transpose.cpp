@@ -1,6 +1,6 @@
 #include "core/kernels/transpose.h"
 
-#include "core/parallel.h"
+#include "core/base/parallel.h"
 
 namespace halftone::detail {
 namespace {

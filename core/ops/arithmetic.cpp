@@ -3,12 +3,12 @@
 
 #include <array>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
+#include "core/autograd/tape.h"
+#include "core/base/check.h"
+#include "core/launch/pending.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
-#include "core/pending.h"
-#include "core/tape.h"
 
 namespace halftone {
 

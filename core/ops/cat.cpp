@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/ops/concatenation.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
-#include "core/recorder.h"
 
 namespace halftone::detail {
 namespace {

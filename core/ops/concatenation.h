@@ -4,8 +4,8 @@
 // keeps in one buffer that only grows, and whose gradients flow from each result into the one before.
 #pragma once
 
-#include "core/pending.h"
-#include "core/tape.h"
+#include "core/autograd/tape.h"
+#include "core/launch/pending.h"
 
 namespace halftone::detail {
 

@@ -2,13 +2,13 @@
 
 #include <halftone/core/launch.h>
 
-#include "core/fault.h"
+#include "core/autograd/tape.h"
+#include "core/comm/replicas.h"
+#include "core/device/fault.h"
+#include "core/device/memory.h"
 #include "core/kernels/transpose.h"
-#include "core/memory.h"
+#include "core/launch/recorder.h"
 #include "core/ops/elementwise.h"
-#include "core/recorder.h"
-#include "core/replicas.h"
-#include "core/tape.h"
 
 namespace halftone {
 namespace detail {

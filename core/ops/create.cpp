@@ -3,10 +3,10 @@
 #include <halftone/core/ops.h>
 #include <halftone/core/runtime.h>
 
-#include "core/kernel_launch.h"
 #include "core/kernels/generate.h"
+#include "core/launch/kernel_launch.h"
+#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
-#include "core/recorder.h"
 
 namespace halftone {
 

@@ -3,9 +3,9 @@
 
 #include <halftone/core/ops.h>
 
-#include "core/kernel_launch.h"
 #include "core/kernels/functions.h"
-#include "core/tensor_impl.h"
+#include "core/launch/kernel_launch.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

@@ -6,12 +6,12 @@
 #include <numeric>
 #include <utility>
 
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/lines.h"
 #include "core/ops/sort.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/kernels/lines.h"
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 
 namespace halftone::detail {
 

@@ -2,13 +2,13 @@
 
 #include <halftone/core/autograd.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/kernels/gemm.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
+#include "core/gemm/gemm.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
-#include "core/settings.h"
 
 namespace halftone {
 

@@ -6,13 +6,13 @@
 
 #include <array>
 
-#include "core/collective.h"
-#include "core/kernel_launch.h"
+#include "core/comm/collective.h"
+#include "core/io/state.h"
 #include "core/kernels/generate.h"
+#include "core/launch/kernel_launch.h"
+#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
 #include "core/ops/create.h"
-#include "core/recorder.h"
-#include "core/state.h"
 
 namespace halftone {
 

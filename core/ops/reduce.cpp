@@ -2,9 +2,9 @@
 
 #include <halftone/core/autograd.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/kernels/reduce.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/elementwise.h"
 
 namespace halftone {

@@ -1,10 +1,10 @@
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
-#include "core/cast_policy.h"
-#include "core/kernel_launch.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/lines.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone {
 

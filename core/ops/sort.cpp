@@ -1,9 +1,9 @@
 #include "core/ops/sort.h"
 
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
 #include "core/kernels/sort.h"
-#include "core/tensor_impl.h"
+#include "core/launch/kernel_launch.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/ops/copy.h"
 #include "core/ops/reduce.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone {
 

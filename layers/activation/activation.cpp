@@ -1,7 +1,7 @@
 #include <halftone/core/autograd.h>
 #include <halftone/layers/activation.h>
 
-#include "core/cast_policy.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/elementwise.h"
 #include "layers/chain/chain.h"
 

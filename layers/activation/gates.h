@@ -1,7 +1,7 @@
 // The gates of GELU and SiLU, in few enough instructions that a pass over half values stays bound by memory.
 #pragma once
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 namespace halftone::detail {
 

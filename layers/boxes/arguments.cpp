@@ -1,8 +1,8 @@
 #include "layers/boxes/arguments.h"
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/ops/copy.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

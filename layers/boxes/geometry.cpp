@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "core/check.h"
-#include "core/kernel_launch.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/geometry_kernels.h"
 

@@ -1,11 +1,11 @@
 #include <halftone/core/ops.h>
 
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/random.h"
 #include "core/ops/sort.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/matching_kernels.h"
 

@@ -1,10 +1,10 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/boxes.h>
 
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/sort.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/nms_kernels.h"
 

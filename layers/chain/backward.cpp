@@ -2,8 +2,8 @@
 
 #include <halftone/core/autograd.h>
 
-#include "core/check.h"
-#include "core/collective.h"
+#include "core/base/check.h"
+#include "core/comm/collective.h"
 #include "core/ops/copy.h"
 #include "layers/chain/calls.h"
 #include "layers/chain/finish.h"

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "core/autograd/tape.h"
 #include "core/ops/copy.h"
-#include "core/tape.h"
 #include "layers/chain/backward.h"
 #include "layers/chain/calls.h"
 

@@ -8,8 +8,8 @@
 
 #include <optional>
 
-#include "core/kernel_launch.h"
-#include "core/pending.h"
+#include "core/launch/kernel_launch.h"
+#include "core/launch/pending.h"
 #include "layers/chain/kernels.h"
 
 namespace halftone::detail {

@@ -1,7 +1,7 @@
 #include "layers/chain/kernels.h"
 
-#include "core/gpu.h"
-#include "core/settings.h"
+#include "core/device/gpu.h"
+#include "core/device/settings.h"
 #include "layers/chain/walk.h"
 
 namespace halftone::detail {

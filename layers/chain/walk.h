@@ -1,7 +1,7 @@
 // Runs a pass of kernels.h by itself on the CPU. walk.cuh is the GPU's counterpart.
 #pragma once
 
-#include "core/parallel.h"
+#include "core/base/parallel.h"
 #include "layers/chain/kernels.h"
 
 namespace halftone::detail {

@@ -2,10 +2,10 @@
 
 #include <halftone/core/ops.h>
 
-#include "core/check.h"
-#include "core/layout.h"
-#include "core/settings.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
+#include "core/tensor/layout.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/chain/chain.h"
 #include "layers/default_init.h"
 

@@ -1,9 +1,9 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/conv.h>
 
-#include "core/cast_policy.h"
+#include "core/autograd/tape.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
-#include "core/tape.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/folding.h"

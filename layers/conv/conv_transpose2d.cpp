@@ -1,10 +1,10 @@
 // A transposed convolution is the data gradient of the convolution that leads from its output back to its input.
 #include <halftone/core/ops.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
+#include "core/autograd/tape.h"
+#include "core/base/check.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
-#include "core/tape.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/folding.h"

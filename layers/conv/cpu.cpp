@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/base/parallel.h"
+#include "core/gemm/sgemm.h"
 #include "core/kernels/float_buffer.h"
-#include "core/kernels/sgemm.h"
-#include "core/parallel.h"
 #include "layers/conv/problem.h"
 
 namespace halftone::detail {

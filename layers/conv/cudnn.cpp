@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <map>
 
-#include "core/check.h"
-#include "core/gpu.h"
-#include "core/search.h"
-#include "core/settings.h"
+#include "core/autotune/autotune.h"
+#include "core/base/check.h"
+#include "core/device/gpu.h"
+#include "core/device/settings.h"
 #include "layers/conv/cudnn_descriptor.h"
 #include "layers/conv/problem.h"
 
@@ -218,7 +218,7 @@ std::optional<CudnnEngine> build_engine(const Descriptor& configuration) {
 std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const LibraryEpilogue& epilogue,
                                   const std::string& key) {
   // Made now, because a handle cannot be made while a graph is being captured.
-  handle_for(gpu::stream(Lane::Side));
+  handle_for(gpu::stream(StreamId::Side));
   const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass, epilogue), p, pass);
   std::vector<std::optional<CudnnEngine>> engines(configurations.size());
   std::vector<Candidate> candidates;
@@ -239,12 +239,12 @@ std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const Lib
   }
   const int64_t counts[] = {p.input_count(), p.weight_count(), p.output_count()};
   const auto operand = [&](int position) {
-    return SearchProblem::Operand{counts[kRolesOfPass[static_cast<int>(pass)][position]], p.dtype};
+    return TuningProblem::Operand{counts[kRolesOfPass[static_cast<int>(pass)][position]], p.dtype};
   };
-  SearchProblem problem{key, p.flops(), {operand(0), operand(1)}, {operand(2)}};
+  TuningProblem problem{key, p.flops(), {operand(0), operand(1)}, {operand(2)}};
   if (epilogue.bias) problem.reads.push_back({p.out_channels, p.dtype});
   if (epilogue.addend) problem.reads.push_back(operand(2));
-  const auto winner = search_fastest(problem, candidates);
+  const auto winner = autotune(problem, candidates);
   return winner ? engines[*winner] : std::nullopt;
 }
 
@@ -253,7 +253,7 @@ std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const Lib
 ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass, const LibraryEpilogue& epilogue) {
   // Never destroyed, because cuDNN may be unloaded first.
   static auto& engines = *new std::map<std::string, std::optional<CudnnEngine>>;
-  const std::string key = search_mode_prefix() + key_of(problem, pass) + (epilogue.bias ? " bias" : "") +
+  const std::string key = tuning_mode_prefix() + key_of(problem, pass) + (epilogue.bias ? " bias" : "") +
                           (epilogue.addend ? " add" : "") + (epilogue.relu ? " relu" : "");
   auto entry = engines.find(key);
   if (entry == engines.end()) entry = engines.emplace(key, search(problem, pass, epilogue, key)).first;

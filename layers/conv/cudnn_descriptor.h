@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone::detail::cudnn {
 

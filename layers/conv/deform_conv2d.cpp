@@ -4,13 +4,13 @@
 
 #include <numeric>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
 #include "core/ops/sort.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/deform_kernels.h"
 #include "layers/default_init.h"

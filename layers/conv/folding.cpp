@@ -1,8 +1,8 @@
 #include "layers/conv/folding.h"
 
-#include "core/kernel_launch.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 

@@ -1,9 +1,9 @@
 #include "layers/conv/operands.h"
 
-#include "core/check.h"
+#include "core/autotune/autotune.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "core/ops/copy.h"
-#include "core/search.h"
-#include "core/settings.h"
 
 namespace halftone::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <halftone/core/autograd.h>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "layers/conv/operands.h"
 #include "layers/conv/own/spread_groups.h"
 
@@ -120,7 +120,7 @@ void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>
   launch.run();
 
   // Only the optimizer waits for this, and it is small enough to share the card with the next kernel.
-  const ScopedValue beside(current_lane(), Lane::Side);
+  const ScopedValue beside(current_stream(), StreamId::Side);
   Launch<SumSplits> sum("sum_splits");
   sum->weights = result.numel();
   sum->splits = splits;
@@ -160,7 +160,7 @@ Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Ten
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;
   const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
-  const ScopedValue lane(current_lane(), is_small ? Lane::Side : current_lane());
+  const ScopedValue stream(current_stream(), is_small ? StreamId::Side : current_stream());
   run_weight_gradient(operands, route, result);
   return result;
 }

@@ -2,7 +2,7 @@
 // output's gradient may be a slice of channels.
 #pragma once
 
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/conv/problem.h"
 
 namespace halftone::detail {

@@ -1,6 +1,6 @@
 #include "layers/conv/problem.h"
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone::detail {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "core/autotune/sequences.h"
+#include "core/base/check.h"
 #include "core/build_config.h"
-#include "core/check.h"
-#include "core/gpu.h"
-#include "core/rehearsal.h"
-#include "core/settings.h"
+#include "core/device/gpu.h"
+#include "core/device/settings.h"
 
 namespace halftone::detail {
 namespace {
@@ -109,7 +109,7 @@ const Route<Tiling>& choose_route(const RouteRequest& request,
   std::vector<Sequence> sequences;
   sequences.reserve(routes.size());
   for (const Route<Tiling>& route : routes) sequences.push_back({route.name, [&] { rehearse(route); }});
-  const std::size_t winner = fastest_sequence(key, request.problem.flops(), sequences);
+  const std::size_t winner = autotune_sequences(key, request.problem.flops(), sequences);
   return chosen[identity] = routes[winner];
 }
 

@@ -2,12 +2,12 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/dropout.h>
 
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/random.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/dropout/kernel.h"
 
 namespace halftone {

@@ -4,10 +4,10 @@
 
 #include <bit>
 
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/kernel_launch.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/embedding/kernels.h"
 
 namespace halftone {

@@ -2,8 +2,8 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/linear.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
 #include "layers/chain/chain.h"

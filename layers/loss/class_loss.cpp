@@ -1,13 +1,13 @@
 // Cross-entropy and negative log-likelihood. Backward recomputes the softmax, so only the scores are saved.
 #include <halftone/core/autograd.h>
 
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
 #include "core/ops/lines.h"
 #include "core/ops/reduce.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/loss/kernels.h"
 #include "layers/loss/reduction.h"
 #include "layers/loss/resized_loss.h"

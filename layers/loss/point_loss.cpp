@@ -2,10 +2,10 @@
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
 #include "core/ops/reduce.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/loss/kernels.h"
 #include "layers/loss/reduction.h"
 

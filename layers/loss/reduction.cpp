@@ -1,7 +1,7 @@
 #include "layers/loss/reduction.h"
 
-#include "core/kernel_launch.h"
-#include "core/tensor_impl.h"
+#include "core/launch/kernel_launch.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/loss/kernels.h"
 
 namespace halftone::detail {

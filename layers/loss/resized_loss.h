@@ -1,7 +1,7 @@
 // Cross-entropy fused with the resizing before it, so that nothing as large as the resized scores is ever stored.
 #pragma once
 
-#include "core/kernel_launch.h"
+#include "core/launch/kernel_launch.h"
 #include "layers/loss/resized_kernels.h"
 #include "layers/resize/resample.h"
 

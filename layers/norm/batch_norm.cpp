@@ -2,14 +2,14 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/norm.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/collective.h"
-#include "core/fault.h"
-#include "core/module_impl.h"
+#include "core/autograd/tape.h"
+#include "core/base/check.h"
+#include "core/comm/collective.h"
+#include "core/device/fault.h"
+#include "core/launch/recorder.h"
+#include "core/module/cast_policy.h"
+#include "core/module/module_impl.h"
 #include "core/ops/copy.h"
-#include "core/recorder.h"
-#include "core/tape.h"
 #include "layers/chain/chain.h"
 #include "layers/chain/finish.h"
 #include "layers/norm/statistics.h"

@@ -2,11 +2,11 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/norm.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/norm/group_kernels.h"
 
 namespace halftone {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/kernel_launch.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/norm/layer_kernels.h"
 
 namespace halftone {

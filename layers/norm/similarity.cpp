@@ -3,12 +3,12 @@
 
 #include <limits>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/lines.h"
 #include "core/ops/reduce.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/norm/similarity_kernels.h"
 
 namespace halftone {

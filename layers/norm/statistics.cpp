@@ -1,6 +1,6 @@
 #include "layers/norm/statistics.h"
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "core/ops/concatenation.h"
 #include "core/ops/copy.h"
 #include "layers/chain/calls.h"

@@ -1,9 +1,9 @@
 #include <halftone/layers/pool.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
+#include "core/autograd/tape.h"
+#include "core/base/check.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
-#include "core/tape.h"
 #include "layers/chain/calls.h"
 #include "layers/pool/halving.h"
 #include "layers/pool/kernels.h"

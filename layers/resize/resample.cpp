@@ -1,9 +1,9 @@
 #include "layers/resize/resample.h"
 
-#include "core/kernel_launch.h"
+#include "core/autograd/tape.h"
+#include "core/launch/kernel_launch.h"
+#include "core/launch/pending.h"
 #include "core/ops/copy.h"
-#include "core/pending.h"
-#include "core/tape.h"
 
 namespace halftone::detail {
 namespace {

@@ -1,9 +1,9 @@
 #include <halftone/core/autograd.h>
 #include <halftone/layers/resize.h>
 
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
 #include "core/ops/copy.h"
+#include "core/tensor/layout.h"
 #include "layers/resize/resample.h"
 
 namespace halftone {

@@ -1,7 +1,7 @@
 // The arithmetic of one LSTM unit in one step, in FP32. Every route computes with these.
 #pragma once
 
-#include "core/kernels/portable.h"
+#include "core/base/portable.h"
 
 namespace halftone::detail {
 

@@ -1,9 +1,9 @@
 #include "layers/rnn/layer.h"
 
-#include "core/check.h"
+#include "core/autograd/tape.h"
+#include "core/base/check.h"
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
-#include "core/tape.h"
 #include "layers/rnn/kernels.h"
 #include "layers/rnn/route.h"
 
@@ -116,7 +116,7 @@ class Layer {
     };
     {
       // A small layer's time is in the number of launches, so two lanes share them.
-      const ScopedValue beside(current_lane(), Lane::Side);
+      const ScopedValue beside(current_stream(), StreamId::Side);
       for (int each = 0; each < shape_.directions; ++each) {
         weight_gradient(each, kWeightHh, saved[kEarlierHidden].select(1, each));
       }

@@ -4,11 +4,11 @@
 
 #include <limits>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/default_init.h"
 #include "layers/rnn/kernels.h"
 #include "layers/rnn/layer.h"

@@ -1,7 +1,7 @@
 #include "layers/rnn/recurrence.h"
 
-#include "core/kernel_launch.h"
-#include "core/settings.h"
+#include "core/device/settings.h"
+#include "core/launch/kernel_launch.h"
 #include "layers/rnn/kernels.h"
 
 namespace halftone::detail {

@@ -1,7 +1,7 @@
 // One launch that takes a layer through all its steps, forward or backward.
 #pragma once
 
-#include "core/kernels/gemm.h"
+#include "core/gemm/gemm.h"
 #include "layers/rnn/teams.h"
 
 namespace halftone::detail {

@@ -4,10 +4,10 @@
 #include <bit>
 #include <map>
 
-#include "core/check.h"
-#include "core/rehearsal.h"
-#include "core/settings.h"
-#include "core/tensor_impl.h"
+#include "core/autotune/sequences.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
+#include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
 namespace {
@@ -99,7 +99,7 @@ void run_recurrence(const LstmShape& shape, Device device, const Tensor& lengths
     // A rehearsal reads noise, which would make no lengths.
     for (const NamedTeams& route : routes)
       sequences.push_back({route.name, [&] { submit(route, timed, device, {}, bind); }});
-    const std::size_t winner = fastest_sequence(key, timed.flops(), sequences);
+    const std::size_t winner = autotune_sequences(key, timed.flops(), sequences);
     chosen[identity] = routes[winner];
   }
   submit(chosen[identity], shape, device, lengths, bind);

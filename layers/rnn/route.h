@@ -1,7 +1,7 @@
 // Choosing how a recurrence runs.
 #pragma once
 
-#include "core/kernel_launch.h"
+#include "core/launch/kernel_launch.h"
 #include "layers/rnn/recurrence.h"
 
 namespace halftone::detail {

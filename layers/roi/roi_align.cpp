@@ -1,12 +1,12 @@
 #include <halftone/core/autograd.h>
 #include <halftone/layers/roi_align.h>
 
-#include "core/cast_policy.h"
-#include "core/check.h"
-#include "core/fault.h"
-#include "core/kernel_launch.h"
+#include "core/base/check.h"
+#include "core/device/fault.h"
+#include "core/launch/kernel_launch.h"
+#include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
-#include "core/tensor_impl.h"
+#include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
 #include "layers/roi/kernels.h"
 #include "layers/roi/mask_kernels.h"

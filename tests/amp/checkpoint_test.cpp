@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {

@@ -1,8 +1,8 @@
 // A captured step must give what the same step gives eagerly, whatever changes between calls.
 #include <halftone/halftone.h>
 
-#include "core/launch_record.h"
-#include "core/recorder.h"
+#include "core/launch/launch_record.h"
+#include "core/launch/recorder.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -190,7 +190,7 @@ TEST_CASE("Side launches are ordered with the main ones by what they touch", "[c
   auto step = capture([&] {
     Tensor slow = x;
     {
-      const detail::ScopedValue beside(detail::current_lane(), detail::Lane::Side);
+      const detail::ScopedValue beside(detail::current_stream(), detail::StreamId::Side);
       for (int i = 0; i < 8; ++i) slow = slow + x;
     }
     x.mul_(2);

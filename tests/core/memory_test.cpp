@@ -1,4 +1,4 @@
-#include "core/memory.h"
+#include "core/device/memory.h"
 
 #include <halftone/halftone.h>
 

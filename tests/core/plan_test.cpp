@@ -5,9 +5,9 @@
 #include <fstream>
 #include <random>
 
-#include "core/packing.h"
-#include "core/tensor_impl.h"
-#include "core/tuning_cache.h"
+#include "core/autotune/tuning_cache.h"
+#include "core/plan/packing.h"
+#include "core/tensor/tensor_impl.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
 

@@ -1,8 +1,8 @@
 // Recomputation must save memory and change no bit of any result.
 #include <halftone/halftone.h>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "data/inspect.h"
+#include "data/opening/inspect.h"
 #include "tests/data/sample_files.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <filesystem>
 
-#include "data/inspect.h"
+#include "data/opening/inspect.h"
 #include "tests/data/sample_files.h"
 #include "tests/support/catch.h"
 

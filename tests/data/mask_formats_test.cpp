@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <set>
 
-#include "data/inspect.h"
+#include "data/opening/inspect.h"
 #include "tests/data/sample_files.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"

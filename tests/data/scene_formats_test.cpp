@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "data/inspect.h"
-#include "data/objects/scene.h"
+#include "data/opening/inspect.h"
+#include "data/sources/scene.h"
 #include "tests/data/coco_fixture.h"
 #include "tests/support/catch.h"
 

@@ -7,7 +7,7 @@
 
 #include <set>
 
-#include "data/objects/scene.h"
+#include "data/sources/scene.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
 

@@ -2,10 +2,10 @@
 #include <map>
 #include <set>
 
-#include "core/check.h"
-#include "core/collective.h"
-#include "core/record_plan.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/comm/collective.h"
+#include "core/device/settings.h"
+#include "core/plan/record_plan.h"
 #include "tests/distributed/ranks.h"
 
 namespace halftone::test {
@@ -13,8 +13,8 @@ namespace {
 
 using detail::Access;
 using detail::BufferUse;
-using detail::Lane;
 using detail::RecordedLaunch;
+using detail::StreamId;
 
 constexpr std::int64_t kBucketBytes = 64 << 10;
 
@@ -90,15 +90,15 @@ class RecordedStep {
 
  private:
   void find_predecessors() {
-    std::map<Lane, std::size_t> latest;
+    std::map<StreamId, std::size_t> latest;
     for (std::vector<std::size_t> direct : plan_->waits()) {
-      const Lane lane = (*this)[predecessors_.size()].record.lane;
-      for (const Lane followed : {lane, Lane::Main}) {
+      const StreamId stream = (*this)[predecessors_.size()].record.stream;
+      for (const StreamId followed : {stream, StreamId::Main}) {
         if (latest.contains(followed)) direct.push_back(latest[followed]);
       }
       std::set<std::size_t> all(direct.begin(), direct.end());
       for (const std::size_t each : direct) all.insert(predecessors_[each].begin(), predecessors_[each].end());
-      latest[lane] = predecessors_.size();
+      latest[stream] = predecessors_.size();
       predecessors_.push_back(std::move(all));
     }
   }

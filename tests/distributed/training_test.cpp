@@ -1,7 +1,7 @@
 // Several ranks against one process that has their whole batch.
-#include "core/check.h"
-#include "core/settings.h"
-#include "core/tensor_impl.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
+#include "core/tensor/tensor_impl.h"
 #include "tests/distributed/ranks.h"
 
 namespace halftone::test {

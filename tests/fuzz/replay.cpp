@@ -1,7 +1,7 @@
 // Stands in for libFuzzer: prints whether the target accepts each file.
 #include <iostream>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "tests/fuzz/targets.h"
 
 int main(int argc, char** argv) try {

@@ -9,14 +9,14 @@
 #include <map>
 
 #include "cli/config_file.h"
-#include "core/safetensors_codec.h"
-#include "core/tuning_cache.h"
-#include "data/files.h"
-#include "data/image_file.h"
-#include "data/objects/coco_file.h"
-#include "data/orientation.h"
-#include "data/pickle.h"
-#include "train/run_folder.h"
+#include "core/autotune/tuning_cache.h"
+#include "core/io/safetensors_codec.h"
+#include "data/codecs/image_file.h"
+#include "data/codecs/orientation.h"
+#include "data/files/files.h"
+#include "data/files/pickle.h"
+#include "data/formats/coco_file.h"
+#include "train/run/run_folder.h"
 
 namespace halftone::fuzz {
 namespace {

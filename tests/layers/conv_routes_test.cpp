@@ -3,11 +3,11 @@
 
 #include <random>
 
+#include "core/base/check.h"
 #include "core/build_config.h"
-#include "core/check.h"
-#include "core/gpu.h"
-#include "core/profiler.h"
-#include "core/settings.h"
+#include "core/device/gpu.h"
+#include "core/device/settings.h"
+#include "core/launch/profiler.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
 

@@ -1,8 +1,8 @@
 // Concatenation, and the other layers of networks that label every pixel, beyond what the table of ops checks.
 #include <algorithm>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
 

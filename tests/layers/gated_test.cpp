@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {

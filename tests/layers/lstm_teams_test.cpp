@@ -5,8 +5,8 @@
 #include <random>
 #include <set>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "layers/rnn/route.h"
 #include "layers/rnn/team_block.h"
 #include "tests/support/catch.h"

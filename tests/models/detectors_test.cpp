@@ -1,5 +1,5 @@
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/models/listing.h"
 #include "tests/models/pooled_weights.h"
 #include "tests/support/steps.h"

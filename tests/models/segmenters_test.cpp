@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/models/listing.h"
 #include "tests/models/pooled_weights.h"
 #include "tests/support/steps.h"

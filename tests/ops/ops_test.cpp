@@ -8,8 +8,8 @@
 #include <random>
 #include <set>
 
-#include "core/check.h"
-#include "core/settings.h"
+#include "core/base/check.h"
+#include "core/device/settings.h"
 #include "tests/ops/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"

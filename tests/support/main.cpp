@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/settings.h"
+#include "core/device/settings.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
 

@@ -1,8 +1,8 @@
-#include "train/detection/average_precision.h"
+#include "train/tasks/detection/average_precision.h"
 
 #include "tests/data/coco_fixture.h"
 #include "tests/support/catch.h"
-#include "train/detection/coco_results.h"
+#include "train/tasks/detection/coco_results.h"
 
 namespace halftone::test {
 namespace {

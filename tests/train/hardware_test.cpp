@@ -1,4 +1,4 @@
-#include "train/hardware.h"
+#include "cli/doctor/hardware.h"
 
 #include "tests/support/catch.h"
 

@@ -99,7 +99,7 @@ class Module {
    private:
     const detail::ModuleImpl* previous_;
     std::string previous_layer_;
-    std::uint64_t previous_checkpoint_;
+    std::uint64_t previous_segment_;
   };
 
  private:

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone::detail {
 namespace {

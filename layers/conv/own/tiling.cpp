@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace halftone::detail {
 namespace {

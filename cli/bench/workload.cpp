@@ -1,0 +1,71 @@
+#include "cli/bench/workload.h"
+
+#include <halftone/core/ops.h>
+#include <halftone/data/dataset.h>
+#include <halftone/layers/loss.h>
+
+#include "core/comm/collective.h"
+
+namespace halftone::train {
+namespace {
+
+Workload::Definition define(const std::string& model) {
+  const Recipe& recipe = recipe_for(model);
+  if (recipe.segments()) {
+    constexpr std::int64_t kStreetClasses = 19;
+    const auto build = [&recipe](const Tensor& /*images*/) {
+      return recipe.build_segmenter({.classes = kStreetClasses});
+    };
+    return {build, true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
+  }
+  const std::int64_t classes = recipe.image_size > 0 ? 1000 : 10;
+  const auto build = [&recipe, classes](const Tensor& x) {
+    std::unique_ptr<Module> built = recipe.build({classes, x.size(1), x.size(2), x.size(3)});
+    if (recipe.speedrun) built->at("whiten").freeze();
+    return built;
+  };
+  return {build, false, classes, recipe.batch_size, recipe.image_size > 0 ? recipe.image_size : 32};
+}
+
+Optimizer optimizer_for(const Recipe& recipe, const Module& model) {
+  if (recipe.method == Method::Muon) return recipe.optimizer_for(model);
+  if (recipe.method == Method::Adam) return Adam(model.parameters(), {.lr = 1e-4});
+  return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
+}
+
+Tensor empty_images(std::int64_t batch_size, std::int64_t size) {
+  const auto [first, end] = detail::share_of(batch_size);
+  return empty({end - first, size, size, 3}).permute({0, 3, 1, 2});
+}
+
+}  // namespace
+
+Workload::Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
+                   std::optional<std::int64_t> image_size)
+    : definition(define(model_name)),
+      whole_batch(batch_size.value_or(definition.batch_size)),
+      images(empty_images(whole_batch, image_size.value_or(definition.image_size))),
+      labels(empty(
+          definition.labels_pixels ? Shape{images.size(0), images.size(2), images.size(3)} : Shape{images.size(0)},
+          {.dtype = DType::Int64})),
+      model(definition.build(images)),
+      optimizer(optimizer_for(recipe_for(model_name), *model)),
+      amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
+      step([this](const Tensor& x, const Tensor& y) { return train_on(x, y); }) {
+  execution.sharing.apply_to(*model);
+}
+
+Tensor Workload::train_on(const Tensor& x, const Tensor& y) {
+  Tensor loss = cross_entropy((*model)(x), y, {.ignore_index = definition.labels_pixels ? kIgnoredLabel : -1});
+  amp.backward(loss);
+  amp.step();
+  return loss;
+}
+
+void Workload::fill_inputs() {
+  images = randn({images.size(0), images.size(2), images.size(3), images.size(1)}).permute({0, 3, 1, 2});
+  labels = randint(0, definition.classes, labels.shape());
+  if (definition.labels_pixels) labels = where(rand(labels.shape()) < 0.1, kIgnoredLabel, labels);
+}
+
+}  // namespace halftone::train

@@ -1,0 +1,41 @@
+// A model's training step on made-up images, as benchmarks/torch_baseline.py defines it.
+#pragma once
+
+#include <halftone/core/capture.h>
+
+#include "train/config/recipe.h"
+
+namespace halftone::train {
+
+class Workload {
+ public:
+  struct Definition {
+    std::function<std::unique_ptr<Module>(const Tensor& images)> build;
+    bool labels_pixels;
+    std::int64_t classes;
+    std::int64_t batch_size;
+    std::int64_t image_size;
+  };
+
+  /// What is unset comes from the peer's workload, or else from the recipe.
+  Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
+           std::optional<std::int64_t> image_size = {});
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
+
+  /// Draws the images and labels, which take no memory until then.
+  void fill_inputs();
+  /// Returns the loss.
+  Tensor train_on(const Tensor& x, const Tensor& y);
+
+  Definition definition;
+  std::int64_t whole_batch;  ///< Of all ranks.
+  Tensor images;
+  Tensor labels;
+  std::unique_ptr<Module> model;
+  Optimizer optimizer;
+  Amp amp;
+  Captured<std::function<Tensor(const Tensor&, const Tensor&)>> step;
+};
+
+}  // namespace halftone::train

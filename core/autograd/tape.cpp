@@ -1,0 +1,167 @@
+#include "core/autograd/tape.h"
+
+#include <algorithm>
+
+#include "core/launch/observer.h"
+#include "core/launch/recorder.h"
+#include "core/ops/copy.h"
+
+namespace halftone {
+
+using detail::fail;
+using detail::Node;
+using detail::TensorImpl;
+using detail::text_of;
+
+namespace detail {
+
+Node::~Node() {
+  // Destroying a long chain node within node would overflow the stack.
+  std::vector<std::shared_ptr<Node>> orphans;
+  const auto take_inputs = [&orphans](Node& node) {
+    for (Edge& edge : node.inputs) {
+      if (edge.node) orphans.push_back(std::move(edge.node));
+    }
+  };
+  take_inputs(*this);
+  while (!orphans.empty()) {
+    const std::shared_ptr<Node> node = std::move(orphans.back());
+    orphans.pop_back();
+    if (node.use_count() == 1) take_inputs(*node);
+  }
+}
+
+bool needs_tape(const std::vector<Tensor>& inputs) {
+  return grad_enabled() && std::any_of(inputs.begin(), inputs.end(),
+                                       [](const Tensor& input) { return input.defined() && input.requires_grad(); });
+}
+
+bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node) {
+  const std::shared_ptr<Node>& own = TensorImpl::of(x).node;
+  return own && own == node.lock() && own->hooks.empty() && own->backward;
+}
+
+const Tensor& leaf_gradient(const Tensor& leaf) {
+  return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient);
+}
+
+void set_leaf_gradient(const Tensor& leaf, Tensor gradient) {
+  mark_use(gradient, Use::Gradients);
+  assign(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient, std::move(gradient));
+}
+
+void require_writable(std::string_view op, const Tensor& target, const Tensor& source) {
+  require_defined(op, "target", target);
+  if (needs_tape({target, source})) {
+    fail(op, "writing in place is not differentiable, and {} requires a gradient. Use a NoGrad scope",
+         text_of(target.requires_grad() ? target : source));
+  }
+  for (int64_t dim = 0; dim < target.dim(); ++dim) {
+    if (target.strides()[dim] == 0 && target.shape()[dim] > 1) {
+      fail(op, "the target {} is expanded along dimension {}, so its elements share memory", text_of(target), dim);
+    }
+  }
+}
+
+namespace {
+
+Tensor attach_node(std::string_view name, const Tensor& output, const std::vector<Tensor>& inputs,
+                   const std::vector<Tensor>& saved, BackwardFunction backward) {
+  static std::uint64_t sequence = 0;
+  auto node = std::make_shared<Node>();
+  node->name = name;
+  node->layer = current_layer();
+  node->sequence = ++sequence;
+  node->dtype = output.dtype();
+  node->backward = std::move(backward);
+  for (const Tensor& input : inputs) {
+    Edge& edge = node->inputs.emplace_back();
+    if (!input.defined() || !input.requires_grad()) continue;
+    edge.node = TensorImpl::of(input).node;
+    if (!edge.node) edge.leaf = TensorImpl::handle(input);
+    edge.shape = input.shape();
+  }
+  for (const Tensor& tensor : saved) {
+    node->saved.push_back({tensor.defined() ? tensor.detach() : tensor, Storage::now()});
+  }
+
+  // A new handle, because the caller may have returned one of its inputs.
+  Tensor result = output.detach();
+  TensorImpl& impl = TensorImpl::of(result);
+  impl.node = std::move(node);
+  impl.requires_grad = true;
+  return result;
+}
+
+}  // namespace
+}  // namespace detail
+
+Tensor with_backward(std::string_view name, const Tensor& output, const std::vector<Tensor>& inputs,
+                     const std::vector<Tensor>& saved, BackwardFunction backward) {
+  detail::require_defined(name, "output", output);
+  if (!is_floating(output.dtype())) return output;
+  detail::Observer::notify([&](detail::Observer& observer) {
+    const auto is_viewed = [&](const Tensor& input) {
+      return input.defined() && TensorImpl::of(input).storage == TensorImpl::of(output).storage;
+    };
+    if (grad_enabled() && std::none_of(inputs.begin(), inputs.end(), is_viewed)) observer.on_output(name, output);
+  });
+  if (!detail::needs_tape(inputs)) return output;
+  return detail::attach_node(name, output, inputs, saved, std::move(backward));
+}
+
+std::vector<Tensor> detail::with_shared_backward(std::string_view name, const std::vector<Tensor>& results,
+                                                 const std::vector<Tensor>& inputs, const std::vector<Tensor>& saved,
+                                                 SharedBackward backward) {
+  const auto grads = std::make_shared<std::vector<Tensor>>(results.size());
+  Tensor shared;
+  if (needs_tape(inputs)) {
+    shared = attach_node(name, results.front(), inputs, saved,
+                         [grads, backward = std::move(backward)](const Backward& context) {
+                           return backward(std::exchange(*grads, {}), context);
+                         });
+    TensorImpl::of(shared).node->is_shared = true;
+  }
+  std::vector<Tensor> attached;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    attached.push_back(with_backward(name, results[index], {shared}, {}, [grads, index](const Backward& context) {
+      (*grads)[index] = context.grad;
+      return std::vector<Tensor>(1);
+    }));
+  }
+  return attached;
+}
+
+bool Tensor::requires_grad() const { return TensorImpl::of(*this).requires_grad; }
+
+const Tensor& Tensor::set_requires_grad(bool required) const {
+  TensorImpl& impl = TensorImpl::of(*this);
+  if (impl.node) {
+    fail("set_requires_grad", "{} is the result of {}, not a leaf. Use detach()", text_of(*this), impl.node->name);
+  }
+  if (required) detail::require_floating("set_requires_grad", "tensor", *this);
+  detail::assign(impl_, impl.requires_grad, required);
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  const Tensor& gradient = detail::leaf_gradient(*this);
+  if (gradient.defined() && gradient.dtype() != DType::Float32) {
+    detail::set_leaf_gradient(*this, detail::copy_as(gradient, DType::Float32));
+  }
+  return gradient;
+}
+
+void Tensor::clear_grad() const { detail::set_leaf_gradient(*this, {}); }
+
+void Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
+  TensorImpl& impl = TensorImpl::of(*this);
+  if (!impl.requires_grad) fail("register_hook", "{} does not require a gradient", text_of(*this));
+  if (impl.node && impl.node->bypassed) {
+    fail("register_hook", "this result of {} was already fused into a later op. Register the hook before using it",
+         impl.node->name);
+  }
+  (impl.node ? impl.node->hooks : impl.hooks).push_back(std::move(hook));
+}
+
+}  // namespace halftone

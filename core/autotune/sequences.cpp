@@ -1,0 +1,75 @@
+#include "core/autotune/sequences.h"
+
+#include <algorithm>
+
+#include "core/autotune/autotune.h"
+#include "core/autotune/tuning_cache.h"
+#include "core/device/gpu.h"
+#include "core/ops/random.h"
+
+namespace halftone::detail {
+
+SequenceTimer*& SequenceTimer::active() {
+  static SequenceTimer* rehearsal = nullptr;
+  return rehearsal;
+}
+
+void SequenceTimer::add(LaunchRecord record, const std::vector<Declared>& declared) {
+  const RunNow now;
+  Step step{std::move(record), {}};
+  for (const Declared& each : declared) {
+    StandIn& stand_in = stand_ins_[each.storage];
+    if (!stand_in.scratch.defined()) {
+      const DType dtype = is_floating(each.tensor.dtype()) ? each.tensor.dtype() : DType::Float16;
+      const int64_t count = ceil_div<int64_t>(each.storage->bytes(), size_of(dtype));
+      stand_in.holds_noise = each.access == Access::Read;
+      stand_in.scratch =
+          stand_in.holds_noise ? fixed_noise(count, dtype, Device::CUDA) : new_contiguous({count}, dtype, Device::CUDA);
+    }
+    Storage& storage = *TensorImpl::of(stand_in.scratch).storage;
+    storage.allocate("search");
+    step.pointers.push_back(storage.data() + each.region.begin);
+  }
+  steps_.push_back(std::move(step));
+}
+
+double SequenceTimer::time(const std::function<void()>& sequence) {
+  steps_.clear();
+  std::erase_if(stand_ins_, [](const auto& entry) { return !entry.second.holds_noise; });
+  {
+    const ScopedValue collecting(active(), this);
+    sequence();
+  }
+  const auto run = [this] {
+    for (const Step& step : steps_) execute(step.record, step.pointers);
+  };
+  run();
+  return time_as_graph(run, time_once(run));
+}
+
+std::size_t autotune_sequences(const std::string& key, double flops, const std::vector<Sequence>& sequences) {
+  if (sequences.size() == 1 || !is_worth_timing(flops)) return 0;
+  TuningCache& cache = TuningCache::of_gpu();
+  const std::optional<std::string> known = cache.find(key);
+  for (std::size_t index = 0; index < sequences.size(); ++index) {
+    if (sequences[index].name == known) return index;
+  }
+
+  const AutotuneScope searching;
+  SequenceTimer rehearsal;
+  std::vector<double> times;
+  try {
+    for (const Sequence& sequence : sequences) {
+      times.push_back(rehearsal.time(sequence.launch));
+      log_timing(key, sequence.name, times.back());
+    }
+  } catch (const OutOfMemory&) {
+    // The step itself may still fit.
+    return 0;
+  }
+  const std::size_t winner = std::min_element(times.begin(), times.end()) - times.begin();
+  cache.store(key, sequences[winner].name);
+  return winner;
+}
+
+}  // namespace halftone::detail

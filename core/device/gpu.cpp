@@ -1,0 +1,267 @@
+#include "core/device/gpu.h"
+
+#include <cublasLt.h>
+#include <cudnn.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include <array>
+#include <cstring>
+
+#include "core/base/placement.h"
+#include "core/device/status.h"
+
+namespace halftone::detail::gpu {
+namespace {
+
+struct Context {
+  Properties properties;
+  cudaStream_t main = nullptr;
+  cudaStream_t side = nullptr;
+  cudaStream_t network = nullptr;
+  cudaStream_t upload = nullptr;
+  cudaMemPool_t pool = nullptr;
+};
+
+int device_index() {
+  static const int index = read_placement().local_rank % device_count();
+  return index;
+}
+
+int attribute(cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device_index()), "cuda");
+  return value;
+}
+
+Context make_context() {
+  if (!unavailable_reason().empty()) fail("cuda", "{}", unavailable_reason());
+  check(cudaSetDevice(device_index()), "cuda");
+  Context made;
+  cudaDeviceProp device{};
+  check(cudaGetDeviceProperties(&device, device_index()), "cuda");
+  // The clock is in kHz, the width in bits, and data moves on both edges.
+  const double bandwidth = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  made.properties = {device.name,
+                     device.major * 10 + device.minor,
+                     device.multiProcessorCount,
+                     static_cast<int64_t>(device.totalGlobalMem),
+                     bandwidth,
+                     device_index()};
+
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cuda");
+  check(cudaStreamCreateWithPriority(&made.main, cudaStreamNonBlocking, highest), "cuda");
+  check(cudaStreamCreateWithPriority(&made.side, cudaStreamNonBlocking, lowest), "cuda");
+  check(cudaStreamCreateWithPriority(&made.network, cudaStreamNonBlocking, highest), "cuda");
+  check(cudaStreamCreateWithFlags(&made.upload, cudaStreamNonBlocking), "cuda");
+
+  cudaMemPoolProps pool{};
+  pool.allocType = cudaMemAllocationTypePinned;
+  pool.location.type = cudaMemLocationTypeDevice;
+  pool.location.id = device_index();
+  check(cudaMemPoolCreate(&made.pool, &pool), "cuda");
+  // By default a pool gives its free blocks back at every synchronisation.
+  std::uint64_t keep_all = UINT64_MAX;
+  check(cudaMemPoolSetAttribute(made.pool, cudaMemPoolAttrReleaseThreshold, &keep_all), "cuda");
+  return made;
+}
+
+/// Never destroyed: tensors with static lifetime may be freed after this file's statics.
+const Context& context() {
+  static const Context* const made = new Context(make_context());
+  // Each thread has a current device of its own.
+  [[maybe_unused]] thread_local const cudaError_t selected = cudaSetDevice(device_index());
+  return *made;
+}
+
+std::string cuda_version(int code) { return code == 0 ? "" : fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
+
+std::string library_version(std::size_t code) {
+  return fmt::format("{}.{}.{}", code / 10000, code % 10000 / 100, code % 100);
+}
+
+std::string find_unavailable_reason() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "no NVIDIA driver is installed";
+  int devices = 0;
+  const cudaError_t status = cudaGetDeviceCount(&devices);
+  static_cast<void>(cudaGetLastError());
+  if (status == cudaErrorInsufficientDriver) {
+    return fmt::format("the driver supports CUDA {}, and this build needs {}", cuda_version(driver),
+                       cuda_version(CUDART_VERSION));
+  }
+  if (status != cudaSuccess) return cudaGetErrorString(status);
+  return devices == 0 ? "no GPU is visible" : "";
+}
+
+bool is_host_memory(const void* pointer) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, pointer), "copy");
+  return attributes.type != cudaMemoryTypeDevice;
+}
+
+}  // namespace
+
+const std::string& unavailable_reason() {
+  static const std::string reason = find_unavailable_reason();
+  return reason;
+}
+
+int device_count() {
+  int devices = 0;
+  check(cudaGetDeviceCount(&devices), "cuda");
+  return devices;
+}
+
+const Properties& properties() { return context().properties; }
+
+Versions versions() {
+  int driver = 0;
+  static_cast<void>(cudaDriverGetVersion(&driver));
+  return {cuda_version(driver), cuda_version(CUDART_VERSION), library_version(cudnnGetVersion()),
+          library_version(cublasLtGetVersion())};
+}
+
+GpuStream stream(StreamId id) {
+  const Context& gpu = context();
+  return std::array{gpu.main, gpu.side, gpu.network}[static_cast<int>(id)];
+}
+
+GpuStream upload_stream() { return context().upload; }
+
+void synchronize() { check(cudaStreamSynchronize(stream()), "synchronize"); }
+
+// NOLINTNEXTLINE(bugprone-exception-escape): the context was made along with any tensor on the GPU.
+void drain() noexcept { static_cast<void>(cudaStreamSynchronize(context().main)); }
+
+void order_after(GpuStream waiter, GpuStream leader) { Event(leader).hold_back(waiter); }
+
+char* allocate(int64_t bytes, Pool pool) {
+  const Context& gpu = context();
+  if (bytes > gpu.properties.memory_bytes) return nullptr;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    void* data = nullptr;
+    const cudaError_t status =
+        pool == Pool::Cached ? cudaMallocFromPoolAsync(&data, bytes, gpu.pool, gpu.main) : cudaMalloc(&data, bytes);
+    if (status != cudaErrorMemoryAllocation) {
+      check(status, "allocate");
+      return static_cast<char*>(data);
+    }
+    static_cast<void>(cudaGetLastError());
+    release_cached_memory();
+  }
+  return nullptr;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only making the context throws, and allocating has made it.
+void free(char* data, Pool pool) noexcept {
+  // Errors are dropped: the runtime may be shutting down, and any other fault shows at the next call.
+  if (pool == Pool::Cached) {
+    static_cast<void>(cudaFreeAsync(data, context().main));
+  } else {
+    static_cast<void>(cudaStreamSynchronize(context().main));
+    static_cast<void>(cudaFree(data));
+  }
+}
+
+void release_cached_memory() {
+  synchronize();
+  check(cudaMemPoolTrimTo(context().pool, 0), "allocate");
+}
+
+int64_t free_memory() {
+  context();
+  std::size_t unused = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&unused, &total), "cuda");
+  return static_cast<int64_t>(unused);
+}
+
+int64_t pooled_bytes() {
+  std::uint64_t bytes = 0;
+  check(cudaMemPoolGetAttribute(context().pool, cudaMemPoolAttrReservedMemCurrent, &bytes), "cuda");
+  return static_cast<int64_t>(bytes);
+}
+
+void* allocate_mapped(int64_t bytes) {
+  context();
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "allocate");
+  return std::memset(data, 0, bytes);
+}
+
+std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t bytes) {
+  context();
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault), "allocate pinned host memory");
+  return {static_cast<std::uint8_t*>(data), [](std::uint8_t* done) {
+            static_cast<void>(cudaStreamSynchronize(context().upload));
+            static_cast<void>(cudaFreeHost(done));
+          }};
+}
+
+void copy(void* target, const void* source, int64_t bytes, GpuStream stream) {
+  if (bytes == 0) return;
+  // A pageable source is staged before the call returns.
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy");
+  if (is_host_memory(target)) check(cudaStreamSynchronize(stream), "copy");
+}
+
+void fill_bytes(void* target, int value, int64_t bytes, GpuStream stream) {
+  if (bytes > 0) check(cudaMemsetAsync(target, value, bytes, stream), "fill");
+}
+
+void run_named(const std::string& name, const std::function<void()>& queue) {
+  nvtxRangePushA(name.c_str());
+  const std::unique_ptr<const std::string, void (*)(const std::string*)> range(
+      &name, [](const std::string* /*name*/) { nvtxRangePop(); });
+  queue();
+  check(cudaGetLastError(), name);
+}
+
+Event::Event(GpuStream stream, bool timed) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming), "event");
+  event_.reset(event, [](cudaEvent_t done) { static_cast<void>(cudaEventDestroy(done)); });
+  check(cudaEventRecord(event, stream), "event");
+}
+
+void Event::hold_back(GpuStream waiter) const {
+  check(cudaStreamWaitEvent(waiter, static_cast<cudaEvent_t>(event_.get())), "event");
+}
+
+void Event::wait() const { check(cudaEventSynchronize(static_cast<cudaEvent_t>(event_.get())), "event"); }
+
+double Event::milliseconds_since(const Event& start) const {
+  wait();
+  auto* end = static_cast<cudaEvent_t>(event_.get());
+  float elapsed = 0;
+  check(cudaEventElapsedTime(&elapsed, static_cast<cudaEvent_t>(start.event_.get()), end), "event");
+  return elapsed;
+}
+
+Graph::Graph(const std::function<void()>& queue) {
+  // Relaxed, because cuDNN and cuBLASLt may load a kernel at its first use.
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "capture");
+  cudaGraph_t graph = nullptr;
+  try {
+    queue();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream(), &graph) == cudaSuccess) static_cast<void>(cudaGraphDestroy(graph));
+    static_cast<void>(cudaGetLastError());
+    throw;
+  }
+  check(cudaStreamEndCapture(stream(), &graph), "capture");
+  cudaGraphExec_t executable = nullptr;
+  const cudaError_t status = cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority);
+  static_cast<void>(cudaGraphDestroy(graph));
+  check(status, "capture");
+  executable_.reset(executable, [](cudaGraphExec_t done) { static_cast<void>(cudaGraphExecDestroy(done)); });
+}
+
+void Graph::launch() const {
+  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable_.get()), stream()), "capture");
+}
+
+}  // namespace halftone::detail::gpu

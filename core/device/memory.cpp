@@ -1,0 +1,100 @@
+#include "core/device/memory.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <utility>
+
+#include "core/base/check.h"
+#include "core/device/gpu.h"
+#include "core/device/settings.h"
+#include "core/tensor/storage.h"
+
+namespace halftone::detail {
+namespace {
+
+int64_t& allocated(Device device) {
+  static int64_t bytes[2] = {};
+  return bytes[static_cast<int>(device)];
+}
+
+int64_t physical_memory() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
+
+char* allocate_on_host(int64_t bytes) {
+  // Linux grants more than it has, and kills the process when the pages are touched.
+  if (bytes > physical_memory() - allocated(Device::CPU)) return nullptr;
+  return static_cast<char*>(
+      std::aligned_alloc(kStorageAlignment, ceil_div(bytes, kStorageAlignment) * kStorageAlignment));
+}
+
+}  // namespace
+
+bool& allocating_scratch() {
+  static bool is_scratch = false;
+  return is_scratch;
+}
+
+char* allocate_bytes(std::string_view op, Device device, int64_t bytes, Pool pool) {
+  static bool last_was_scratch = false;
+  if (device == Device::CUDA && std::exchange(last_was_scratch, allocating_scratch()) && !allocating_scratch()) {
+    gpu::release_cached_memory();
+  }
+  // Even an empty tensor gets an address, because kernels take a null pointer for an absent one.
+  const int64_t asked = greater<int64_t>(bytes, 1);
+  char* data = device == Device::CUDA ? gpu::allocate(asked, pool) : allocate_on_host(asked);
+  if (data == nullptr) {
+    throw OutOfMemory(describe_failure(
+        op, fmt::format("out of memory on {}: {:.0f} MiB more are needed, with {:.0f} MiB in use and {:.0f} MiB free",
+                        name_of(device), in_mib(bytes), in_mib(allocated(device)), in_mib(available_bytes(device)))));
+  }
+  allocated(device) += bytes;
+  if (settings().poison) fill_bytes(data, kPoisonByte, bytes, device == Device::CUDA ? gpu::stream() : nullptr);
+  return data;
+}
+
+void free_bytes(Device device, char* data, int64_t bytes, Pool pool) noexcept {
+  if (data == nullptr) return;
+  allocated(device) -= bytes;
+  if (device == Device::CUDA) {
+    gpu::free(data, pool);
+  } else {
+    std::free(data);
+  }
+}
+
+void copy_bytes(void* target, const void* source, int64_t bytes, GpuStream stream) {
+  if (stream != nullptr) {
+    gpu::copy(target, source, bytes, stream);
+  } else if (bytes > 0) {
+    std::memmove(target, source, bytes);
+  }
+}
+
+void fill_bytes(void* target, int value, int64_t bytes, GpuStream stream) {
+  if (stream != nullptr) {
+    gpu::fill_bytes(target, value, bytes, stream);
+  } else {
+    std::memset(target, value, bytes);
+  }
+}
+
+int64_t allocated_bytes(Device device) { return allocated(device); }
+
+int64_t available_bytes(Device device) {
+  if (device == Device::CUDA) return gpu::free_memory();
+  // Unlike the count of free pages, this includes the file cache.
+  std::ifstream info("/proc/meminfo");
+  for (std::string key; info >> key;) {
+    int64_t kib = 0;
+    if (key == "MemAvailable:" && info >> kib) return kib * 1024;
+  }
+  return physical_memory() - allocated(device);
+}
+
+void release_cached_memory(Device device) {
+  if (device == Device::CUDA) gpu::release_cached_memory();
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,134 @@
+// Launching the project's own kernels. A kernel is a plain struct of arguments, of one of three kinds:
+//
+//   ElementKernel  has `count` and a portable operator()(index). A .cu file names it in HT_GPU_ELEMENT_KERNEL.
+//   RowKernel      has `count`, `length` and a portable row(index, team), where a team of threads shares each row.
+//                  A .cu file names it in HT_GPU_ROW_KERNEL.
+//   any other      has cpu() and gpu(stream), defined in a .cpp and a .cu file.
+//
+//     Launch<Scale> launch("scale");
+//     launch->count = x.numel();
+//     launch.read(launch->input, x);
+//     launch.write(launch->output, y);
+//     launch.run();
+#pragma once
+
+#include <cstring>
+
+#include "core/base/parallel.h"
+#include "core/build_config.h"
+#include "core/kernels/elements.h"
+#include "core/kernels/generic.h"
+#include "core/launch/launch_record.h"
+#include "core/tensor/layout.h"
+
+namespace halftone::detail {
+
+template <class Kernel>
+concept ElementKernel = requires(const Kernel& kernel) {
+  kernel(int64_t{});
+};
+
+template <class Kernel>
+concept RowKernel = requires(const Kernel& kernel) {
+  kernel.row(int64_t{}, SoloTeam{});
+};
+
+template <class Kernel>
+void run_on_cpu(const Kernel& kernel) {
+  if constexpr (ElementKernel<Kernel> || RowKernel<Kernel>) {
+    constexpr int64_t kGrain = 256;
+    parallel_for(kernel.count, kGrain, [&kernel](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        if constexpr (RowKernel<Kernel>) {
+          kernel.row(index, SoloTeam{});
+        } else {
+          kernel(index);
+        }
+      }
+    });
+  } else {
+    kernel.cpu();
+  }
+}
+
+template <class Kernel>
+void run_on_gpu([[maybe_unused]] const Kernel& kernel, [[maybe_unused]] GpuStream stream) {
+  if constexpr (!kCudaBuilt) {
+    // No tensor can be on the GPU, and the kernel's GPU half is not linked.
+  } else if constexpr (ElementKernel<Kernel>) {
+    run_elements_on_gpu(kernel, stream);
+  } else if constexpr (RowKernel<Kernel>) {
+    run_rows_on_gpu(kernel, stream);
+  } else {
+    kernel.gpu(stream);
+  }
+}
+
+/// Binds tensors to a kernel's pointer fields, which are filled in when it runs. An undefined tensor leaves its
+/// field null.
+template <class Kernel>
+class Launch {
+ public:
+  explicit Launch(std::string_view name, const Kernel& kernel = {}) : builder_(name), kernel_(kernel) {}
+
+  Kernel* operator->() { return &kernel_; }
+  Kernel& operator*() { return kernel_; }
+
+  template <class T>
+  void read(const T*& field, const Tensor& tensor) {
+    bind(&field, tensor, Access::Read);
+  }
+  template <class T>
+  void write(T*& field, const Tensor& tensor) {
+    bind(&field, tensor, Access::Write);
+  }
+  void read(Input& field, const Tensor& tensor) {
+    if (tensor.defined()) field.dtype = tensor.dtype();
+    read(field.data, tensor);
+  }
+  void write(Output& field, const Tensor& tensor) {
+    if (tensor.defined()) field.dtype = tensor.dtype();
+    write(field.data, tensor);
+  }
+  void read(InputRows& field, const Tensor& tensor) {
+    if (tensor.defined()) field.pitch = static_cast<int>(row_pitch(tensor));
+    read(static_cast<Input&>(field), tensor);
+  }
+  void write(OutputRows& field, const Tensor& tensor) {
+    if (tensor.defined()) field.pitch = static_cast<int>(row_pitch(tensor));
+    write(static_cast<Output&>(field), tensor);
+  }
+
+  /// For the profile's floor.
+  void set_flops(double flops) { builder_.record().flops = flops; }
+  void set_route(std::string_view route) { builder_.record().route = route; }
+  void set_needs_all_blocks_running() { builder_.record().needs_all_blocks_running = true; }
+  void set_repeat(Repeat repeat) { builder_.record().repeat = repeat; }
+
+  void run() {
+    builder_.submit([kernel = kernel_, offsets = offsets_](const Binding& binding) {
+      Kernel bound = kernel;
+      for (std::size_t i = 0; i < offsets.size(); ++i) {
+        std::memcpy(reinterpret_cast<char*>(&bound) + offsets[i], &binding.pointers[i], sizeof(void*));
+      }
+      if (binding.device == Device::CUDA) {
+        run_on_gpu(bound, binding.stream);
+      } else {
+        run_on_cpu(bound);
+      }
+    });
+  }
+
+ private:
+  void bind(const void* field, const Tensor& tensor, Access access) {
+    if (!tensor.defined()) return;
+    offsets_.push_back(static_cast<const char*>(field) - reinterpret_cast<const char*>(&kernel_));
+    builder_.declare(tensor, access);
+  }
+
+  LaunchBuilder builder_;
+  Kernel kernel_;
+  std::vector<std::ptrdiff_t> offsets_;
+};
+
+}  // namespace halftone::detail

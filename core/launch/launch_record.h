@@ -1,0 +1,85 @@
+// The one door to a device: every kernel, library call and copy is declared here, then run or recorded.
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include <span>
+
+#include "core/base/portable.h"
+#include "core/tensor/storage.h"
+
+namespace halftone::detail {
+
+/// A write may also read what it writes.
+enum class Access : std::uint8_t { Read, Write };
+
+/// In a plan, the other streams' launches run beside the main ones as far as their reads and writes allow. Eager mode
+/// has one stream.
+enum class StreamId : std::uint8_t { Main, Side, Network };
+constexpr std::size_t kStreams = 3;
+StreamId& current_stream();
+
+/// While this is set, a plan runs the launches as soon as their inputs are ready, and not where they were recorded.
+bool& launching_early();
+
+/// Whether a plan may run a launch again in place of keeping its result, the cheapest kind first.
+enum class Repeat : std::uint8_t { Activation, Convolution, OnlyInSegment };
+
+/// True while the tape is being walked.
+bool& in_backward();
+
+struct Binding {
+  std::span<void* const> pointers;  ///< In the order declared.
+  Device device;
+  GpuStream stream;
+};
+
+struct Collective;
+
+struct LaunchRecord {
+  std::string name;
+  std::string layer;
+  std::string route;  ///< What a search chose for it, for the profile.
+  StreamId stream = StreamId::Main;
+  Repeat repeat = Repeat::OnlyInSegment;
+  bool in_backward = false;
+  bool early = false;
+  /// Its blocks wait for each other, as a collective's do for other ranks. Side by side, each kernel could hold the
+  /// multiprocessors that the other needs, so a plan keeps them apart.
+  bool needs_all_blocks_running = false;
+  std::shared_ptr<Collective> collective;  ///< Null for other launches.
+  Device device = Device::CPU;
+  double flops = 0;
+  int64_t bytes = 0;  ///< Of all that is declared.
+  std::function<void(const Binding&)> function;
+};
+
+struct Declared {
+  std::shared_ptr<Storage> storage;
+  Region region;
+  Access access;
+  Tensor tensor;
+};
+
+class LaunchBuilder {
+ public:
+  explicit LaunchBuilder(std::string_view name) { record_.name = name; }
+
+  /// Throws if the tensor is on another device than those before it.
+  void declare(const Tensor& tensor, Access access);
+  /// The CPU end of a transfer to or from the GPU.
+  void declare_host_side(const Tensor& tensor, Access access);
+  LaunchRecord& record() { return record_; }
+  /// Computes the pending values that the launch depends on or would disturb, then runs or records it.
+  void submit(std::function<void(const Binding&)> function);
+
+ private:
+  LaunchRecord record_;
+  std::vector<Declared> declared_;
+  bool has_device_ = false;
+};
+
+/// Runs a launch's function, and names it in any error that the device reports.
+void execute(const LaunchRecord& record, std::span<void* const> pointers, StreamId stream = StreamId::Main);
+
+}  // namespace halftone::detail

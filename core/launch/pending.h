@@ -1,0 +1,87 @@
+// Values whose shape is known and whose bytes are not computed yet. A later op may look into one and do its work as
+// part of its own kernel; any launch that declares it, or writes what it reads, has it computed first. The tape is
+// built at once either way, so only the bytes wait.
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include "core/tensor/tensor_impl.h"
+
+namespace halftone::detail {
+
+class Pending {
+ public:
+  virtual ~Pending() = default;
+  Pending() = default;
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+
+  /// Launches what fills `outputs`, which are as given to defer(). Runs under NoGrad.
+  virtual void compute(const std::vector<Tensor>& outputs) = 0;
+
+  /// `self + other` as one more pending value, or undefined if this kind cannot take an addend. `self` is this
+  /// value, and `other` has its shape, type and device.
+  virtual Tensor plus(const Tensor& /*self*/, const Tensor& /*other*/) const { return {}; }
+
+  /// Writes `self + other` to `sum` without storing this value, if this kind can.
+  virtual bool add_into(const Tensor& /*sum*/, const Tensor& /*self*/, const Tensor& /*other*/) { return false; }
+
+  /// Writes this value to `slice`, which has aligned rows, if this kind can. The value stays pending.
+  virtual bool write_into(const Tensor& /*slice*/) { return false; }
+
+  /// The layer that made the value.
+  const std::string& layer() const { return layer_; }
+
+ private:
+  friend class PendingAccess;
+
+  /// Held weakly, because the storage owns this object.
+  struct Result {
+    std::weak_ptr<Storage> storage;
+    Shape shape;
+    Shape strides;
+    DType dtype;
+    Device device;
+  };
+  std::vector<Result> results_;
+  std::string layer_;
+  std::uint64_t segment_ = 0;
+};
+
+/// Makes new tensors pending. `inputs` lists all that `pending` will read; undefined ones are passed over. With
+/// fusion off the outputs are computed at once.
+void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs,
+           const std::vector<Tensor>& inputs);
+
+/// What will compute `tensor`, if it is the whole first output of a value that is still pending.
+std::shared_ptr<Pending> pending_of(const Tensor& tensor);
+
+template <class Kind>
+std::shared_ptr<Kind> pending_as(const Tensor& tensor) {
+  return std::dynamic_pointer_cast<Kind>(pending_of(tensor));
+}
+
+// These do nothing where nothing is pending.
+void force(const Tensor& tensor);
+void force(Storage& storage);
+void force_readers(Storage& storage);
+void force_all();
+
+/// Ends `tensor`'s wait by running `compute` in place of its own, for a consumer that has a better kernel.
+void force_with(const Tensor& tensor, const std::function<void(const std::vector<Tensor>&)>& compute);
+
+/// Two contributions to one gradient. The op that receives it may read both and spare the pass that adds them.
+class PendingSum : public Pending {
+ public:
+  PendingSum(Tensor earlier, Tensor later) : earlier_(std::move(earlier)), later_(std::move(later)) {}
+  void compute(const std::vector<Tensor>& outputs) override;
+
+  const Tensor& earlier() const { return earlier_; }
+  const Tensor& later() const { return later_; }
+
+ private:
+  Tensor earlier_;
+  Tensor later_;
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/device/gpu.h"
+#include "core/launch/launch_record.h"
+
+namespace halftone::detail {
+
+struct TimedLaunch {
+  std::string name;
+  std::string layer;
+  std::string route;
+  double flops = 0;
+  int64_t bytes = 0;
+  StreamId stream = StreamId::Main;
+  std::shared_ptr<const Collective> collective;
+  double milliseconds = 0;
+};
+
+/// Times every launch while it is alive. Plans then replay launch by launch on one stream, so the times add up to
+/// more than a step takes as a graph.
+class Profiler {
+ public:
+  Profiler() { active() = this; }
+  ~Profiler() { active() = nullptr; }
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  static Profiler*& active();
+  void time(const LaunchRecord& record, const std::function<void()>& run);
+  /// Waits for the device.
+  std::vector<TimedLaunch> results() const;
+
+ private:
+  struct Entry {
+    TimedLaunch launch;
+    std::vector<gpu::Event> events;  ///< Start and end, on the GPU.
+  };
+  std::vector<Entry> entries_;
+};
+
+}  // namespace halftone::detail

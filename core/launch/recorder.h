@@ -1,0 +1,137 @@
+// Collects the launches of a step without running them, along with the host state that shaped the step (guards) and
+// the host state that the step changed (effects), so that a replay can check the one and repeat the other.
+#pragma once
+
+#include <unordered_map>
+
+#include "core/autotune/sequences.h"
+#include "core/base/check.h"
+#include "core/launch/launch_record.h"
+#include "core/tensor/tensor_impl.h"
+
+namespace halftone::detail {
+
+/// A storage that a step touches.
+struct Buffer {
+  std::shared_ptr<Storage> outside;  ///< Set if it outlives the step; otherwise it lives in the arena.
+  Device device = Device::CPU;
+  int64_t bytes = 0;
+  std::uint64_t segment = 0;  ///< See Storage::segment().
+  Use use = Use::Other;
+  bool written = false;
+};
+
+struct BufferUse {
+  std::size_t buffer = 0;
+  Region region;
+  Access access = Access::Read;
+};
+
+struct RecordedLaunch {
+  LaunchRecord record;
+  std::vector<BufferUse> uses;
+};
+
+enum class Guard : std::uint8_t {
+  Holds,
+  Differs,
+  Expired,  ///< Can never hold again.
+};
+
+struct Recording {
+  std::vector<Buffer> buffers;
+  std::vector<RecordedLaunch> launches;
+  std::vector<std::function<Guard()>> guards;
+  std::vector<std::function<void()>> effects;
+};
+
+class Recorder {
+ public:
+  /// Takes a host variable's present value, and returns what sets the variable to it.
+  using Snapshot = std::function<std::function<void()>()>;
+
+  /// Recording lasts until finish(). Destroying an unfinished recorder undoes the step's assignments.
+  Recorder();
+  ~Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+  static Recorder*& active();
+  std::uint64_t id() const { return id_; }
+
+  void add(LaunchRecord record, const std::vector<Declared>& declared);
+  BufferUse use_of(const Declared& declared);
+  void note_use(const Storage& storage);
+  void after_replay(std::function<void()> effect) { recording_.effects.push_back(std::move(effect)); }
+
+  /// The plan holds only while `tensor` lives, with the same storage, master, hooks and need for a gradient.
+  void depend_on(const std::shared_ptr<TensorImpl>& tensor);
+  // See observe() and assign().
+  bool knows(const void* variable) const { return variables_.contains(variable); }
+  void note_read(const void* variable, const std::shared_ptr<const void>& owner, std::function<Guard()> guard);
+  void note_assignment(const void* variable, const std::shared_ptr<const void>& owner, const Snapshot& snapshot);
+
+  /// Storages still alive now outlive the step, and need memory of their own. The step's assignments are undone,
+  /// until a replay applies its effects.
+  Recording finish();
+
+ private:
+  struct Variable {
+    std::weak_ptr<const void> owner;  ///< Also keeps the variable's address from being reused.
+    std::function<Guard()> guard;
+    Snapshot snapshot;
+    std::function<void()> undo;
+  };
+
+  void undo_assignments();
+
+  std::uint64_t id_;
+  Recording recording_;
+  std::vector<std::weak_ptr<Storage>> storages_;  ///< For each buffer. They keep the keys below unique.
+  std::unordered_map<const Storage*, std::size_t> buffer_of_;
+  std::unordered_map<const void*, Variable> variables_;
+};
+
+/// While one is alive, launches run at once even inside capture: for constants, lasting state and timed searches.
+/// They must not touch what the recorded launches write.
+class RunNow {
+ public:
+  RunNow()
+      : suspended_(Recorder::active(), nullptr),
+        rehearsal_(SequenceTimer::active(), nullptr),
+        stream_(current_stream(), StreamId::Main) {}
+
+ private:
+  ScopedValue<Recorder*> suspended_;
+  ScopedValue<SequenceTimer*> rehearsal_;
+  ScopedValue<StreamId> stream_;
+};
+
+void forbid_in_capture(std::string_view op, std::string_view action);
+
+template <class T>
+std::function<Guard()> guard_of(const T& variable) {
+  return [&variable, seen = variable] { return variable == seen ? Guard::Holds : Guard::Differs; };
+}
+std::function<Guard()> guard_of(const Tensor& variable);
+
+/// Reads a host variable that lives in `owner`. A plan recorded now is replayed only when the variable has, on
+/// entry, the value that it had on entry this time.
+template <class Owner, class T>
+const T& observe(const std::shared_ptr<Owner>& owner, const T& variable) {
+  Recorder* recorder = Recorder::active();
+  if (recorder != nullptr && !recorder->knows(&variable)) recorder->note_read(&variable, owner, guard_of(variable));
+  return variable;  // NOLINT(bugprone-return-const-ref-from-parameter): it lives in `owner`
+}
+
+/// Sets a host variable that lives in `owner`. Replaying a plan recorded now leaves it as the recording left it.
+template <class Owner, class T>
+void assign(const std::shared_ptr<Owner>& owner, T& variable, std::type_identity_t<T> value) {
+  if (Recorder* recorder = Recorder::active()) {
+    recorder->note_assignment(&variable, owner,
+                              [&variable] { return [&variable, kept = variable] { variable = kept; }; });
+  }
+  variable = std::move(value);
+}
+
+}  // namespace halftone::detail

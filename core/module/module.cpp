@@ -1,0 +1,248 @@
+#include <halftone/core/autograd.h>
+#include <halftone/core/ops.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/comm/replicas.h"
+#include "core/launch/recorder.h"
+#include "core/module/module_impl.h"
+#include "core/ops/copy.h"
+
+namespace halftone {
+
+using detail::fail;
+using detail::ModuleImpl;
+using detail::TensorImpl;
+using detail::text_of;
+
+namespace detail {
+
+ModuleImpl& ModuleImpl::of(const Module& module) {
+  if (!module.impl_) fail("module", "a module was used after it had been moved");
+  return *module.impl_;
+}
+
+const ModuleImpl*& ModuleImpl::governing() {
+  static const ModuleImpl* module = nullptr;
+  return module;
+}
+
+void ModuleImpl::visit(const std::function<void(ModuleImpl&, const std::string&)>& visit, const std::string& prefix) {
+  visit(*this, prefix);
+  for (const Child& child : children) of(*child.module).visit(visit, prefix + child.name + ".");
+}
+
+void ModuleImpl::set_path(const std::string& new_path) {
+  visit([](ModuleImpl& module, const std::string& prefix) { module.path = prefix.substr(0, prefix.size() - 1); },
+        new_path + ".");
+}
+
+Tensor full_precision_copy(const Tensor& parameter) {
+  const NoGrad no_grad;
+  if (!TensorImpl::of(parameter).master.defined()) return copy_as(parameter, DType::Float32);
+  const Tensor master = gather_whole(parameter, TensorImpl::of(parameter).master);
+  return where(master.to(parameter.dtype()) == parameter, master, parameter);
+}
+
+}  // namespace detail
+
+namespace {
+
+std::vector<NamedTensor> collect(const Module& root, std::vector<NamedTensor> ModuleImpl::*list) {
+  std::vector<NamedTensor> all;
+  ModuleImpl::of(root).visit([&](ModuleImpl& module, const std::string& prefix) {
+    for (const auto& [name, tensor] : module.*list) all.push_back({prefix + name, tensor});
+  });
+  return all;
+}
+
+std::vector<NamedTensor> collect_state(const Module& root) {
+  std::vector<NamedTensor> all = root.named_parameters();
+  for (NamedTensor& buffer : root.named_buffers()) all.push_back(std::move(buffer));
+  return all;
+}
+
+void require_free_name(std::string_view op, const ModuleImpl& module, const std::string& name) {
+  if (name.empty() || name.find('.') != std::string::npos) fail(op, "the name \"{}\" is empty or has a dot", name);
+  const auto has_it = [&](const auto& list) {
+    return std::any_of(list.begin(), list.end(), [&](const auto& entry) { return entry.name == name; });
+  };
+  if (has_it(module.parameters) || has_it(module.buffers) || has_it(module.children)) {
+    fail(op, "the name \"{}\" is already taken in this module", name);
+  }
+}
+
+/// Optimizers and files walk a tensor's memory as one block.
+Tensor dense_leaf(const Tensor& value) {
+  if (!detail::is_dense(value)) return detail::copy_as(value, value.dtype());
+  return TensorImpl::of(value).node ? value.detach() : value;
+}
+
+}  // namespace
+
+Module::Module() : impl_(std::make_shared<ModuleImpl>()) {}
+Module::~Module() = default;
+Module::Module(Module&&) noexcept = default;
+
+Module::Scope::Scope(const Module& module)
+    : previous_(ModuleImpl::governing()), previous_segment_(detail::current_segment()) {
+  const ModuleImpl& impl = ModuleImpl::of(module);
+  const auto& policy = detail::observe(module.impl_, impl.policy);
+  if (policy && policy->before_forward && grad_enabled()) policy->before_forward(module.is_training());
+  if (policy) ModuleImpl::governing() = &impl;
+  previous_layer_ = std::exchange(detail::current_layer(), impl.path);
+  static std::uint64_t checkpoints = 0;
+  if (detail::observe(module.impl_, impl.checkpointed) && previous_segment_ == 0) {
+    detail::current_segment() = ++checkpoints;
+  }
+}
+
+Module::Scope::~Scope() {
+  ModuleImpl::governing() = previous_;
+  detail::current_layer() = std::move(previous_layer_);
+  detail::current_segment() = previous_segment_;
+}
+
+Tensor Module::operator()(const Tensor& input) {
+  const Scope scope(*this);
+  const bool widens = impl_->policy && impl_->policy->widens_input && input.defined() && is_half(input.dtype());
+  return forward(widens ? input.to(DType::Float32) : input);
+}
+
+Tensor Module::forward(const Tensor& /*input*/) { fail("forward", "this module does not define forward(Tensor)"); }
+
+std::vector<NamedTensor> Module::named_parameters() const { return collect(*this, &ModuleImpl::parameters); }
+
+std::vector<NamedTensor> Module::named_buffers() const { return collect(*this, &ModuleImpl::buffers); }
+
+std::vector<Tensor> Module::parameters() const {
+  std::vector<Tensor> all;
+  std::set<const TensorImpl*> seen;  // Two layers may share a weight.
+  for (const auto& [name, tensor] : named_parameters()) {
+    if (seen.insert(&TensorImpl::of(tensor)).second) all.push_back(tensor);
+  }
+  return all;
+}
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  for (const auto& [name, tensor] : collect_state(*this)) {
+    state[name] = is_floating(tensor.dtype()) ? detail::full_precision_copy(tensor) : tensor.clone();
+  }
+  return state;
+}
+
+LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
+  LoadReport report;
+  std::vector<NamedTensor> fitting;
+  const std::vector<NamedTensor> own = collect_state(*this);
+  std::set<std::string> own_names;
+  std::vector<std::string> problems;
+  for (const auto& [name, tensor] : own) {
+    own_names.insert(name);
+    const auto given = state.find(name);
+    if (given == state.end() || !given->second.defined()) {
+      problems.push_back(name + " is missing");
+      report.missing.push_back(name);
+    } else if (given->second.shape() != tensor.shape()) {
+      problems.push_back(fmt::format("{} has shape {} where the module has {}", name, text_of(given->second.shape()),
+                                     text_of(tensor.shape())));
+      report.mismatched.push_back(name);
+    } else {
+      fitting.push_back({name, tensor});
+    }
+  }
+  for (const auto& [name, tensor] : state) {
+    if (own_names.contains(name)) continue;
+    problems.push_back(name + " is not in the module");
+    report.unexpected.push_back(name);
+  }
+  if (strict && !problems.empty()) {
+    constexpr std::size_t kMostShown = 8;
+    std::string text = problems.front();
+    for (std::size_t i = 1; i < std::min(problems.size(), kMostShown); ++i) text += "; " + problems[i];
+    if (problems.size() > kMostShown) text += fmt::format("; and {} more", problems.size() - kMostShown);
+    fail("load_state_dict", "{}", text);
+  }
+
+  const NoGrad no_grad;
+  for (const auto& [name, tensor] : fitting) tensor.copy_(state.at(name));
+  if (impl_->policy && impl_->policy->after_load) impl_->policy->after_load();
+  return report;
+}
+
+Module& Module::at(const std::string& path) {
+  const std::size_t dot = path.find('.');
+  std::string names;
+  for (const ModuleImpl::Child& child : ModuleImpl::of(*this).children) {
+    if (child.name == path.substr(0, dot))
+      return dot == std::string::npos ? *child.module : child.module->at(path.substr(dot + 1));
+    names += (names.empty() ? "" : ", ") + child.name;
+  }
+  fail("Module::at", "{} has no layer \"{}\". It has {}", impl_->path.empty() ? "the model" : impl_->path,
+       path.substr(0, dot), names.empty() ? "none" : names);
+}
+
+void Module::freeze(bool frozen) {
+  ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
+    detail::assign(module.shared_from_this(), module.frozen, frozen);
+    for (const auto& [name, parameter] : module.parameters) parameter.set_requires_grad(!frozen);
+  });
+}
+
+void Module::train(bool training) {
+  ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
+    detail::assign(module.shared_from_this(), module.training, training);
+  });
+}
+
+bool Module::is_training() const {
+  const ModuleImpl& impl = ModuleImpl::of(*this);
+  return detail::observe(impl_, impl.training) && !(impl.is_norm && detail::observe(impl_, impl.frozen));
+}
+
+void Module::set_checkpointed(bool checkpointed) {
+  detail::assign(impl_, ModuleImpl::of(*this).checkpointed, checkpointed);
+}
+
+void Module::to(Device device) {
+  detail::forbid_in_capture("Module::to", "moving a module");
+  const NoGrad no_grad;
+  for (const auto& [name, tensor] : collect_state(*this)) {
+    if (tensor.device() == device) continue;
+    detail::replace_data(tensor, tensor.to(device));
+    TensorImpl& impl = TensorImpl::of(tensor);
+    if (impl.master.defined()) impl.master = impl.master.to(device);
+    detail::mark_use(impl.master, detail::Use::Masters);
+    if (impl.gradient.defined()) impl.gradient = impl.gradient.to(device);
+  }
+}
+
+Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
+  ModuleImpl& impl = ModuleImpl::of(*this);
+  require_free_name("Module::add", impl, name);
+  ModuleImpl::of(*child).set_path((impl.path.empty() ? "" : impl.path + ".") + name);
+  impl.children.push_back({name, std::move(child)});
+  return *impl.children.back().module;
+}
+
+Tensor Module::add_parameter(const std::string& name, const Tensor& value) {
+  require_free_name("add_parameter", ModuleImpl::of(*this), name);
+  detail::require_floating("add_parameter", name, value);
+  impl_->parameters.push_back({name, dense_leaf(value).set_requires_grad()});
+  detail::mark_use(impl_->parameters.back().tensor, detail::Use::Weights);
+  return impl_->parameters.back().tensor;
+}
+
+Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
+  require_free_name("add_buffer", ModuleImpl::of(*this), name);
+  detail::require_defined("add_buffer", name, value);
+  impl_->buffers.push_back({name, dense_leaf(value)});
+  detail::mark_use(impl_->buffers.back().tensor, detail::Use::Weights);
+  return impl_->buffers.back().tensor;
+}
+
+void Module::mark_as_norm() { ModuleImpl::of(*this).is_norm = true; }
+
+}  // namespace halftone

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <halftone/core/memory_report.h>
+
+#include "core/launch/recorder.h"
+#include "core/plan/packing.h"
+
+namespace halftone::detail {
+
+/// `lifetimes` has an entry for each buffer. Those that start before the first launch are the step's inputs, of which
+/// the caller holds a copy too.
+MemoryReport account_memory(const Recording& recording, const std::vector<Lifetime>& lifetimes, int64_t arena_bytes);
+
+}  // namespace halftone::detail

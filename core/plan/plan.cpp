@@ -1,0 +1,214 @@
+#include "core/plan/plan.h"
+
+#include <halftone/core/autograd.h>
+#include <halftone/core/launch.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/device/fault.h"
+#include "core/device/settings.h"
+#include "core/launch/profiler.h"
+#include "core/ops/copy.h"
+#include "core/plan/memory_account.h"
+#include "core/plan/ordering.h"
+
+namespace halftone::detail {
+
+Plan::Plan(Recording recording, Ports inputs, Ports outputs)
+    : recording_(std::move(recording)), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
+  const std::vector<Lifetime> lifetimes = find_lifetimes();
+  place(lifetimes);
+  memory_ = account_memory(recording_, lifetimes, placements_[0].bytes + placements_[1].bytes);
+  if (settings().poison) poison_after_death(lifetimes);
+  const auto& launches = recording_.launches;
+  const auto is_on_gpu = [&](const RecordedLaunch& launch) {
+    return launch.record.device == Device::CUDA &&
+           std::all_of(launch.uses.begin(), launch.uses.end(),
+                       [&](const BufferUse& use) { return recording_.buffers[use.buffer].device == Device::CUDA; });
+  };
+  gpu_only_ = !launches.empty() && std::all_of(launches.begin(), launches.end(), is_on_gpu);
+}
+
+std::vector<Lifetime> Plan::find_lifetimes() const {
+  const auto& launches = recording_.launches;
+  const int64_t end = std::ssize(launches);
+  std::vector<Lifetime> lifetimes;
+  for (const Buffer& buffer : recording_.buffers) lifetimes.push_back({buffer.outside ? 0 : buffer.bytes, end, -1});
+  const auto extend = [&](const BufferUse& use, int64_t first, int64_t last) {
+    Lifetime& lifetime = lifetimes[use.buffer];
+    lifetime.first = std::min(lifetime.first, first);
+    lifetime.last = std::max(lifetime.last, last);
+  };
+
+  // A run of side launches keeps its buffers until the next such run begins. Were they reused sooner, the main
+  // stream would have to wait for them at once, and nothing would overlap.
+  int64_t next_side_run = end;
+  for (int64_t index = end - 1; index >= 0; --index) {
+    const bool is_side = launches[index].record.stream == StreamId::Side;
+    for (const BufferUse& use : launches[index].uses) extend(use, index, is_side ? next_side_run - 1 : index);
+    if (is_side && (index == 0 || launches[index - 1].record.stream != StreamId::Side)) next_side_run = index;
+  }
+  for (const auto& port : inputs_) {
+    if (port) extend(port->use, -1, recording_.buffers[port->use.buffer].written ? end : -1);
+  }
+  for (const auto& port : outputs_) {
+    if (port) extend(port->use, end, end);
+  }
+  return lifetimes;
+}
+
+void Plan::place(const std::vector<Lifetime>& lifetimes) {
+  offsets_.resize(lifetimes.size());
+  for (const Device device : {Device::CPU, Device::CUDA}) {
+    std::vector<std::size_t> members;
+    std::vector<Lifetime> blocks;
+    for (std::size_t index = 0; index < lifetimes.size(); ++index) {
+      if (recording_.buffers[index].device != device || recording_.buffers[index].outside) continue;
+      members.push_back(index);
+      blocks.push_back(lifetimes[index]);
+    }
+    if (members.empty()) continue;
+    const Packing packing = pack(blocks);
+    for (std::size_t i = 0; i < members.size(); ++i) offsets_[members[i]] = packing.offsets[i];
+    placements_[static_cast<int>(device)] = {Arena::of(device), packing.bytes};
+  }
+}
+
+void Plan::poison_after_death(const std::vector<Lifetime>& lifetimes) {
+  std::multimap<int64_t, std::size_t> deaths;
+  for (std::size_t index = 0; index < lifetimes.size(); ++index) {
+    if (lifetimes[index].bytes > 0) deaths.emplace(lifetimes[index].last, index);
+  }
+  std::vector<RecordedLaunch> launches;
+  for (int64_t index = 0; index < std::ssize(recording_.launches); ++index) {
+    launches.push_back(std::move(recording_.launches[index]));
+    for (auto [death, last] = deaths.equal_range(index); death != last; ++death) {
+      const Buffer& buffer = recording_.buffers[death->second];
+      // It has no name, which keeps it out of the summary.
+      RecordedLaunch poison{{}, {{death->second, {0, buffer.bytes}, Access::Write}}};
+      poison.record.device = buffer.device;
+      poison.record.function = [bytes = buffer.bytes](const Binding& binding) {
+        fill_bytes(binding.pointers[0], kPoisonByte, bytes, binding.stream);
+      };
+      launches.push_back(std::move(poison));
+    }
+  }
+  recording_.launches = std::move(launches);
+}
+
+Guard Plan::check() const {
+  Guard worst = Guard::Holds;
+  for (const auto& guard : recording_.guards) worst = std::max(worst, guard());
+  return worst;
+}
+
+PlanSummary Plan::summary() const {
+  PlanSummary summary{{}, placements_[0].bytes + placements_[1].bytes, memory_};
+  for (const RecordedLaunch& launch : recording_.launches) {
+    if (!launch.record.name.empty()) summary.launches.push_back(launch.record.name);
+  }
+  return summary;
+}
+
+void Plan::claim_memory() {
+  for (const Buffer& buffer : recording_.buffers) {
+    if (buffer.outside) buffer.outside->allocate("capture");
+  }
+  for (Placement& placement : placements_) {
+    if (!placement.arena) continue;
+    char* start = placement.arena->reserve(placement.bytes);
+    if (start != placement.start) graph_.reset();
+    placement.start = start;
+  }
+}
+
+char* Plan::address_of(const BufferUse& use) const {
+  const Buffer& buffer = recording_.buffers[use.buffer];
+  char* start = buffer.outside ? buffer.outside->data()
+                               : placements_[static_cast<int>(buffer.device)].start + offsets_[use.buffer];
+  return start + use.region.begin;
+}
+
+void Plan::run_launch(const RecordedLaunch& launch, StreamId stream) const {
+  std::vector<void*> pointers;
+  pointers.reserve(launch.uses.size());
+  for (const BufferUse& use : launch.uses) pointers.push_back(address_of(use));
+  const ScopedValue layer(current_layer(), launch.record.layer);
+  execute(launch.record, pointers, stream);
+}
+
+Region Plan::placed(const BufferUse& use) const {
+  const auto begin = reinterpret_cast<std::intptr_t>(address_of(use));
+  return {begin, begin + use.region.end - use.region.begin, use.region.pitch, use.region.width};
+}
+
+std::vector<std::vector<std::size_t>> Plan::waits() const {
+  // By address, so that two buffers that share a place in the arena conflict as well.
+  return find_waits(launches(), [this](const BufferUse& use) { return placed(use); });
+}
+
+void Plan::queue_on_streams() const {
+  GpuStream main = gpu::stream(StreamId::Main);
+  const std::vector<std::vector<std::size_t>> awaited = waits();
+  std::map<std::size_t, gpu::Event> ends;
+  std::map<StreamId, std::size_t> latest;
+  for (std::size_t index = 0; index < launches().size(); ++index) {
+    const StreamId id = launches()[index].record.stream;
+    GpuStream stream = gpu::stream(id);
+    if (id != StreamId::Main) gpu::order_after(stream, main);
+    for (const std::size_t earlier : awaited[index]) ends.at(earlier).hold_back(stream);
+    run_launch(launches()[index], id);
+    if (id == StreamId::Main) continue;
+    ends.emplace(index, stream);
+    latest[id] = index;
+  }
+  for (const auto& [stream, index] : latest) ends.at(index).hold_back(main);
+}
+
+void Plan::run() {
+  if (gpu_only_ && Profiler::active() == nullptr) {
+    if (!graph_) graph_.emplace([this] { queue_on_streams(); });
+    graph_->launch();
+  } else {
+    for (const RecordedLaunch& launch : recording_.launches) run_launch(launch, StreamId::Main);
+  }
+  for (const Buffer& buffer : recording_.buffers) {
+    if (buffer.outside && buffer.written) buffer.outside->note_write({0, buffer.bytes});
+  }
+  for (const auto& effect : recording_.effects) effect();
+}
+
+void Plan::copy_in(const Tensor& tensor, const Port& port) const {
+  launch("capture_input", {with_strides(tensor, port.strides, port.dtype)}, {},
+         [target = address_of(port.use), bytes = byte_count(tensor)](const LaunchContext& context) {
+           copy_bytes(target, context.reads[0], bytes, static_cast<GpuStream>(context.stream));
+         });
+}
+
+Tensor Plan::copy_out(const Port& port) const {
+  Tensor tensor = new_tensor(port.shape, port.strides, port.dtype, recording_.buffers[port.use.buffer].device);
+  launch("capture_output", {}, {tensor},
+         [source = address_of(port.use), bytes = byte_count(tensor)](const LaunchContext& context) {
+           copy_bytes(context.writes[0], source, bytes, static_cast<GpuStream>(context.stream));
+         });
+  return tensor;
+}
+
+std::vector<Tensor> Plan::replay(const std::vector<Tensor>& inputs) {
+  const NoGrad no_grad;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (const auto& port = inputs_[index]) copy_in(inputs[index], *port);
+  }
+  run();
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const auto& port = inputs_[index];
+    if (port && recording_.buffers[port->use.buffer].written) inputs[index].copy_(copy_out(*port));
+  }
+  std::vector<Tensor> outputs;
+  for (const auto& port : outputs_) outputs.push_back(port ? copy_out(*port) : Tensor());
+  throw_reported_fault();
+  return outputs;
+}
+
+}  // namespace halftone::detail

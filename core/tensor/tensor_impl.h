@@ -1,0 +1,77 @@
+// What a Tensor handle points to, and the ways of making one that the public API leaves out.
+#pragma once
+
+#include <halftone/core/tensor.h>
+
+#include <string_view>
+
+#include "core/tensor/layout.h"
+#include "core/tensor/storage.h"
+
+namespace halftone::detail {
+
+struct Node;
+class Replicas;
+
+using GradientHook = std::function<Tensor(const Tensor&)>;
+
+struct TensorImpl {
+  std::shared_ptr<Storage> storage;
+  int64_t offset = 0;  ///< In elements.
+  Shape shape;
+  Shape strides;
+  DType dtype = DType::Float32;
+
+  bool requires_grad = false;
+  std::shared_ptr<Node> node;  ///< Null for a leaf.
+  /// A leaf's gradient: dense, laid out as the leaf, and in whatever floating type it arrived. Use leaf_gradient().
+  Tensor gradient;
+  std::vector<GradientHook> hooks;  ///< A leaf's; others are on their node.
+
+  /// At O2, the FP32 copy that the optimizer updates. Where an element no longer rounds to this tensor's, someone
+  /// has written this tensor directly, and its value wins. Of a sharded parameter it is this rank's part.
+  Tensor master;
+  /// Set for the parameters of a distributed model.
+  std::shared_ptr<Replicas> replicas;
+  /// For a mean loss, the FP32 scalar that its sum was divided by.
+  Tensor mean_count;
+  /// A loss function's sum over its targets.
+  bool is_summed_loss = false;
+
+  /// The latest recording that knows this tensor.
+  std::uint64_t recording = 0;
+
+  /// Throws for an undefined tensor. Tells a recording in progress that its plan depends on the tensor.
+  static TensorImpl& of(const Tensor& tensor);
+  static const std::shared_ptr<TensorImpl>& handle(const Tensor& tensor) { return tensor.impl_; }
+  static Tensor wrap(std::shared_ptr<TensorImpl> impl);
+};
+
+/// Uninitialised. `strides` must be dense.
+Tensor new_tensor(const Shape& shape, const Shape& strides, DType dtype, Device device);
+Tensor new_contiguous(const Shape& shape, DType dtype, Device device);
+Tensor new_channels_last(const Shape& shape, DType dtype, Device device);
+/// With `other`'s shape, device and order of dimensions.
+Tensor new_like(const Tensor& other, DType dtype);
+
+/// A view that the tape knows nothing of. `shift` is in elements, from `base`'s first.
+Tensor view_of(const Tensor& base, Shape shape, Shape strides, int64_t shift = 0);
+/// The same bytes as one row of `dtype`. `base` must be dense.
+Tensor reinterpret(const Tensor& base, DType dtype);
+/// Makes every handle of `target` name `source`'s elements.
+void replace_data(const Tensor& target, const Tensor& source);
+
+/// Also tells a recording in progress.
+void mark_use(const Tensor& tensor, Use use);
+
+Region region_of(const Tensor& tensor);
+/// The largest power of two, up to kStorageAlignment, that divides the first element's address.
+int64_t alignment_of(const Tensor& tensor);
+int64_t byte_count(const Tensor& tensor);
+
+void require_defined(std::string_view op, std::string_view role, const Tensor& tensor);
+void require_floating(std::string_view op, std::string_view role, const Tensor& tensor);
+/// Undefined tensors are passed over.
+void require_same_device(std::string_view op, const std::vector<Tensor>& tensors);
+
+}  // namespace halftone::detail

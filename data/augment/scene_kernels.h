@@ -1,0 +1,86 @@
+// The scene loader's kernels, beside AssembleFrames. A scene's frame holds its objects, then its image, where the
+// view's offset points, and then a plane of mask bits for every eight objects.
+#pragma once
+
+#include "data/augment/assemble_frames.h"
+
+namespace halftone::detail {
+
+constexpr int kObjectsPerPlane = 8;
+
+struct FrameObject {
+  float x0, y0, x1, y1;
+  int label;
+};
+
+/// Scales and mirrors the boxes. An element is one place in an image's list.
+struct AssembleObjects {
+  /// So that rounding leaves a sliver its area.
+  static constexpr float kThinnest = 1.0F / 64;
+
+  int64_t count = 0;
+  int64_t capacity = 0;
+  const FrameView* views = nullptr;
+  const std::uint8_t* frames = nullptr;
+  float* sizes = nullptr;
+  float* boxes = nullptr;
+  int64_t* labels = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int64_t image = index / capacity;
+    const int64_t place = index - image * capacity;
+    const FrameView view = views[image];
+    const auto height = static_cast<float>(view.scaled_height);
+    const auto width = static_cast<float>(view.scaled_width);
+    if (place < 2) sizes[2 * image + place] = place == 0 ? height : width;
+    float* box = boxes + 4 * index;
+    if (place >= view.objects) {
+      box[0] = box[1] = box[2] = box[3] = 0;
+      labels[index] = 0;
+      return;
+    }
+    const FrameObject object = (reinterpret_cast<const FrameObject*>(frames + view.offset) - view.objects)[place];
+    const auto stored_width = static_cast<float>(view.width);
+    const float across = width / stored_width;
+    const float down = height / static_cast<float>(view.height);
+    box[0] = across * (view.mirrored != 0 ? stored_width - object.x1 : object.x0);
+    box[1] = down * object.y0;
+    box[2] = greater(across * (view.mirrored != 0 ? stored_width - object.x0 : object.x1), box[0] + kThinnest);
+    box[3] = greater(down * object.y1, box[1] + kThinnest);
+    labels[index] = object.label;
+  }
+};
+
+/// Takes the nearest pixel of every plane. An element is one pixel of the batch.
+struct AssembleObjectMasks {
+  int64_t count = 0;
+  int channels = 0;
+  int planes = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  const FrameView* views = nullptr;
+  const std::uint8_t* frames = nullptr;
+  std::uint8_t* masks = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int64_t image = index / (height * width);
+    const int64_t pixel = index - image * height * width;
+    const FrameView view = views[image];
+    const int64_t y = pixel / width;
+    const int64_t x = pixel % width;
+    std::uint8_t* target = masks + image * planes * height * width + pixel;
+    int plane = 0;
+    if (y < view.scaled_height && x < view.scaled_width) {
+      const int64_t row = AssembleFrames::taps(y, view.height, view.scaled_height).nearest;
+      const int64_t column =
+          AssembleFrames::taps(view.mirrored != 0 ? view.scaled_width - 1 - x : x, view.width, view.scaled_width)
+              .nearest;
+      const int64_t stored = int64_t{view.height} * view.width;
+      const std::uint8_t* source = frames + view.offset + stored * channels + row * view.width + column;
+      for (; plane * kObjectsPerPlane < view.objects; ++plane) target[plane * height * width] = source[plane * stored];
+    }
+    for (; plane < planes; ++plane) target[plane * height * width] = 0;
+  }
+};
+
+}  // namespace halftone::detail

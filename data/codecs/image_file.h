@@ -1,0 +1,47 @@
+// PNG and JPEG files.
+#pragma once
+
+#include <cstdio>
+#include <string_view>
+
+#include "data/codecs/image.h"
+
+namespace halftone::detail {
+
+enum class Reading : std::uint8_t {
+  Header,  ///< Only the shape; the pixels stay empty.
+  Pixels,
+};
+
+/// Upright, 8 bits deep, grey or RGB, without alpha. The content decides the codec, not the name.
+Image read_image(const std::string& path, Reading reading);
+
+/// One channel of a PNG's values as they are stored: a palette's indices, or grey levels without scaling. Throws for
+/// any other file, for a colour picture and for a value above 255. A header of three channels may be such a picture's.
+Image read_labels(const std::string& path, Reading reading);
+
+struct NumberedPixels {
+  ImageShape shape;
+  std::vector<std::uint16_t> values;
+};
+
+/// The same for values of up to 16 bits.
+NumberedPixels read_numbers(const std::string& path);
+
+/// Throws if a file that is read again has another height or width.
+void require_unchanged(const std::string& path, const ImageShape& now, const ImageShape& opened);
+
+/// Replaces the file with a grey or RGB PNG.
+void write_png(const std::string& path, const Image& image);
+
+bool has_image_extension(std::string_view name);
+
+// For the decoders. `file` is at its start, and `path` is for messages.
+Image read_png(const std::string& path, std::FILE* file, Reading reading);
+Image read_png_labels(const std::string& path, std::FILE* file, Reading reading);
+NumberedPixels read_png_numbers(const std::string& path, std::FILE* file);
+Image read_jpeg(const std::string& path, std::FILE* file, Reading reading);
+/// Throws if a header asks for more pixels than the limit.
+void check_image_size(const std::string& path, const ImageShape& shape);
+
+}  // namespace halftone::detail

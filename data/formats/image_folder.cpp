@@ -1,0 +1,206 @@
+#include "data/formats/image_folder.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/check.h"
+#include "core/base/parallel.h"
+#include "data/augment/resize.h"
+#include "data/codecs/image_file.h"
+#include "data/sources/image_source.h"
+
+namespace halftone::detail {
+namespace {
+
+constexpr int kMaxNesting = 16;
+/// In order of preference.
+constexpr std::array<std::string_view, 4> kTestFolders{"test", "val", "valid", "validation"};
+
+/// Gathers a listing, and what it passes over on the way.
+class Lister {
+ public:
+  ImageListing list(const Folder& root, bool separate_classes) {
+    if (holds_split_folders(root)) {
+      list_splits(root, separate_classes);
+    } else {
+      list_train(root);
+    }
+    return finish();
+  }
+
+  ImageListing list_grouped(const std::vector<Folder>& splits) {
+    listing_.train = list_groups(splits.front());
+    if (splits.size() > 1) listing_.test = list_groups(splits.back());
+    return finish();
+  }
+
+ private:
+  ImageListing finish() {
+    warn_of(stray_, "ignored entries that are not PNG or JPEG files in a class folder:", listing_.warnings);
+    warn_of(hidden_, "ignored entries that are hidden:", listing_.warnings);
+    return std::move(listing_);
+  }
+
+  void list_splits(const Folder& root, bool separate_classes) {
+    const std::string train = root.find_folder("train");
+    list_train(Folder(root.path_of(train)));
+    std::string test;
+    for (const std::string_view candidate : kTestFolders) {
+      const std::string name = root.find_folder(candidate);
+      if (name.empty() || !test.empty()) continue;
+      // Competitions ship an unlabelled test/ beside a labelled val/.
+      const Folder folder(root.path_of(name));
+      if (folder.folders.empty()) continue;
+      listing_.test = list_split(folder, separate_classes ? folder.folders : listing_.train.class_names);
+      test = name;
+    }
+    for (const std::string& name : root.folders) {
+      if (name == train || name == test) continue;
+      listing_.warnings.push_back(fmt::format(
+          "ignored {}: only {} and one test or val split with class folders are read", root.path_of(name), train));
+    }
+  }
+
+  void list_train(const Folder& folder) {
+    listing_.train = list_split(folder, folder.folders);
+    if (listing_.train.paths.empty()) {
+      fail(folder.path, "has no class folders with PNG or JPEG files; the layout is CLASS/IMAGE.png");
+    }
+  }
+
+  LabelledFiles list_groups(const Folder& folder) {
+    LabelledFiles split{folder.path, {}, {}, {}};
+    pass_over_files(folder);
+    for (const std::string& name : folder.folders) {
+      const Folder group(folder.path_of(name));
+      const LabelledFiles part = list_split(group, group.folders);
+      split.paths.insert(split.paths.end(), part.paths.begin(), part.paths.end());
+      for (const std::int64_t label : part.labels) split.labels.push_back(std::ssize(split.class_names) + label);
+      for (const std::string& each : part.class_names) split.class_names.push_back(fmt::format("{}/{}", name, each));
+    }
+    if (split.paths.empty()) fail(folder.path, "has no PNG or JPEG files in the layout ALPHABET/CHARACTER/IMAGE.png");
+    return split;
+  }
+
+  void pass_over_files(const Folder& folder) {
+    for (const std::string& name : folder.files) stray_.push_back(folder.path_of(name));
+    for (const std::string& name : folder.hidden) hidden_.push_back(folder.path_of(name));
+  }
+
+  LabelledFiles list_split(const Folder& folder, const std::vector<std::string>& classes) {
+    pass_over_files(folder);
+    LabelledFiles split{folder.path, classes, {}, {}};
+    for (const std::string& class_name : folder.folders) {
+      const auto found = std::lower_bound(classes.begin(), classes.end(), class_name);
+      if (found == classes.end() || *found != class_name) {
+        fail(folder.path_of(class_name), "the training split has no class '{}'", class_name);
+      }
+      std::vector<Folder> tree;
+      walk(folder.path_of(class_name), 0, tree);
+      std::sort(tree.begin(), tree.end(), [](const Folder& a, const Folder& b) { return a.path < b.path; });
+      for (const Folder& part : tree) {
+        for (const std::string& name : part.files) {
+          (has_image_extension(name) ? split.paths : stray_).push_back(part.path_of(name));
+        }
+        for (const std::string& name : part.hidden) hidden_.push_back(part.path_of(name));
+      }
+      split.labels.resize(split.paths.size(), found - classes.begin());
+    }
+    return split;
+  }
+
+  static void walk(const std::string& path, int depth, std::vector<Folder>& tree) {
+    if (depth > kMaxNesting)
+      fail(path, "is more than {} folders below its class; is there a loop of links?", kMaxNesting);
+    // Links that lead to the same folders again multiply, even without a loop.
+    constexpr std::size_t kMostFolders = 1 << 17;
+    if (tree.size() >= kMostFolders) fail(path, "is past the limit of {} folders in a class", kMostFolders);
+    Folder folder(path);
+    for (const std::string& name : folder.folders) walk(folder.path_of(name), depth + 1, tree);
+    tree.push_back(std::move(folder));
+  }
+
+  ImageListing listing_;
+  std::vector<std::string> stray_;
+  std::vector<std::string> hidden_;
+};
+
+class FileSource final : public ImageSource {
+ public:
+  FileSource(const ImageShape& common, LabelledFiles files, bool resizes, bool drawings)
+      : ImageSource(common, std::move(files.labels), std::move(files.class_names)),
+        folder_(std::move(files.folder)),
+        paths_(std::move(files.paths)),
+        resizes_(resizes),
+        drawings_(drawings) {}
+
+  std::string folder() const override { return folder_; }
+
+  void read(std::int64_t index, std::uint8_t* pixels) const override {
+    Image image = read_image(paths_[index], Reading::Pixels);
+    const auto fits = [&] { return image.shape.height == shape().height && image.shape.width == shape().width; };
+    if (drawings_) image = as_drawing(image, shape().height, shape().width);
+    if (resizes_ && !fits()) image = resize_and_crop(image, shape().height);
+    if (!fits() || image.shape.channels > shape().channels) {
+      fail(paths_[index], "has changed to {} since the set was opened as {}", image.shape.text(), shape().text());
+    }
+    copy_pixels(image, shape().channels, pixels);
+  }
+
+ private:
+  std::string folder_;
+  std::vector<std::string> paths_;
+  bool resizes_;
+  bool drawings_;
+};
+
+ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
+  const std::string& first_path = listing.train.paths.front();
+  const ImageShape first = read_image(first_path, Reading::Header).shape;
+  ImageShape common = image_size > 0 ? ImageShape{first.channels, image_size, image_size} : first;
+  for (const LabelledFiles* split : {&listing.train, &listing.test}) {
+    // No other header can change the answer, and a set of photographs may have millions.
+    if (image_size > 0 && common.channels == 3) break;
+    std::vector<std::int64_t> channels(split->paths.size());
+    parallel_for(std::ssize(channels), 1, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) {
+        const ImageShape shape = read_image(split->paths[i], Reading::Header).shape;
+        if (image_size == 0 && (shape.height != first.height || shape.width != first.width)) {
+          fail(split->paths[i], "is {}, but {} is {}; set an image size to scale them all", shape.text(), first_path,
+               first.text());
+        }
+        channels[i] = shape.channels;
+      }
+    });
+    for (const std::int64_t count : channels) common.channels = std::max(common.channels, count);
+  }
+  return common;
+}
+
+}  // namespace
+
+bool holds_split_folders(const Folder& folder) {
+  const std::string train = folder.find_folder("train");
+  if (train.empty()) return false;
+  const bool has_test = std::any_of(kTestFolders.begin(), kTestFolders.end(),
+                                    [&](std::string_view name) { return !folder.find_folder(name).empty(); });
+  return has_test || !Folder(folder.path_of(train)).folders.empty();
+}
+
+ImageListing list_images(const Folder& folder, bool separate_classes) {
+  return Lister().list(folder, separate_classes);
+}
+
+ImageListing list_grouped_images(const std::vector<Folder>& splits) { return Lister().list_grouped(splits); }
+
+DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options) {
+  const ImageShape shape = common_shape(listing, options.image_size);
+  const auto to_dataset = [&](LabelledFiles& files) {
+    if (files.paths.empty()) return Dataset();
+    return ImageSource::to_dataset(std::make_shared<FileSource>(shape, std::move(files), options.image_size > 0,
+                                                                options.drawings.value_or(listing.drawings)));
+  };
+  return {listing.format, to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings)};
+}
+
+}  // namespace halftone::detail

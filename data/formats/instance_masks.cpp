@@ -1,0 +1,110 @@
+#include "data/formats/instance_masks.h"
+
+#include <map>
+
+#include "data/codecs/image_file.h"
+#include "data/formats/cityscapes.h"
+#include "data/formats/mask_folder.h"
+
+namespace halftone::detail {
+namespace {
+
+using std::int64_t;
+
+/// Gives a mask's value an object's label and whether it is a crowd. The label 0 means that it is no object.
+using Meaning = std::function<SceneObject(int value)>;
+
+std::vector<SceneObject> objects_in(const NumberedPixels& mask, const Meaning& meaning) {
+  struct Found {
+    PixelRuns pixels;
+    int64_t left, top, right, bottom;
+  };
+  const auto [channels, height, width] = mask.shape;
+  std::map<int, Found> by_value;
+  for (int64_t x = 0; x < width; ++x) {
+    for (int64_t y = 0, end = 0; y < height; y = end) {
+      const int value = mask.values[y * width + x];
+      while (end < height && mask.values[end * width + x] == value) ++end;
+      Found& found = by_value.try_emplace(value, Found{{}, x, y, x, y}).first->second;
+      found.pixels.append(x * height + y, x * height + end);
+      found.top = std::min(found.top, y);
+      found.right = x + 1;
+      found.bottom = std::max(found.bottom, end);
+    }
+  }
+  std::vector<SceneObject> objects;
+  for (auto& [value, found] : by_value) {
+    SceneObject object = meaning(value);
+    if (object.label == 0) continue;
+    object.box = {static_cast<double>(found.left), static_cast<double>(found.top),
+                  static_cast<double>(found.right - found.left), static_cast<double>(found.bottom - found.top)};
+    object.area = static_cast<double>(found.pixels.area());
+    object.pixels = std::move(found.pixels);
+    objects.push_back(std::move(object));
+  }
+  return objects;
+}
+
+SceneListing read_masks(const MaskListing& masks, Categories categories, const Meaning& meaning) {
+  SceneListing listing{masks.format, std::move(categories), {}, masks.warnings};
+  for (const MaskSplit& split : masks.splits) {
+    std::vector<Scene> scenes;
+    for (const MaskedFile& file : split.files) scenes.push_back({file.image, std::ssize(scenes) + 1});
+    const auto read = [&](int64_t i) {
+      scenes[i].shape = checked_shape(split.files[i]);
+      scenes[i].objects = objects_in(read_numbers(split.files[i].mask), meaning);
+    };
+    read_each(std::ssize(scenes), read, listing.problems);
+    listing.splits.push_back({split.name, std::move(scenes)});
+  }
+  return listing;
+}
+
+/// The set has no split of its own.
+void hold_out_every_third(MaskListing& masks) {
+  constexpr std::size_t kMostHeldOut = 50;
+  const std::vector<MaskedFile> all = masks.splits.front().files;
+  if (all.size() == 1) return;
+  masks.splits = {{"train", {}}, {"test", {}}};
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    masks.splits[i % 3 == 0 && i / 3 < kMostHeldOut ? 1 : 0].files.push_back(all[i]);
+  }
+  std::erase(masks.warnings, "there is no test split");
+}
+
+}  // namespace
+
+SceneListing list_cityscapes_instances(const Folder& folder) {
+  constexpr int kFirstWithInstances = 24;
+  // An instance has its class's id times this, plus its number. A group that was not told apart has the bare id.
+  constexpr int kInstancesPerClass = 1000;
+  MaskListing masks = list_cityscapes(folder);
+  for (MaskSplit& split : masks.splits) {
+    for (MaskedFile& file : split.files) file.mask = file.mask.substr(0, file.mask.rfind('_')) + "_instanceIds.png";
+  }
+  Categories categories;
+  for (const CityscapesClass& each : cityscapes_classes()) {
+    if (each.id >= kFirstWithInstances) categories.add(each.name, each.id);
+  }
+  return read_masks(masks, categories, [&ids = categories.ids](int value) {
+    const bool is_crowd = value < kInstancesPerClass;
+    const auto found = std::find(ids.begin(), ids.end(), is_crowd ? value : value / kInstancesPerClass);
+    return SceneObject{.label = found == ids.end() ? 0 : found - ids.begin(), .is_crowd = is_crowd};
+  });
+}
+
+bool holds_penn_fudan(const Folder& folder) {
+  return !folder.find_folder("pngimages").empty() && !folder.find_folder("pedmasks").empty();
+}
+
+SceneListing list_instance_folders(const Folder& folder, const DatasetOptions& options) {
+  MaskListing masks = list_mask_pairs(folder);
+  masks.format = "instance_folder";
+  if (holds_penn_fudan(folder)) hold_out_every_third(masks);
+  Categories categories;
+  categories.add(holds_penn_fudan(folder) ? "person" : "object", 1);
+  return read_masks(masks, categories,
+                    [&](int value) { return SceneObject{.label = value == 0 || value == options.void_label ? 0 : 1}; });
+}
+
+}  // namespace halftone::detail

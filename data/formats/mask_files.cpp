@@ -1,0 +1,99 @@
+#include "data/formats/mask_files.h"
+
+#include <filesystem>
+
+#include "core/base/check.h"
+#include "core/base/parallel.h"
+#include "data/codecs/image_file.h"
+#include "data/sources/frame_source.h"
+
+namespace halftone::detail {
+namespace {
+
+class FileFrames final : public FrameSource {
+ public:
+  FileFrames(std::vector<ImageShape> shapes, std::vector<MaskedFile> files, std::vector<std::string> names)
+      : FrameSource(std::move(shapes), std::move(names)), files_(std::move(files)) {}
+
+  void read(std::int64_t index, std::uint8_t* pixels) const override {
+    const Image image = read_image(files_[index].image, Reading::Pixels);
+    require_unchanged(files_[index].image, image.shape, shape_of(index));
+    copy_pixels(image, shape().channels, pixels);
+  }
+
+  void read_mask(std::int64_t index, std::uint8_t* labels) const override {
+    const Image mask = read_classes(files_[index]);
+    require_unchanged(files_[index].mask, mask.shape, shape_of(index));
+    copy_pixels(mask, 1, labels);
+  }
+
+ private:
+  std::vector<MaskedFile> files_;
+};
+
+Dataset open_split(std::vector<MaskedFile> files, const std::vector<std::string>& class_names) {
+  std::vector<ImageShape> shapes(files.size());
+  parallel_for(std::ssize(files), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) shapes[i] = checked_shape(files[i]);
+  });
+  return ImageSource::to_dataset(std::make_shared<FileFrames>(std::move(shapes), std::move(files), class_names));
+}
+
+}  // namespace
+
+LabelCode LabelCode::plain(std::int64_t classes) {
+  LabelCode code;
+  for (int value = 0; value < kIgnoredLabel; ++value) code.meaning[value] = value < classes ? value : kInvalid;
+  code.meaning[kIgnoredLabel] = kIgnoredLabel;
+  code.valid = fmt::format("the classes are 0 to {}, and {} is ignored", classes - 1, kIgnoredLabel);
+  return code;
+}
+
+ImageShape checked_shape(const MaskedFile& file) {
+  std::error_code error;
+  if (!std::filesystem::exists(file.mask, error)) fail(file.image, "has no mask: {} is missing", file.mask);
+  const ImageShape image = read_image(file.image, Reading::Header).shape;
+  const ImageShape mask = read_labels(file.mask, Reading::Header).shape;
+  if (mask.height != image.height || mask.width != image.width) {
+    fail(file.mask, "is {} wide and {} high, but its image {} is {} wide and {} high", mask.width, mask.height,
+         file.image, image.width, image.height);
+  }
+  // Only the pixels tell a colour picture from labels that are repeated in three channels.
+  if (mask.channels == 3) read_numbers(file.mask);
+  return {3, image.height, image.width};
+}
+
+Image read_classes(const MaskedFile& file) {
+  Image mask = read_labels(file.mask, Reading::Pixels);
+  const LabelCode& code = *file.code;
+  for (std::uint8_t& value : mask.pixels) {
+    const int meaning = code.meaning[value];
+    if (meaning == LabelCode::kInvalid) {
+      const std::int64_t pixel = &value - mask.pixels.data();
+      fail(file.mask, "has label {} at row {}, column {}, but {}", int{value}, pixel / mask.shape.width,
+           pixel % mask.shape.width, code.valid);
+    }
+    value = static_cast<std::uint8_t>(meaning);
+  }
+  return mask;
+}
+
+LabelCounts count_labels(const Image& mask) {
+  LabelCounts counts{};
+  for (const std::uint8_t value : mask.pixels) ++counts[value];
+  return counts;
+}
+
+DataSplits open_masks(MaskListing listing) {
+  DataSplits data{listing.format,
+                  open_split(std::move(listing.splits.front().files), listing.class_names),
+                  {},
+                  std::move(listing.warnings)};
+  if (listing.splits.size() > 1) {
+    data.test = open_split(std::move(listing.splits.back().files), listing.class_names);
+    data.test_name = listing.splits.back().name;
+  }
+  return data;
+}
+
+}  // namespace halftone::detail

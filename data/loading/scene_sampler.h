@@ -1,0 +1,42 @@
+// Which scenes make up a SceneLoader's batches, and at which size.
+#pragma once
+
+#include <halftone/data/scenes.h>
+
+#include "data/loading/sampler.h"
+#include "data/sources/scene.h"
+
+namespace halftone::detail {
+
+/// As torchvision scales it.
+ImageShape scaled_shape(const ImageShape& shape, const SceneOptions& options);
+/// The smallest bucket that holds it.
+ImageShape padded_shape(const ImageShape& scaled);
+
+class SceneSampler {
+ public:
+  /// Throws if an option is out of range, or the set has no objects.
+  SceneSampler(const Dataset& dataset, const SceneOptions& options);
+
+  struct Draw {
+    ImageShape padded;
+    std::vector<int64_t> samples;  ///< Those of this rank's part.
+  };
+
+  int64_t batches() const { return batches_; }
+  /// Valid until the next call.
+  const std::vector<Draw>& epoch(int64_t number);
+  RandomState augmentation(int64_t epoch) const { return shuffler_.augmentation(epoch); }
+
+ private:
+  std::vector<Draw> draw_epoch(int64_t number);
+
+  SceneOptions options_;
+  Sampler shuffler_;
+  std::vector<ImageShape> buckets_;
+  std::vector<std::size_t> bucket_of_;  ///< For each sample.
+  int64_t batches_ = 0;
+  std::map<int64_t, std::vector<Draw>> epochs_;  ///< Neighbours, since prefetching looks across an end.
+};
+
+}  // namespace halftone::detail

@@ -1,0 +1,135 @@
+#include "data/opening/detect.h"
+
+#include <filesystem>
+#include <optional>
+#include <set>
+
+#include "core/base/check.h"
+#include "data/formats/cifar.h"
+#include "data/formats/cityscapes.h"
+#include "data/formats/coco.h"
+#include "data/formats/idx.h"
+#include "data/formats/image_folder.h"
+#include "data/formats/instance_masks.h"
+#include "data/formats/mask_folder.h"
+#include "data/formats/omniglot.h"
+
+namespace halftone::detail {
+namespace {
+
+/// Enough for torchvision's download folder, which holds MNIST/raw/.
+constexpr int kSearchDepth = 2;
+
+/// Bare class folders are not among these: any folder of folders looks like them.
+std::optional<Format> marked_format(const Folder& folder, bool objects) {
+  if (holds_cifar10(folder)) return Format::Cifar10;
+  if (holds_cifar100(folder)) return Format::Cifar100;
+  if (holds_idx(folder)) return Format::Idx;
+  if (holds_omniglot(folder)) return Format::Omniglot;
+  if (holds_cityscapes(folder)) return objects ? Format::CityscapesInstances : Format::Cityscapes;
+  if (holds_penn_fudan(folder)) return Format::InstanceFolder;
+  if (holds_coco(folder) && (objects || !holds_mask_files(folder))) return Format::Coco;
+  if (holds_mask_folders(folder)) return objects ? Format::InstanceFolder : Format::MaskFolder;
+  if (holds_split_folders(folder)) return Format::ImageFolder;
+  return std::nullopt;
+}
+
+struct Findings {
+  std::vector<Detected> sets;
+  std::vector<Detected> packed_sets;  ///< These count only if there is no other: people keep what they have unpacked.
+
+  /// CIFAR's archives are known by their names, to which a browser may have added a number.
+  void add_if_cifar_archive(const Folder& folder, const std::string& name) {
+    const std::string lower = lower_case(name);
+    if (!lower.ends_with(".tar") && !lower.ends_with(".gz") && !lower.ends_with(".tgz")) return;
+    if (lower.find("-binary") == std::string::npos && lower.find("-python") == std::string::npos) return;
+    if (lower.starts_with("cifar-10-")) packed_sets.push_back({Format::Cifar10, folder, name});
+    if (lower.starts_with("cifar-100-")) packed_sets.push_back({Format::Cifar100, folder, name});
+  }
+};
+
+void search(const Folder& folder, bool objects, int depth, Findings& findings) {
+  if (const std::optional<Format> format = marked_format(folder, objects)) {
+    findings.sets.push_back({*format, folder});
+    return;
+  }
+  for (const std::string& name : folder.files) findings.add_if_cifar_archive(folder, name);
+  if (depth == kSearchDepth) return;
+  for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), objects, depth + 1, findings);
+}
+
+bool is_archive(std::string_view name) {
+  const std::string lower = lower_case(name);
+  return lower.ends_with(".zip") || lower.ends_with(".tar") || lower.ends_with(".tgz") || lower.ends_with(".tar.gz") ||
+         lower.ends_with(".tar.xz") || lower.ends_with(".tar.bz2");
+}
+
+bool is_python_cifar(const Detected& set) {
+  if (set.format != Format::Cifar10 && set.format != Format::Cifar100) return false;
+  return set.archive.empty() ? !holds_binary_cifar(set.folder)
+                             : lower_case(set.archive).find("-python") != std::string::npos;
+}
+
+/// Both versions of CIFAR have the same images, so there is nothing to ask.
+void drop_python_twins(std::vector<Detected>& sets) {
+  std::set<Format> binary;
+  for (const Detected& set : sets) {
+    if (!is_python_cifar(set)) binary.insert(set.format);
+  }
+  std::erase_if(sets, [&](const Detected& set) { return is_python_cifar(set) && binary.contains(set.format); });
+}
+
+/// Nothing if there is none.
+std::optional<Detected> the_only_set(const std::string& path, Findings findings) {
+  std::vector<Detected>& sets = findings.sets.empty() ? findings.packed_sets : findings.sets;
+  drop_python_twins(sets);
+  if (sets.size() == 1) return std::move(sets.front());
+  if (sets.size() > 1) {
+    const auto place = [](const Detected& set) {
+      return set.archive.empty() ? set.folder.path : set.folder.path_of(set.archive);
+    };
+    fail(path, "holds {} data sets, among them {} and {}; give one", sets.size(), place(sets[0]), place(sets[1]));
+  }
+  return std::nullopt;
+}
+
+Detected detect_in_file(const std::filesystem::path& path) {
+  Findings findings;
+  findings.add_if_cifar_archive(Folder(path.has_parent_path() ? path.parent_path().string() : "."),
+                                path.filename().string());
+  if (std::optional<Detected> set = the_only_set(path.string(), std::move(findings))) return std::move(*set);
+  if (is_archive(path.string())) fail(path.string(), "is an archive; unpack it and give the folder");
+  fail(path.string(), "is a file; give the folder that holds the data set");
+}
+
+}  // namespace
+
+Detected detect_dataset(const std::string& path, bool objects) {
+  if (path.empty()) fail("open_dataset", "the path is empty");
+  std::error_code error;
+  const bool is_folder = std::filesystem::is_directory(path, error);
+  if (error) fail(path, "cannot be opened: {}", error.message());
+  if (!is_folder) return detect_in_file(path);
+  const Folder root(path);
+  refuse_part_of_cityscapes(root);
+  Findings findings;
+  search(root, objects, 0, findings);
+  if (std::optional<Detected> set = the_only_set(path, std::move(findings))) return std::move(*set);
+
+  // A lone subfolder is the set's own folder, not its only class.
+  Folder folder = root;
+  for (int depth = 0; depth < kSearchDepth && folder.folders.size() == 1; ++depth) {
+    folder = Folder(folder.path_of(folder.folders.front()));
+  }
+  if (folder.folders.size() > 1) return {Format::ImageFolder, std::move(folder)};
+  for (const std::string& name : root.files) {
+    if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
+    if (lower_case(name).ends_with(".json") && file_bytes(root.path_of(name)) == 0)
+      fail(root.path_of(name), "is empty");
+  }
+  fail(path,
+       "holds no data set that Halftone reads: CIFAR, IDX files, Omniglot, Cityscapes, COCO JSON, folders "
+       "of images and masks, or PNG or JPEG files in two or more class folders");
+}
+
+}  // namespace halftone::detail

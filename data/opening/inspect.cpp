@@ -1,0 +1,169 @@
+#include "data/opening/inspect.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/base/check.h"
+#include "data/codecs/image_file.h"
+#include "data/formats/image_folder.h"
+#include "data/opening/open_dataset.h"
+#include "data/sources/image_source.h"
+
+namespace halftone::detail {
+namespace {
+
+SplitReport count_split(std::string name, const std::vector<std::string>& class_names,
+                        const std::vector<std::int64_t>& labels) {
+  SplitReport split{std::move(name), std::ssize(labels), {}};
+  const std::vector<std::int64_t> counts = count_classes(labels, class_names.size());
+  for (std::size_t i = 0; i < counts.size(); ++i) split.class_counts.emplace_back(class_names[i], counts[i]);
+  return split;
+}
+
+/// The paths play no part.
+void report_splits(const LabelledFiles& train, const LabelledFiles& test, DataReport& report) {
+  report.splits.push_back(count_split("train", train.class_names, train.labels));
+  if (!test.labels.empty()) report.splits.push_back(count_split("test", test.class_names, test.labels));
+  warn_of_gaps(train.class_names, train.labels, !test.labels.empty(), report.warnings);
+}
+
+/// Splits that share no class are meant for few-shot learning. Where they share some, the others are a mistake.
+ImageListing list_for_any_model(const Detected& detected) {
+  ImageListing listing = list_classes(detected, true);
+  if (detected.format == Format::Omniglot || listing.test.class_names.empty()) return listing;
+  const std::vector<std::string>& known = listing.train.class_names;
+  const auto is_known = [&](const std::string& name) { return std::binary_search(known.begin(), known.end(), name); };
+  if (std::any_of(listing.test.class_names.begin(), listing.test.class_names.end(), is_known)) {
+    return list_classes(detected, false);
+  }
+  listing.warnings.push_back(fmt::format(
+      "{} shares no class with the training split, so only a few-shot model can use this set", listing.test.folder));
+  return listing;
+}
+
+/// Decodes every file, and fills in the shape and the problems.
+void report_images(const std::vector<std::string>& paths, DataReport& report) {
+  std::vector<ImageShape> shapes(paths.size());
+  const auto decode = [&](std::int64_t i) { shapes[i] = read_image(paths[i], Reading::Pixels).shape; };
+  read_each(std::ssize(paths), decode, report.problems);
+
+  ImageShape common;
+  std::string first_path;
+  bool mixed = false;
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    if (shapes[i].pixels() == 0) continue;
+    if (first_path.empty()) {
+      first_path = paths[i];
+      common = shapes[i];
+    }
+    common.channels = std::max(common.channels, shapes[i].channels);
+    if (!mixed && (shapes[i].height != common.height || shapes[i].width != common.width)) {
+      mixed = true;
+      report.warnings.push_back(
+          fmt::format("sizes are mixed, so training needs an image size: {} is {}x{}, and {} is {}x{}", first_path,
+                      common.height, common.width, paths[i], shapes[i].height, shapes[i].width));
+    }
+  }
+  if (first_path.empty()) {
+    report.image_shape = "unknown";
+  } else if (mixed) {
+    report.image_shape = common.channels == 1 ? "1 channel, mixed sizes" : "3 channels, mixed sizes";
+  } else {
+    report.image_shape = common.text();
+  }
+}
+
+/// Decodes every image and mask. Adds the shapes of those that can be read to `shapes`.
+SplitReport report_mask_split(const MaskListing& listing, const MaskSplit& split, std::vector<ImageShape>& shapes,
+                              std::vector<std::string>& problems) {
+  LabelCounts counts{};
+  std::mutex mutex;
+  const auto decode = [&](std::int64_t i) {
+    const ImageShape shape = checked_shape(split.files[i]);
+    read_image(split.files[i].image, Reading::Pixels);
+    const LabelCounts own = count_labels(read_classes(split.files[i]));
+    const std::scoped_lock lock(mutex);
+    std::transform(own.begin(), own.end(), counts.begin(), counts.begin(), std::plus());
+    shapes.push_back(shape);
+  };
+  read_each(std::ssize(split.files), decode, problems);
+  SplitReport report{split.name, std::ssize(split.files), {}, counts[kIgnoredLabel]};
+  for (const std::string& name : listing.class_names)
+    report.class_counts.emplace_back(name, counts[report.class_counts.size()]);
+  return report;
+}
+
+std::string text_of_rgb(const std::vector<ImageShape>& shapes) {
+  if (shapes.empty()) return "unknown";
+  return common_shape(shapes).height == 0 ? "3 channels, mixed sizes" : shapes.front().text();
+}
+
+DataReport report_masks(const MaskListing& listing) {
+  DataReport report{listing.format, {}, {}, listing.warnings, {}};
+  std::vector<ImageShape> shapes;
+  for (const MaskSplit& split : listing.splits)
+    report.splits.push_back(report_mask_split(listing, split, shapes, report.problems));
+  report.image_shape = text_of_rgb(shapes);
+  std::vector<std::string> unseen;
+  for (const auto& [name, pixels] : report.splits.front().class_counts) {
+    if (pixels == 0) unseen.push_back("'" + name + "'");
+  }
+  warn_of(unseen, "no training pixels in class", report.warnings);
+  return report;
+}
+
+/// Decodes every image whose header could be read.
+DataReport report_scenes(const SceneListing& listing) {
+  DataReport report{listing.format, {}, {}, listing.warnings, listing.problems};
+  std::vector<ImageShape> shapes;
+  for (const SceneSplit& split : listing.splits) {
+    SplitReport& counted = report.splits.emplace_back(SplitReport{split.name, std::ssize(split.scenes), {}});
+    const std::vector<std::string>& names = listing.categories.names;
+    for (std::size_t label = 1; label < names.size(); ++label) counted.class_counts.emplace_back(names[label], 0);
+    std::int64_t crowds = 0;
+    for (const Scene& scene : split.scenes) {
+      if (scene.shape.pixels() > 0) shapes.push_back(scene.shape);
+      for (const SceneObject& each : scene.objects)
+        ++(each.is_crowd ? crowds : counted.class_counts[each.label - 1].second);
+    }
+    counted.crowds = crowds;
+    const auto decode = [&](std::int64_t i) {
+      if (split.scenes[i].shape.pixels() > 0) read_image(split.scenes[i].path, Reading::Pixels);
+    };
+    read_each(counted.samples, decode, report.problems);
+  }
+  report.image_shape = text_of_rgb(shapes);
+  return report;
+}
+
+}  // namespace
+
+DataReport inspect_dataset(const std::string& path, const DatasetOptions& options) {
+  const Detected detected = detect_dataset(path, options.objects);
+  check_dataset_options(detected, options);
+  if (detected.has_masks()) return report_masks(list_masks(detected, options));
+  if (detected.has_objects()) return report_scenes(list_scenes(detected, options));
+  DataReport report;
+  if (detected.has_class_folders()) {
+    ImageListing listing = list_for_any_model(detected);
+    report.format = listing.format;
+    report.warnings = std::move(listing.warnings);
+    report_splits(listing.train, listing.test, report);
+    std::vector<std::string> paths = std::move(listing.train.paths);
+    paths.insert(paths.end(), listing.test.paths.begin(), listing.test.paths.end());
+    report_images(paths, report);
+  } else {
+    // Opening these formats reads and checks every byte.
+    const DataSplits splits = open_detected(detected, {});
+    report.format = splits.format;
+    report.image_shape = ImageSource::of(splits.train)->shape().text();
+    report.warnings = splits.warnings;
+    const auto labels_of = [](const Dataset& split) {
+      return LabelledFiles{{}, split.class_names(), {}, split.labels()};
+    };
+    report_splits(labels_of(splits.train), labels_of(splits.test), report);
+  }
+  return report;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,135 @@
+#include <halftone/data/dataset.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <mutex>
+
+#include "core/base/check.h"
+#include "core/base/parallel.h"
+#include "core/ops/copy.h"
+#include "data/sources/frame_source.h"
+#include "data/sources/scene.h"
+
+namespace halftone {
+
+using detail::fail;
+
+namespace {
+
+constexpr std::int64_t kMeasuredImages = 10'000;
+
+/// How often each byte occurs. Counts add exactly, so the statistics do not depend on the number of threads.
+using Histogram = std::array<std::int64_t, 256>;
+
+std::vector<Histogram> channel_histograms(const detail::ImageSource& source) {
+  const std::int64_t channels = source.shape().channels;
+  const std::int64_t images = std::min(source.size(), kMeasuredImages);
+  std::vector<Histogram> total(channels);
+  std::mutex total_mutex;
+  detail::parallel_for(images, 1, [&](std::int64_t begin, std::int64_t end) {
+    std::vector<Histogram> part(channels);
+    std::vector<std::uint8_t> pixels;
+    for (std::int64_t i = begin; i < end; ++i) {
+      const std::int64_t index = i * source.size() / images;
+      pixels.resize(source.shape_of(index).bytes());
+      source.read(index, pixels.data());
+      for (std::size_t pixel = 0; pixel < pixels.size(); pixel += channels) {
+        for (std::int64_t c = 0; c < channels; ++c) ++part[c][pixels[pixel + c]];
+      }
+    }
+    const std::scoped_lock lock(total_mutex);
+    for (std::int64_t c = 0; c < channels; ++c) {
+      for (int value = 0; value < 256; ++value) total[c][value] += part[c][value];
+    }
+  });
+  return total;
+}
+
+std::vector<std::uint8_t> channels_last_bytes(const Tensor& images) {
+  std::vector<std::uint8_t> bytes(images.numel());
+  detail::read_to_host(images.permute({0, 2, 3, 1}).contiguous(), DType::UInt8, bytes.data());
+  return bytes;
+}
+
+std::vector<std::uint8_t> mask_bytes(const Tensor& masks, const detail::ImageShape& shape, std::int64_t classes) {
+  if (masks.size(1) != shape.height || masks.size(2) != shape.width) {
+    fail("Dataset", "the images are {}x{}, but the masks are {}x{}", shape.height, shape.width, masks.size(1),
+         masks.size(2));
+  }
+  detail::require_labels({}, classes, true);
+  std::vector<std::uint8_t> bytes;
+  bytes.reserve(masks.numel());
+  // Mask by mask, because to_vector passes through eight bytes an element.
+  for (std::int64_t i = 0; i < masks.size(0); ++i) {
+    for (const std::int64_t label : masks.select(0, i).to_vector<std::int64_t>()) {
+      detail::require_mask_label(i, label, classes);
+      bytes.push_back(static_cast<std::uint8_t>(label));
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Dataset::Dataset() : source_(detail::in_memory({}, {})) {}
+
+Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classes) {
+  if (!images.defined() || !labels.defined()) fail("Dataset", "the images or the labels are an undefined tensor");
+  if (images.dtype() != DType::UInt8 || images.dim() != 4) {
+    fail("Dataset", "images must be uint8 [N, C, H, W], not {} with {} dimensions", name_of(images.dtype()),
+         images.dim());
+  }
+  if (is_floating(labels.dtype()) || (labels.dim() != 1 && labels.dim() != 3)) {
+    fail("Dataset", "labels must be integers [N] or [N, H, W], not {} with {} dimensions", name_of(labels.dtype()),
+         labels.dim());
+  }
+  if (labels.size(0) != images.size(0)) fail("Dataset", "{} images but {} labels", images.size(0), labels.size(0));
+
+  const detail::ImageShape shape{images.size(1), images.size(2), images.size(3)};
+  if (shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", shape.text());
+  if (labels.dim() == 3) {
+    std::vector<std::uint8_t> masks = mask_bytes(labels, shape, classes);
+    source_ = detail::frames_in_memory(shape, channels_last_bytes(images), std::move(masks),
+                                       detail::numbered_classes(classes));
+    return;
+  }
+
+  detail::DecodedImages decoded{shape, {}, labels.to_vector<std::int64_t>()};
+  detail::require_labels(decoded.labels, classes, false);
+  decoded.pixels = channels_last_bytes(images);
+  source_ = detail::in_memory(std::move(decoded), detail::numbered_classes(classes));
+}
+
+std::int64_t Dataset::size() const { return source_->size(); }
+std::int64_t Dataset::channels() const { return source_->shape().channels; }
+std::int64_t Dataset::height() const { return source_->shape().height; }
+std::int64_t Dataset::width() const { return source_->shape().width; }
+const std::vector<std::string>& Dataset::class_names() const { return source_->class_names(); }
+bool Dataset::has_masks() const { return detail::FrameSource::of(*this) != nullptr; }
+bool Dataset::has_objects() const { return detail::SceneSource::of(*this) != nullptr; }
+const std::vector<std::int64_t>& Dataset::labels() const { return source_->labels(); }
+
+Normalization measure_normalization(const Dataset& dataset) {
+  if (dataset.size() == 0) fail("measure_normalization", "the data set has no images");
+  Normalization normalization;
+  for (const Histogram& histogram : channel_histograms(*detail::ImageSource::of(dataset))) {
+    double count = 0;
+    double sum = 0;
+    for (int value = 0; value < 256; ++value) {
+      count += static_cast<double>(histogram[value]);
+      sum += static_cast<double>(histogram[value] * value);
+    }
+    const double mean = sum / count;
+    double squares = 0;
+    for (int value = 0; value < 256; ++value) {
+      squares += static_cast<double>(histogram[value]) * (value - mean) * (value - mean);
+    }
+    normalization.mean.push_back(mean / 255);
+    // A constant channel cannot be scaled to unit variance; it is only centred.
+    normalization.std.push_back(squares > 0 ? std::sqrt(squares / count) / 255 : 1);
+  }
+  return normalization;
+}
+
+}  // namespace halftone

@@ -1,0 +1,63 @@
+// What stands behind a Dataset.
+#pragma once
+
+#include <halftone/data/dataset.h>
+
+#include <span>
+
+#include "data/codecs/image.h"
+
+namespace halftone::detail {
+
+/// Labelled images. It never changes, so any number of threads may read it.
+class ImageSource {
+ public:
+  ImageSource(const ImageShape& shape, std::vector<std::int64_t> labels, std::vector<std::string> class_names)
+      : size_(std::ssize(labels)), shape_(shape), labels_(std::move(labels)), class_names_(std::move(class_names)) {}
+  virtual ~ImageSource() = default;
+
+  static Dataset to_dataset(std::shared_ptr<const ImageSource> source);
+  static const std::shared_ptr<const ImageSource>& of(const Dataset& dataset) { return dataset.source_; }
+
+  std::int64_t size() const { return size_; }
+  /// Without a height and a width if those differ.
+  const ImageShape& shape() const { return shape_; }
+  virtual const ImageShape& shape_of(std::int64_t /*index*/) const { return shape_; }
+  const std::vector<std::int64_t>& labels() const { return labels_; }
+  const std::vector<std::string>& class_names() const { return class_names_; }
+  /// The one that holds the class folders; empty if the images are not in any.
+  virtual std::string folder() const { return {}; }
+
+  /// Writes shape_of(index).bytes() bytes, in H, W, C order.
+  virtual void read(std::int64_t index, std::uint8_t* pixels) const = 0;
+  /// Images of one shape, one after another, read on all threads.
+  std::vector<std::uint8_t> read_all(std::span<const std::int64_t> indices) const;
+
+ protected:
+  /// For images that have no label of their own.
+  ImageSource(std::int64_t size, const ImageShape& shape, std::vector<std::string> class_names)
+      : size_(size), shape_(shape), class_names_(std::move(class_names)) {}
+
+ private:
+  std::int64_t size_;
+  ImageShape shape_;
+  std::vector<std::int64_t> labels_;
+  std::vector<std::string> class_names_;
+};
+
+struct DecodedImages {
+  ImageShape shape;
+  std::vector<std::uint8_t> pixels;  ///< N, H, W, C.
+  std::vector<std::int64_t> labels;
+};
+
+std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names);
+
+// For the labels that a user gives to a Dataset.
+void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks);
+void require_mask_label(std::int64_t mask, std::int64_t label, std::int64_t classes);
+
+/// "0", "1", ... for data that names no classes.
+std::vector<std::string> numbered_classes(std::int64_t count);
+
+}  // namespace halftone::detail

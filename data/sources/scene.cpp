@@ -1,0 +1,102 @@
+#include "data/sources/scene.h"
+
+#include "core/base/check.h"
+#include "data/codecs/image_file.h"
+#include "data/files/files.h"
+
+namespace halftone::detail {
+namespace {
+
+ImageShape common_shape_of(const std::vector<Scene>& scenes) {
+  std::vector<ImageShape> shapes;
+  for (const Scene& scene : scenes) shapes.push_back(scene.shape);
+  return common_shape(shapes);
+}
+
+}  // namespace
+
+Rectangle Rectangle::common_with(const Rectangle& other) const {
+  const double x = std::max(left, other.left);
+  const double y = std::max(top, other.top);
+  return {x, y, std::max(std::min(left + width, other.left + other.width) - x, 0.0),
+          std::max(std::min(top + height, other.top + other.height) - y, 0.0)};
+}
+
+PixelRuns SceneObject::mask(const ImageShape& shape) const {
+  PixelRuns all = pixels;
+  for (const Polygon& polygon : polygons) all = all.joined_with(polygon.mask(shape.height, shape.width));
+  return all;
+}
+
+Rectangle SceneObject::box_inside(const ImageShape& shape) const {
+  return box.common_with({0, 0, static_cast<double>(shape.width), static_cast<double>(shape.height)});
+}
+
+bool SceneObject::has_area(const ImageShape& shape) const { return box_inside(shape).area() > 0; }
+
+void Categories::add(std::string name, std::int64_t id) {
+  names.push_back(std::move(name));
+  ids.push_back(id);
+}
+
+SceneSource::SceneSource(std::vector<Scene> scenes, const Categories& categories)
+    : ImageSource(std::ssize(scenes), common_shape_of(scenes), categories.names),
+      scenes_(std::move(scenes)),
+      category_ids_(categories.ids) {}
+
+std::shared_ptr<const SceneSource> SceneSource::of(const Dataset& dataset) {
+  return std::dynamic_pointer_cast<const SceneSource>(ImageSource::of(dataset));
+}
+
+void SceneSource::require_masks() const {
+  for (const Scene& scene : scenes_) {
+    for (const SceneObject& object : scene.objects) {
+      if (object.has_mask || !object.trains(scene.shape)) continue;
+      fail(scene.path,
+           "its '{}' at ({}, {}) has no segmentation. Boxes alone train a model without masks, such as faster_rcnn",
+           class_names()[object.label], object.box.left, object.box.top);
+    }
+  }
+}
+
+void SceneSource::read(std::int64_t index, std::uint8_t* pixels) const {
+  const Scene& scene = scenes_[index];
+  const Image image = read_image(scene.path, Reading::Pixels);
+  require_unchanged(scene.path, image.shape, scene.shape);
+  copy_pixels(image, scene.shape.channels, pixels);
+}
+
+void warn_of_unusable_objects(SceneListing& listing) {
+  const std::vector<std::string>& names = listing.categories.names;
+  std::vector<bool> is_seen(names.size());
+  std::vector<std::string> flat;
+  for (const Scene& scene : listing.splits.front().scenes) {
+    for (const SceneObject& object : scene.objects) {
+      if (object.trains(scene.shape)) is_seen[object.label] = true;
+      if (object.has_area(scene.shape)) continue;
+      const auto& [left, top, width, height] = object.box;
+      flat.push_back(fmt::format("[{}, {}, {}, {}] of {}", left, top, width, height, scene.path));
+    }
+  }
+  warn_of(flat, "training leaves out boxes with no area inside their image:", listing.warnings);
+  std::vector<std::string> unseen;
+  for (std::size_t label = 1; label < names.size(); ++label) {
+    if (!is_seen[label]) unseen.push_back("'" + names[label] + "'");
+  }
+  warn_of(unseen, "no training objects in class", listing.warnings);
+}
+
+DataSplits open_scenes(SceneListing listing) {
+  if (!listing.problems.empty()) throw Error(listing.problems.front());
+  const auto dataset_of = [&](SceneSplit& split) {
+    return ImageSource::to_dataset(std::make_shared<SceneSource>(std::move(split.scenes), listing.categories));
+  };
+  DataSplits data{listing.format, dataset_of(listing.splits.front()), {}, std::move(listing.warnings)};
+  if (listing.splits.size() > 1) {
+    data.test = dataset_of(listing.splits.back());
+    data.test_name = listing.splits.back().name;
+  }
+  return data;
+}
+
+}  // namespace halftone::detail

@@ -1,0 +1,33 @@
+#include "train/base/ranks.h"
+
+#include <halftone/core/ops.h>
+
+#include "core/comm/collective.h"
+
+namespace halftone::train {
+
+void Sharing::apply_to(Module& model) const {
+  if (detail::world() == nullptr) return;
+  distribute(model, {.half_reduction = half_reduction, .shard_optimizer = shard_optimizer});
+  if (sync_bn || sync_bn_group) convert_sync_batch_norm(model, static_cast<int>(sync_bn_group.value_or(0)));
+}
+
+Record Sharing::settings() const {
+  Record record{{"sync-bn", sync_bn}, {"half-reduction", half_reduction}, {"shard-optimizer", shard_optimizer}};
+  if (sync_bn_group) record["sync-bn-group"] = *sync_bn_group;
+  return record;
+}
+
+bool is_leader() { return detail::joined_rank() == 0; }
+
+std::vector<std::vector<std::int64_t>> compare_notes(const std::vector<std::int64_t>& own) {
+  if (detail::joined_size() == 1) return {own};
+  const auto all = detail::gather_over(*detail::world(), "the run's progress", tensor(own)).to_vector<std::int64_t>();
+  std::vector<std::vector<std::int64_t>> notes;
+  for (auto first = all.begin(); first != all.end(); first += std::ssize(own)) {
+    notes.emplace_back(first, first + std::ssize(own));
+  }
+  return notes;
+}
+
+}  // namespace halftone::train

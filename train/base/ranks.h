@@ -1,0 +1,31 @@
+// What the training loop needs in order to run on several ranks.
+#pragma once
+
+#include <halftone/distributed/distributed.h>
+
+#include <optional>
+
+#include "train/base/record.h"
+
+namespace halftone::train {
+
+/// How the ranks share a model. With one rank none of it matters.
+struct Sharing {
+  bool sync_bn = false;
+  std::optional<std::int64_t> sync_bn_group;  ///< Implies `sync_bn`.
+  bool half_reduction = false;
+  bool shard_optimizer = false;
+
+  /// Distributes the model, if the process has joined a job.
+  void apply_to(Module& model) const;
+  /// Under the flags' names.
+  Record settings() const;
+};
+
+/// Whether this is the one rank that prints and writes.
+bool is_leader();
+
+/// Every rank's numbers, in the ranks' order. With several ranks it waits for the device.
+std::vector<std::vector<std::int64_t>> compare_notes(const std::vector<std::int64_t>& own);
+
+}  // namespace halftone::train

@@ -1,0 +1,52 @@
+#include "train/config/detection.h"
+
+#include "core/base/check.h"
+#include "train/tasks/task.h"
+
+namespace halftone::train {
+namespace {
+
+struct Number {
+  const char* flag;
+  std::int64_t Detecting::*value;
+  std::optional<std::int64_t> DetectorFlags::*given;
+};
+
+constexpr Number kNumbers[] = {{"min-size", &Detecting::min_size, &DetectorFlags::min_size},
+                               {"max-size", &Detecting::max_size, &DetectorFlags::max_size},
+                               {"proposals", &Detecting::proposals, &DetectorFlags::proposals},
+                               {"box-samples", &Detecting::box_samples, &DetectorFlags::box_samples},
+                               {"detections", &Detecting::detections, &DetectorFlags::detections}};
+
+}  // namespace
+
+SceneOptions Detecting::scenes(const Normalization& normalization) const {
+  return {.min_size = min_size, .max_size = max_size, .masks = masks, .normalization = normalization};
+}
+
+Record Detecting::flags() const {
+  Record record;
+  for (const Number& number : kNumbers) record[number.flag] = this->*number.value;
+  return record;
+}
+
+void Detecting::read_flags(const Record& flags) {
+  for (const Number& number : kNumbers) this->*number.value = flags.at(number.flag);
+}
+
+void apply_flags(const DetectorFlags& flags, const std::string& model, std::optional<Detecting>& settings) {
+  for (const Number& number : kNumbers) {
+    refuse_unless_detector(model, {{(std::string("--") + number.flag).c_str(), (flags.*number.given).has_value()}});
+  }
+  refuse_unless_detector(model, {{"--train-backbone", flags.train_backbone}});
+  if (!settings) return;
+  Detecting& own = *settings;
+  // The sizes keep their ratio unless both are given.
+  if (flags.min_size) own.max_size = *flags.min_size * own.max_size / own.min_size;
+  for (const Number& number : kNumbers) own.*number.value = (flags.*number.given).value_or(own.*number.value);
+  if (!flags.min_size) own.min_size = std::min(own.min_size, own.max_size);
+  if (own.max_size < own.min_size)
+    detail::fail("--max-size", "is {}, below the --min-size {}", own.max_size, own.min_size);
+}
+
+}  // namespace halftone::train

@@ -1,0 +1,135 @@
+#include "train/config/recipe.h"
+
+#include <halftone/core/runtime.h>
+
+#include <utility>
+
+#include "core/base/check.h"
+#include "core/comm/collective.h"
+#include "core/device/gpu.h"
+
+namespace halftone::train {
+namespace {
+
+/// SGD at torchvision's rate diverges from timm's ResNet-50, whose frozen norms multiply some channels by 500.
+constexpr double kDetectorLr = 1e-4;
+
+Recipe detector_recipe(const char* model, decltype(Recipe::build_detector) build, bool masks, std::int64_t batch_size) {
+  Recipe recipe{model, nullptr, Method::Adam, kDetectorLr, 0, batch_size, 26, true, 0, 0};
+  recipe.build_detector = build;
+  recipe.detector = Detecting{.masks = masks};
+  return recipe;
+}
+
+Recipe speedrun_recipe() {
+  Recipe recipe{"speedrun", models::speedrun, Method::Muon, 0.21, 0, 1536, 8, true, 2, 0};
+  recipe.views = 6;
+  recipe.label_smoothing = 0.1;
+  recipe.speedrun = Speedrun();
+  return recipe;
+}
+
+}  // namespace
+
+std::string name_of(Method method) {
+  constexpr const char* kNames[] = {"sgd", "adam", "muon"};
+  return kNames[static_cast<int>(method)];
+}
+
+Optimizer Recipe::optimizer_for(const Module& module) const {
+  if (method == Method::Muon) return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
+  if (method == Method::Adam) return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
+  return SGD(module.parameters(),
+             {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
+}
+
+Schedule Recipe::schedule_for(std::int64_t all_steps) const {
+  if (is_cityscapes) return Schedule::polynomial(all_steps, 0.9);
+  return Schedule::linear(all_steps, method == Method::Muon ? 0 : all_steps / 10);
+}
+
+void Recipe::use(Method other) {
+  if (std::exchange(method, other) == other) return;
+  if (method == Method::Muon) detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
+  const bool adam = method == Method::Adam;
+  const double sgd_lr = segments() ? 0.01 : 0.1;
+  lr = adam ? 1e-3 : sgd_lr;
+  if (detector) lr = adam ? kDetectorLr : 0.005;
+  weight_decay = adam ? 0 : 5e-4;
+}
+
+void Recipe::use_cityscapes() {
+  use(Method::Sgd);
+  is_cityscapes = true;
+  steps = 40'000;
+  crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
+}
+
+const std::vector<Recipe>& recipes() {
+  // model, build, method, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
+  static const std::vector<Recipe> all{
+      {"small_cnn", models::small_cnn, Method::Adam, 1e-3, 0, 1024, 10, false, 0, 0},
+      {"resnet8", models::resnet8, Method::Sgd, 0.1, 5e-4, 64, 1, false, 0, 0},
+      {"resnet20", models::resnet20, Method::Sgd, 0.1, 5e-4, 128, 60, true, 4, 0},
+      {"resnet18_cifar", models::resnet18_cifar, Method::Sgd, 0.2, 5e-4, 512, 30, true, 4, 0},
+      {"resnet18", models::resnet18, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
+      {"resnet50", models::resnet50, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
+      speedrun_recipe(),
+      {"deeplabv3", nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
+      {"densenet121_seg", nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
+      {"matching", nullptr, Method::Adam, 1e-3, 0, 32, 4, false, 0, 28, nullptr, false, 0, {}, false, FewShot()},
+      detector_recipe("faster_rcnn", models::faster_rcnn, false, 2),
+      detector_recipe("mask_rcnn", models::mask_rcnn, true, 2),
+      detector_recipe("mask_rcnn_x152", models::mask_rcnn_x152, true, 1),
+  };
+  return all;
+}
+
+const Recipe& recipe_for(const std::string& model) {
+  std::string known;
+  for (const Recipe& recipe : recipes()) {
+    if (recipe.model == model) return recipe;
+    known += (known.empty() ? "" : ", ") + recipe.model;
+  }
+  detail::fail(model, "there is no such model. The models are {}", known);
+}
+
+void Execution::activate() const {
+  if (device == Device::CUDA && !cuda_available())
+    detail::fail("--device cuda", "{}", detail::gpu::unavailable_reason());
+  set_default_device(device);
+  set_tf32(tf32);
+  set_conv_kernels(conv_kernels);
+  set_memory_mode(memory_mode);
+  set_deterministic(deterministic);
+}
+
+std::string Execution::dtype_name() const {
+  if (level != Level::O0) return halftone::name_of(half);
+  return tf32 && device == Device::CUDA ? "tf32" : "fp32";
+}
+
+std::string Execution::conv_name() const {
+  constexpr const char* kNames[] = {"auto", "own", "cudnn"};
+  return kNames[static_cast<int>(conv_kernels)];
+}
+
+Record result_heading(const std::string& model, const Execution& execution) {
+  return {{"model", model},
+          {"amp", name_of(execution.level)},
+          {"dtype", execution.dtype_name()},
+          {"gpu", hardware_name(execution.device)},
+          {"ranks", detail::joined_size()}};
+}
+
+std::int64_t parameter_count(const Module& model) {
+  std::int64_t count = 0;
+  for (const Tensor& parameter : model.parameters()) count += parameter.numel();
+  return count;
+}
+
+std::string name_of(Level level) { return "O" + std::to_string(static_cast<int>(level)); }
+
+std::string hardware_name(Device device) { return device == Device::CUDA ? detail::gpu::properties().name : "cpu"; }
+
+}  // namespace halftone::train

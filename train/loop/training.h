@@ -1,0 +1,38 @@
+// The one training loop.
+#pragma once
+
+#include "train/loop/options.h"
+#include "train/report/report.h"
+
+namespace halftone::train {
+
+struct Progress {
+  std::int64_t epoch = 0;  ///< From 1.
+  std::int64_t epochs = 0;
+  std::int64_t step = 0;  ///< Attempted so far.
+  std::int64_t steps = 0;
+  double loss = 0;  ///< The mean of this epoch's finite losses.
+  double images_per_second = 0;
+  double loss_scale = 1;
+  double seconds_left = 0;
+};
+
+struct TrainObserver {
+  std::function<void(const std::string&)> note;
+  std::function<void(const std::string&)> warn;
+  std::function<void(const Progress&)> progress;  ///< A few times a second at most.
+  std::function<void(const Record&)> epoch_done;
+};
+
+/// Trains, and saves the run. After SIGINT or SIGTERM the result has that `signal` and no score.
+Outcome train_model(const TrainOptions& options, const TrainObserver& observer);
+
+/// Trains at O0 to O3 in FP16 and at O2 in BF16, each in a subfolder, and returns the report's path. A level that
+/// overflows or runs out of memory has an `error` in its result.
+std::string compare_levels(TrainOptions options, const TrainObserver& observer,
+                           const std::function<void(const Record&)>& level_done);
+
+/// Trains for a few steps without saving anything, and measures the last ones.
+NumericsReport inspect_numerics(const TrainOptions& options, const TrainObserver& observer);
+
+}  // namespace halftone::train

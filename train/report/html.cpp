@@ -1,0 +1,175 @@
+#include "train/report/html.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace halftone::train::html {
+namespace {
+
+/// From Okabe and Ito's palette, which colour-blind readers can tell apart.
+constexpr std::array kColours{"#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"};
+
+constexpr double kWidth = 480;
+constexpr double kHeight = 250;
+constexpr double kLeft = 62;
+constexpr double kRight = kWidth - 20;
+constexpr double kTop = 10;
+constexpr double kBottom = kHeight - 36;
+
+constexpr const char* kStyle = R"(
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; }
+body { max-width: 1040px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere; }
+.grid { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 400px), 1fr)); gap: 1.5em; margin: 1.5em 0; }
+figure { margin: 0; }
+figcaption span { margin-left: .9em; font-size: 13px; white-space: nowrap; }
+svg { width: 100%; font-size: 12px; fill: currentColor; }
+svg line { stroke: #8884; }
+.table { overflow-x: auto; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
+th, td { padding: .25em 1.5em .25em 0; text-align: left; border-bottom: 1px solid #8884; }
+)";
+
+std::string escaped(const std::string& text) {
+  std::string safe;
+  for (const char letter : text) {
+    const bool is_special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    safe += is_special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
+  }
+  return safe;
+}
+
+/// An axis that ends on round numbers.
+struct Scale {
+  double low = INFINITY;
+  double high = -INFINITY;
+  double step = 1;
+
+  void include(double value) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  void round_off(bool whole_steps) {
+    if (!(low <= high)) low = high = 0;
+    const double rough = (high > low ? high - low : std::max(std::abs(high), 1.0) / 4) / 5;
+    const double power = std::pow(10, std::floor(std::log10(rough)));
+    step = power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10);
+    if (whole_steps) step = std::ceil(step);
+    const double margin = high > low ? 0 : step;
+    low = std::floor(low / step) * step - margin;
+    high = std::ceil(high / step) * step + margin;
+  }
+  std::vector<double> ticks() const {
+    std::vector<double> all;
+    for (auto i = std::llround(low / step); i <= std::llround(high / step); ++i)
+      all.push_back(static_cast<double>(i) * step);
+    return all;
+  }
+  double place(double value, double from, double to) const { return from + (to - from) * (value - low) / (high - low); }
+};
+
+std::string label(double x, double y, const char* anchor, const std::string& text) {
+  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor, escaped(text));
+}
+
+std::string figure(const std::string& title, const std::string& legend, double height, const std::string& shapes) {
+  return fmt::format(
+      "<figure><figcaption><b>{0}</b> {1}</figcaption>\n<svg role=\"img\" aria-label=\"{0}\" viewBox=\"0 0 {2} "
+      "{3}\">{4}</svg></figure>\n",
+      escaped(title), legend, kWidth, height, shapes);
+}
+
+}  // namespace
+
+std::string line_chart(const std::string& title, const std::vector<Curve>& curves, Axis axis) {
+  const bool is_binary = axis == Axis::PowersOfTwo;
+  const auto height_of = [&](double value) { return is_binary ? std::log2(value) : value; };
+  Scale across;
+  Scale up;
+  across.include(0);
+  for (const Curve& curve : curves) {
+    for (const auto& [x, y] : curve.points) {
+      across.include(x);
+      if (std::isfinite(height_of(y))) up.include(height_of(y));
+    }
+  }
+  across.round_off(true);
+  up.round_off(is_binary);
+
+  std::string shapes = label((kLeft + kRight) / 2, kHeight - 4, "middle", "step");
+  for (const double tick : across.ticks())
+    shapes += label(across.place(tick, kLeft, kRight), kBottom + 16, "middle", fmt::format("{:g}", tick));
+  for (const double tick : up.ticks()) {
+    const double y = up.place(tick, kBottom, kTop);
+    shapes += fmt::format(R"(<line x1="{}" x2="{}" y1="{:.1f}" y2="{:.1f}"/>)", kLeft, kRight, y, y);
+    shapes += label(kLeft - 6, y + 4, "end", is_binary ? fmt::format("2^{:g}", tick) : fmt::format("{:.4g}", tick));
+  }
+  std::string legend;
+  for (std::size_t index = 0; index < curves.size(); ++index) {
+    const char* colour = kColours[index % kColours.size()];
+    std::string path;
+    bool is_joined = false;
+    for (const auto& [x, y] : curves[index].points) {
+      const bool is_finite = std::isfinite(height_of(y));
+      // The step of no length gives a lone point its dot.
+      if (is_finite)
+        path += fmt::format("{}{:.1f} {:.1f}h0", is_joined ? 'L' : 'M', across.place(x, kLeft, kRight),
+                            up.place(height_of(y), kBottom, kTop));
+      is_joined = is_finite;
+    }
+    shapes += fmt::format(
+        R"(<path d="{}" fill="none" stroke="{}" stroke-width="{}" stroke-linecap="round" stroke-linejoin="round"/>)",
+        path, colour, curves[index].points.size() == 1 ? 7 : 2);
+    if (curves.size() > 1)
+      legend += fmt::format(R"(<span style="color:{}">&#9632; {}</span> )", colour, escaped(curves[index].name));
+  }
+  return figure(title, legend, kHeight, shapes);
+}
+
+std::string bar_chart(const std::string& title, const std::vector<std::pair<std::string, double>>& bars) {
+  constexpr double kRow = 22;
+  constexpr double kStart = 160;
+  constexpr double kLongest = kWidth - kStart - 60;
+  double largest = 1e-9;
+  for (const auto& [name, value] : bars) largest = std::max(largest, value);
+  std::string shapes;
+  double y = 6;
+  for (const auto& [name, value] : bars) {
+    const double length = kLongest * value / largest;
+    shapes += fmt::format(R"(<rect x="{}" y="{}" width="{:.1f}" height="{}" fill="{}"/>)", kStart, y, length, kRow - 6,
+                          kColours[0]);
+    shapes += label(kStart - 6, y + 12, "end", name) +
+              label(kStart + length + 6, y + 12, "start", fmt::format("{:.1f}", value));
+    y += kRow;
+  }
+  return figure(title, "", y, shapes);
+}
+
+std::string table(const std::vector<std::vector<std::string>>& rows) {
+  std::string text;
+  for (const auto& row : rows) {
+    const char* cell = text.empty() ? "th" : "td";
+    text += "<tr>";
+    for (const std::string& value : row) text += fmt::format("<{0}>{1}</{0}>", cell, escaped(value));
+    text += "</tr>\n";
+  }
+  return "<div class=\"table\"><table>\n" + text + "</table></div>\n";
+}
+
+std::string heading(const std::string& text) { return "<h2>" + escaped(text) + "</h2>\n"; }
+
+std::string paragraph(const std::string& text) { return "<p>" + escaped(text) + "</p>\n"; }
+
+std::string grid(const std::string& charts) { return "<div class=\"grid\">\n" + charts + "</div>\n"; }
+
+std::string page(const std::string& title, const std::string& body) {
+  return fmt::format(
+      "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+      "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+      "<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n{2}</html>\n",
+      escaped(title), kStyle, body);
+}
+
+}  // namespace halftone::train::html

@@ -1,0 +1,27 @@
+// report.html, for one run or a comparison of several.
+#pragma once
+
+#include <halftone/core/memory_report.h>
+
+#include "train/run/history.h"
+
+namespace halftone::train {
+
+struct Outcome {
+  Record result;
+  History history;
+  MemoryReport memory;
+};
+
+/// `status` says how far the run has come.
+std::string run_report(const Outcome& run, const Record& settings, const std::string& status);
+std::string comparison_report(const std::vector<Outcome>& runs);
+
+/// A heading and a row for each result.
+std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>& results);
+/// A heading and a row for each class of a segmenter's result.
+std::vector<std::vector<std::string>> class_table(const Record& result);
+/// An entry of History::events in words.
+std::string event_text(const Record& event);
+
+}  // namespace halftone::train

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "train/base/record.h"
+
+namespace halftone::train {
+
+/// What a run has logged. Every entry has `steps` (done so far) and `time` (Unix seconds).
+struct History {
+  std::vector<Record> epochs;
+  std::vector<Record> points;  ///< The loss, rate and scale, at least fifty times a run.
+  std::vector<Record> events;  ///< Amp's.
+};
+
+}  // namespace halftone::train

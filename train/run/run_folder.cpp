@@ -1,0 +1,251 @@
+#include "train/run/run_folder.h"
+
+#include <dirent.h>
+#include <halftone/core/safetensors.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <span>
+
+#include "core/base/check.h"
+#include "core/base/files.h"
+#include "train/run/tensorboard.h"
+#include "train/tasks/task.h"
+
+namespace halftone::train {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::fail;
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kDescriptionFile = "run.json";
+constexpr const char* kCheckpointFile = "checkpoint.safetensors";
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kStepsFile = "steps.jsonl";
+constexpr const char* kEventsFile = "amp_events.jsonl";
+constexpr const char* kReportFile = "report.html";
+constexpr std::array<std::string_view, 6> kResults{kCheckpointFile, kWeightsFile, kMetricsFile,
+                                                   kStepsFile,      kEventsFile,  kReportFile};
+constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.";
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::error_code error;
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator(folder, error)) names.push_back(entry.path().filename());
+  return names;
+}
+
+/// Only of a run's own files: other programs use the suffix too.
+bool is_partial(const std::string& name) {
+  const auto is_its_start = [&](std::string_view file) { return name.starts_with(file); };
+  return name.ends_with(detail::kPartialSuffix) &&
+         (is_its_start(kDescriptionFile) || std::any_of(kResults.begin(), kResults.end(), is_its_start));
+}
+
+bool is_tensorboard_file(const std::string& name) { return name.starts_with(kTensorBoardPrefix); }
+
+std::string lines_of(std::span<const Record> records) {
+  std::string text;
+  for (const Record& record : records) text += to_text(record) + "\n";
+  return text;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const fs::path& path) : path_(path.has_filename() ? path : path.parent_path()) {}
+
+RunFolder RunFolder::fresh(const std::string& stem) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  char stamp[32] = {};
+  std::strftime(stamp, sizeof(stamp), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+  const std::string first = fmt::format("runs/{}-{}", stem, stamp);
+  // Making the folder claims it, also against a run that starts in the same second.
+  std::error_code error;
+  std::string path = first;
+  for (int number = 2; !fs::create_directories(path, error) && !error; ++number)
+    path = fmt::format("{}-{}", first, number);
+  return RunFolder(path);
+}
+
+std::string RunFolder::checkpoint_path() const { return path_ / kCheckpointFile; }
+std::string RunFolder::weights_path() const { return path_ / kWeightsFile; }
+std::string RunFolder::report_path() const { return path_ / kReportFile; }
+
+void RunFolder::require_available(bool overwrite) const {
+  std::error_code error;
+  const std::vector<std::string> names = names_in(path_);
+  if (!fs::exists(path_, error) ||
+      (fs::is_directory(path_, error) && std::all_of(names.begin(), names.end(), is_partial)))
+    return;
+  if (!fs::exists(path_ / kDescriptionFile, error)) {
+    fail(path_.string(), "already exists and is neither an empty folder nor a run. Choose another --out");
+  }
+  if (!overwrite) fail(path_.string(), "already holds a run. Choose another --out, --resume it, or --overwrite it");
+}
+
+void RunFolder::create(const RunDescription& description, const Record& settings) {
+  std::error_code error;
+  if (fs::exists(path_, error)) {
+    claim();
+    // The checkpoint must be gone before the new description appears, or a kill would leave the two together.
+    remove_files([](const std::string& name) {
+      return std::count(kResults.begin(), kResults.end(), name) > 0 || is_tensorboard_file(name);
+    });
+    return describe(description, settings);
+  }
+  // The folder appears with its description in it.
+  const RunFolder draft(fmt::format("{}.{}{}", path_.string(), getpid(), detail::kPartialSuffix));
+  const std::unique_ptr<const RunFolder, void (*)(const RunFolder*)> tidy(&draft, [](const RunFolder* left) {
+    std::error_code ignored;
+    fs::remove_all(left->path_, ignored);
+  });
+  fs::create_directories(draft.path_, error);
+  if (!error) draft.describe(description, settings);
+  if (!error) fs::rename(draft.path_, path_, error);
+  if (error) fail(path_.string(), "cannot be created: {}", error.message());
+  detail::sync_parent_folder(path_);
+  claim();
+}
+
+void RunFolder::claim() {
+  if (DIR* folder = opendir(path_.c_str())) {
+    lock_ = std::shared_ptr<void>(folder, [](void* held) { closedir(static_cast<DIR*>(held)); });
+    // A file system without locks gives another error, and is used unlocked.
+    if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      fail(path_.string(), "another process is training this run");
+    }
+  }
+  remove_files(is_partial);
+}
+
+void RunFolder::remove_files(const std::function<bool(const std::string&)>& is_doomed) const {
+  for (const std::string& name : names_in(path_)) {
+    std::error_code error;
+    if (is_doomed(name)) fs::remove(path_ / name, error);
+    if (error && !is_partial(name)) fail((path_ / name).string(), "cannot be removed: {}", error.message());
+  }
+}
+
+void RunFolder::describe(const RunDescription& description, const Record& settings) const {
+  Record record{{"format_version", kFormatVersion},
+                {"model", description.model},
+                {"classes", description.class_names},
+                {"channels", description.channels},
+                {"height", description.height},
+                {"width", description.width},
+                {"image_size", description.image_size},
+                {"mean", description.normalization.mean},
+                {"std", description.normalization.std},
+                {"float_layers", description.float_layers},
+                {"settings", settings}};
+  if (description.auxiliary) record["auxiliary"] = true;
+  if (description.window) record["window"] = {description.window->height, description.window->width};
+  if (description.given_classes) record["given_classes"] = *description.given_classes;
+  if (description.void_label) record["void_label"] = *description.void_label;
+  if (const std::optional<FewShot>& few_shot = description.few_shot) {
+    record["few_shot"] = {{"ways", few_shot->ways},
+                          {"shots", few_shot->shots},
+                          {"attention_steps", few_shot->attention_steps},
+                          {"drawings", few_shot->drawings}};
+  }
+  if (const std::optional<Detecting>& detector = description.detector) {
+    record["detector"] = detector->flags();
+    record["detector"].update({{"masks", detector->masks}, {"frozen", detector->frozen}});
+  }
+  detail::write_file_atomically(path_ / kDescriptionFile, to_text(record, 2) + "\n");
+}
+
+void RunFolder::rewrite_logs(const History& history) {
+  detail::write_file_atomically(path_ / kMetricsFile, lines_of(history.epochs));
+  detail::write_file_atomically(path_ / kStepsFile, lines_of(history.points));
+  detail::write_file_atomically(path_ / kEventsFile, lines_of(history.events));
+  // Under a later name, which a running TensorBoard moves on to.
+  remove_files(is_tensorboard_file);
+  tensorboard_path_ = path_ / fmt::format("{}{}.halftone", kTensorBoardPrefix, std::time(nullptr));
+  detail::append_to_file(tensorboard_path_, tensorboard_header() + tensorboard_events(history.points, history.epochs));
+  logged_ = {history.epochs.size(), history.points.size(), history.events.size()};
+}
+
+void RunFolder::extend_logs(const History& history) {
+  // After a failure a file may end in half an entry, so the next call starts them afresh.
+  const std::string tensorboard = std::exchange(tensorboard_path_, {});
+  if (tensorboard.empty()) return rewrite_logs(history);
+  const auto epochs = std::span(history.epochs).subspan(logged_.epochs);
+  const auto points = std::span(history.points).subspan(logged_.points);
+  const auto events = std::span(history.events).subspan(logged_.events);
+  for (const auto& [file, records] : {std::pair{kMetricsFile, epochs}, {kStepsFile, points}, {kEventsFile, events}}) {
+    if (!records.empty()) detail::append_to_file(path_ / file, lines_of(records));
+  }
+  detail::append_to_file(tensorboard, tensorboard_events(points, epochs));
+  tensorboard_path_ = tensorboard;
+  logged_ = {history.epochs.size(), history.points.size(), history.events.size()};
+}
+
+Record RunFolder::read_description() const {
+  const std::string file = path_ / kDescriptionFile;
+  std::error_code error;
+  if (!fs::exists(file, error)) fail(path_.string(), "is not a run's folder: it has no {}", kDescriptionFile);
+  constexpr std::size_t kMostBytes = 64 << 20;
+  Record record = parse_record(file, detail::read_file(file, kMostBytes));
+  const Record version = record.value("format_version", Record());
+  if (version != kFormatVersion)
+    fail(file, "has format version {}, and this program reads version {}", to_text(version), kFormatVersion);
+  return record;
+}
+
+RunDescription RunFolder::description() const try {
+  const Record record = read_description();
+  RunDescription run{record.at("model"),
+                     record.at("classes"),
+                     record.at("channels"),
+                     record.at("height"),
+                     record.at("width"),
+                     record.at("image_size"),
+                     {record.at("mean"), record.at("std")},
+                     record.at("float_layers"),
+                     record.value("auxiliary", false)};
+  if (record.contains("window")) {
+    run.window = Size2d(record["window"].at(0).get<std::int64_t>(), record["window"].at(1).get<std::int64_t>());
+  }
+  if (record.contains("given_classes")) run.given_classes = record["given_classes"].get<std::int64_t>();
+  if (record.contains("void_label")) run.void_label = record["void_label"].get<std::int64_t>();
+  if (record.contains("few_shot")) {
+    const Record& saved = record["few_shot"];
+    run.few_shot = FewShot{saved.at("ways"), saved.at("shots"), saved.at("attention_steps"), saved.at("drawings")};
+  }
+  if (record.contains("detector")) {
+    const Record& saved = record["detector"];
+    run.detector.emplace(Detecting{.masks = saved.at("masks"), .frozen = saved.at("frozen")}).read_flags(saved);
+  }
+  return run;
+} catch (const Record::exception& problem) {
+  fail((path_ / kDescriptionFile).string(), "is damaged: {}", problem.what());
+}
+
+Record RunFolder::settings() const {
+  Record settings = read_description().value("settings", Record());
+  if (!settings.is_object()) fail((path_ / kDescriptionFile).string(), "is damaged: it has no settings");
+  return settings;
+}
+
+std::unique_ptr<Module> RunFolder::load_model(const RunDescription& run) const {
+  std::unique_ptr<Module> model = task_for(run.model).build(run);
+  const std::string file = weights_path();
+  std::error_code error;
+  if (!fs::exists(file, error)) fail(path_.string(), "has no {} yet. Finish the run with train --resume", kWeightsFile);
+  const StateDict weights = load_safetensors(file);
+  try {
+    model->load_state_dict(weights);
+  } catch (const Error& problem) {
+    fail(file, "does not fit the model: {}", problem.what());
+  }
+  return model;
+}
+
+}  // namespace halftone::train

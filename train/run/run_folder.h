@@ -1,0 +1,58 @@
+// A run's folder. run.json says how to start it again, and the checkpoint holds all that it has done since, its history
+// included. Those two are replaced atomically, and everything else can be written again from them. So a run can be
+// resumed whenever it is killed.
+#pragma once
+
+#include <halftone/core/module.h>
+
+#include <filesystem>
+
+#include "train/config/run_description.h"
+#include "train/run/history.h"
+
+namespace halftone::train {
+
+class RunFolder {
+ public:
+  explicit RunFolder(const std::filesystem::path& path);
+  /// runs/STEM-DATE-TIME, with a number after it if that is taken.
+  static RunFolder fresh(const std::string& stem);
+
+  const std::filesystem::path& path() const { return path_; }
+  std::string checkpoint_path() const;
+  std::string weights_path() const;
+  std::string report_path() const;
+
+  /// Throws if the folder holds anything but, with `overwrite`, a run.
+  void require_available(bool overwrite) const;
+  /// Starts a run in place of any that is there.
+  void create(const RunDescription& description, const Record& settings);
+  /// Keeps other processes from training in this folder while this object lives, and clears what a killed one left.
+  void claim();
+  void describe(const RunDescription& description, const Record& settings) const;
+
+  void rewrite_logs(const History& history);
+  /// Adds what `history` has gained since the last of these two calls.
+  void extend_logs(const History& history);
+
+  RunDescription description() const;
+  Record settings() const;
+  /// The model that `run` describes, with this folder's final weights.
+  std::unique_ptr<Module> load_model(const RunDescription& run) const;
+
+ private:
+  Record read_description() const;
+  void remove_files(const std::function<bool(const std::string&)>& is_doomed) const;
+
+  std::filesystem::path path_;
+  std::shared_ptr<void> lock_;
+  std::string tensorboard_path_;
+  struct Logged {
+    std::size_t epochs = 0;
+    std::size_t points = 0;
+    std::size_t events = 0;
+  };
+  Logged logged_;
+};
+
+}  // namespace halftone::train

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <halftone/models/detectors.h>
+
+#include "train/tasks/task.h"
+
+namespace halftone::train {
+
+/// What a captured step takes of a batch: the masks come last, if there are any.
+std::vector<Tensor> step_inputs(const SceneBatch& batch);
+models::DetectorLosses losses_on(models::Detector& model, const std::vector<Tensor>& inputs);
+
+/// Takes one image at a time, so that scores depend on neither the batch size nor the ranks.
+std::unique_ptr<Evaluator> precision_evaluator(models::Detector& model, const Dataset& dataset,
+                                               const Detecting& settings, const RunDescription& run,
+                                               const Scoring& scoring);
+
+}  // namespace halftone::train

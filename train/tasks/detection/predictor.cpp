@@ -1,0 +1,73 @@
+#include "train/tasks/detection/predictor.h"
+
+#include "data/codecs/image_file.h"
+#include "data/loading/scene_sampler.h"
+#include "train/tasks/overlay.h"
+
+namespace halftone::train {
+namespace {
+
+using detail::Image;
+using std::int64_t;
+
+constexpr double kUsualThreshold = 50;
+
+/// Inside the box's edges, and thick enough to show when the image is seen whole.
+void draw_frame(Image& image, const detail::Rectangle& box, const Color& color) {
+  const auto [channels, height, width] = image.shape;
+  const int64_t thickness = std::max(height, width) / 400 + 1;
+  const auto pixel = [](double edge, int64_t size) { return std::clamp<int64_t>(std::llround(edge), 0, size); };
+  const int64_t left = pixel(box.left, width);
+  const int64_t right = pixel(box.left + box.width, width);
+  const int64_t top = pixel(box.top, height);
+  const int64_t bottom = pixel(box.top + box.height, height);
+  for (int64_t y = top; y < bottom; ++y) {
+    for (int64_t x = left; x < right; ++x) {
+      if (std::min({x - left, right - 1 - x, y - top, bottom - 1 - y}) >= thickness) continue;
+      std::copy(color.begin(), color.end(), &image.pixels[(y * width + x) * channels]);
+    }
+  }
+}
+
+}  // namespace
+
+ObjectPredictor::ObjectPredictor(models::Detector& model, const Detecting& settings, const RunDescription& run,
+                                 const Predicting& wanted)
+    : model_(model),
+      class_names_(run.class_names),
+      options_(settings.scenes(run.normalization)),
+      least_score_(wanted.threshold.value_or(kUsualThreshold) / 100),
+      folder_(wanted.out) {
+  options_.masks = false;
+  options_.cache_bytes = 0;
+}
+
+Record ObjectPredictor::operator()(const std::string& path) {
+  Image overlay = in_rgb(detail::read_image(path, detail::Reading::Pixels));
+  const std::string overlay_path = folder_.overlay_path(folder_.claim_name(path));
+  const auto single =
+      std::make_shared<detail::SceneSource>(std::vector<detail::Scene>{{path, 0, overlay.shape}}, detail::Categories());
+  const SceneBatch batch = SceneLoader(detail::ImageSource::to_dataset(single), options_).batch(0, 0);
+  std::vector<Finding> findings = findings_in(model_.detect(batch.images, batch.sizes),
+                                              detail::scaled_shape(overlay.shape, options_), overlay.shape);
+  std::erase_if(findings, [this](const Finding& finding) { return finding.score < least_score_; });
+
+  Record objects = Record::array();
+  for (const Finding& finding : findings) {
+    const auto& [left, top, width, height] = finding.box;
+    const Color color = distinct_color(objects.size());
+    finding.mask.for_each_pixel(overlay.shape.height, overlay.shape.width,
+                                [&](int64_t pixel) { tint(overlay, pixel, color); });
+    objects.push_back(
+        {{"class", class_names_[finding.label]},
+         {"index", finding.label},
+         {"score", rounded(100 * finding.score, 4)},
+         {"box", {rounded(left, 2), rounded(top, 2), rounded(left + width, 2), rounded(top + height, 2)}}});
+  }
+  // The best lie on top.
+  for (std::size_t i = findings.size(); i-- > 0;) draw_frame(overlay, findings[i].box, distinct_color(i));
+  detail::write_png(overlay_path, overlay);
+  return {{"objects", objects}, {"overlay", overlay_path}};
+}
+
+}  // namespace halftone::train
