@@ -13,7 +13,7 @@ halftone_add_library(layers
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
-    conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/sum_splits.cu conv/own/tensor_map.cpp
+    conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/split_k_reduce.cu conv/own/tensor_map.cpp
     pool/halved.cu vector_kernels.cu
   USES core
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX)

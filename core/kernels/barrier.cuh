@@ -13,7 +13,7 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
   /// Arrives, and keeps the phase open until the copy engine has brought so many bytes.
-  __device__ __forceinline__ void expect(int bytes) const {
+  __device__ __forceinline__ void expect_bytes(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
   /// Until the phase of this parity has ended. A new barrier counts as having ended an odd one.
@@ -28,6 +28,6 @@ struct Barrier {
 };
 
 /// Makes new barriers, and ordinary stores to shared memory, visible to the copy engine and the tensor cores.
-__device__ __forceinline__ void publish_shared_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ __forceinline__ void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace halftone::detail

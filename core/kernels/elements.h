@@ -140,6 +140,23 @@ inline void visit_floating(DType dtype, const Visit& visit) {
   }
 }
 
+/// The oldest compute capability whose tensor cores the project's kernels use for `dtype`: 80 for sm_80.
+constexpr int tensor_core_capability(DType dtype) {
+  switch (dtype) {
+    case DType::Float16:
+      return 75;
+    case DType::BFloat16:
+      return 80;
+    case DType::Float32:
+    case DType::Int64:
+    case DType::Int32:
+    case DType::UInt8:
+    case DType::Bool:
+      break;
+  }
+  return INT32_MAX;
+}
+
 struct Input {
   const void* data = nullptr;
   DType dtype = DType::Float32;

@@ -11,7 +11,8 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-Tensor activate(std::string_view name, const Tensor& input, Activation activation) {
+Tensor activate(const Tensor& input, Activation activation) {
+  const std::string_view name = activation.name();
   require_floating(name, "input", input);
   const Tensor x = input.to(op_dtype(Op::Activation, input.dtype()));
   if (std::optional<Chain> chain = Chain::behind(x); chain && chain->add_activation(activation)) {
@@ -32,15 +33,15 @@ Tensor activate(std::string_view name, const Tensor& input, Activation activatio
 
 }  // namespace
 
-Tensor relu(const Tensor& x) { return activate("relu", x, {ActivationKind::Relu}); }
-Tensor relu6(const Tensor& x) { return activate("relu6", x, {ActivationKind::Relu6}); }
-Tensor gelu(const Tensor& x) { return activate("gelu", x, {ActivationKind::Gelu}); }
-Tensor silu(const Tensor& x) { return activate("silu", x, {ActivationKind::Silu}); }
-Tensor sigmoid(const Tensor& x) { return activate("sigmoid", x, {ActivationKind::Sigmoid}); }
-Tensor tanh(const Tensor& x) { return activate("tanh", x, {ActivationKind::Tanh}); }
+Tensor relu(const Tensor& x) { return activate(x, {ActivationKind::Relu}); }
+Tensor relu6(const Tensor& x) { return activate(x, {ActivationKind::Relu6}); }
+Tensor gelu(const Tensor& x) { return activate(x, {ActivationKind::Gelu}); }
+Tensor silu(const Tensor& x) { return activate(x, {ActivationKind::Silu}); }
+Tensor sigmoid(const Tensor& x) { return activate(x, {ActivationKind::Sigmoid}); }
+Tensor tanh(const Tensor& x) { return activate(x, {ActivationKind::Tanh}); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return activate("leaky_relu", x, {ActivationKind::LeakyRelu, static_cast<float>(negative_slope)});
+  return activate(x, {ActivationKind::LeakyRelu, static_cast<float>(negative_slope)});
 }
 
 }  // namespace halftone

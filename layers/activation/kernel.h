@@ -19,6 +19,28 @@ struct Activation {
   float slope = 0;
 
   HT_PORTABLE explicit operator bool() const { return kind != ActivationKind::None; }
+  /// As it appears in errors and in the names of launches.
+  const char* name() const {
+    switch (kind) {
+      case ActivationKind::None:
+        return "";
+      case ActivationKind::Relu:
+        return "relu";
+      case ActivationKind::LeakyRelu:
+        return "leaky_relu";
+      case ActivationKind::Relu6:
+        return "relu6";
+      case ActivationKind::Gelu:
+        return "gelu";
+      case ActivationKind::Silu:
+        return "silu";
+      case ActivationKind::Sigmoid:
+        return "sigmoid";
+      case ActivationKind::Tanh:
+        return "tanh";
+    }
+    __builtin_unreachable();
+  }
   /// Whether the derivative takes only the input's sign.
   bool goes_by_sign() const { return kind <= ActivationKind::LeakyRelu; }
   HT_PORTABLE bool is_smooth() const { return kind > ActivationKind::Relu6; }

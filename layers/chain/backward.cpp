@@ -13,7 +13,8 @@ namespace {
 
 enum InputIndex : std::uint8_t { kSource, kBias, kNormWeight, kNormBias, kAddend, kInputCount };
 
-/// The last pass waits, in case the source has other users whose gradients it can add.
+/// The source's gradient stays pending. If the source has other consumers, their gradient is then added by the same
+/// kernel instead of a separate one.
 class PendingSourceGradient : public Pending {
  public:
   explicit PendingSourceGradient(SourceGradientCall call) : call_(std::move(call)) {}
@@ -40,7 +41,8 @@ class PendingSourceGradient : public Pending {
   SourceGradientCall call_;
 };
 
-/// Goes back through the chain in at most two passes: one that sums, and one that gives the source's gradient.
+/// A chain's backward, in at most two passes over memory: one reduces the per-channel sums that the norm and the bias
+/// need, and one computes the source's gradient from them.
 class ChainBackward {
  public:
   ChainBackward(Chain chain, const Tensor& mask, const Backward& context)
@@ -50,7 +52,8 @@ class ChainBackward {
     if (sum && sum->earlier().dtype() == dtype && sum->later().dtype() == dtype) {
       grad_ = channels_last(sum->later(), dtype);
       second_grad_ = channels_last(sum->earlier(), dtype);
-      // The part that is still to be computed leads, so that its kernel can take the pass.
+      // Make the pending term the leading input, so that the pass can run as the epilogue of the kernel that computes
+      // it.
       if (!pending_as<ChainSource>(grad_)) std::swap(grad_, second_grad_);
     } else {
       grad_ = as_rows(context.grad, dtype);
@@ -60,7 +63,7 @@ class ChainBackward {
   std::vector<Tensor> run(const std::string& name) {
     const bool has_norm = chain_.norm.defined();
     const bool reaches_source = needs_[kSource] || needs_[kBias];
-    // Without these two steps the source's gradient is the one in front of the last activation.
+    // With no norm and no activation before it, the source's gradient equals that of the last activation's input.
     const bool is_direct = !has_norm && !chain_.before_norm;
     const bool needs_correction = has_norm && chain_.batch_statistics && reaches_source;
     const bool needs_sums =
@@ -112,7 +115,7 @@ class ChainBackward {
       run_pass(call);
       return finish(call.partials, kBias, {});
     }
-    // This bounds how deep pending values nest.
+    // Bounds the recursion through pending values.
     if (!pending_as<ChainSource>(grad_)) force(grad_);
     defer(std::make_shared<PendingSourceGradient>(call), {grads_[kSource]},
           {grad_, chain_.source, chain_.bias, chain_.norm, correction});
@@ -140,7 +143,7 @@ class ChainBackward {
     return sum_over(*chain_.norm_ranks, "backward of batch_norm", own);
   }
 
-  /// `bias` says whose gradient the plain sum is.
+  /// Reduces the partial sums to parameter gradients. `bias` names the input whose gradient is the unweighted sum.
   void finish(Tensor partial_sums, InputIndex bias, const Tensor& correction) {
     const ScopedValue layer(current_layer(), bias == kNormBias ? chain_.norm_layer : current_layer());
     const bool is_synchronised = correction.defined() && chain_.norm_ranks != nullptr;

@@ -17,7 +17,7 @@ bool is_only_norm(const Chain& chain) {
          !chain.last && is_channels_last(chain.source);
 }
 
-/// Unlike channels_last(), keeps its place on the tape.
+/// Like channels_last(), but gradients flow through the copy.
 Tensor as_channels_last(const Tensor& x) {
   if (is_channels_last(x) && alignment_of(x) >= 16) return x;
   return with_backward("channels_last", channels_last(x, x.dtype()), {x}, {},
@@ -27,7 +27,8 @@ Tensor as_channels_last(const Tensor& x) {
 Tensor add_to(Chain chain, const Tensor& self, const Tensor& other) {
   if (chain.addend.defined() || chain.last) return {};
   chain.addend = as_channels_last(other);
-  // What the kernel cannot absorb is computed now, which also bounds how deep pending values nest.
+  // The kernel can normalise the addend as it loads it (a residual block's downsampling branch). Any other pending
+  // addend is computed now, which also bounds the recursion through pending values.
   const std::optional<Chain> behind_other = loadable_chain(chain.addend);
   if (!behind_other || !is_only_norm(*behind_other)) force(chain.addend);
   return chain.defer_in_place_of(self);
@@ -46,13 +47,13 @@ class PendingChain : public Pending {
     const bool absorbs = behind_addend && is_only_norm(*behind_addend);
     call.addend = absorbs ? behind_addend->source : chain.addend;
     if (absorbs) call.addend_norm = behind_addend->norm;
-    // First, because the addend may be the source itself.
+    // Before the pass, because the addend may be the source itself, as in x + x.
     force(call.addend);
     run_pass(call);
   }
 
   bool write_into(const Tensor& slice) override {
-    // Backward needs the mask, which only the value's own storage brings with it.
+    // Backward needs the activation's mask, which is written only when the value is computed into its own storage.
     if (is_on_tape_ && chain.addend.defined() && chain.last) return false;
     compute({slice});
     return true;
@@ -101,7 +102,7 @@ Chain Chain::starting_at(const Tensor& x) {
 }
 
 bool Chain::add_activation(Activation activation) {
-  // After an addend, backward has only a mask of signs.
+  // Backward does not keep the addend, only one bit for each element: the sign of the activation's input.
   if (addend.defined() && !activation.goes_by_sign()) return false;
   Activation& place = can_take_norm() ? before_norm : last;
   if (place) return false;
@@ -132,12 +133,12 @@ Tensor Chain::defer_in_place_of(const Tensor& x) const {
 }
 
 std::string Chain::name() const {
-  constexpr const char* kActivations[] = {"", "_relu", "_leaky_relu", "_relu6", "_gelu", "_silu", "_sigmoid", "_tanh"};
+  const auto suffix = [](Activation activation) { return activation ? std::string("_") + activation.name() : ""; };
   std::string steps = bias.defined() ? "_bias" : "";
-  steps += kActivations[static_cast<int>(before_norm.kind)];
+  steps += suffix(before_norm);
   steps += norm.defined() ? "_norm" : "";
   steps += addend.defined() ? "_add" : "";
-  steps += kActivations[static_cast<int>(last.kind)];
+  steps += suffix(last);
   return steps.empty() ? "copy" : steps.substr(1);
 }
 

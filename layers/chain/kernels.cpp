@@ -12,10 +12,10 @@ int chain_parts(const ChainView& chain, Device device) {
   // As many blocks as can run at once, unless that leaves a thread fewer than a few rows.
   constexpr int kFewestRowsPerThread = 8;
   const int columns = ceil_div(chain.packs(), kMostPacksPerBlock);
-  const int lanes = kChainBlockThreads / ceil_div(chain.packs(), columns);
+  const int thread_rows = kChainBlockThreads / ceil_div(chain.packs(), columns);
   const int multiprocessors = runs_on_gpu(device) ? gpu::properties().multiprocessors : kEstimatedMultiprocessors;
   const int resident = greater(multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);
-  return static_cast<int>(lesser<int64_t>(resident, ceil_div<int64_t>(chain.rows, lanes * kFewestRowsPerThread)));
+  return static_cast<int>(lesser<int64_t>(resident, ceil_div<int64_t>(chain.rows, thread_rows * kFewestRowsPerThread)));
 }
 
 template <class Kernel, class Partial>

@@ -14,7 +14,7 @@ constexpr int kRowsInFlight = Access::kGeneral ? 1
                                                : greater<int>(128 / sizeof(typename Access::Raw) / Kernel::kStreams, 1);
 
 /// Leaves the sums over all lanes in lane 0's workers.
-__device__ inline void add_across_lanes(float (&sums)[2][kPack], int packs, int lanes) {
+__device__ inline void add_across_thread_rows(float (&sums)[2][kPack], int packs, int thread_rows) {
   constexpr int kValues = 2 * kPack;
   // The extra column keeps the reads below off one bank.
   __shared__ float shared[kValues][kChainBlockThreads + 1];
@@ -25,7 +25,7 @@ __device__ inline void add_across_lanes(float (&sums)[2][kPack], int packs, int 
     float* column = &shared[job % kValues][job / kValues];
     float total = 0;
 #pragma unroll 8
-    for (int lane = 0; lane < lanes; ++lane) total += column[lane * packs];
+    for (int thread_row = 0; thread_row < thread_rows; ++thread_row) total += column[thread_row * packs];
     *column = total;
   }
   __syncthreads();
@@ -38,11 +38,11 @@ __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiproces
     chain_pass(const HT_GRID_CONSTANT Kernel kernel, int packs_per_block) {
   constexpr int kRows = kRowsInFlight<Kernel, Access>;
   const int64_t rows = kernel.chain.rows;
-  const int lanes = kChainBlockThreads / packs_per_block;
-  const int lane = threadIdx.x / packs_per_block;
+  const int thread_rows = kChainBlockThreads / packs_per_block;
+  const int thread_row = threadIdx.x / packs_per_block;
   const int pack = blockIdx.x * packs_per_block + threadIdx.x % packs_per_block;
-  const bool has_work = lane < lanes && pack < kernel.chain.packs();
-  const int band = lanes * kRows;
+  const bool has_work = thread_row < thread_rows && pack < kernel.chain.packs();
+  const int band = thread_rows * kRows;
   const auto row_at = [rows](int64_t position) { return Kernel::kBackToFront ? rows - 1 - position : position; };
 
   int64_t start = int64_t{blockIdx.y} * band;
@@ -56,25 +56,25 @@ __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiproces
     decltype(worker.load(0)) loaded[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      leads[i] = worker.lead(row_at(start + i * lanes + lane));
-      loaded[i] = worker.load(row_at(start + i * lanes + lane));
+      leads[i] = worker.lead(row_at(start + i * thread_rows + thread_row));
+      loaded[i] = worker.load(row_at(start + i * thread_rows + thread_row));
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      worker.use(row_at(start + i * lanes + lane), worker.leading_of(leads[i]), loaded[i]);
+      worker.use(row_at(start + i * thread_rows + thread_row), worker.leading_of(leads[i]), loaded[i]);
   }
   if (start < rows) {
     rows_done += rows - start;
 #pragma unroll 1
-    for (int64_t position = start + lane; has_work && position < rows; position += lanes) {
+    for (int64_t position = start + thread_row; has_work && position < rows; position += thread_rows) {
       const int64_t row = row_at(position);
       worker.use(row, worker.leading_of(worker.lead(row)), worker.load(row));
     }
   }
 
   if (kernel.partials == nullptr) return;
-  add_across_lanes(worker.sums, packs_per_block, lanes);
-  if (has_work && lane == 0) emit_partials(worker, blockIdx.y, static_cast<float>(rows_done));
+  add_across_thread_rows(worker.sums, packs_per_block, thread_rows);
+  if (has_work && thread_row == 0) emit_partials(worker, blockIdx.y, static_cast<float>(rows_done));
 }
 
 template <class Access, class Kernel>

@@ -21,8 +21,8 @@ struct Tile {
 template <class Visit>
 void for_each_tile(const ConvProblem& p, int64_t first_image, int64_t end_image, const Visit& visit) {
   const int64_t pixels = int64_t{p.height.output} * p.width.output;
-  const int64_t tile_rows = std::clamp<int64_t>(49152 / p.depth(), 128, 1024);
-  std::vector<float> patches(tile_rows * p.depth());
+  const int64_t tile_rows = std::clamp<int64_t>(49152 / p.filter_size(), 128, 1024);
+  std::vector<float> patches(tile_rows * p.filter_size());
   for (int64_t first = first_image * pixels; first < end_image * pixels; first += tile_rows) {
     for (int group = 0; group < p.groups; ++group) {
       visit(Tile{first, std::min(tile_rows, end_image * pixels - first), group}, patches.data());
@@ -68,7 +68,9 @@ void gather_patches(const ConvProblem& p, const Tile& tile, const float* input, 
 }
 
 int filters_per_group(const ConvProblem& p) { return p.out_channels / p.groups; }
-int64_t weight_offset(const ConvProblem& p, const Tile& tile) { return tile.group * filters_per_group(p) * p.depth(); }
+int64_t weight_offset(const ConvProblem& p, const Tile& tile) {
+  return tile.group * filters_per_group(p) * p.filter_size();
+}
 int64_t output_offset(const ConvProblem& p, const Tile& tile) {
   return tile.first * p.out_channels + tile.group * filters_per_group(p);
 }
@@ -77,8 +79,9 @@ void forward(const ConvProblem& p, const float* input, const float* weight, floa
   parallel_for(p.batch, 1, [&](int64_t begin, int64_t end) {
     for_each_tile(p, begin, end, [&](const Tile& tile, float* patches) {
       gather_patches(p, tile, input, patches);
-      sgemm(tile.rows, filters_per_group(p), p.depth(), {patches, p.depth()},
-            {weight + weight_offset(p, tile), p.depth(), true}, output + output_offset(p, tile), p.out_channels, false);
+      sgemm(tile.rows, filters_per_group(p), p.filter_size(), {patches, p.filter_size()},
+            {weight + weight_offset(p, tile), p.filter_size(), true}, output + output_offset(p, tile), p.out_channels,
+            false);
     });
   });
 }
@@ -88,8 +91,8 @@ void data_gradient(const ConvProblem& p, const float* weight, const float* outpu
   parallel_for(p.batch, 1, [&](int64_t begin, int64_t end) {
     std::fill(input_grad + begin * image, input_grad + end * image, 0.0F);
     for_each_tile(p, begin, end, [&](const Tile& tile, float* patches) {
-      sgemm(tile.rows, p.depth(), filters_per_group(p), {output_grad + output_offset(p, tile), p.out_channels},
-            {weight + weight_offset(p, tile), p.depth()}, patches, p.depth(), false);
+      sgemm(tile.rows, p.filter_size(), filters_per_group(p), {output_grad + output_offset(p, tile), p.out_channels},
+            {weight + weight_offset(p, tile), p.filter_size()}, patches, p.filter_size(), false);
       for_each_run(p, tile, [&](int64_t patch, int64_t offset, int length) {
         if (offset < 0) return;
 #pragma omp simd
@@ -107,8 +110,9 @@ void weight_gradient(const ConvProblem& p, const float* input, const float* outp
       sums[part].resize(p.weight_count());
       for_each_tile(p, p.batch * part / parts, p.batch * (part + 1) / parts, [&](const Tile& tile, float* patches) {
         gather_patches(p, tile, input, patches);
-        sgemm(filters_per_group(p), p.depth(), tile.rows, {output_grad + output_offset(p, tile), p.out_channels, true},
-              {patches, p.depth()}, sums[part].data() + weight_offset(p, tile), p.depth(), true);
+        sgemm(filters_per_group(p), p.filter_size(), tile.rows,
+              {output_grad + output_offset(p, tile), p.out_channels, true}, {patches, p.filter_size()},
+              sums[part].data() + weight_offset(p, tile), p.filter_size(), true);
       });
     }
   });

@@ -1,5 +1,6 @@
 // Convolution through cuDNN's graph API.
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "core/autotune/autotune.h"
@@ -26,12 +27,11 @@ cudnnHandle_t handle_for(GpuStream stream) {
   return handle;
 }
 
-/// The tensors' ids, and for each pass the order in which LibraryConv holds them.
+/// The tensors' ids in cuDNN's graph.
 enum Role : std::uint8_t { kInput, kWeight, kOutput, kBias, kAddend, kFirstVirtual };
-constexpr Role kRolesOfPass[3][3] = {
-    {kInput, kWeight, kOutput}, {kWeight, kOutput, kInput}, {kInput, kOutput, kWeight}};
 
 struct PassAttributes {
+  std::array<Role, 3> operands;  ///< Of LibraryConv's first, second and result.
   cudnnBackendDescriptorType_t operation;
   cudnnBackendAttributeName_t alpha;
   cudnnBackendAttributeName_t beta;
@@ -39,31 +39,57 @@ struct PassAttributes {
   cudnnBackendAttributeName_t tensors[3];  ///< By Role.
 };
 
-constexpr PassAttributes kAttributesOfPass[3] = {
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-     {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY}},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
-     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
-      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY}}};
+PassAttributes attributes_of(ConvPass pass) {
+  switch (pass) {
+    case ConvPass::Forward:
+      return {{kInput, kWeight, kOutput},
+              CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+              {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+               CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}};
+    case ConvPass::DataGradient:
+      return {{kWeight, kOutput, kInput},
+              CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY}};
+    case ConvPass::WeightGradient:
+      return {{kInput, kOutput, kWeight},
+              CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY}};
+  }
+  __builtin_unreachable();
+}
+
+cudnnDataType_t cudnn_type_of(DType dtype) {
+  switch (dtype) {
+    case DType::Float32:
+      return CUDNN_DATA_FLOAT;
+    case DType::Float16:
+      return CUDNN_DATA_HALF;
+    case DType::BFloat16:
+      return CUDNN_DATA_BFLOAT16;
+    case DType::Int64:
+    case DType::Int32:
+    case DType::UInt8:
+    case DType::Bool:
+      break;
+  }
+  fail("conv2d", "cuDNN cannot convolve {}", name_of(dtype));
+}
 
 /// Ids from kFirstVirtual on are values between fused steps.
 Descriptor describe_tensor(int64_t id, DType dtype, int64_t n, int64_t c, int64_t h, int64_t w) {
-  const cudnnDataType_t half = dtype == DType::Float16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, is_half(dtype) ? half : CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type_of(dtype))
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {n, c, h, w})
       .set(CUDNN_ATTR_TENSOR_STRIDES, {h * w * c, 1, w * c, c})
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
@@ -101,7 +127,7 @@ Descriptor describe_graph(const ConvProblem& p, ConvPass pass, const LibraryEpil
     return like_output(done == std::ssize(steps) ? int64_t{kOutput} : kFirstVirtual + done);
   };
 
-  const PassAttributes& attributes = kAttributesOfPass[static_cast<int>(pass)];
+  const PassAttributes attributes = attributes_of(pass);
   const Descriptor convolution =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
           .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
@@ -186,8 +212,8 @@ std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProble
 /// `operands` are in LibraryConv's order, followed by the bias and the addend or null.
 cudnnStatus_t execute_plan(const Descriptor& plan, ConvPass pass, std::vector<const void*> operands, void* workspace,
                            GpuStream stream) {
-  const Role* roles = kRolesOfPass[static_cast<int>(pass)];
-  std::vector<int64_t> ids{roles[0], roles[1], roles[2], kBias, kAddend};
+  const auto [first, second, result] = attributes_of(pass).operands;
+  std::vector<int64_t> ids{first, second, result, kBias, kAddend};
   std::erase(operands, nullptr);
   ids.resize(operands.size());
   const Descriptor pointers = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
@@ -215,8 +241,8 @@ std::optional<CudnnEngine> build_engine(const Descriptor& configuration) {
   return CudnnEngine{plan, plan.read_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
 }
 
-std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const LibraryEpilogue& epilogue,
-                                  const std::string& key) {
+std::optional<CudnnEngine> autotune_engine(const ConvProblem& p, ConvPass pass, const LibraryEpilogue& epilogue,
+                                           const std::string& key) {
   // Made now, because a handle cannot be made while a graph is being captured.
   handle_for(gpu::stream(StreamId::Side));
   const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass, epilogue), p, pass);
@@ -239,7 +265,7 @@ std::optional<CudnnEngine> search(const ConvProblem& p, ConvPass pass, const Lib
   }
   const int64_t counts[] = {p.input_count(), p.weight_count(), p.output_count()};
   const auto operand = [&](int position) {
-    return TuningProblem::Operand{counts[kRolesOfPass[static_cast<int>(pass)][position]], p.dtype};
+    return TuningProblem::Operand{counts[attributes_of(pass).operands[position]], p.dtype};
   };
   TuningProblem problem{key, p.flops(), {operand(0), operand(1)}, {operand(2)}};
   if (epilogue.bias) problem.reads.push_back({p.out_channels, p.dtype});
@@ -256,7 +282,7 @@ ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass, const 
   const std::string key = tuning_mode_prefix() + key_of(problem, pass) + (epilogue.bias ? " bias" : "") +
                           (epilogue.addend ? " add" : "") + (epilogue.relu ? " relu" : "");
   auto entry = engines.find(key);
-  if (entry == engines.end()) entry = engines.emplace(key, search(problem, pass, epilogue, key)).first;
+  if (entry == engines.end()) entry = engines.emplace(key, autotune_engine(problem, pass, epilogue, key)).first;
   const std::optional<CudnnEngine>& engine = entry->second;
   return engine ? ConvChoice{&*engine, engine->workspace_bytes} : ConvChoice{};
 }

@@ -50,7 +50,7 @@ Deformation describe(const ConvProblem& conv, const Tensor& input, const Tensor&
          text_of(input.shape()), text_of(offset.shape()));
   }
   shape.offset_groups = static_cast<int>(groups);
-  shape.lanes = std::gcd(std::gcd(conv.in_channels / conv.groups, shape.offset_group_size()), kPack);
+  shape.vector_width = std::gcd(std::gcd(conv.in_channels / conv.groups, shape.offset_group_size()), kPack);
   return shape;
 }
 
@@ -88,7 +88,7 @@ class Deformed {
     if (!deforms) return grads;
 
     auto launch = start<DeformationGradient>("deform_offset_gradient", samples());
-    launch->length = shape_.offset_group_size() / shape_.lanes;
+    launch->length = shape_.offset_group_size() / shape_.vector_width;
     launch.read(launch->input, tensors_[kInput]);
     launch.read(launch->column_grads, column_grads);
     if (context.needs_grad[kOffset]) launch.write(launch->offset_grad, grads[kOffset] = new_gradient(kOffset));
@@ -117,14 +117,14 @@ class Deformed {
     const ConvProblem& conv = shape_.conv;
     return tensors_[kWeight]
         .permute({0, 2, 3, 1})
-        .reshape({conv.groups, conv.out_channels / conv.groups, conv.depth()});
+        .reshape({conv.groups, conv.out_channels / conv.groups, conv.filter_size()});
   }
 
   /// [groups, output pixels, depth]
   Tensor columns() const {
     const ConvProblem& conv = shape_.conv;
-    Tensor sampled = new_contiguous({conv.groups, conv.output_pixels(), conv.depth()}, conv.dtype, device());
-    auto launch = start<SampleColumns>("deform_columns", sampled.numel() / shape_.lanes);
+    Tensor sampled = new_contiguous({conv.groups, conv.output_pixels(), conv.filter_size()}, conv.dtype, device());
+    auto launch = start<SampleColumns>("deform_columns", sampled.numel() / shape_.vector_width);
     launch.read(launch->input, tensors_[kInput]);
     launch.write(launch->columns, sampled);
     launch.run();
@@ -146,7 +146,7 @@ class Deformed {
     find.run();
 
     Tensor input_grad = new_gradient(kInput);
-    auto gather = start<GatherInputGradient>("deform_input_gradient", input_grad.numel() / shape_.lanes);
+    auto gather = start<GatherInputGradient>("deform_input_gradient", input_grad.numel() / shape_.vector_width);
     gather.read(gather->keys, sorted);
     gather.read(gather->starts, starts);
     gather.read(gather->column_grads, column_grads);

@@ -14,7 +14,7 @@ struct Deformation {
   int64_t count = 0;
   ConvProblem conv;
   int offset_groups = 1;
-  int lanes = 1;  ///< The channels that a thread takes: a pack, or as many as lie in one group of either kind.
+  int vector_width = 1;  ///< The channels that a thread takes: a pack, or as many as lie in one group of either kind.
   Input offset;
   Input mask;
 
@@ -77,7 +77,7 @@ struct Deformation {
     const int column = at.left + corner % 2;
     const bool exists = at.is_inside && row >= 0 && row < conv.height.input && column >= 0 && column < conv.width.input;
     const int64_t pixel = exists ? (int64_t{image} * conv.height.input + row) * conv.width.input + column : 0;
-    input.get_floats(pixel * conv.in_channels + channel, exists ? lanes : 0, values);
+    input.get_floats(pixel * conv.in_channels + channel, exists ? vector_width : 0, values);
   }
 };
 
@@ -86,10 +86,10 @@ struct SampleColumns : Deformation {
   Output columns;
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const int threads = offset_group_size() / lanes;
+    const int threads = offset_group_size() / vector_width;
     const auto sample = static_cast<int>(index / threads);
     const int channel =
-        sample / taps() % offset_groups * offset_group_size() + static_cast<int>(index % threads) * lanes;
+        sample / taps() % offset_groups * offset_group_size() + static_cast<int>(index % threads) * vector_width;
     const Point at = point_of(sample);
     float sums[kPack] = {};
     HT_UNROLL
@@ -100,7 +100,7 @@ struct SampleColumns : Deformation {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) sums[i] += weight * values[i];
     }
-    columns.set_pack(column_of(sample, channel), 1, lanes, sums);
+    columns.set_pack(column_of(sample, channel), 1, vector_width, sums);
   }
 };
 
@@ -125,9 +125,9 @@ struct DeformationGradient : Deformation {
     const Point at = point_of(sample);
     Products sums{};
     for (int part = team.lane(); part < length; part += Team::kSize) {
-      const int channel = sample / taps() % offset_groups * offset_group_size() + part * lanes;
+      const int channel = sample / taps() % offset_groups * offset_group_size() + part * vector_width;
       float grads[kPack];
-      column_grads.get_floats(column_of(sample, channel), lanes, grads);
+      column_grads.get_floats(column_of(sample, channel), vector_width, grads);
       HT_UNROLL
       for (int corner = 0; corner < 4; ++corner) {
         float values[kPack];
@@ -183,9 +183,9 @@ struct GatherInputGradient : Deformation {
   Output input_grad;
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const int threads = conv.in_channels / lanes;
+    const int threads = conv.in_channels / vector_width;
     const auto pixel = static_cast<int>(index / threads);
-    const int channel = static_cast<int>(index % threads) * lanes;
+    const int channel = static_cast<int>(index % threads) * vector_width;
     const int column = pixel % conv.width.input;
     const int row = pixel / conv.width.input % conv.height.input;
     const int image = pixel / conv.width.input / conv.height.input;
@@ -197,12 +197,12 @@ struct GatherInputGradient : Deformation {
         const auto sample = static_cast<int>(position_in(keys[place]));
         const float weight = point_of(sample).weight(corner) * factor(sample);
         float grads[kPack];
-        column_grads.get_floats(column_of(sample, channel), lanes, grads);
+        column_grads.get_floats(column_of(sample, channel), vector_width, grads);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) sums[i] += weight * grads[i];
       }
     }
-    input_grad.set_pack(int64_t{pixel} * conv.in_channels + channel, 1, lanes, sums);
+    input_grad.set_pack(int64_t{pixel} * conv.in_channels + channel, 1, vector_width, sums);
   }
 };
 

@@ -61,6 +61,7 @@ bool is_too_large_for_library(const ConvOperands& operands) {
   return false;
 }
 
+/// Splits the batch in two, recursively, until cuDNN's workspace fits.
 void run_library_in_halves(const ConvOperands& whole, const Tensor& result) {
   const bool sums_over_batch = whole.pass == ConvPass::WeightGradient;
   // Cut at a multiple of 8 images where that is possible, so that the second half stays aligned.
@@ -97,7 +98,7 @@ RouteRequest ConvOperands::request(const std::string& epilogue) const {
   return {problem, pass, activations.device(), steps.has_value(), false, (steps ? steps->name() : "") + ">" + epilogue};
 }
 
-void ConvOperands::rehearse_activations() const {
+void ConvOperands::submit_unfused_prologue() const {
   if (const std::optional<Chain> steps = prologue()) {
     ForwardCall call = forward_call(*steps, activations);
     run_alone(call);
@@ -120,7 +121,9 @@ void ConvOperands::run_library(const Tensor& result) const {
 bool ConvOperands::library_can_fuse([[maybe_unused]] const ForwardCall& call) const {
   if constexpr (kCudaBuilt) {
     const Chain& chain = call.chain;
-    const auto is_relu_or_none = [](Activation activation) { return activation.kind <= ActivationKind::Relu; };
+    const auto is_relu_or_none = [](Activation activation) {
+      return !activation || activation.kind == ActivationKind::Relu;
+    };
     const bool has_form = chain.bias.defined() && chain.bias.dtype() == problem.dtype &&
                           alignment_of(chain.bias) >= 16 && !chain.norm.defined() && !call.addend_norm.defined() &&
                           !call.mask.defined() && is_channels_last(call.output) && is_relu_or_none(chain.before_norm) &&

@@ -1,4 +1,4 @@
-// A pass with the tensors that it reads, and the launches that the forward and backward passes have in common.
+// One pass of a convolution together with the tensors that it reads, and the launch code that all three passes share.
 #pragma once
 
 #include "layers/chain/calls.h"
@@ -13,15 +13,16 @@ struct ConvOperands {
   Tensor activations;  ///< The input, or for a data gradient the output's gradient.
   Tensor other;        ///< The weight, or for a weight gradient the output's gradient.
 
-  /// The steps that give the activations, if they are pending and a prologue can apply them.
+  /// The chain that computes the activations, if they are still pending and a kernel can apply it as it loads them.
   std::optional<Chain> prologue() const;
   RouteRequest request(const std::string& epilogue) const;
 
-  /// A launch that reads pending activations has them computed, but not in a rehearsal, which must time that too.
-  void rehearse_activations() const;
+  /// For an autotuning trial of a route that does not fuse the prologue: submits it as a launch of its own. A real
+  /// launch triggers that by reading the pending activations; a trial does not, yet its time must include it.
+  void submit_unfused_prologue() const;
 
   void run_library(const Tensor& result) const;
-  /// Whether cuDNN has engines that apply the call as they write.
+  /// Whether cuDNN has an engine that applies the call's bias, addend and ReLU as its epilogue.
   bool library_can_fuse(const ForwardCall& call) const;
   void run_library(const ForwardCall& call) const;
 

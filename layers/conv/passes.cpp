@@ -22,13 +22,14 @@ Tensor spread_groups(const Tensor& weight) {
   return spread;
 }
 
-/// A forward pass or a data gradient. Whichever of a chain's passes asks for it first may become its epilogue.
+/// A forward pass or a data gradient that has not been launched yet. The first chain pass that needs its result is
+/// offered to it through feed(), and may become the convolution's epilogue.
 class PendingPass : public ChainSource {
  public:
   explicit PendingPass(ConvOperands operands) : operands_(std::move(operands)) {}
 
   void compute(const std::vector<Tensor>& outputs) override {
-    // A kernel always has an epilogue. These two do nothing.
+    // Nothing is to be fused, but every kernel is compiled with an epilogue. One without a name does nothing.
     if (is_forward()) {
       StatisticsCall idle{{"", {}, outputs[0], true, false, {}}};
       run(choose(idle), idle, outputs[0]);
@@ -53,7 +54,8 @@ class PendingPass : public ChainSource {
  private:
   bool is_forward() const { return operands_.pass == ConvPass::Forward; }
 
-  /// A result that only the call is known to need is not stored, and stays pending in case something else does.
+  /// Runs the convolution with `call` as its epilogue. Unless the call asks to keep the convolution's own result, that
+  /// is never written to memory: it stays pending, and is computed again if something else reads it.
   template <class Call>
   bool take(Call& call) const {
     if (!call.chain.is_packed(call.leading)) return false;
@@ -75,7 +77,7 @@ class PendingPass : public ChainSource {
     if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);
     return choose_route<ConvTiling>(request, [&](const ConvRoute& route) {
       Call trial = call;
-      if (!route.fuses_prologue) operands_.rehearse_activations();
+      if (!route.fuses_prologue) operands_.submit_unfused_prologue();
       run(route, trial, call.keeps_leading || !route.tiling ? call.leading : Tensor());
     });
   }
@@ -111,20 +113,20 @@ Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
 
 void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>& route, const Tensor& result) {
   if (!route.tiling) return operands.run_library(result);
-  const int splits = greater(route.tiling->splits, 1);
-  const Tensor split_sums = new_contiguous({splits, result.numel()}, DType::Float32, result.device());
-  mark_use(split_sums, Use::Workspace);
+  const int split_k = greater(route.tiling->split_k, 1);
+  const Tensor split_k_partials = new_contiguous({split_k, result.numel()}, DType::Float32, result.device());
+  mark_use(split_k_partials, Use::Workspace);
   auto launch = operands.start_own<FusedWeightGradient>(route, "");
   launch.read(launch->output_grad, operands.other);
-  launch.write(launch->split_sums, split_sums);
+  launch.write(launch->split_k_partials, split_k_partials);
   launch.run();
 
   // Only the optimizer waits for this, and it is small enough to share the card with the next kernel.
   const ScopedValue beside(current_stream(), StreamId::Side);
-  Launch<SumSplits> sum("sum_splits");
+  Launch<SplitKReduce> sum("sum_splits");
   sum->weights = result.numel();
-  sum->splits = splits;
-  sum.read(sum->split_sums, split_sums);
+  sum->split_k = split_k;
+  sum.read(sum->split_k_partials, split_k_partials);
   sum.write(sum->weight_grad, result);
   sum.run();
 }
@@ -132,8 +134,9 @@ void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>
 }  // namespace
 
 Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& weight) {
-  // All but the input's own last steps are computed now, which bounds how deep pending values nest. Where nothing is
-  // kept for backward, those steps cost least as the epilogue of the convolution before.
+  // The input's chain stays pending, to become this convolution's prologue, and its source is computed now, which
+  // bounds the recursion. In inference the chain is cheaper as the previous convolution's epilogue, so it is computed
+  // now too.
   const std::optional<Chain> chain = loadable_chain(input);
   const bool waits = chain && !chain->is_smooth() && (grad_enabled() || !pending_as<PendingPass>(chain->source));
   force(waits ? chain->source : input);
@@ -151,11 +154,11 @@ Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Ten
   const ConvOperands operands{p, ConvPass::WeightGradient, input, output_grad};
   Tensor result = new_channels_last({p.out_channels, p.in_channels / p.groups, p.height.kernel, p.width.kernel},
                                     p.dtype, input.device());
-  const auto rehearse = [&](const Route<WeightTiling>& route) {
-    if (!route.fuses_prologue) operands.rehearse_activations();
+  const auto submit_trial = [&](const Route<WeightTiling>& route) {
+    if (!route.fuses_prologue) operands.submit_unfused_prologue();
     run_weight_gradient(operands, route, result);
   };
-  const Route<WeightTiling>& route = choose_route<WeightTiling>(operands.request(""), rehearse);
+  const Route<WeightTiling>& route = choose_route<WeightTiling>(operands.request(""), submit_trial);
   // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;

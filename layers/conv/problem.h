@@ -29,12 +29,12 @@ struct ConvProblem {
   HT_PORTABLE int64_t output_pixels() const { return int64_t{batch} * height.output * width.output; }
   HT_PORTABLE int64_t input_pixels() const { return int64_t{batch} * height.input * width.input; }
   /// The length of one filter.
-  HT_PORTABLE int64_t depth() const { return int64_t{height.kernel} * width.kernel * (in_channels / groups); }
+  HT_PORTABLE int64_t filter_size() const { return int64_t{height.kernel} * width.kernel * (in_channels / groups); }
 
   int64_t input_count() const { return input_pixels() * in_channels; }
   int64_t output_count() const { return output_pixels() * out_channels; }
-  int64_t weight_count() const { return depth() * out_channels; }
-  double flops() const { return 2.0 * static_cast<double>(output_count()) * static_cast<double>(depth()); }
+  int64_t weight_count() const { return filter_size() * out_channels; }
+  double flops() const { return 2.0 * static_cast<double>(output_count()) * static_cast<double>(filter_size()); }
 };
 
 /// Each pass reads two of input, weight and output (or their gradients), in that order, and writes the third.

@@ -12,6 +12,18 @@
 namespace halftone::detail {
 namespace {
 
+const char* tuning_key_of(ConvKernels kernels) {
+  switch (kernels) {
+    case ConvKernels::Auto:
+      return "auto";
+    case ConvKernels::Own:
+      return "own";
+    case ConvKernels::Cudnn:
+      return "cudnn";
+  }
+  __builtin_unreachable();
+}
+
 int kernel_capability() {
   if (settings().estimating) return 90;
   if constexpr (kCudaBuilt) return compiled_capability();
@@ -24,8 +36,7 @@ bool may_use_own_kernels(const ConvProblem& problem, Device device) {
       problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
     return false;
   }
-  return !plans_for_gpu(device) ||
-         (is_half(problem.dtype) && kernel_capability() >= (problem.dtype == DType::BFloat16 ? 80 : 75));
+  return !plans_for_gpu(device) || kernel_capability() >= tensor_core_capability(problem.dtype);
 }
 
 OwnCard this_card() {
@@ -91,16 +102,15 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
 
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,
-                                  const std::function<void(const Route<Tiling>&)>& rehearse) {
+                                  const std::function<void(const Route<Tiling>&)>& submit_trial) {
   if (!plans_for_gpu(request.device)) {
     static const Route<Tiling> library{"eigen", std::nullopt};
     static const Route<Tiling> own[] = {{"eigen", Tiling{}, false}, {"eigen", Tiling{}, true}};
     return may_use_own_kernels(request.problem, Device::CPU) ? own[request.has_prologue ? 1 : 0] : library;
   }
-  constexpr const char* kKernelNames[] = {"auto", "own", "cudnn"};
   const Settings& now = settings();
   const std::string key = fmt::format("{} {} {} sm{}", key_of(request.problem, request.pass), request.fusions,
-                                      kKernelNames[static_cast<int>(now.conv_kernels)], kernel_capability());
+                                      tuning_key_of(now.conv_kernels), kernel_capability());
   static std::map<std::tuple<std::string, std::string, bool, bool>, Route<Tiling>> chosen;
   const std::tuple identity{key, now.conv_route, now.deterministic, now.estimating};
   if (const auto known = chosen.find(identity); known != chosen.end()) return known->second;
@@ -108,7 +118,7 @@ const Route<Tiling>& choose_route(const RouteRequest& request,
   const std::vector<Route<Tiling>> routes = gpu_routes<Tiling>(request);
   std::vector<Sequence> sequences;
   sequences.reserve(routes.size());
-  for (const Route<Tiling>& route : routes) sequences.push_back({route.name, [&] { rehearse(route); }});
+  for (const Route<Tiling>& route : routes) sequences.push_back({route.name, [&] { submit_trial(route); }});
   const std::size_t winner = autotune_sequences(key, request.problem.flops(), sequences);
   return chosen[identity] = routes[winner];
 }

@@ -1,4 +1,5 @@
-// Choosing how a pass runs, together with the steps before and after it.
+// Chooses a route for one pass of a convolution: cuDNN or one of our tilings, with or without the neighbouring
+// elementwise steps fused in. On a GPU the candidates are autotuned, and the winner is cached.
 #pragma once
 
 #include <halftone/core/dtype.h>
@@ -23,12 +24,13 @@ struct RouteRequest {
   Device device = Device::CPU;
   bool has_prologue = false;
   bool library_can_fuse = false;
-  std::string fusions;  ///< Tells apart whatever else the time depends on.
+  std::string fusions;  ///< Names the prologue and the epilogue, which are part of the tuning key.
 };
 
-/// `rehearse` submits a route's launches for timing, the first time that a request is met on the GPU.
+/// The first time that a GPU meets a request, `submit_trial` is called with each candidate to submit its launches for
+/// timing.
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,
-                                  const std::function<void(const Route<Tiling>&)>& rehearse);
+                                  const std::function<void(const Route<Tiling>&)>& submit_trial);
 
 }  // namespace halftone::detail

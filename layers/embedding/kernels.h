@@ -22,7 +22,7 @@ struct TableShape {
   struct Place {
     int64_t line;
     int64_t first;
-    int lanes;
+    int elements;
   };
 
   HT_PORTABLE int64_t packs() const { return ceil_div<int64_t>(features, kPack); }
@@ -35,7 +35,7 @@ struct TableShape {
 
   HT_PORTABLE void add_line(const Input& lines, int64_t line, const Place& at, float (&sums)[kPack]) const {
     float values[kPack];
-    lines.get_floats(line * features + at.first, at.lanes, values);
+    lines.get_floats(line * features + at.first, at.elements, values);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) sums[i] += values[i];
   }
@@ -66,13 +66,13 @@ struct LookUpRows : TableShape {
     const auto row = indices.get<int64_t>(at.line);
     float values[kPack];
     if (row >= 0 && row < rows) {
-      table.get_floats(row * features + at.first, at.lanes, values);
+      table.get_floats(row * features + at.first, at.elements, values);
     } else {
       fault.raise(row, rows);
       HT_UNROLL
       for (float& value : values) value = NAN;
     }
-    output.set_pack(at.line * features + at.first, 1, at.lanes, values);
+    output.set_pack(at.line * features + at.first, 1, at.elements, values);
   }
 };
 
@@ -129,7 +129,7 @@ struct SumStretches : TableShape {
       HT_UNROLL_SOME
       for (int i = 0; i < kStretch; ++i) add_line(grad, position_of(own[i]), at, sums);
     }
-    stretch_sums.set_pack(at.line * features + at.first, 1, at.lanes, sums);
+    stretch_sums.set_pack(at.line * features + at.first, 1, at.elements, sums);
   }
 };
 
@@ -152,7 +152,7 @@ struct SumRowGradients : TableShape {
     HT_UNROLL_SOME
     for (int64_t stretch = first_stretch; stretch < end_stretch; ++stretch) add_line(stretch_sums, stretch, at, sums);
     add_keys(end_stretch * kStretch, end, at, sums);
-    table_grad.set_pack(at.line * features + at.first, 1, at.lanes, sums);
+    table_grad.set_pack(at.line * features + at.first, 1, at.elements, sums);
   }
 
   HT_PORTABLE void add_keys(int64_t begin, int64_t end, const Place& at, float (&sums)[kPack]) const {

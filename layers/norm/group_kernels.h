@@ -26,7 +26,7 @@ struct GroupShape {
     int64_t image;
     int64_t position;  ///< A pixel or a part.
     int first;
-    int lanes;
+    int elements;
   };
 
   HT_PORTABLE Place place(int64_t index, int64_t positions) const {
@@ -55,10 +55,10 @@ struct GroupMoments : GroupShape {
     float pivot[kPack];
     float sums[kPack] = {};
     float squares[kPack] = {};
-    input.get_floats(offset(at, begin), at.lanes, pivot);
+    input.get_floats(offset(at, begin), at.elements, pivot);
     for (int64_t pixel = begin; pixel < end; ++pixel) {
       float values[kPack];
-      input.get_floats(offset(at, pixel), at.lanes, values);
+      input.get_floats(offset(at, pixel), at.elements, values);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
         sums[i] += values[i] - pivot[i];
@@ -68,7 +68,7 @@ struct GroupMoments : GroupShape {
     const auto rows = static_cast<float>(end - begin);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
-      if (i >= at.lanes) continue;
+      if (i >= at.elements) continue;
       partials[(at.image * channels + at.first + i) * parts + at.position] = {rows, pivot[i] + sums[i] / rows,
                                                                               squares[i] - sums[i] * sums[i] / rows, 0};
     }
@@ -98,14 +98,14 @@ struct NormaliseGroups : GroupShape {
     const Place at = place(index, pixels);
     float values[kPack];
     float shifts[kPack] = {};
-    input.get_floats(offset(at, at.position), at.lanes, values);
-    if (bias) bias.get_floats(at.first, at.lanes, shifts);
+    input.get_floats(offset(at, at.position), at.elements, values);
+    if (bias) bias.get_floats(at.first, at.elements, shifts);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
       const GroupStatistics group = statistics[group_of(at, i)];
       values[i] = (values[i] - group.mean) * group.inverse_deviation * weight_of(at.first + i) + shifts[i];
     }
-    output.set_pack(offset(at, at.position), 1, at.lanes, values);
+    output.set_pack(offset(at, at.position), 1, at.elements, values);
   }
 };
 
@@ -125,8 +125,8 @@ struct GroupGradientSums : GroupShape {
          ++pixel) {
       float values[kPack];
       float grads[kPack];
-      input.get_floats(offset(at, pixel), at.lanes, values);
-      grad.get_floats(offset(at, pixel), at.lanes, grads);
+      input.get_floats(offset(at, pixel), at.elements, values);
+      grad.get_floats(offset(at, pixel), at.elements, grads);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
         sums[i].merge({grads[i], grads[i] * (values[i] - groups[i].mean) * groups[i].inverse_deviation});
@@ -134,7 +134,7 @@ struct GroupGradientSums : GroupShape {
     }
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
-      if (i < at.lanes) partials[(at.image * channels + at.first + i) * parts + at.position] = sums[i];
+      if (i < at.elements) partials[(at.image * channels + at.first + i) * parts + at.position] = sums[i];
     }
   }
 };
@@ -167,8 +167,8 @@ struct GroupInputGradient : GroupShape {
     const Place at = place(index, pixels);
     float values[kPack];
     float grads[kPack];
-    input.get_floats(offset(at, at.position), at.lanes, values);
-    grad.get_floats(offset(at, at.position), at.lanes, grads);
+    input.get_floats(offset(at, at.position), at.elements, values);
+    grad.get_floats(offset(at, at.position), at.elements, grads);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
       const GroupStatistics group = statistics[group_of(at, i)];
@@ -177,7 +177,7 @@ struct GroupInputGradient : GroupShape {
       grads[i] =
           group.inverse_deviation * (grads[i] * weight_of(at.first + i) - mean.plain - normalised * mean.weighted);
     }
-    input_grad.set_pack(offset(at, at.position), 1, at.lanes, grads);
+    input_grad.set_pack(offset(at, at.position), 1, at.elements, grads);
   }
 };
 

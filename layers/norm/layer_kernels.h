@@ -19,11 +19,11 @@ struct LayerShape {
   Input input;
   Input weight;
 
-  HT_PORTABLE int lanes_at(int64_t first) const { return static_cast<int>(lesser<int64_t>(kPack, length - first)); }
+  HT_PORTABLE int elements_at(int64_t first) const { return static_cast<int>(lesser<int64_t>(kPack, length - first)); }
 
   /// Lanes past the row's end become 0.
   HT_PORTABLE void get(const Input& rows, int64_t index, int64_t first, float (&values)[kPack]) const {
-    rows.get_floats(index * length + first, lanes_at(first), values);
+    rows.get_floats(index * length + first, elements_at(first), values);
   }
   HT_PORTABLE void apply_weight(int64_t first, float (&values)[kPack]) const {
     if (!weight) return;
@@ -57,7 +57,7 @@ struct NormaliseRows : LayerShape {
       apply_weight(first, values);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] += shifts[i];
-      output.set_pack(index * length + first, 1, lanes_at(first), values);
+      output.set_pack(index * length + first, 1, elements_at(first), values);
     }
   }
 
@@ -71,7 +71,7 @@ struct NormaliseRows : LayerShape {
       float sum = 0;
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
-        const float difference = i < lanes_at(first) ? values[i] - centre : 0;
+        const float difference = i < elements_at(first) ? values[i] - centre : 0;
         sum += kPower == 1 ? difference : difference * difference;
       }
       total += sum;
@@ -106,7 +106,7 @@ struct LayerInputGradient : LayerShape {
       load(index, first, own, values, grads);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] = own.inverse_deviation * (grads[i] - plain - values[i] * weighted);
-      input_grad.set_pack(index * length + first, 1, lanes_at(first), grads);
+      input_grad.set_pack(index * length + first, 1, elements_at(first), grads);
     }
   }
 
@@ -117,7 +117,7 @@ struct LayerInputGradient : LayerShape {
     get(grad, index, first, grads);
     apply_weight(first, grads);
     HT_UNROLL
-    for (int i = 0; i < kPack; ++i) values[i] = i < lanes_at(first) ? own.normalised(values[i]) : 0;
+    for (int i = 0; i < kPack; ++i) values[i] = i < elements_at(first) ? own.normalised(values[i]) : 0;
   }
 };
 
@@ -148,8 +148,8 @@ struct LayerParameterSums : LayerShape {
         plain[i] += grads[i];
       }
     }
-    partials.set_pack(2 * part * length + first, 1, lanes_at(first), weighted);
-    partials.set_pack((2 * part + 1) * length + first, 1, lanes_at(first), plain);
+    partials.set_pack(2 * part * length + first, 1, elements_at(first), weighted);
+    partials.set_pack((2 * part + 1) * length + first, 1, elements_at(first), plain);
   }
 };
 

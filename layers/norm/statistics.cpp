@@ -13,7 +13,8 @@ Tensor new_table(int64_t channels, Device device) {
   return new_contiguous({channels, sizeof(Moments) / sizeof(float)}, DType::Float32, device);
 }
 
-/// A series that has grown once is given room to double, so its buffers add up to a few times its last result.
+/// Grows the buffer that a series of concatenations shares (DenseNet's). The capacity doubles, as a vector's does, so
+/// all its buffers add up to a few times the last result.
 void make_room(JoinedSeries& series, const Tensor& x) {
   if (series.buffer.defined() && series.buffer.size(1) >= x.size(1)) return;
   Shape shape = x.shape();
@@ -33,8 +34,9 @@ void make_room(JoinedSeries& series, const Tensor& x) {
   series.moments = moments;
 }
 
+/// Copies the parts that the buffer lacks into it and, if `measures`, takes their moments in the same pass.
 Measurements bring_up_to_date(JoinedSeries& series, const std::vector<Tensor>& parts, bool measures) {
-  // What waits to read the buffer reads only the channels that it has already.
+  // A write normally computes the storage's pending readers first. These read only channels that are already there.
   const ScopedValue<std::vector<std::weak_ptr<Pending>>> undisturbed(TensorImpl::of(series.buffer).storage->readers,
                                                                      {});
   Measurements measured{series.moments, series.measured_channels, {}};

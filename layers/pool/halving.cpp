@@ -26,7 +26,8 @@ class PendingHalving : public ChainSource {
   bool feed(ForwardCall& call) override { return take(call); }
 
  private:
-  /// A result that only the call is known to need is not stored, and stays pending in case something else does.
+  /// Pools and runs `call` in one kernel. Unless it is needed later, the pooled tensor is never written to memory: it
+  /// stays pending, and is computed again if something else reads it.
   template <class Call>
   bool take(Call& call) const {
     if (!call.chain.outline(call.leading).suits_gated_access()) return false;

@@ -110,15 +110,15 @@ struct Resize : ResizeShape {
 
   HT_PORTABLE void operator()(int64_t index) const {
     const Place at = place(index, height.output, width.output, packs());
-    const int lanes = lesser(kPack, channels - at.first);
+    const int elements = lesser(kPack, channels - at.first);
     const ResizeAxis::Taps across = width.taps(at.x);
     float values[kPack];
     blend(height.taps(at.y), values, [&](int y, float(&line)[kPack]) {
       blend(across, line, [&](int x, float(&pixel)[kPack]) {
-        input.get_floats(((at.image * height.input + y) * width.input + x) * input.pitch + at.first, lanes, pixel);
+        input.get_floats(((at.image * height.input + y) * width.input + x) * input.pitch + at.first, elements, pixel);
       });
     });
-    output.set_pack(at.pixel * output.pitch + at.first, 1, lanes, values);
+    output.set_pack(at.pixel * output.pitch + at.first, 1, elements, values);
   }
 };
 
@@ -128,7 +128,7 @@ struct ResizeBackward : ResizeShape {
 
   HT_PORTABLE void operator()(int64_t index) const {
     const Place at = place(index, height.input, width.input, packs());
-    const int lanes = lesser(kPack, channels - at.first);
+    const int elements = lesser(kPack, channels - at.first);
     const ResizeAxis::Range ys = height.covering(at.y);
     const ResizeAxis::Range xs = width.covering(at.x);
     float sums[kPack] = {};
@@ -138,12 +138,12 @@ struct ResizeBackward : ResizeShape {
         const float weight = down * width.taps(x).weight_of(at.x);
         if (weight == 0) continue;
         float values[kPack];
-        grad.get_floats(((at.image * height.output + y) * width.output + x) * grad.pitch + at.first, lanes, values);
+        grad.get_floats(((at.image * height.output + y) * width.output + x) * grad.pitch + at.first, elements, values);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) sums[i] += weight * values[i];
       }
     }
-    input_grad.set_pack(at.pixel * input_grad.pitch + at.first, 1, lanes, sums);
+    input_grad.set_pack(at.pixel * input_grad.pitch + at.first, 1, elements, sums);
   }
 };
 

@@ -115,7 +115,7 @@ class Layer {
           gemm("lstm_weight_gradient", gate_grads.select(1, direction).transpose(0, 1), operand, DType::Float32);
     };
     {
-      // A small layer's time is in the number of launches, so two lanes share them.
+      // A small layer's time is in the number of launches, so two streams share them.
       const ScopedValue beside(current_stream(), StreamId::Side);
       for (int each = 0; each < shape_.directions; ++each) {
         weight_gradient(each, kWeightHh, saved[kEarlierHidden].select(1, each));

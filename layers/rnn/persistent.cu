@@ -17,7 +17,7 @@ namespace {
 struct Gpu {
   __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
   /// Broadcast, so that the compiler knows it to be uniform.
-  __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, thread() / kTeamLanes, 0); }
+  __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, thread() / kWarpLanes, 0); }
   __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
   __device__ __forceinline__ static char* shared_memory() {
     extern __shared__ __align__(128) char team_shared[];
@@ -36,8 +36,8 @@ struct Gpu {
   }
 
   template <class T>
-  __device__ __forceinline__ static void multiply_add(float (&sums)[4], const unsigned (&a)[4], const unsigned* b) {
-    detail::multiply_add<T>(sums, a, b);
+  __device__ __forceinline__ static void mma_sync(float (&accum)[4], const unsigned (&a)[4], const unsigned* b) {
+    detail::mma_sync<T>(accum, a, b);
   }
 
   __device__ __forceinline__ static void sync_warp() { __syncwarp(); }
@@ -46,18 +46,18 @@ struct Gpu {
     HT_WITH_CLUSTERS(asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");)
   }
 
-  __device__ __forceinline__ static void open_mailbox([[maybe_unused]] char* box) {
-    HT_WITH_CLUSTERS(Barrier{address_of(box)}.init(1); publish_shared_stores();
+  __device__ __forceinline__ static void init_mbarrier([[maybe_unused]] char* box) {
+    HT_WITH_CLUSTERS(Barrier{address_of(box)}.init(1); fence_proxy_async();
                      asm volatile("fence.mbarrier_init.release.cluster;" ::
                                       : "memory");)
   }
-  __device__ __forceinline__ static void expect([[maybe_unused]] char* box, [[maybe_unused]] int bytes) {
-    HT_WITH_CLUSTERS(Barrier{address_of(box)}.expect(bytes);)
+  __device__ __forceinline__ static void expect_bytes([[maybe_unused]] char* box, [[maybe_unused]] int bytes) {
+    HT_WITH_CLUSTERS(Barrier{address_of(box)}.expect_bytes(bytes);)
   }
   __device__ __forceinline__ static void await([[maybe_unused]] char* box, [[maybe_unused]] int parity) {
     HT_WITH_CLUSTERS(Barrier{address_of(box)}.wait(parity);)
   }
-  __device__ __forceinline__ static void release_to_copies() { HT_WITH_CLUSTERS(publish_shared_stores();) }
+  __device__ __forceinline__ static void fence_proxy_async() { HT_WITH_CLUSTERS(detail::fence_proxy_async();) }
   __device__ __forceinline__ static void send([[maybe_unused]] int peer, [[maybe_unused]] const char* data,
                                               [[maybe_unused]] int bytes, [[maybe_unused]] char* box) {
     HT_WITH_CLUSTERS(asm volatile("{\n.reg .u32 target, box;\n"
@@ -105,7 +105,7 @@ template <class Pass>
 void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launch, GpuStream stream) {
   const Teams& teams = launch.teams;
   cudaLaunchAttribute together{};
-  if (teams.reach == Reach::Cluster) {
+  if (teams.scope == TeamScope::Cluster) {
     together.id = cudaLaunchAttributeClusterDimension;
     together.val.clusterDim = {static_cast<unsigned>(teams.blocks), 1, 1};
   } else {
@@ -118,7 +118,7 @@ void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launc
   config.dynamicSmemBytes = teams.shared_bytes;
   config.stream = stream;
   config.attrs = &together;
-  config.numAttrs = teams.reach == Reach::Block ? 0 : 1;
+  config.numAttrs = teams.scope == TeamScope::Block ? 0 : 1;
   // The most, and not this launch's need: launches in a graph share the setting.
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, this_team_card().shared_bytes);
   cudaLaunchKernelEx(&config, kernel, launch);
@@ -144,7 +144,7 @@ TeamCard this_team_card() {
 
 template <class Pass>
 void run_teams(const Pass& pass, const Teams& teams, void* workspace, GpuStream stream) {
-  if (teams.reach == Reach::Grid) cudaMemsetAsync(workspace, 0, teams.boards_offset(0), stream);
+  if (teams.scope == TeamScope::Grid) cudaMemsetAsync(workspace, 0, teams.boards_offset(0), stream);
   TeamLaunch<Pass> launch{pass, teams, 0, static_cast<char*>(workspace)};
   for (; launch.first_team < teams.count; launch.first_team += teams.per_launch) {
     visit_team_variant(launch, [&]<class T>(T* /*type*/, auto tiles, auto columns) {

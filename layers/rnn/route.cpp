@@ -13,12 +13,12 @@ namespace halftone::detail {
 namespace {
 
 constexpr const char* kStepByStep = "steps";
-/// Enough to tell the routes apart. Longer sequences share one choice, so that each new length does not search again.
+/// Enough to tell the routes apart. Longer sequences share one choice, so that each new length is not tuned again.
 constexpr unsigned kMostTimedSteps = 32;
 
 bool has_tensor_cores_for(DType dtype) {
   if (settings().estimating) return true;
-  if constexpr (kCudaBuilt) return compiled_capability() >= (dtype == DType::BFloat16 ? 80 : 75);
+  if constexpr (kCudaBuilt) return compiled_capability() >= tensor_core_capability(dtype);
   return false;
 }
 
@@ -68,7 +68,7 @@ void submit(const NamedTeams& route, const LstmShape& shape, Device device, cons
   bind(launch);
   launch.set_flops(shape.flops());
   launch.set_route(route.name);
-  if (route.teams.reach == Reach::Grid) launch.set_needs_all_blocks_running();
+  if (route.teams.scope == TeamScope::Grid) launch.set_needs_all_blocks_running();
   launch.run();
 }
 
@@ -96,7 +96,7 @@ void run_recurrence(const LstmShape& shape, Device device, const Tensor& lengths
   if (!chosen.contains(identity)) {
     const std::vector<NamedTeams> routes = gpu_routes(timed, Pass::kIsBackward);
     std::vector<Sequence> sequences;
-    // A rehearsal reads noise, which would make no lengths.
+    // A trial's inputs are random bytes, which are not valid sequence lengths, so it runs without lengths.
     for (const NamedTeams& route : routes)
       sequences.push_back({route.name, [&] { submit(route, timed, device, {}, bind); }});
     const std::size_t winner = autotune_sequences(key, timed.flops(), sequences);

@@ -1,4 +1,5 @@
-// Choosing how a recurrence runs.
+// Chooses, by autotuning, how an LSTM's recurrence runs: as one persistent kernel (teams.h), or as a GEMM and a cell
+// kernel for each time step.
 #pragma once
 
 #include "core/launch/kernel_launch.h"

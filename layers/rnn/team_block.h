@@ -5,11 +5,11 @@
 //
 //   thread(), warp(), block(), shared_memory()
 //   load<V>(address), store(address, value)   aligned to the value's size, in shared or global memory
-//   multiply_add<T>(sums, a, b)               a warp's mma.sync of shape m16n8k16
+//   mma_sync<T>(accum, a, b)               a warp's mma.sync of shape m16n8k16
 //   sync_warp(), sync_block(), sync_cluster()
-//   open_mailbox(box), expect(box, bytes), await(box, parity)   an mbarrier that counts one arrival and some bytes
-//   release_to_copies(), send(peer, data, bytes, box)           a copy to the same place in a peer's shared memory
-//   count_in(counter), await_count(counter, count)              a release and an acquire for the whole GPU
+//   init_mbarrier(box), expect_bytes(box, bytes), await(box, parity)   an mbarrier that counts one arrival and some
+//   bytes fence_proxy_async(), send(peer, data, bytes, box)           a copy to the same place in a peer's shared
+//   memory count_in(counter), await_count(counter, count)              a release and an acquire for the whole GPU
 #pragma once
 
 #include "layers/rnn/unit_pairs.h"
@@ -30,11 +30,11 @@ template <class Machine>
 class Board {
  public:
   HT_PORTABLE Board(const Teams& teams, int team, int block, char* workspace) : teams_(teams), block_(block) {
-    if (teams.reach == Reach::Grid) {
+    if (teams.scope == TeamScope::Grid) {
       boards_ = workspace + teams.boards_offset(team);
       counter_ = reinterpret_cast<unsigned*>(workspace + int64_t{team} * Teams::kCounterBytes);
-    } else if (teams.reach == Reach::Cluster) {
-      if (Machine::thread() < 2) Machine::open_mailbox(mailbox(Machine::thread()));
+    } else if (teams.scope == TeamScope::Cluster) {
+      if (Machine::thread() < 2) Machine::init_mbarrier(mbarrier(Machine::thread()));
       Machine::sync_cluster();
     }
   }
@@ -43,36 +43,36 @@ class Board {
 
   /// Once the block's threads have posted.
   HT_PORTABLE void announce(int round) const {
-    if (teams_.reach == Reach::Cluster) Machine::release_to_copies();
+    if (teams_.scope == TeamScope::Cluster) Machine::fence_proxy_async();
     Machine::sync_block();
-    if (teams_.reach == Reach::Grid) {
+    if (teams_.scope == TeamScope::Grid) {
       if (Machine::thread() == 0) Machine::count_in(counter_);
-    } else if (teams_.reach == Reach::Cluster && Machine::thread() % kTeamLanes == 0 && warp_ < teams_.blocks) {
+    } else if (teams_.scope == TeamScope::Cluster && Machine::thread() % kWarpLanes == 0 && warp_ < teams_.blocks) {
       if (warp_ == block_) {
-        Machine::expect(mailbox(round), teams_.board_bytes - part_bytes_);
+        Machine::expect_bytes(mbarrier(round), teams_.board_bytes - part_bytes_);
       } else {
-        Machine::send(warp_, of(round) + block_ * part_bytes_, part_bytes_, mailbox(round));
+        Machine::send(warp_, of(round) + block_ * part_bytes_, part_bytes_, mbarrier(round));
       }
     }
   }
 
   HT_PORTABLE void await(int round) const {
-    if (teams_.reach == Reach::Grid) {
+    if (teams_.scope == TeamScope::Grid) {
       if (Machine::thread() == 0) Machine::await_count(counter_, (round + 1U) * teams_.blocks);
       Machine::sync_block();
     } else {
-      if (teams_.reach == Reach::Cluster) Machine::await(mailbox(round), round / 2 % 2);
+      if (teams_.scope == TeamScope::Cluster) Machine::await(mbarrier(round), round / 2 % 2);
       Machine::sync_warp();
     }
   }
 
   /// A block's shared memory must outlive the copies from it.
   HT_PORTABLE void close() const {
-    if (teams_.reach == Reach::Cluster) Machine::sync_cluster();
+    if (teams_.scope == TeamScope::Cluster) Machine::sync_cluster();
   }
 
  private:
-  HT_PORTABLE static char* mailbox(int round) { return Machine::shared_memory() + round % 2 * sizeof(std::uint64_t); }
+  HT_PORTABLE static char* mbarrier(int round) { return Machine::shared_memory() + round % 2 * sizeof(std::uint64_t); }
 
   const Teams& teams_;
   int block_;
@@ -94,7 +94,7 @@ class WarpWeights {
   template <class Read>
   HT_PORTABLE WarpWeights(const Teams& teams, const Read& read) {
     const int warp = Machine::warp();
-    const int lane = Machine::thread() % kTeamLanes;
+    const int lane = Machine::thread() % kWarpLanes;
     const int across = teams.rows / (kTiles * kTileRows);
     const int slice = warp / across;
     const int row = warp % across * kTiles * kTileRows + lane / 4 * 2;
@@ -103,10 +103,11 @@ class WarpWeights {
     board_offset_ = first_chunk * kColumns * kWarpBytes + lane * kLaneBytes;
     stored_offset_ =
         teams.weights_offset + warp * (teams.slice_chunks - kHeld) * kTiles * kTileBytes + lane * kLaneBytes;
-    sums_offset_ = teams.sums_offset + ((slice * teams.sequences + lane % 4 * 2) * teams.sums_pitch() + row) * 4;
+    partials_offset_ =
+        teams.partials_offset + ((slice * teams.sequences + lane % 4 * 2) * teams.partials_pitch() + row) * 4;
 
     const auto operands_of = [&](int chunk, int tile) {
-      const RowPacks packs = read(row + tile * kTileRows, (first_chunk + chunk) * (kChunkDepth / kPack) + lane % 4);
+      const RowPacks packs = read(row + tile * kTileRows, (first_chunk + chunk) * (kChunkK / kPack) + lane % 4);
       const auto& upper = packs.of[0].of;
       const auto& lower = packs.of[1].of;
       return Operands{{{{upper[0], lower[0], upper[1], lower[1]}}, {{upper[2], lower[2], upper[3], lower[3]}}}};
@@ -123,9 +124,9 @@ class WarpWeights {
   }
 
   /// Leaves this slice's sums in shared memory, as [slice, sequence, row].
-  HT_PORTABLE void multiply(const char* board, int sums_pitch) const {
+  HT_PORTABLE void multiply(const char* board, int partials_pitch) const {
     if (chunks_ == 0) return;
-    float sums[kTiles][kColumns][4] = {};
+    float accum[kTiles][kColumns][4] = {};
     // The board's next chunks wait in a ring of registers.
     Words ring[kAhead][kColumns] = {};
     const auto fetch = [&](int place, int chunk) {
@@ -139,8 +140,8 @@ class WarpWeights {
     const auto add = [&](int place, int tile, const Operands& weights) {
       HT_UNROLL
       for (int i = 0; i < 2 * kColumns; ++i) {
-        Machine::template multiply_add<T>(sums[tile][i % kColumns], weights.of[i / kColumns].of,
-                                          ring[place][i % kColumns].of + i / kColumns * 2);
+        Machine::template mma_sync<T>(accum[tile][i % kColumns], weights.of[i / kColumns].of,
+                                      ring[place][i % kColumns].of + i / kColumns * 2);
       }
     };
     HT_UNROLL
@@ -166,12 +167,12 @@ class WarpWeights {
         fetch(place, first + place + kAhead);
       }
     }
-    leave(sums, sums_pitch);
+    leave(accum, partials_pitch);
   }
 
  private:
   static constexpr int kLaneBytes = sizeof(Words);
-  static constexpr int kWarpBytes = kTeamLanes * kLaneBytes;
+  static constexpr int kWarpBytes = kWarpLanes * kLaneBytes;
   static constexpr int kHeld = kHeldTiles / kTiles;  ///< In chunks.
   static constexpr int kAhead = lesser(kHeld, 6);
   static_assert(kHeld % kAhead == 0);
@@ -185,13 +186,13 @@ class WarpWeights {
     return Machine::shared_memory() + stored_offset_ + (tile - kHeldTiles) * kTileBytes;
   }
 
-  HT_PORTABLE void leave(const float (&sums)[kTiles][kColumns][4], int pitch) const {
-    float* first = reinterpret_cast<float*>(Machine::shared_memory() + sums_offset_);
+  HT_PORTABLE void leave(const float (&accum)[kTiles][kColumns][4], int pitch) const {
+    float* first = reinterpret_cast<float*>(Machine::shared_memory() + partials_offset_);
     HT_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
       HT_UNROLL
       for (int i = 0; i < 2 * kColumns; ++i) {
-        const float(&own)[4] = sums[tile][i / 2];
+        const float(&own)[4] = accum[tile][i / 2];
         Machine::store(first + (i / 2 * kColumnWidth + i % 2) * pitch + tile * kTileRows,
                        FloatPair{{own[i % 2], own[i % 2 + 2]}});
       }
@@ -202,7 +203,7 @@ class WarpWeights {
   int chunks_;
   int board_offset_;
   int stored_offset_;
-  int sums_offset_;
+  int partials_offset_;
 };
 
 template <class Pass, class Machine, class T>
@@ -226,7 +227,7 @@ HT_PORTABLE void run_team_block(const TeamLaunch<Pass>& launch) {
   at.exists = has_pair && at.sequence < pass.batch && at.unit < pass.hidden;
   if (at.exists) at.length = pass.length_of(at.sequence);
   const int post_offset = Pair::post_offset(at.unit, sequence, kColumns);
-  const int sums_offset = teams.sums_offset + (sequence * teams.sums_pitch() + Pair::row_of(unit)) * 4;
+  const int partials_offset = teams.partials_offset + (sequence * teams.partials_pitch() + Pair::row_of(unit)) * 4;
 
   Pair pair(pass, at);
   const WarpWeights<Machine, T, kTiles, kColumns> weights(
@@ -238,14 +239,14 @@ HT_PORTABLE void run_team_block(const TeamLaunch<Pass>& launch) {
     board.announce(round);
     pair.meanwhile(round);
     board.await(round);
-    weights.multiply(board.of(round), teams.sums_pitch());
+    weights.multiply(board.of(round), teams.partials_pitch());
     Machine::sync_block();
     if (!at.exists) continue;
 
     FloatPair sums[Pair::kSums] = {};
-    const float* first = reinterpret_cast<const float*>(Machine::shared_memory() + sums_offset);
+    const float* first = reinterpret_cast<const float*>(Machine::shared_memory() + partials_offset);
     HT_UNROLL_SOME
-    for (int slice = 0; slice < teams.slices; ++slice, first += teams.sequences * teams.sums_pitch()) {
+    for (int slice = 0; slice < teams.slices; ++slice, first += teams.sequences * teams.partials_pitch()) {
       HT_UNROLL
       for (int i = 0; i < Pair::kSums; ++i) {
         const auto part = Machine::template load<FloatPair>(first + i * kTileRows);

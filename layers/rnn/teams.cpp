@@ -9,11 +9,11 @@ constexpr int kLargestCluster = 8;  // That every card with clusters can run.
 /// No card holds the weights of more, and the sizes below then fit an int.
 constexpr int kMostUnits = 8192;
 
-Teams divide(const LstmShape& shape, bool is_backward, Reach reach, int units, int sequences) {
-  Teams teams{reach, units, sequences};
+Teams divide(const LstmShape& shape, bool is_backward, TeamScope scope, int units, int sequences) {
+  Teams teams{scope, units, sequences};
   const int posted = is_backward ? kGates : 1;
-  teams.chunks = ceil_div(ceil_div(shape.hidden, units) * units * posted, kChunkDepth);
-  teams.blocks = teams.chunks * kChunkDepth / (units * posted);
+  teams.chunks = ceil_div(ceil_div(shape.hidden, units) * units * posted, kChunkK);
+  teams.blocks = teams.chunks * kChunkK / (units * posted);
   teams.count = teams.per_launch = shape.directions * ceil_div(shape.batch, sequences);
 
   teams.rows = units * kGates / posted;
@@ -22,9 +22,9 @@ Teams divide(const LstmShape& shape, bool is_backward, Reach reach, int units, i
   teams.slice_chunks = ceil_div(teams.chunks, kTeamWarps / warps_across);
   teams.slices = ceil_div(teams.chunks, teams.slice_chunks);
 
-  teams.board_bytes = teams.chunks * kChunkDepth * sequences * 2;
-  teams.sums_offset = Teams::kHeaderBytes + (reach == Reach::Grid ? 0 : 2 * teams.board_bytes);
-  teams.weights_offset = teams.sums_offset + teams.slices * sequences * teams.sums_pitch() * 4;
+  teams.board_bytes = teams.chunks * kChunkK * sequences * 2;
+  teams.partials_offset = Teams::kHeaderBytes + (scope == TeamScope::Grid ? 0 : 2 * teams.board_bytes);
+  teams.weights_offset = teams.partials_offset + teams.slices * sequences * teams.partials_pitch() * 4;
   teams.shared_bytes =
       teams.weights_offset + kTeamWarps * greater(teams.slice_chunks * teams.tiles - kHeldTiles, 0) * kTileBytes;
   return teams;
@@ -32,12 +32,12 @@ Teams divide(const LstmShape& shape, bool is_backward, Reach reach, int units, i
 
 bool fits(const Teams& teams, const TeamCard& card) {
   if (teams.shared_bytes > card.shared_bytes || teams.blocks > card.multiprocessors) return false;
-  switch (teams.reach) {
-    case Reach::Block:
+  switch (teams.scope) {
+    case TeamScope::Block:
       return teams.blocks == 1;
-    case Reach::Cluster:
+    case TeamScope::Cluster:
       // A block's part of the board is sent as one piece, which it is if it fills whole chunks.
-      return card.has_clusters && teams.blocks > 1 && teams.blocks <= kLargestCluster && teams.units >= kChunkDepth;
+      return card.has_clusters && teams.blocks > 1 && teams.blocks <= kLargestCluster && teams.units >= kChunkK;
     default:
       return card.has_grid_barrier && teams.blocks > 1;
   }
@@ -51,9 +51,10 @@ double forecast_cycles(const Teams& teams, int steps, const TeamCard& card) {
   constexpr double kCachedBytesPerCycle = 24;
   const int tiles = teams.slice_chunks * teams.tiles;
   const int columns = teams.sequences / kColumnWidth;
-  const double round = kMeeting[static_cast<int>(teams.reach)] + kPerTile * tiles * columns +
-                       (teams.shared_bytes - teams.sums_offset) / kSharedBytesPerCycle +
-                       teams.board_bytes / (teams.reach == Reach::Block ? kSharedBytesPerCycle : kCachedBytesPerCycle);
+  const double round =
+      kMeeting[static_cast<int>(teams.scope)] + kPerTile * tiles * columns +
+      (teams.shared_bytes - teams.partials_offset) / kSharedBytesPerCycle +
+      teams.board_bytes / (teams.scope == TeamScope::Block ? kSharedBytesPerCycle : kCachedBytesPerCycle);
   const double loading = tiles * kTeamWarps * kTileBytes / kCachedBytesPerCycle;
   return ceil_div(teams.count, card.multiprocessors / teams.blocks) * (loading + steps * round);
 }
@@ -64,16 +65,16 @@ std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward,
   std::vector<NamedTeams> ways;
   if (!is_half(shape.dtype) || shape.hidden % kPack != 0 || shape.hidden > kMostUnits || shape.flops() == 0)
     return ways;
-  constexpr const char* kReachNames[] = {"block", "cluster", "grid"};
-  for (const Reach reach : {Reach::Block, Reach::Cluster, Reach::Grid}) {
+  constexpr const char* kScopeNames[] = {"block", "cluster", "grid"};
+  for (const TeamScope scope : {TeamScope::Block, TeamScope::Cluster, TeamScope::Grid}) {
     for (const int units : {16, 32, 64}) {
       for (const int sequences : {kColumnWidth, 2 * kColumnWidth}) {
         const bool has_idle_column = sequences - kColumnWidth >= shape.batch;
         if (units / 2 * sequences > kTeamThreads || has_idle_column) continue;
-        Teams teams = divide(shape, is_backward, reach, units, sequences);
+        Teams teams = divide(shape, is_backward, scope, units, sequences);
         if (!fits(teams, card)) continue;
-        if (reach == Reach::Grid) teams.per_launch = lesser(teams.count, card.multiprocessors / teams.blocks);
-        ways.push_back({fmt::format("{} {}x{}", kReachNames[static_cast<int>(reach)], units, sequences), teams,
+        if (scope == TeamScope::Grid) teams.per_launch = lesser(teams.count, card.multiprocessors / teams.blocks);
+        ways.push_back({fmt::format("{} {}x{}", kScopeNames[static_cast<int>(scope)], units, sequences), teams,
                         forecast_cycles(teams, shape.steps, card)});
       }
     }

@@ -17,27 +17,27 @@
 namespace halftone::detail {
 
 constexpr int kTeamThreads = 256;  ///< Of a block.
-constexpr int kTeamLanes = 32;
-constexpr int kTeamWarps = kTeamThreads / kTeamLanes;
+constexpr int kWarpLanes = 32;
+constexpr int kTeamWarps = kTeamThreads / kWarpLanes;
 
 // A tensor core multiplies a tile of weights by a column of sequences. The depth goes in chunks, of which a lane has
 // one pack.
 constexpr int kTileRows = 16;
 constexpr int kColumnWidth = 8;
-constexpr int kChunkDepth = 32;
-constexpr int kTileBytes = kTileRows * kChunkDepth * 2;
+constexpr int kChunkK = 32;
+constexpr int kTileBytes = kTileRows * kChunkK * 2;
 /// A warp keeps so many tiles in registers, and the rest in shared memory.
 constexpr int kHeldTiles = 12;
 
 /// Where a team's board is.
-enum class Reach : std::uint8_t {
+enum class TeamScope : std::uint8_t {
   Block,    ///< In shared memory, for a team of one.
   Cluster,  ///< In every block's shared memory.
   Grid,     ///< In global memory. Its blocks must all run at once.
 };
 
 struct Teams {
-  Reach reach = Reach::Block;
+  TeamScope scope = TeamScope::Block;
   int units = 0;      ///< Of a block. A thread has two neighbours, for one sequence.
   int sequences = 0;  ///< Of a team.
   int blocks = 0;     ///< Of a team. Units and sequences beyond the real ones are zeros.
@@ -54,7 +54,7 @@ struct Teams {
   // Shared memory holds a header, the two boards that rounds take turns with, each slice's sums, and weights.
   static constexpr int kHeaderBytes = 128;
   int board_bytes = 0;
-  int sums_offset = 0;
+  int partials_offset = 0;
   int weights_offset = 0;
   int shared_bytes = 0;
 
@@ -62,14 +62,14 @@ struct Teams {
   int blocks_from(int first_team) const { return lesser(per_launch, count - first_team) * blocks; }
 
   /// In floats, from one sequence's sums to the next. The gap keeps a warp's stores on different banks.
-  HT_PORTABLE int sums_pitch() const { return rows + 4; }
+  HT_PORTABLE int partials_pitch() const { return rows + 4; }
 
   // In global memory, each team has a counter in a cache line of its own. All their boards follow.
   static constexpr int kCounterBytes = 128;
   HT_PORTABLE int64_t boards_offset(int team) const {
     return int64_t{count} * kCounterBytes + int64_t{team} * 2 * board_bytes;
   }
-  int64_t workspace_bytes() const { return reach == Reach::Grid ? boards_offset(count) : 0; }
+  int64_t workspace_bytes() const { return scope == TeamScope::Grid ? boards_offset(count) : 0; }
 };
 
 struct TeamCard {

@@ -85,7 +85,7 @@ class PairRounds {
 
 /// The board is in the order that warps read it: [chunk, column, sequence in the column, pack in the chunk].
 HT_PORTABLE int board_offset(int pack, int sequence, int columns) {
-  constexpr int kPacks = kChunkDepth / kPack;
+  constexpr int kPacks = kChunkK / kPack;
   return ((pack / kPacks * columns * kColumnWidth + sequence) * kPacks + pack % kPacks) *
          static_cast<int>(sizeof(Words));
 }

@@ -85,7 +85,7 @@ struct AlignRois : Pyramid {
   HT_PORTABLE void operator()(int64_t index) const {
     const int64_t bin = index / packs();
     const int first = static_cast<int>(index - bin * packs()) * kPack;
-    const int lanes = lesser(kPack, channels - first);
+    const int elements = lesser(kPack, channels - first);
     const int64_t which = bin / (bins_down * bins_across);
     const auto within = static_cast<int>(bin - which * bins_down * bins_across);
     const Roi roi = rois[which];
@@ -93,14 +93,14 @@ struct AlignRois : Pyramid {
     float sums[kPack] = {};
     roi.visit_bin(within / bins_across, within % bins_across, [&](int row, int column, float weight) {
       float values[kPack];
-      map.get_floats(((int64_t{roi.image} * roi.y.pixels + row) * roi.x.pixels + column) * channels + first, lanes,
+      map.get_floats(((int64_t{roi.image} * roi.y.pixels + row) * roi.x.pixels + column) * channels + first, elements,
                      values);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) sums[i] += weight * values[i];
     });
     HT_UNROLL
     for (float& sum : sums) sum *= roi.share();
-    output.set_pack(bin * channels + first, 1, lanes, sums);
+    output.set_pack(bin * channels + first, 1, elements, sums);
   }
 };
 
@@ -189,8 +189,8 @@ struct AlignRoisBackward : TileBits {
         }
       }
     }
-    for_packs(first, [&](int pack, int channel, int lanes) {
-      map_grads[level].set_pack(int64_t{within} * channels + channel, 1, lanes, sums[pack]);
+    for_packs(first, [&](int pack, int channel, int elements) {
+      map_grads[level].set_pack(int64_t{within} * channels + channel, 1, elements, sums[pack]);
     });
   }
 
@@ -224,9 +224,9 @@ struct AlignRoisBackward : TileBits {
       return add_whole_packs(grad.as<Float16>() + start + first, weight, sums);
     if (has_whole_packs && grad.dtype == DType::BFloat16)
       return add_whole_packs(grad.as<BFloat16>() + start + first, weight, sums);
-    for_packs(first, [&](int pack, int channel, int lanes) {
+    for_packs(first, [&](int pack, int channel, int elements) {
       float values[kPack];
-      grad.get_floats(start + channel, lanes, values);
+      grad.get_floats(start + channel, elements, values);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) sums[pack][i] += weight * values[i];
     });

@@ -121,11 +121,11 @@ std::vector<Tensor> emulated(const LstmShape& shape, bool has_options, const Tea
   HostOperands operands(shape, has_options);
   TeamLaunch<Pass> launch{{}, teams, 0, operands.allocate(teams.workspace_bytes())};
   operands.fill(launch.pass);
-  if (teams.reach == Reach::Grid) std::fill_n(launch.workspace, teams.boards_offset(0), 0);
+  if (teams.scope == TeamScope::Grid) std::fill_n(launch.workspace, teams.boards_offset(0), 0);
   for (; launch.first_team < teams.count; launch.first_team += teams.per_launch) {
     const EmulatedLaunch grid{teams.blocks_from(launch.first_team),
                               kTeamThreads,
-                              teams.reach == Reach::Cluster ? teams.blocks : 1,
+                              teams.scope == TeamScope::Cluster ? teams.blocks : 1,
                               teams.shared_bytes,
                               operands.memory(),
                               static_cast<unsigned>(teams.shared_bytes)};

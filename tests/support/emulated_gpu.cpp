@@ -42,7 +42,7 @@ struct Block {
   double speed = 1;  ///< The chance that one of its warps runs when it could.
 };
 
-struct Mailbox {
+struct Mbarrier {
   int phase = 0;
   bool has_arrival = false;
   int missing_bytes = 0;
@@ -110,15 +110,15 @@ class Emulation {
     wait_until([&place, generation] { return place.generation != generation; });
   }
 
-  Mailbox& mailbox(const char* address) {
-    if (!mailboxes.contains(address)) fail("a mailbox was used before it was opened");
-    return mailboxes[address];
+  Mbarrier& mbarrier(const char* address) {
+    if (!mbarriers.contains(address)) fail("an mbarrier was used before it was initialised");
+    return mbarriers[address];
   }
 
   const EmulatedLaunch& launch;
   std::vector<Block> blocks;
   std::vector<Warp> warps;
-  std::map<const char*, Mailbox> mailboxes;
+  std::map<const char*, Mbarrier> mbarriers;
   std::vector<Copy> copies;
   int current = 0;
 
@@ -167,7 +167,7 @@ class Emulation {
     Block& to = blocks[copy.to];
     if (from.ended == launch.threads || to.ended == launch.threads) fail("a copy outlived its block");
     std::memcpy(to.shared.data() + copy.offset, from.shared.data() + copy.offset, copy.bytes);
-    Mailbox& box = mailbox(to.shared.data() + copy.box);
+    Mbarrier& box = mbarrier(to.shared.data() + copy.box);
     box.missing_bytes -= copy.bytes;
     box.settle();
     return true;
@@ -211,7 +211,7 @@ bool EmulatedGpu::may_access(const void* address, std::size_t bytes) {
 }
 
 // The fragments are those of mma.m16n8k16 in the PTX manual.
-void EmulatedGpu::multiply_fragments(float (&sums)[4], const float* a, const float* b) {
+void EmulatedGpu::multiply_fragments(float (&accum)[4], const float* a, const float* b) {
   Warp& warp = gpu().warps[gpu().current / kLanes];
   const int turn = warp.lanes.generation % 2;
   const int group = thread() % kLanes / 4;
@@ -220,7 +220,7 @@ void EmulatedGpu::multiply_fragments(float (&sums)[4], const float* a, const flo
   for (int i = 0; i < 4; ++i) warp.b[turn][pair + i % 2 + i / 2 * 8][group] = b[i];
   sync_warp();
   for (int i = 0; i < 4; ++i) {
-    for (int k = 0; k < 16; ++k) sums[i] += warp.a[turn][group + i / 2 * 8][k] * warp.b[turn][k][pair + i % 2];
+    for (int k = 0; k < 16; ++k) accum[i] += warp.a[turn][group + i / 2 * 8][k] * warp.b[turn][k][pair + i % 2];
   }
 }
 
@@ -230,19 +230,19 @@ void EmulatedGpu::sync_cluster() {
   gpu().meet(gpu().blocks[first_of_cluster()].cluster, gpu().launch.cluster_blocks * gpu().launch.threads);
 }
 
-void EmulatedGpu::open_mailbox(char* box) {
-  if (may_access(box, 8)) gpu().mailboxes[box] = {};
+void EmulatedGpu::init_mbarrier(char* box) {
+  if (may_access(box, 8)) gpu().mbarriers[box] = {};
 }
 
-void EmulatedGpu::expect(char* box, int bytes) {
-  Mailbox& own = gpu().mailbox(box);
-  if (std::exchange(own.has_arrival, true)) gpu().fail("a mailbox had two arrivals in a phase");
+void EmulatedGpu::expect_bytes(char* box, int bytes) {
+  Mbarrier& own = gpu().mbarrier(box);
+  if (std::exchange(own.has_arrival, true)) gpu().fail("an mbarrier had two arrivals in a phase");
   own.missing_bytes += bytes;
   own.settle();
 }
 
 void EmulatedGpu::await(char* box, int parity) {
-  gpu().wait_until([&own = gpu().mailbox(box), parity] { return own.phase % 2 != parity; });
+  gpu().wait_until([&own = gpu().mbarrier(box), parity] { return own.phase % 2 != parity; });
 }
 
 void EmulatedGpu::send(int peer, const char* data, int bytes, char* box) {

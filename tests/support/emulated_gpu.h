@@ -42,23 +42,23 @@ struct EmulatedGpu {
   }
 
   template <class T>
-  static void multiply_add(float (&sums)[4], const unsigned (&a)[4], const unsigned* b) {
+  static void mma_sync(float (&accum)[4], const unsigned (&a)[4], const unsigned* b) {
     T halves[12];
     std::memcpy(halves, a, sizeof(a));
     std::memcpy(halves + 8, b, sizeof(a) / 2);
     float values[12];
     for (int i = 0; i < 12; ++i) values[i] = detail::to_float(halves[i]);
-    multiply_fragments(sums, values, values + 8);
+    multiply_fragments(accum, values, values + 8);
   }
 
   static void sync_warp();
   static void sync_block();
   static void sync_cluster();
 
-  static void open_mailbox(char* box);
-  static void expect(char* box, int bytes);
+  static void init_mbarrier(char* box);
+  static void expect_bytes(char* box, int bytes);
   static void await(char* box, int parity);
-  static void release_to_copies() {}
+  static void fence_proxy_async() {}
   static void send(int peer, const char* data, int bytes, char* box);
 
   static void count_in(unsigned* counter);
@@ -66,7 +66,7 @@ struct EmulatedGpu {
 
  private:
   static bool may_access(const void* address, std::size_t bytes);
-  static void multiply_fragments(float (&sums)[4], const float* a, const float* b);
+  static void multiply_fragments(float (&accum)[4], const float* a, const float* b);
 };
 
 }  // namespace halftone::test

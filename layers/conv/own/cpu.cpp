@@ -62,14 +62,14 @@ void FusedWeightGradient::cpu() const {
               nullptr,
               after_prologue(activations, gathered),
               after_prologue(grad, packed),
-              {split_sums, DType::Float32}}
+              {split_k_partials, DType::Float32}}
       .cpu();
 }
 
-void SumSplits::cpu() const {
+void SplitKReduce::cpu() const {
   for (int64_t index = 0; index < weights; ++index) {
     float total = 0;
-    for (int split = 0; split < splits; ++split) total += split_sums[split * weights + index];
+    for (int split = 0; split < split_k; ++split) total += split_k_partials[split * weights + index];
     weight_grad.set(index, total);
   }
 }

@@ -227,13 +227,14 @@ __device__ __forceinline__ void merge_partials(const Pass& pass, unsigned table,
 
 /// Stores the sums that one mma tile's thread holds of a weight gradient: two columns of a block in rows `row` and
 /// `row + 8`.
-__device__ __forceinline__ void store_split_sums(const FusedWeightGradient& kernel, int split, int row,
-                                                 const WeightTiling::ColumnBlock& block, int column, float upper_left,
-                                                 float upper_right, float lower_left, float lower_right) {
+__device__ __forceinline__ void store_dense_partials(const FusedWeightGradient& kernel, int split, int row,
+                                                     const WeightTiling::ColumnBlock& block, int column,
+                                                     float upper_left, float upper_right, float lower_left,
+                                                     float lower_right) {
   const WeightTiling& tiling = kernel.tiling;
   const int channel = block.first_channel + column;
   if (channel >= tiling.gather.channels) return;
-  float* target = kernel.split_sums + (int64_t{split} * tiling.out_channels + row) * tiling.columns() +
+  float* target = kernel.split_k_partials + (int64_t{split} * tiling.out_channels + row) * tiling.columns() +
                   block.tap.index * tiling.gather.channels + channel;
   if (row < tiling.out_channels) *reinterpret_cast<float2*>(target) = {upper_left, upper_right};
   if (row + 8 < tiling.out_channels)
@@ -241,30 +242,30 @@ __device__ __forceinline__ void store_split_sums(const FusedWeightGradient& kern
 }
 
 /// The same for a grouped convolution, which keeps a sum only if its row and its column are of one group.
-__device__ __forceinline__ void store_group_sum(const FusedWeightGradient& kernel, int split, int row, int tap,
-                                                int channel, float sum) {
+__device__ __forceinline__ void store_grouped_partial(const FusedWeightGradient& kernel, int split, int row, int tap,
+                                                      int channel, float sum) {
   const WeightTiling& tiling = kernel.tiling;
   const int width = tiling.gather.group_width;
   if (row >= tiling.out_channels || (row ^ channel) >= width) return;
-  kernel.split_sums[((int64_t{split} * tiling.out_channels + row) * tiling.gather.taps() + tap) * width +
-                    (channel & (width - 1))] = sum;
+  kernel.split_k_partials[((int64_t{split} * tiling.out_channels + row) * tiling.gather.taps() + tap) * width +
+                          (channel & (width - 1))] = sum;
 }
 
 /// `sums` are those of eight mma tiles side by side, which span a block of columns.
-__device__ __forceinline__ void store_block_sums(const FusedWeightGradient& kernel, int split, int row,
-                                                 const WeightTiling::ColumnBlock& block, const float* sums) {
+__device__ __forceinline__ void store_partials(const FusedWeightGradient& kernel, int split, int row,
+                                               const WeightTiling::ColumnBlock& block, const float* accum) {
   const int column = lane_index() % 4 * 2;
   if (kernel.tiling.gather.is_grouped()) {
 #pragma unroll
     for (int i = 0; i < kBlock / 2; ++i) {
-      store_group_sum(kernel, split, row + (i & 2) * 4, block.tap.index,
-                      block.first_channel + i / 4 * 8 + column + i % 2, sums[i]);
+      store_grouped_partial(kernel, split, row + (i & 2) * 4, block.tap.index,
+                            block.first_channel + i / 4 * 8 + column + i % 2, accum[i]);
     }
     return;
   }
 #pragma unroll
   for (int i = 0; i < kBlock / 2; i += 4) {
-    store_split_sums(kernel, split, row, block, 2 * i + column, sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+    store_dense_partials(kernel, split, row, block, 2 * i + column, accum[i], accum[i + 1], accum[i + 2], accum[i + 3]);
   }
 }
 

@@ -78,13 +78,13 @@ struct Gather {
 
   HT_PORTABLE bool is_grouped() const { return group_width != 0; }
   /// The channels that a tile of `out_blocks` blocks of results reads.
-  struct Depths {
+  struct ChannelRange {
     int first;
     int end;
   };
-  HT_PORTABLE Depths depths(int first_result, int out_blocks) const {
-    return is_grouped() ? Depths{first_result, lesser(first_result + out_blocks * kBlock, channels)}
-                        : Depths{0, channels};
+  HT_PORTABLE ChannelRange k_channels(int first_result, int out_blocks) const {
+    return is_grouped() ? ChannelRange{first_result, lesser(first_result + out_blocks * kBlock, channels)}
+                        : ChannelRange{0, channels};
   }
   HT_PORTABLE int blocks(int out_blocks) const { return is_grouped() ? out_blocks : ceil_div(channels, kBlock); }
   HT_PORTABLE int taps() const { return y.kernel * x.kernel; }

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "core/kernels/start.cuh"
-#include "layers/conv/own/hopper_multiply.cuh"
+#include "layers/conv/own/wgmma.cuh"
 
 namespace halftone::detail {
 
@@ -33,32 +33,32 @@ class HopperConv {
   __device__ __forceinline__ void run(const CUtensorMap& weight_map, const CUtensorMap& pixel_map) {
     const int thread = threadIdx.x;
     if (thread < kMostStages) {
-      weights_.init(thread, 1, 2 * kGroupWarps);
-      pixels_.init(thread, kPrologueWarps * kWarp, 2 * kGroupWarps);
+      weights_.init(thread, 1, 2 * kWarpgroupWarps);
+      pixels_.init(thread, kPrologueWarps * kWarp, 2 * kWarpgroupWarps);
       if (thread < 2) {
-        slab_full(thread).init(kGroupThreads);
-        slab_free(thread).init(kWarpsPerSlab * kWarp);
-        prefetch_map(thread == 0 ? weight_map : pixel_map);
+        slab_full(thread).init(kWarpgroupThreads);
+        slab_empty(thread).init(kWarpsPerSlab * kWarp);
+        prefetch_tensor_map(thread == 0 ? weight_map : pixel_map);
       }
-      publish_shared_stores();
+      fence_proxy_async();
     }
     __syncthreads();
 
     const int warp = warp_index();
-    if (warp < 2 * kGroupWarps) {
-      set_group_registers<kMultiplyRegisters>();
+    if (warp < 2 * kWarpgroupWarps) {
+      set_warpgroup_registers<kMultiplyRegisters>();
       gather_.channels <= kBlock / 2 ? multiply<2>(warp) : multiply<4>(warp);
-    } else if (warp < 3 * kGroupWarps) {
-      set_group_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
+    } else if (warp < 3 * kWarpgroupWarps) {
+      set_warpgroup_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
       visit_form(kernel_.epilogue, kernel_.runs_epilogue,
-                 [&](const Pass& pass) { finish_tiles(pass, warp % kGroupWarps); });
+                 [&](const Pass& pass) { finish_tiles(pass, warp % kWarpgroupWarps); });
     } else {
-      set_group_registers<kLoadRegisters>();
-      const int role = warp % kGroupWarps;
+      set_warpgroup_registers<kLoadRegisters>();
+      const int role = warp % kWarpgroupWarps;
       if (role == 0) {
-        if (is_elected()) load_weights(weight_map);
+        if (elect_one()) load_weights(weight_map);
       } else if (role == 1) {
-        if (is_elected()) load_pixels(pixel_map);
+        if (elect_one()) load_pixels(pixel_map);
       } else if (has_prologue()) {
         visit_form(kernel_.activations, [&](const ChainView& chain) { transform_pixels(chain, role - 2); });
       }
@@ -68,7 +68,7 @@ class HopperConv {
  private:
   static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums>;
   static constexpr int kPrologueWarps = 2;
-  static constexpr int kWarpsPerSlab = kGroupWarps / 2;
+  static constexpr int kWarpsPerSlab = kWarpgroupWarps / 2;
   static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
   static constexpr int kLoadRegisters = kIsBackward ? 32 : kWidth == 256 ? 88 : 104;
 
@@ -79,7 +79,7 @@ class HopperConv {
   __device__ __forceinline__ static Barrier slab_full(int group) {
     return {shared_memory() + 2 * Ring::kBytesOfBarriers + 16 * group};
   }
-  __device__ __forceinline__ static Barrier slab_free(int group) { return {slab_full(group).address + 8}; }
+  __device__ __forceinline__ static Barrier slab_empty(int group) { return {slab_full(group).address + 8}; }
   __device__ __forceinline__ int block_of(int group) const { return tiling_.out_blocks == 2 ? group : 0; }
   __device__ __forceinline__ int first_row_of(int group) const { return tiling_.out_blocks == 2 ? 0 : group * kWidth; }
 
@@ -89,14 +89,14 @@ class HopperConv {
     const Gather::Phase phase = item.phase;
     const ConvTiling::FilterRows rows = tiling_.filter_rows(item);
     const int across = gather_.x.taps[phase.x].count;
-    const Gather::Depths depths = gather_.depths(first_channel_, 1);
+    const Gather::ChannelRange k_channels = gather_.k_channels(first_channel_, 1);
 #pragma unroll 1
-    for (int depth = depths.first; depth < depths.end; depth += kBlock) {
+    for (int k_channel = k_channels.first; k_channel < k_channels.end; k_channel += kBlock) {
 #pragma unroll 1
       for (int i = rows.first; i < rows.end; ++i) {
 #pragma unroll 1
         for (int j = 0; j < across; ++j) {
-          visit(depth, gather_.tap(phase, i, j), i == rows.first && j == 0, i == rows.end - 1 && j == across - 1);
+          visit(k_channel, gather_.tap(phase, i, j), i == rows.first && j == 0, i == rows.end - 1 && j == across - 1);
         }
       }
     }
@@ -107,9 +107,9 @@ class HopperConv {
   __device__ __forceinline__ void for_each_pixel_stage(const Visit& visit) {
     for (int index = items_ - 1; index >= 0; --index) {
       const ConvTiling::Item item = tiling_.item(part_, index);
-      for_each_step(item, [&](int depth, Gather::Tap tap, bool is_first, bool /*is_last*/) {
+      for_each_step(item, [&](int k_channel, Gather::Tap tap, bool is_first, bool /*is_last*/) {
         if (gather_.halo && !is_first) return;
-        visit(item.first_position, depth, gather_.halo ? Gather::Tap{} : tap);
+        visit(item.first_position, k_channel, gather_.halo ? Gather::Tap{} : tap);
         pixels_.advance();
       });
     }
@@ -117,16 +117,17 @@ class HopperConv {
 
   __device__ __forceinline__ void load_weights(const CUtensorMap& map) {
     for (int index = items_ - 1; index >= 0; --index) {
-      for_each_step(tiling_.item(part_, index), [&](int depth, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
+      for_each_step(tiling_.item(part_, index), [&](int k_channel, Gather::Tap tap, bool /*is_first*/,
+                                                    bool /*is_last*/) {
         weights_.start_loading(weights_.stage_bytes);
 #pragma unroll 1
         for (int block = 0; block < tiling_.out_blocks; ++block) {
           const int channel = first_channel_ + block * kBlock;
-          copy_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? depth : channel, tap.index,
-                       gather_.is_grouped() ? 0
-                       : kIsBackward        ? channel
-                                            : depth,
-                       weights_.loaded());
+          tma_load_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? k_channel : channel, tap.index,
+                           gather_.is_grouped() ? 0
+                           : kIsBackward        ? channel
+                                                : k_channel,
+                           weights_.full());
         }
         weights_.advance();
       });
@@ -134,78 +135,79 @@ class HopperConv {
   }
 
   __device__ __forceinline__ void load_pixels(const CUtensorMap& map) {
-    for_each_pixel_stage([&](int position, int depth, Gather::Tap tap) {
+    for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
       pixels_.start_loading(pixels_.stage_bytes);
 #pragma unroll 1
       for (int row = 0; row < tiling_.boxes.rows * tiling_.boxes.count; row += tiling_.boxes.rows) {
-        copy_pixels(pixels_.stage() + row * kRowBytes, map, gather_, position + row, tap, depth, pixels_.loaded());
+        tma_load_pixels(pixels_.stage() + row * kRowBytes, map, gather_, position + row, tap, k_channel,
+                        pixels_.full());
       }
     });
   }
 
   __device__ __forceinline__ void transform_pixels(const ChainView& chain, int warp) {
     const int rows = tiling_.boxes.rows * tiling_.boxes.count;
-    for_each_pixel_stage([&](int position, int depth, Gather::Tap tap) {
-      const int pack = depth / kPack + pack_in_row();
+    for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
+      const int pack = k_channel / kPack + pack_in_row();
       const bool has_channels = pack * kPack < chain.channels;
       const ChainSteps<PackedAccess<T>> steps(chain, has_channels ? pack : 0);
-      pixels_.loaded().wait(pixels_.parity);
+      pixels_.full().wait(pixels_.parity);
 #pragma unroll 1
       for (int row = warp * kWarp; row < rows; row += kPrologueWarps * kWarp) {
         transform_rows(steps, gather_, pixels_.stage() + row * kRowBytes, rows - row, position + row, tap,
                        has_channels);
       }
-      publish_shared_stores();
+      fence_proxy_async();
       pixels_.ready().arrive();
     });
   }
 
-  template <int kSlices>
+  template <int kMmasAlongK>
   __device__ __forceinline__ void multiply(int warp) {
-    const int group = warp / kGroupWarps;
+    const int group = warp / kWarpgroupWarps;
     const bool waits_for_prologue = has_prologue();
     const auto free_stage = [](Barrier barrier) {
       if (barrier.address != 0 && lane_index() == 0) barrier.arrive();
     };
     for (int index = items_ - 1; index >= 0; --index) {
-      GroupSums<T, kWidth> tile;
+      WgmmaAccumulators<T, kWidth> tile;
       Barrier used_weights;
       Barrier used_pixels;
-      for_each_step(tiling_.item(part_, index), [&](int /*depth*/, Gather::Tap tap, bool is_first, bool is_last) {
+      for_each_step(tiling_.item(part_, index), [&](int /*k_channel*/, Gather::Tap tap, bool is_first, bool is_last) {
         if (is_first || !gather_.halo) pixels_.wait_until_usable(waits_for_prologue);
         weights_.wait_until_usable(false);
         const int row = first_row_of(group) + (gather_.halo ? gather_.shift(tap.y, tap.x) : 0);
-        tile.template add_products<kSlices, kIsBackward, false>(
-            operand_at(weights_.stage() + block_of(group) * kBlockBytes),
-            operand_at(pixels_.stage() + row * kRowBytes));
+        tile.template mma_async<kMmasAlongK, kIsBackward, false>(
+            matrix_descriptor(weights_.stage() + block_of(group) * kBlockBytes),
+            matrix_descriptor(pixels_.stage() + row * kRowBytes));
         tile.wait_for_earlier();
-        free_stage(std::exchange(used_weights, weights_.freed()));
+        free_stage(std::exchange(used_weights, weights_.empty()));
         free_stage(std::exchange(used_pixels, {}));
         weights_.advance();
         if (is_last || !gather_.halo) {
-          used_pixels = pixels_.freed();
+          used_pixels = pixels_.empty();
           pixels_.advance();
         }
       });
       tile.wait_for_all();
       free_stage(used_weights);
       free_stage(used_pixels);
-      slab_free(group).wait((items_ - index) & 1);
-      leave_in_slab(tile.sums, slab(group), warp % kGroupWarps);
+      slab_empty(group).wait((items_ - index) & 1);
+      leave_in_slab(tile.accum, slab(group), warp % kWarpgroupWarps);
       slab_full(group).arrive();
     }
   }
 
   /// Transposes on the way, so that a row of the slab is one position's channels.
-  __device__ __forceinline__ static void leave_in_slab(const float (&sums)[kWidth / 2], unsigned slab, int warp) {
+  __device__ __forceinline__ static void leave_in_slab(const float (&accum)[kWidth / 2], unsigned slab, int warp) {
     const int lane = lane_index();
     const unsigned address = pack_address(slab, lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
 #pragma unroll
     for (int i = 0; i < kWidth / 2; i += 8) {
       asm volatile(
           "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address + 2 * i * kRowBytes),
-          "r"(pair_of<T>(sums[i], sums[i + 1])), "r"(pair_of<T>(sums[i + 2], sums[i + 3])),
-          "r"(pair_of<T>(sums[i + 4], sums[i + 5])), "r"(pair_of<T>(sums[i + 6], sums[i + 7]))
+          "r"(pair_of<T>(accum[i], accum[i + 1])), "r"(pair_of<T>(accum[i + 2], accum[i + 3])),
+          "r"(pair_of<T>(accum[i + 4], accum[i + 5])), "r"(pair_of<T>(accum[i + 6], accum[i + 7]))
           : "memory");
     }
   }
@@ -242,14 +244,14 @@ class HopperConv {
         first_band = epilogue.fetch(pixels, 0);
         epilogue.finish(second_band, slab(group) + (row + kBandRows) * kRowBytes);
       }
-      slab_free(group).arrive();
+      slab_empty(group).arrive();
       item = next_item;
     }
     if (pass.partials == nullptr) return;
 
-    const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kGroupThreads) : "memory"); };
-    const int thread = threadIdx.x % kGroupThreads;
-    const int slots = kGroupThreads / kPacksPerRow / tiling_.out_blocks;
+    const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroupThreads) : "memory"); };
+    const int thread = threadIdx.x % kWarpgroupThreads;
+    const int slots = kWarpgroupThreads / kPacksPerRow / tiling_.out_blocks;
     const int tile_channels = tiling_.out_blocks * kBlock;
     meet();
     epilogue.leave_partials(slab(0), thread / kPacksPerRow % slots, tile_channels, block_of(group));

@@ -13,8 +13,8 @@
 #ifdef HT_HOPPER_KERNELS
 namespace halftone::detail {
 
-constexpr int kGroupWarps = 4;
-constexpr int kGroupThreads = kGroupWarps * kWarp;
+constexpr int kWarpgroupWarps = 4;
+constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarp;
 
 /// One role's place in a ring of stages. A stage is loaded, then made ready by the prologue if there is one, then
 /// multiplied and freed.
@@ -30,23 +30,23 @@ struct Ring {
 
   __device__ __forceinline__ unsigned stage() const { return first_stage + index * stage_bytes; }
   __device__ __forceinline__ unsigned end() const { return first_stage + stages * stage_bytes; }
-  __device__ __forceinline__ Barrier loaded() const { return {barriers + index * 24}; }
+  __device__ __forceinline__ Barrier full() const { return {barriers + index * 24}; }
   __device__ __forceinline__ Barrier ready() const { return {barriers + index * 24 + 8}; }
-  __device__ __forceinline__ Barrier freed() const { return {barriers + index * 24 + 16}; }
+  __device__ __forceinline__ Barrier empty() const { return {barriers + index * 24 + 16}; }
 
   __device__ __forceinline__ void init(int stage, int prologue_threads, int multiplying_warps) {
     index = stage;
-    loaded().init(1);
+    full().init(1);
     ready().init(prologue_threads);
-    freed().init(multiplying_warps);
+    empty().init(multiplying_warps);
     index = 0;
   }
   __device__ __forceinline__ void start_loading(int bytes) const {
-    freed().wait(parity ^ 1);
-    loaded().expect(bytes);
+    empty().wait(parity ^ 1);
+    full().expect_bytes(bytes);
   }
   __device__ __forceinline__ void wait_until_usable(bool has_prologue) const {
-    Barrier{loaded().address + (has_prologue ? 8 : 0)}.wait(parity);
+    Barrier{full().address + (has_prologue ? 8 : 0)}.wait(parity);
   }
   __device__ __forceinline__ void advance() {
     if (++index < stages) return;
@@ -56,19 +56,19 @@ struct Ring {
 };
 
 /// True in one lane of a converged warp. The compiler then knows that what follows is uniform.
-__device__ __forceinline__ bool is_elected() {
+__device__ __forceinline__ bool elect_one() {
   unsigned elected = 0;
   asm volatile("{\n.reg .pred chosen;\nelect.sync _|chosen, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, chosen;\n}"
                : "=r"(elected));
   return elected != 0;
 }
 
-__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+__device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-__device__ __forceinline__ void copy_pixels(unsigned target, const CUtensorMap& map, const Gather& gather, int position,
-                                            Gather::Tap tap, int first_channel, Barrier barrier) {
+__device__ __forceinline__ void tma_load_pixels(unsigned target, const CUtensorMap& map, const Gather& gather,
+                                                int position, Gather::Tap tap, int first_channel, Barrier barrier) {
   const Gather::Place at = gather.place(position);
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -78,8 +78,8 @@ __device__ __forceinline__ void copy_pixels(unsigned target, const CUtensorMap& 
       : "memory");
 }
 
-__device__ __forceinline__ void copy_weights(unsigned target, const CUtensorMap& map, int first_filter, int tap,
-                                             int first_channel, Barrier barrier) {
+__device__ __forceinline__ void tma_load_weights(unsigned target, const CUtensorMap& map, int first_filter, int tap,
+                                                 int first_channel, Barrier barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
           "r"(target),

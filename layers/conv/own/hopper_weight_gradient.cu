@@ -5,7 +5,7 @@
 // With a halo there are three groups, one for each row of a 3x3 filter. A group's three blocks of columns are the same
 // rows of shared memory, one pixel apart.
 #include "core/kernels/start.cuh"
-#include "layers/conv/own/hopper_multiply.cuh"
+#include "layers/conv/own/wgmma.cuh"
 
 namespace halftone::detail {
 namespace {
@@ -25,17 +25,17 @@ class HopperWeightGradient {
   __device__ __forceinline__ void run(const CUtensorMap& grad_map, const CUtensorMap& input_map,
                                       const Gather& grad_gather) {
     if (threadIdx.x < kMostStages) {
-      ring_.init(threadIdx.x, kPrologueWarps * kWarp, kGroups * kGroupWarps);
-      if (threadIdx.x < 2) prefetch_map(threadIdx.x == 0 ? grad_map : input_map);
-      publish_shared_stores();
+      ring_.init(threadIdx.x, kPrologueWarps * kWarp, kGroups * kWarpgroupWarps);
+      if (threadIdx.x < 2) prefetch_tensor_map(threadIdx.x == 0 ? grad_map : input_map);
+      fence_proxy_async();
     }
     __syncthreads();
 
-    const int role = warp_index() - kGroups * kGroupWarps;
+    const int role = warp_index() - kGroups * kWarpgroupWarps;
     if (role < 0) {
       multiply(warp_index());
     } else if (role == kPrologueWarps) {
-      if (is_elected()) load(grad_map, input_map, grad_gather);
+      if (elect_one()) load(grad_map, input_map, grad_gather);
     } else if (kernel_.has_prologue()) {
       visit_form(kernel_.activations, [&](const ChainView& chain) { transform(chain, role); });
     }
@@ -58,7 +58,7 @@ class HopperWeightGradient {
   template <class Visit>
   __device__ __forceinline__ void for_each_stage(const Visit& visit) {
 #pragma unroll 1
-    for (int step = at_.split; step < tiling_.steps; step += tiling_.splits) {
+    for (int step = at_.split; step < tiling_.steps; step += tiling_.split_k) {
       visit(step * kStepPositions);
       ring_.advance();
     }
@@ -72,14 +72,14 @@ class HopperWeightGradient {
       ring_.start_loading(tiling_.grad_bytes() + boxes * box_rows * kRowBytes);
 #pragma unroll 1
       for (int block = 0; block < tiling_.out_blocks; ++block) {
-        copy_pixels(ring_.stage() + block * kBlockBytes, grad_map, grad_gather, position, {},
-                    at_.first_out_channel + block * kBlock, ring_.loaded());
+        tma_load_pixels(ring_.stage() + block * kBlockBytes, grad_map, grad_gather, position, {},
+                        at_.first_out_channel + block * kBlock, ring_.full());
       }
 #pragma unroll 1
       for (int box = 0; box < boxes; ++box) {
         const WeightTiling::ColumnBlock block = at_.column_block(tiling_, kHalo ? 0 : box);
-        copy_pixels(input_stage() + box * box_rows * kRowBytes, input_map, gather_,
-                    position + (kHalo ? box * box_rows : 0), block.tap, block.first_channel, ring_.loaded());
+        tma_load_pixels(input_stage() + box * box_rows * kRowBytes, input_map, gather_,
+                        position + (kHalo ? box * box_rows : 0), block.tap, block.first_channel, ring_.full());
       }
     });
   }
@@ -108,39 +108,39 @@ class HopperWeightGradient {
     const auto first_run = run_of(first_box, begin, middle);
     const auto second_run = run_of(first_box + 1, middle, end);
     for_each_stage([&](int position) {
-      ring_.loaded().wait(ring_.parity);
+      ring_.full().wait(ring_.parity);
       first_run(position);
       if (!kHalo) second_run(position);
-      publish_shared_stores();
+      fence_proxy_async();
       ring_.ready().arrive();
     });
   }
 
   __device__ __forceinline__ void multiply(int warp) {
-    const int group = warp / kGroupWarps;
+    const int group = warp / kWarpgroupWarps;
     const int out_block = tiling_.out_blocks == 2 ? group : 0;
     const int first_block = tiling_.out_blocks == 2 ? 0 : group * kBlocksPerGroup;
     const int input_offset =
         kHalo ? gather_.shift(group * gather_.y.offset_step, 0) * kRowBytes : first_block * kBlockBytes;
     const int block_distance = kHalo ? gather_.x.offset_step * kRowBytes : kBlockBytes;
     const bool waits_for_prologue = kernel_.has_prologue();
-    GroupSums<T, kWidth> tile;
+    WgmmaAccumulators<T, kWidth> tile;
     Barrier used;
     for_each_stage([&](int /*position*/) {
       ring_.wait_until_usable(waits_for_prologue);
-      tile.template add_products<kStepPositions / 16, true, true>(
-          operand_at(ring_.stage() + out_block * kBlockBytes),
-          operand_at(input_stage() + input_offset, block_distance));
+      tile.template mma_async<kStepPositions / 16, true, true>(
+          matrix_descriptor(ring_.stage() + out_block * kBlockBytes),
+          matrix_descriptor(input_stage() + input_offset, block_distance));
       tile.wait_for_earlier();
       if (used.address != 0 && lane_index() == 0) used.arrive();
-      used = ring_.freed();
+      used = ring_.empty();
     });
     tile.wait_for_all();
 
-    const int row = at_.first_out_channel + out_block * kBlock + warp % kGroupWarps * 16 + lane_index() / 4;
+    const int row = at_.first_out_channel + out_block * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4;
 #pragma unroll
     for (int i = 0; i < kBlocksPerGroup; ++i) {
-      store_block_sums(kernel_, at_.split, row, at_.column_block(tiling_, first_block + i), tile.sums + i * kBlock / 2);
+      store_partials(kernel_, at_.split, row, at_.column_block(tiling_, first_block + i), tile.accum + i * kBlock / 2);
     }
   }
 
@@ -178,7 +178,7 @@ void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream) {
   const WeightTiling& tiling = kernel.tiling;
   const Gather grad_gather = tiling.gather.over_result(tiling.out_channels);
   start_kernel(kernel.problem.dtype == DType::Float16 ? kernel_for<Float16>(tiling) : kernel_for<BFloat16>(tiling),
-               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.splits), threads_for(tiling.gather.halo ? 3 : 2),
+               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), threads_for(tiling.gather.halo ? 3 : 2),
                 kHopperSharedBytes},
                stream, map_pixels(kernel.output_grad, grad_gather, tiling.step_positions),
                map_pixels(kernel.activations.source, tiling.gather, tiling.boxes.rows), grad_gather, kernel);

@@ -34,17 +34,17 @@ struct FusedConv : OwnConv {
 struct FusedWeightGradient : OwnConv {
   WeightTiling tiling;
   InputRows output_grad;
-  float* split_sums = nullptr;  ///< [splits, weights]. The CPU has one split.
+  float* split_k_partials = nullptr;  ///< [splits, weights]. The CPU has one split.
 
   void cpu() const;
   void gpu(GpuStream stream) const;
 };
 
 /// Adds the splits in a fixed order.
-struct SumSplits {
+struct SplitKReduce {
   int64_t weights = 0;  ///< A multiple of kPack.
-  int splits = 0;
-  const float* split_sums = nullptr;
+  int split_k = 0;
+  const float* split_k_partials = nullptr;
   Output weight_grad;
 
   void cpu() const;

@@ -14,7 +14,7 @@ constexpr int kRowsPerRound = kThreads / kPacksPerRow;
 constexpr int kRounds = kStepBytes / kRowBytes / kRowsPerRound;
 
 template <bool kTransposed>
-__device__ __forceinline__ void load_matrices(unsigned address, unsigned (&words)[4]) {
+__device__ __forceinline__ void ldmatrix(unsigned address, unsigned (&words)[4]) {
 #if __CUDA_ARCH__ >= 750
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -33,7 +33,7 @@ template <class T>
 struct WarpTile {
   int first_row = warp_index() % 4 * 32;
   int column_block = warp_index() / 4;
-  float sums[2][8][4] = {};
+  float accum[2][8][4] = {};
 
   /// A transposed operand's rows in shared memory run along the depth.
   template <bool kRowsTransposed, bool kColumnsTransposed>
@@ -43,26 +43,24 @@ struct WarpTile {
     const int line = lane_index() % 8;
     const int odd = lane_index() & 8;
     const int upper = (lane_index() & 16) / 2;
-    const auto address = [line](bool transposed, unsigned tile, int along, int depth) {
-      return transposed ? pack_address(tile, depth + line, along / kPack)
-                        : pack_address(tile, along + line, depth / kPack);
+    const auto address = [line](bool transposed, unsigned tile, int along, int k) {
+      return transposed ? pack_address(tile, k + line, along / kPack) : pack_address(tile, along + line, k / kPack);
     };
 #pragma unroll
-    for (int depth = 0; depth < kBlock; depth += 16) {
+    for (int k = 0; k < kBlock; k += 16) {
       unsigned a[2][4];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        load_matrices<kRowsTransposed>(address(kRowsTransposed, rows, first_row % kBlock + 16 * i + odd, depth + upper),
-                                       a[i]);
+        ldmatrix<kRowsTransposed>(address(kRowsTransposed, rows, first_row % kBlock + 16 * i + odd, k + upper), a[i]);
       }
 #pragma unroll
       for (int j = 0; j < 8; j += 2) {
         unsigned b[4];
-        load_matrices<kColumnsTransposed>(address(kColumnsTransposed, columns, 8 * j + upper, depth + odd), b);
+        ldmatrix<kColumnsTransposed>(address(kColumnsTransposed, columns, 8 * j + upper, k + odd), b);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-          multiply_add<T>(sums[i][j], a[i], b);
-          multiply_add<T>(sums[i][j + 1], a[i], b + 2);
+          mma_sync<T>(accum[i][j], a[i], b);
+          mma_sync<T>(accum[i][j + 1], a[i], b + 2);
         }
       }
     }
@@ -134,20 +132,20 @@ __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, con
   const int out_channels = kernel.tiling.out_channels;
   const int taps = gather.tap_count(item.phase);
   const int across = gather.x.taps[item.phase.x].count;
-  const Gather::Depths depths = gather.depths(first_channel, 2);
-  const auto depth_of = [&](int step) { return depths.first + step / taps * kBlock; };
+  const Gather::ChannelRange k_channels = gather.k_channels(first_channel, 2);
+  const auto k_channel_of = [&](int step) { return k_channels.first + step / taps * kBlock; };
   StepInFlight<T> flight;
   const auto load = [&](int step) {
-    const int depth = depth_of(step);
+    const int k_channel = k_channel_of(step);
     const Gather::Tap tap = gather.tap(item.phase, step % taps / across, step % taps % across);
 #pragma unroll
     for (int round = 0; round < kRounds / 2; ++round) {
       const int row = round * kRowsPerRound + flight.row();
       flight.load(round, kernel.activations.source, gather.source_pixel(gather.place(item.first_position + row), tap),
-                  kernel.activations.source.pitch, depth, gather.channels);
-      const int filter = kIsBackward ? depth + row % kBlock : first_channel + row;
+                  kernel.activations.source.pitch, k_channel, gather.channels);
+      const int filter = kIsBackward ? k_channel + row % kBlock : first_channel + row;
       const int channels = kernel.tiling.weight_channels();
-      const int channel = kIsBackward ? first_channel + row / kBlock * kBlock : depth;
+      const int channel = kIsBackward ? first_channel + row / kBlock * kBlock : k_channel;
       const bool exists = filter < (kIsBackward ? gather.channels : out_channels);
       flight.load(kRounds / 2 + round, kernel.weight, exists ? filter * gather.taps() + tap.index : -1, channels,
                   gather.is_grouped() ? 0 : channel, channels);
@@ -155,13 +153,14 @@ __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, con
   };
   const auto finish = [&](int step) {
     if (!kIsBackward && kernel.has_prologue())
-      flight.template apply<kRounds / 2>(kernel.activations, 0, depth_of(step));
+      flight.template apply<kRounds / 2>(kernel.activations, 0, k_channel_of(step));
   };
   const int own_channel = first_channel + tile.column_block * kBlock;
-  run_steps(taps * ceil_div(depths.end - depths.first, kBlock), flight, load, finish, [&](int step, unsigned address) {
-    if (gather.is_grouped() ? own_channel == depth_of(step) : own_channel < out_channels)
-      tile.template add_step<false, kIsBackward>(address);
-  });
+  run_steps(taps * ceil_div(k_channels.end - k_channels.first, kBlock), flight, load, finish,
+            [&](int step, unsigned address) {
+              if (gather.is_grouped() ? own_channel == k_channel_of(step) : own_channel < out_channels)
+                tile.template add_step<false, kIsBackward>(address);
+            });
 }
 
 template <class Pass, class T>
@@ -182,10 +181,10 @@ __global__ void __launch_bounds__(kThreads) convolve(const HT_GRID_CONSTANT Fuse
     for (int i = 0; i < 2; ++i) {
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        const float(&sums)[4] = tile.sums[i][j];
+        const float(&accum)[4] = tile.accum[i][j];
         auto* upper = shared_pointer<unsigned>(pack_address(results, tile.row_of(i), j)) + lane_index() % 4;
-        upper[0] = pair_of<T>(sums[0], sums[1]);
-        upper[8 * kRowBytes / 4] = pair_of<T>(sums[2], sums[3]);
+        upper[0] = pair_of<T>(accum[0], accum[1]);
+        upper[8 * kRowBytes / 4] = pair_of<T>(accum[2], accum[3]);
       }
     }
     __syncwarp();
@@ -216,7 +215,7 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTA
 #pragma unroll
     for (int round = 0; round < kRounds / 2; ++round) {
       const int block = round / 2;
-      const int position = (at.split + step * tiling.splits) * kBlock + round % 2 * kRowsPerRound + flight.row();
+      const int position = (at.split + step * tiling.split_k) * kBlock + round % 2 * kRowsPerRound + flight.row();
       flight.load(round, kernel.output_grad, position < gather.positions ? position : -1, kernel.output_grad.pitch,
                   at.first_out_channel + block * kBlock, tiling.out_channels);
       flight.load(kRounds / 2 + round, kernel.activations.source,
@@ -229,13 +228,13 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTA
     flight.template apply<2>(kernel.activations, kRounds / 2, blocks[0].first_channel);
     flight.template apply<2>(kernel.activations, kRounds / 2 + 2, blocks[1].first_channel);
   };
-  run_steps(ceil_div(tiling.steps - at.split, tiling.splits), flight, load, finish,
+  run_steps(ceil_div(tiling.steps - at.split, tiling.split_k), flight, load, finish,
             [&](int /*step*/, unsigned address) { tile.template add_step<true, true>(address); });
 
   const WeightTiling::ColumnBlock block = at.column_block(tiling, tile.column_block);
 #pragma unroll
   for (int i = 0; i < 2; ++i)
-    store_block_sums(kernel, at.split, at.first_out_channel + tile.row_of(i), block, tile.sums[i][0]);
+    store_partials(kernel, at.split, at.first_out_channel + tile.row_of(i), block, tile.accum[i][0]);
 }
 
 }  // namespace
@@ -254,7 +253,7 @@ template void FusedConv<ChainGradientSums>::gpu(GpuStream) const;
 void FusedWeightGradient::gpu(GpuStream stream) const {
   if (tiling.on_hopper) return run_on_hopper(*this, stream);
   start_kernel(problem.dtype == DType::Float16 ? weight_gradient<Float16> : weight_gradient<BFloat16>,
-               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.splits), kThreads, 2 * kStepBytes}, stream, *this);
+               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), kThreads, 2 * kStepBytes}, stream, *this);
 }
 
 }  // namespace halftone::detail

@@ -22,7 +22,7 @@ Boxes boxes_for(int rows) {
 }
 
 /// The copy engine takes an im2col box's corners as signed bytes, and tap offsets as unsigned ones.
-bool suits_copy_engine(const Gather& gather) {
+bool suits_tma(const Gather& gather) {
   const auto suits = [](const GatherAxis& axis) {
     const int upper = axis.upper();
     const int beyond_result = axis.positions.value() - axis.result;
@@ -50,7 +50,7 @@ void sort_by_forecast(std::vector<NamedTiling<Tiling>>& tilings) {
 }
 
 /// False if too few stages fit to keep the tensor cores fed.
-bool share_out_memory(ConvTiling& t) {
+bool allot_stages(ConvTiling& t) {
   t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather));
   const int weight_bytes = t.out_blocks * kBlockBytes;
   const int room = kHopperSharedBytes - kBarrierBytes - 2 * t.width * kRowBytes;
@@ -71,7 +71,7 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
   t.parts = std::clamp(card.multiprocessors / t.channel_tiles, 1, t.position_tiles);
   t.phases = Divisor(gather.phases());
   t.skips_padding = !gather.halo && int64_t{-gather.y.lower} * gather.x.positions.value() >= 2 * t.tile_positions;
-  if (t.on_hopper && !(suits_copy_engine(gather) && share_out_memory(t))) return std::nullopt;
+  if (t.on_hopper && !(suits_tma(gather) && allot_stages(t))) return std::nullopt;
 
   const int blocks = gather.blocks(t.out_blocks);
   const double steps = gather.taps() * blocks;
@@ -95,19 +95,20 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
   t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather)) : Boxes{kBlock, t.tile_blocks};
   const int stage_bytes = t.grad_bytes() + t.boxes.bytes();
   t.stages = lesser((kHopperSharedBytes - kBarrierBytes) / stage_bytes, kMostStages);
-  if (t.on_hopper && (!suits_copy_engine(gather) || t.stages < 3)) return std::nullopt;
+  if (t.on_hopper && (!suits_tma(gather) || t.stages < 3)) return std::nullopt;
 
-  const double sums = t.out_blocks * t.tile_blocks * kBlock * kBlock;
-  const double step_cycles = cycles_for(sums * t.step_positions, stage_bytes, has_prologue ? t.boxes.bytes() : 0);
+  const double accumulators = t.out_blocks * t.tile_blocks * kBlock * kBlock;
+  const double step_cycles =
+      cycles_for(accumulators * t.step_positions, stage_bytes, has_prologue ? t.boxes.bytes() : 0);
   // Each split's sums are written as FP32 and read again.
-  const double finish_cycles = kCyclesBetweenTiles + 8 * sums / kLoadedBytesPerCycle;
+  const double finish_cycles = kCyclesBetweenTiles + 8 * accumulators / kLoadedBytesPerCycle;
   const int tiles = t.out_tiles * t.column_tiles;
   double best = INFINITY;
   for (int waves = 1; waves <= 3; ++waves) {
-    const int splits = std::clamp(waves * card.multiprocessors / tiles, 1, t.steps);
+    const int split_k = std::clamp(waves * card.multiprocessors / tiles, 1, t.steps);
     const double cycles =
-        ceil_div(tiles * splits, card.multiprocessors) * (ceil_div(t.steps, splits) * step_cycles + finish_cycles);
-    if (cycles < best) std::tie(best, t.splits) = std::pair{cycles, splits};
+        ceil_div(tiles * split_k, card.multiprocessors) * (ceil_div(t.steps, split_k) * step_cycles + finish_cycles);
+    if (cycles < best) std::tie(best, t.split_k) = std::pair{cycles, split_k};
   }
   return NamedTiling<WeightTiling>{name_of(t, t.tile_blocks * kBlock, gather), t, best};
 }

@@ -96,7 +96,7 @@ struct WeightTiling : TileShape {
   int column_tiles = 0;
   int step_positions = kBlock;
   int steps = 0;
-  int splits = 0;
+  int split_k = 0;
   Divisor blocks_per_tap;
   Divisor taps_per_row;
   // Only on Hopper.
@@ -111,7 +111,7 @@ struct WeightTiling : TileShape {
     auto [tap, channel_block] =
         gather.halo ? Divisor::Result{block, tile} : blocks_per_tap.divide(tile * tile_blocks + block);
     const auto [row, column] = taps_per_row.divide(tap);
-    const int first_channel = gather.depths(first_out_channel, out_blocks).first + channel_block * kBlock;
+    const int first_channel = gather.k_channels(first_out_channel, out_blocks).first + channel_block * kBlock;
     return {gather.tap({0, 0}, row, column), tap < gather.taps() ? first_channel : gather.channels};
   }
   HT_PORTABLE int column_blocks() const { return gather.taps() * blocks_per_tap.value(); }

@@ -8,7 +8,7 @@ namespace halftone::detail {
 
 /// Describes a swizzled operand that starts at any row. A transposed one's rows run along the depth, and its blocks of
 /// 64 columns lie `block_distance` bytes apart.
-__device__ __forceinline__ std::uint64_t operand_at(unsigned address, unsigned block_distance = 16) {
+__device__ __forceinline__ std::uint64_t matrix_descriptor(unsigned address, unsigned block_distance = 16) {
   constexpr std::uint64_t kEightRows = 8 * kRowBytes / 16;
   constexpr std::uint64_t kSwizzle128 = 1;
   return kSwizzle128 << 62 | kEightRows << 32 | (block_distance / 16 << 16) | (address / 16 & 0x3FFF);
@@ -16,16 +16,16 @@ __device__ __forceinline__ std::uint64_t operand_at(unsigned address, unsigned b
 
 /// What to add to an operand's description to go 16 deeper.
 template <bool kTransposed>
-constexpr std::uint64_t kDeeper = kTransposed ? 16 * kRowBytes / 16 : 16 * 2 / 16;
+constexpr std::uint64_t kDescriptorStepK = kTransposed ? 16 * kRowBytes / 16 : 16 * 2 / 16;
 
 /// The compiler refuses one product of width 256 in a kernel of four warp groups, so there it is made of two.
 constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
 
 // clang-format off
-#define HT_SUMS_8(i) \
-  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define HT_SUMS_32(i) HT_SUMS_8(i), HT_SUMS_8(i + 8), HT_SUMS_8(i + 16), HT_SUMS_8(i + 24)
+#define HT_ACCUM_8(i) \
+  "+f"(accum[i]), "+f"(accum[i + 1]), "+f"(accum[i + 2]), "+f"(accum[i + 3]), \
+  "+f"(accum[i + 4]), "+f"(accum[i + 5]), "+f"(accum[i + 6]), "+f"(accum[i + 7])
+#define HT_ACCUM_32(i) HT_ACCUM_8(i), HT_ACCUM_8(i + 8), HT_ACCUM_8(i + 16), HT_ACCUM_8(i + 24)
 #define HT_FIRST_64 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, " \
   "%23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, " \
@@ -41,38 +41,39 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
                : __VA_ARGS__ : "l"(a), "l"(b), "n"(int{kTransposeA}), "n"(int{kTransposeB}))
 #define HT_WGMMA_OF_ANY_WIDTH(type) \
   if constexpr (kWidth == 128) { \
-    HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_SUMS_32(0), HT_SUMS_32(32)); \
+    HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
   } else if constexpr (kWidth == 192) { \
     HT_WGMMA("m64n192k16", type, HT_FIRST_96 "}, %96, %97, 1, 1, 1, %98, %99", \
-             HT_SUMS_32(0), HT_SUMS_32(32), HT_SUMS_32(64)); \
+             HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64)); \
   } else if constexpr (!kTransposeB) { \
-    HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_SUMS_32(0), HT_SUMS_32(32)); \
+    HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
     b += kHalfOfWidest; \
-    HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_SUMS_32(64), HT_SUMS_32(96)); \
+    HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(64), HT_ACCUM_32(96)); \
     b -= kHalfOfWidest; \
   } else { \
     HT_WGMMA("m64n256k16", type, HT_FIRST_128 "}, %128, %129, 1, 1, 1, %130, %131", \
-             HT_SUMS_32(0), HT_SUMS_32(32), HT_SUMS_32(64), HT_SUMS_32(96)); \
+             HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64), HT_ACCUM_32(96)); \
   }
 // clang-format on
 
 /// For each 8 columns, a thread has two neighbours in row 16 * warp + lane / 4, and then the two 8 rows below.
 template <class T, int kWidth>
-struct GroupSums {
-  float sums[kWidth / 2];
+struct WgmmaAccumulators {
+  float accum[kWidth / 2];
 
-  __device__ __forceinline__ GroupSums() {
+  __device__ __forceinline__ WgmmaAccumulators() {
 #pragma unroll
-    for (int i = 0; i < kWidth / 2; ++i) sums[i] = 0;
-    pin();
+    for (int i = 0; i < kWidth / 2; ++i) accum[i] = 0;
+    fence_registers();
   }
 
   /// Queues `kSlices` products of depth 16 as one batch.
-  template <int kSlices, bool kTransposeA, bool kTransposeB>
-  __device__ __forceinline__ void add_products(std::uint64_t a, std::uint64_t b) {
+  template <int kMmasAlongK, bool kTransposeA, bool kTransposeB>
+  __device__ __forceinline__ void mma_async(std::uint64_t a, std::uint64_t b) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice, a += kDeeper<kTransposeA>, b += kDeeper<kTransposeB>) {
+    for (int mma = 0; mma < kMmasAlongK;
+         ++mma, a += kDescriptorStepK<kTransposeA>, b += kDescriptorStepK<kTransposeB>) {
       if constexpr (std::is_same_v<T, Float16>) {
         HT_WGMMA_OF_ANY_WIDTH("f16")
       } else {
@@ -89,13 +90,13 @@ struct GroupSums {
 
   __device__ __forceinline__ void wait_for_all() {
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin();
+    fence_registers();
   }
 
   /// Keeps the compiler from moving reads or writes of the sums across this point.
-  __device__ __forceinline__ void pin() {
+  __device__ __forceinline__ void fence_registers() {
 #pragma unroll
-    for (int i = 0; i < kWidth / 2; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+    for (int i = 0; i < kWidth / 2; ++i) asm volatile("" : "+f"(accum[i])::"memory");
   }
 };
 
@@ -103,7 +104,7 @@ struct GroupSums {
 constexpr int kEqualRegisters = 128;
 
 template <int kRegisters>
-__device__ __forceinline__ void set_group_registers() {
+__device__ __forceinline__ void set_warpgroup_registers() {
   if constexpr (kRegisters > kEqualRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
   if constexpr (kRegisters < kEqualRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
