@@ -20,9 +20,12 @@ WeakPendings& all_pending() {
   return list;
 }
 
-/// Drops dead entries whenever the list would reallocate, which keeps it within twice the live ones.
+/// Drops dead entries when the list is full. It is then at most half full, so that an append takes amortised O(1) time.
 void remember(WeakPendings& list, const std::shared_ptr<Pending>& pending) {
-  if (list.size() == list.capacity()) std::erase_if(list, [](const auto& entry) { return entry.expired(); });
+  if (list.size() == list.capacity()) {
+    std::erase_if(list, [](const auto& entry) { return entry.expired(); });
+    list.reserve(2 * list.size());
+  }
   list.push_back(pending);
 }
 
