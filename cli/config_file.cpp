@@ -20,7 +20,7 @@ CLI::Option& option_named(CLI::App& command, const std::string& key, const std::
   return *option;
 }
 
-/// A line's value, which ends at a comment, or the values of its list.
+/// Splits what follows the `=` into one value, or the values of a `[list]`. Outside quotes, ` #` starts a comment.
 train::Record values_in(const std::string& text) {
   train::Record values = train::Record::array();
   const bool is_list = text.starts_with('[');
@@ -46,7 +46,7 @@ train::Record values_in(const std::string& text) {
   return values;
 }
 
-/// CLI11's own reader keeps a comment as part of a value, splits a path at its spaces, and names no line.
+/// CLI11's reader and inih both give other meanings to files of this format: third_party/README.md has the cases.
 train::Record parse_lines(const std::string& path, const std::string& text, const std::string& section) {
   train::Record settings = train::Record::object();
   std::istringstream lines(text);

@@ -14,6 +14,6 @@ halftone_add_library(data
     sources/dataset.cpp sources/frame_source.cpp sources/image_source.cpp sources/own_source.cpp sources/scene.cpp
   CUDA_SOURCES augment/assemble_batch.cu augment/episode_kernels.cu
   USES core
-  PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG Threads::Threads nlohmann_json::nlohmann_json)
+  PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG LibArchive::LibArchive Threads::Threads nlohmann_json::nlohmann_json)
 # A fused multiply-add would round a polygon's sides otherwise than pycocotools does.
 set_source_files_properties(codecs/pixel_runs.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

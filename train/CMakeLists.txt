@@ -17,5 +17,6 @@ halftone_add_library(train
   CUDA_SOURCES tasks/segmentation/kernels.cu
   USES models layers amp optim distributed data core
   PACKAGES nlohmann_json::nlohmann_json)
+target_include_directories(halftone_train SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 # An overlap can be exactly a threshold, so both must be rounded as pycocotools rounds them.
 set_source_files_properties(tasks/detection/average_precision.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -1,77 +1,73 @@
-// Each member is a header block, then its bytes in whole blocks. A block of zeros ends the archive. Long names and
-// extended headers are members of other types, and are passed over.
 #include "data/files/tar_file.h"
 
-#include <algorithm>
-#include <charconv>
-#include <numeric>
-#include <span>
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <filesystem>
 
 #include "core/base/check.h"
 #include "data/files/gzip_file.h"
 
 namespace halftone::detail {
-namespace {
 
-using std::int64_t;
-using Block = std::span<const std::uint8_t>;
-
-constexpr int64_t kBlockBytes = 512;
-constexpr std::size_t kTypeAt = 156;
-
-struct Field {
-  std::size_t start;
-  std::size_t length;
-
-  std::string text_in(Block header) const {
-    const Block own = header.subspan(start, length);
-    return {own.begin(), std::find(own.begin(), own.end(), 0)};
-  }
-  /// Negative if it is no octal number.
-  int64_t number_in(Block header) const {
-    const std::string text = text_in(header);
-    int64_t value = -1;
-    std::from_chars(text.data() + std::min(text.find_first_not_of(' '), text.size()), text.data() + text.size(), value,
-                    8);
-    return value;
-  }
-};
-constexpr Field kMemberName{0, 100};
-constexpr Field kMemberSize{124, 12};
-constexpr Field kChecksum{148, 8};
-
-int64_t sum_of(Block bytes) { return std::accumulate(bytes.begin(), bytes.end(), int64_t{0}); }
-
-/// The checksum counts its own field as spaces.
-bool is_sound(Block header) {
-  const int64_t expected = sum_of(header) - sum_of(header.subspan(kChecksum.start, kChecksum.length)) +
-                           static_cast<int64_t>(kChecksum.length) * ' ';
-  return kChecksum.number_in(header) == expected && kMemberSize.number_in(header) >= 0;
-}
-
-}  // namespace
-
-ArchivedFiles read_tar(const std::string& path, const std::function<bool(const std::string&)>& wanted, int64_t limit) {
+ArchivedFiles read_tar(const std::string& path, const std::function<bool(const std::string&)>& wanted,
+                       std::int64_t limit) {
+  // zlib inflates the file, because libarchive's own gzip filter does not verify the checksum.
   GzipFile file(path);
-  const auto require_room = [&](int64_t bytes) {
-    if (file.position() + bytes > limit) fail(path, "unpacks to more than {} bytes, which is the limit", limit);
+  std::vector<std::uint8_t> chunk(1 << 16);
+  std::exception_ptr input_error;  // An exception must not unwind through libarchive's C frames.
+  const auto require_room = [&](std::int64_t bytes) {
+    if (bytes > limit) fail(path, "unpacks to more than {} bytes, which is the limit", limit);
   };
+  auto next_chunk = [&](const void** start) -> la_ssize_t {
+    try {
+      *start = chunk.data();
+      const std::int64_t got = file.read_some(chunk.data(), std::ssize(chunk));
+      // A whole archive ends in a block of zeros, after which libarchive asks for nothing.
+      if (got == 0) fail(path, "is cut short: it ends after {} bytes", file.position());
+      require_room(file.position());
+      return got;
+    } catch (...) {
+      input_error = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+  };
+  const auto on_read = [](archive* /*tar*/, void* next, const void** start) {
+    return (*static_cast<decltype(next_chunk)*>(next))(start);
+  };
+
+  const std::unique_ptr<archive, decltype(&archive_read_free)> tar(archive_read_new(), archive_read_free);
+  if (!tar) throw std::bad_alloc();
+  // Warnings pass: they concern attributes that are not used here, or names that the locale cannot spell.
+  const auto checked = [&](la_ssize_t status) {
+    if (status >= ARCHIVE_OK || status == ARCHIVE_WARN) return status;
+    if (input_error) std::rethrow_exception(input_error);
+    fail(path, "has no tar header at byte {}", archive_read_header_position(tar.get()));
+  };
+  archive_read_support_format_tar(tar.get());
+  checked(archive_read_open(tar.get(), &next_chunk, nullptr, on_read, nullptr));
+
   ArchivedFiles found;
-  for (auto header = file.read(kBlockBytes); sum_of(header) != 0; header = file.read(kBlockBytes)) {
-    if (!is_sound(header)) fail(path, "has no tar header at byte {}", file.position() - kBlockBytes);
-    const int64_t size = kMemberSize.number_in(header);
-    require_room(size);
-    const std::string whole_name = kMemberName.text_in(header);
-    const std::string name = whole_name.substr(whole_name.rfind('/') + 1);
-    std::vector<std::uint8_t> bytes = file.read(size);
-    file.read(-size & (kBlockBytes - 1));
-    const bool is_regular = header[kTypeAt] == '0' || header[kTypeAt] == 0;
-    if (is_regular && wanted(name) && !found.emplace(name, std::move(bytes)).second)
-      fail(path, "holds two files named {}", name);
+  std::int64_t declared = 0;  // A sparse member unpacks to more than it takes up in the archive.
+  for (archive_entry* entry = nullptr; checked(archive_read_next_header(tar.get(), &entry)) != ARCHIVE_EOF;) {
+    require_room(archive_entry_size(entry));
+    require_room(declared += archive_entry_size(entry));
+    const char* whole_name = archive_entry_pathname(entry);
+    if (!whole_name || archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry)) continue;
+    const std::string name = std::filesystem::path(whole_name).filename();
+    if (!wanted(name)) continue;
+    if (found.contains(name)) fail(path, "holds two files named {}", name);
+    // The buffer grows with the data that is really there, and not with the size that the header claims.
+    std::vector<std::uint8_t>& bytes = found[name];
+    for (la_ssize_t got = 1; got > 0 && std::ssize(bytes) < archive_entry_size(entry);) {
+      const std::int64_t done = std::ssize(bytes);
+      bytes.resize(std::min(archive_entry_size(entry), done + (1 << 25)));
+      got = checked(archive_read_data(tar.get(), &bytes[done], bytes.size() - done));
+      bytes.resize(done + std::max<la_ssize_t>(got, 0));
+    }
   }
-  // Up to the end, for gzip's checksum.
-  std::vector<std::uint8_t> rest(1 << 16);
-  while (file.read_some(rest.data(), std::ssize(rest)) > 0) require_room(0);
+  // zlib verifies the checksum at the end of the file.
+  while (file.read_some(chunk.data(), std::ssize(chunk)) > 0) require_room(file.position());
   return found;
 }
 

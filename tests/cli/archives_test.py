@@ -48,6 +48,9 @@ class ArchivesTest(ProgramTest):
         for form in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
             self.write(TEN, gzip.compress(tar_of(FILES, form)))
             self.assertEqual(self.splits(TEN), expected)
+        # Folders play no part, however long or odd their names.
+        self.write(TEN, tar_of({f"../{'é' * 99}/{name}": FILES[name] for name in FILES}, tarfile.PAX_FORMAT))
+        self.assertEqual(self.splits(TEN), expected)
         # As browsers save it.
         self.write("downloads/CIFAR-10-binary(1).tar", tar_of(FILES))
         self.assertEqual(self.splits("downloads"), expected)
@@ -61,7 +64,15 @@ class ArchivesTest(ProgramTest):
         whole = gzip.compress(tar_of(FILES))
         huge = tarfile.TarInfo("data_batch_1.bin")
         huge.size = 1 << 32
+        link = tarfile.TarInfo("data_batch_1.bin")
+        link.linkname = "elsewhere.bin"
+        links = []
+        for link.type in (tarfile.SYMTYPE, tarfile.LNKTYPE):
+            links.append((link.tobuf() + bytes(1024), "has no data_batch_1.bin"))
         for content, cause in (
+            *links,
+            (tar_of(FILES)[:7168], "cut short"),  # Between two members.
+            (tar_of(FILES)[:7168] + b"x" * 1024, "no tar header at byte 7168"),
             (whole[: len(whole) // 2], "cut short"),
             (whole[:-8] + bytes(4) + whole[-4:], "damaged"),
             (b"<html>Not found</html>" * 40, "no tar header at byte 0"),

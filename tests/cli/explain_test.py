@@ -132,10 +132,11 @@ class ExplainTest(ProgramTest):
         self.assertIn("missing.png", missing["error"])
 
     def test_config_files_fill_in_the_flags_that_are_not_given(self) -> None:
-        (self.folder / "data").rename(self.folder / "my data")
-        settings = {"model": "resnet8", "data": "my data", "epochs": 9, "batch_size": 8.0, "lr": 0.03, "freeze": ["fc"]}
-        lines = "# A run.\n[train]\nmodel =\u00a0resnet8\ndata = my data\nepochs=9\n"
-        lines += "batch-size = 8 # small\nlr = '0.03'\nfreeze = [\"fc\"]\n"
+        (self.folder / "data").rename(self.folder / "my ;data#1")
+        settings = {"model": "resnet8", "data": "my ;data#1", "epochs": 9, "batch_size": 8.0, "lr": 0.03}
+        settings["freeze"] = ["fc"]
+        lines = "# A run.\n[train]\nmodel =\u00a0resnet8\ndata = my ;data#1\nepochs=9\n"
+        lines += "batch-size = 8 # small\n  lr: '0.03'\nfreeze = [\"fc\"]\n[eval]\nlr = 1\n"
         for text in (json.dumps(settings, indent=2), lines):
             (self.folder / "config").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
             result = self.lines(f"train --config config --steps 2 --device {DEVICE}")[-1]

@@ -1,6 +1,8 @@
-// A file is a row of records: the length (8 bytes), its checksum, an Event message in protobuf's wire format, and that
-// message's checksum. Scalars need so few fields that they are written here directly.
+// An event file is a sequence of TFRecords. Each holds a length (8 bytes), its checksum, a protobuf Event message, and
+// that message's checksum.
 #include "train/run/tensorboard.h"
+
+#include <protozero/pbf_writer.hpp>
 
 #include <ctime>
 #include <map>
@@ -12,24 +14,13 @@ namespace {
 enum EventField : std::uint8_t { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5 };
 enum SummaryField : std::uint8_t { kValue = 1 };
 enum ValueField : std::uint8_t { kTag = 1, kSimpleValue = 2 };
-enum WireType : std::uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
 template <class T>
 std::string bytes_of(T value) {
   return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
-std::string varint(std::uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-std::string field(int number, WireType type, const std::string& bytes) {
-  return varint(number << 3 | type) + (type == kDelimited ? varint(bytes.size()) : "") + bytes;
-}
-
-/// CRC-32C, rotated and offset as the format has it.
+/// CRC-32C, rotated and offset as TFRecord specifies.
 std::string masked_checksum(const std::string& bytes) {
   std::uint32_t crc = ~0U;
   for (const char byte : bytes) {
@@ -40,16 +31,14 @@ std::string masked_checksum(const std::string& bytes) {
   return bytes_of<std::uint32_t>((crc >> 15 | crc << 17) + 0xA282EAD8);
 }
 
-std::string event(double time, const std::string& fields) {
-  const std::string message = field(kWallTime, kFixed64, bytes_of(time)) + fields;
+std::string framed(const std::string& message) {
   const std::string length = bytes_of<std::uint64_t>(message.size());
   return length + masked_checksum(length) + message + masked_checksum(message);
 }
 
-/// By tag.
 using Scalars = std::vector<std::pair<std::string, double>>;
 
-/// Those of the keys that the record has, each under `prefix` and its key.
+/// Tags each value with `prefix` and its key. Keys that the record lacks are left out.
 Scalars scalars_in(const Record& record, const std::string& prefix, const std::vector<const char*>& keys) {
   Scalars found;
   for (const char* key : keys) {
@@ -59,19 +48,29 @@ Scalars scalars_in(const Record& record, const std::string& prefix, const std::v
 }
 
 std::string event_of(const Record& record, const Scalars& scalars) {
-  std::string summary;
-  for (const auto& [tag, number] : scalars) {
-    const auto value = static_cast<float>(number);
-    summary += field(kValue, kDelimited, field(kTag, kDelimited, tag) + field(kSimpleValue, kFixed32, bytes_of(value)));
+  std::string message;
+  protozero::pbf_writer event(message);
+  event.add_double(kWallTime, number_in(record, "time"));
+  event.add_int64(kStep, record.at("steps").get<std::int64_t>());
+  {  // A nested writer fills in its length when it is destroyed.
+    protozero::pbf_writer summary(event, kSummary);
+    for (const auto& [tag, number] : scalars) {
+      protozero::pbf_writer value(summary, kValue);
+      value.add_string(kTag, tag);
+      value.add_float(kSimpleValue, static_cast<float>(number));
+    }
   }
-  return event(number_in(record, "time"),
-               field(kStep, kVarint, varint(record.at("steps"))) + field(kSummary, kDelimited, summary));
+  return framed(message);
 }
 
 }  // namespace
 
 std::string tensorboard_header() {
-  return event(static_cast<double>(std::time(nullptr)), field(kFileVersion, kDelimited, "brain.Event:2"));
+  std::string message;
+  protozero::pbf_writer event(message);
+  event.add_double(kWallTime, static_cast<double>(std::time(nullptr)));
+  event.add_string(kFileVersion, "brain.Event:2");
+  return framed(message);
 }
 
 std::string tensorboard_events(std::span<const Record> points, std::span<const Record> epochs) {
