@@ -11,7 +11,7 @@ halftone_add_library(data
     loading/frame_cache.cpp loading/frame_stream.cpp loading/loader.cpp loading/sampler.cpp loading/scene_loader.cpp
     loading/scene_sampler.cpp
     opening/detect.cpp opening/inspect.cpp opening/open_dataset.cpp
-    sources/dataset.cpp sources/frame_source.cpp sources/image_source.cpp sources/own_source.cpp sources/scene.cpp
+    sources/dataset.cpp sources/image_source.cpp sources/scene.cpp
   CUDA_SOURCES augment/assemble_batch.cu augment/episode_kernels.cu
   USES core
   PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG LibArchive::LibArchive Threads::Threads nlohmann_json::nlohmann_json)

@@ -10,33 +10,22 @@
 namespace halftone::detail {
 namespace {
 
-class FileFrames final : public FrameSource {
- public:
-  FileFrames(std::vector<ImageShape> shapes, std::vector<MaskedFile> files, std::vector<std::string> names)
-      : FrameSource(std::move(shapes), std::move(names)), files_(std::move(files)) {}
-
-  void read(std::int64_t index, std::uint8_t* pixels) const override {
-    const Image image = read_image(files_[index].image, Reading::Pixels);
-    require_unchanged(files_[index].image, image.shape, shape_of(index));
-    copy_pixels(image, shape().channels, pixels);
-  }
-
-  void read_mask(std::int64_t index, std::uint8_t* labels) const override {
-    const Image mask = read_classes(files_[index]);
-    require_unchanged(files_[index].mask, mask.shape, shape_of(index));
-    copy_pixels(mask, 1, labels);
-  }
-
- private:
-  std::vector<MaskedFile> files_;
-};
-
-Dataset open_split(std::vector<MaskedFile> files, const std::vector<std::string>& class_names) {
+Dataset open_split(const std::vector<MaskedFile>& files, const std::vector<std::string>& class_names) {
   std::vector<ImageShape> shapes(files.size());
   parallel_for(std::ssize(files), 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) shapes[i] = checked_shape(files[i]);
   });
-  return ImageSource::to_dataset(std::make_shared<FileFrames>(std::move(shapes), std::move(files), class_names));
+  const auto read_pixels = [files, shapes](std::int64_t index, std::span<std::uint8_t> pixels) {
+    const Image image = read_image(files[index].image, Reading::Pixels);
+    require_unchanged(files[index].image, image.shape, shapes[index]);
+    copy_pixels(image, shapes[index].channels, pixels.data());
+  };
+  const auto read_mask = [files, shapes](std::int64_t index, std::span<std::uint8_t> labels) {
+    const Image mask = read_classes(files[index]);
+    require_unchanged(files[index].mask, mask.shape, shapes[index]);
+    copy_pixels(mask, 1, labels.data());
+  };
+  return ImageSource::to_dataset(std::make_shared<FrameSource>(std::move(shapes), class_names, read_pixels, read_mask));
 }
 
 }  // namespace
@@ -85,12 +74,10 @@ LabelCounts count_labels(const Image& mask) {
 }
 
 DataSplits open_masks(MaskListing listing) {
-  DataSplits data{listing.format,
-                  open_split(std::move(listing.splits.front().files), listing.class_names),
-                  {},
-                  std::move(listing.warnings)};
+  DataSplits data{
+      listing.format, open_split(listing.splits.front().files, listing.class_names), {}, std::move(listing.warnings)};
   if (listing.splits.size() > 1) {
-    data.test = open_split(std::move(listing.splits.back().files), listing.class_names);
+    data.test = open_split(listing.splits.back().files, listing.class_names);
     data.test_name = listing.splits.back().name;
   }
   return data;

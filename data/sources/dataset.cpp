@@ -8,6 +8,7 @@
 #include "core/base/check.h"
 #include "core/base/parallel.h"
 #include "core/ops/copy.h"
+#include "data/codecs/image_file.h"
 #include "data/sources/frame_source.h"
 #include "data/sources/scene.h"
 
@@ -90,8 +91,9 @@ Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classe
   if (shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", shape.text());
   if (labels.dim() == 3) {
     std::vector<std::uint8_t> masks = mask_bytes(labels, shape, classes);
-    source_ = detail::frames_in_memory(shape, channels_last_bytes(images), std::move(masks),
-                                       detail::numbered_classes(classes));
+    source_ = std::make_shared<detail::FrameSource>(
+        std::vector(images.size(0), shape), detail::numbered_classes(classes),
+        detail::block_reader(channels_last_bytes(images)), detail::block_reader(std::move(masks)));
     return;
   }
 
@@ -99,6 +101,34 @@ Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classe
   detail::require_labels(decoded.labels, classes, false);
   decoded.pixels = channels_last_bytes(images);
   source_ = detail::in_memory(std::move(decoded), detail::numbered_classes(classes));
+}
+
+Dataset::Dataset(const DatasetSource& source) {
+  constexpr std::int64_t kLongestSide = 1 << 20;
+  const detail::ImageShape shape{source.channels, source.height, source.width};
+  const auto [shortest, longest] = std::minmax({shape.channels, shape.height, shape.width});
+  if (shortest < 1 || longest > kLongestSide)
+    fail("Dataset", "images of {} must have sizes from 1 to {}", shape.text(), kLongestSide);
+  detail::check_image_size("Dataset", shape);
+  if (source.size < 1) fail("Dataset", "size is {}; it must be positive", source.size);
+  if (!source.read_image) fail("Dataset", "read_image is not set");
+  const bool with_masks = static_cast<bool>(source.read_mask);
+  if (std::ssize(source.labels) != (with_masks ? 0 : source.size)) {
+    fail("Dataset", "{} images have {} labels. Give either a label for each, or read_mask", source.size,
+         source.labels.size());
+  }
+  detail::require_labels(source.labels, source.classes, with_masks);
+  std::vector<std::string> names = detail::numbered_classes(source.classes);
+  if (!with_masks) {
+    source_ = detail::images_from(source.read_image, shape, source.labels, std::move(names));
+    return;
+  }
+  const auto read_mask = [source](std::int64_t index, std::span<std::uint8_t> mask) {
+    source.read_mask(index, mask);
+    for (const std::uint8_t label : mask) detail::require_mask_label(index, label, source.classes);
+  };
+  source_ = std::make_shared<detail::FrameSource>(std::vector(source.size, shape), std::move(names), source.read_image,
+                                                  read_mask);
 }
 
 std::int64_t Dataset::size() const { return source_->size(); }

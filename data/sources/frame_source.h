@@ -1,4 +1,4 @@
-// What stands behind a Dataset with masks. A frame is an image's bytes, followed by its mask's.
+// The implementation of a Dataset with masks. Its frames hold an image's bytes, followed by its mask's.
 #pragma once
 
 #include "data/sources/frames.h"
@@ -6,29 +6,40 @@
 
 namespace halftone::detail {
 
-/// The images have the same channels, and any sizes.
-class FrameSource : public ImageSource, public Frames {
+/// The images have the same number of channels, but their sizes may differ.
+class FrameSource final : public ImageSource, public Frames {
  public:
-  FrameSource(std::vector<ImageShape> shapes, std::vector<std::string> class_names);
+  /// `read_mask` writes a class or kIgnoredLabel for each pixel. Several threads may call the readers at once.
+  FrameSource(std::vector<ImageShape> shapes, std::vector<std::string> names, DatasetSource::Reader read_pixels,
+              DatasetSource::Reader read_mask)
+      : ImageSource(std::ssize(shapes), common_shape(shapes), std::move(names)),
+        shapes_(std::move(shapes)),
+        read_pixels_(std::move(read_pixels)),
+        read_mask_(std::move(read_mask)) {}
 
   /// Null if the set has no masks.
-  static std::shared_ptr<const FrameSource> of(const Dataset& dataset);
+  static std::shared_ptr<const FrameSource> of(const Dataset& dataset) {
+    return std::dynamic_pointer_cast<const FrameSource>(ImageSource::of(dataset));
+  }
 
-  const ImageShape& shape_of(std::int64_t index) const final { return shapes_[index]; }
-  std::int64_t frame_count() const final { return size(); }
-  std::int64_t frame_bytes(std::int64_t index) const final { return shapes_[index].bytes() + shapes_[index].pixels(); }
+  const ImageShape& shape_of(std::int64_t index) const override { return shapes_[index]; }
+  std::int64_t frame_count() const override { return size(); }
+  std::int64_t frame_bytes(std::int64_t index) const override {
+    return shapes_[index].bytes() + shapes_[index].pixels();
+  }
 
-  /// Writes a class or kIgnoredLabel for each pixel.
-  virtual void read_mask(std::int64_t index, std::uint8_t* labels) const = 0;
-  void read_frame(std::int64_t index, std::uint8_t* frame) const final;
+  void read(std::int64_t index, std::uint8_t* pixels) const override {
+    read_pixels_(index, std::span(pixels, shapes_[index].bytes()));
+  }
+  void read_frame(std::int64_t index, std::uint8_t* frame) const override {
+    read(index, frame);
+    read_mask_(index, std::span(frame + shapes_[index].bytes(), shapes_[index].pixels()));
+  }
 
  private:
   std::vector<ImageShape> shapes_;
+  DatasetSource::Reader read_pixels_;
+  DatasetSource::Reader read_mask_;
 };
-
-/// `pixels` are N, H, W, C, and `masks` N, H, W.
-std::shared_ptr<const ImageSource> frames_in_memory(const ImageShape& shape, std::vector<std::uint8_t> pixels,
-                                                    std::vector<std::uint8_t> masks,
-                                                    std::vector<std::string> class_names);
 
 }  // namespace halftone::detail

@@ -8,17 +8,18 @@
 namespace halftone::detail {
 namespace {
 
-class MemorySource final : public ImageSource {
+class FunctionSource final : public ImageSource {
  public:
-  MemorySource(DecodedImages images, std::vector<std::string> names)
-      : ImageSource(images.shape, std::move(images.labels), std::move(names)), pixels_(std::move(images.pixels)) {}
+  FunctionSource(DatasetSource::Reader reader, const ImageShape& each, std::vector<std::int64_t> all_labels,
+                 std::vector<std::string> names)
+      : ImageSource(each, std::move(all_labels), std::move(names)), reader_(std::move(reader)) {}
 
   void read(std::int64_t index, std::uint8_t* pixels) const override {
-    std::copy_n(pixels_.data() + index * shape().bytes(), shape().bytes(), pixels);
+    reader_(index, std::span(pixels, shape().bytes()));
   }
 
  private:
-  std::vector<std::uint8_t> pixels_;
+  DatasetSource::Reader reader_;
 };
 
 }  // namespace
@@ -38,8 +39,20 @@ std::vector<std::uint8_t> ImageSource::read_all(std::span<const std::int64_t> in
   return pixels;
 }
 
+std::shared_ptr<const ImageSource> images_from(DatasetSource::Reader read, const ImageShape& shape,
+                                               std::vector<std::int64_t> labels, std::vector<std::string> class_names) {
+  return std::make_shared<FunctionSource>(std::move(read), shape, std::move(labels), std::move(class_names));
+}
+
+DatasetSource::Reader block_reader(std::vector<std::uint8_t> bytes) {
+  return [blocks = std::move(bytes)](std::int64_t index, std::span<std::uint8_t> target) {
+    std::copy_n(blocks.data() + index * target.size(), target.size(), target.data());
+  };
+}
+
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names) {
-  return std::make_shared<MemorySource>(std::move(images), std::move(class_names));
+  return images_from(block_reader(std::move(images.pixels)), images.shape, std::move(images.labels),
+                     std::move(class_names));
 }
 
 void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks) {

@@ -51,6 +51,11 @@ struct DecodedImages {
   std::vector<std::int64_t> labels;
 };
 
+/// Wraps a function that fills in one image. It may be called from several threads at once.
+std::shared_ptr<const ImageSource> images_from(DatasetSource::Reader read, const ImageShape& shape,
+                                               std::vector<std::int64_t> labels, std::vector<std::string> class_names);
+/// Treats `bytes` as equal blocks, one for each index.
+DatasetSource::Reader block_reader(std::vector<std::uint8_t> bytes);
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names);
 
 // For the labels that a user gives to a Dataset.

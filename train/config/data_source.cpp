@@ -39,38 +39,30 @@ Dataset synthetic_split(std::uint64_t split, std::int64_t samples, std::int64_t 
 }
 
 /// Each image is a grid of tiles, and each tile is of one class.
-class SyntheticFrames final : public detail::FrameSource {
- public:
-  SyntheticFrames(std::uint64_t split, std::int64_t samples, Size2d size, std::int64_t classes)
-      : FrameSource(std::vector<detail::ImageShape>(samples, {kChannels, size.height, size.width}),
-                    detail::numbered_classes(classes)),
-        split_(split) {
-    for (std::int64_t label = 0; label < classes; ++label) colours_.push_back(detail::philox(0, 0, label));
-  }
-
-  void read(std::int64_t index, std::uint8_t* pixels) const override {
-    std::vector<std::uint8_t> labels(shape().pixels());
-    read_mask(index, labels.data());
-    for (std::int64_t pixel = 0; pixel < shape().pixels(); ++pixel) {
-      paint(colours_[labels[pixel]], detail::philox(1, split_, index * shape().pixels() + pixel),
-            pixels + pixel * kChannels);
-    }
-  }
-
-  void read_mask(std::int64_t index, std::uint8_t* labels) const override {
-    constexpr int kTiles = 4;
-    for (std::int64_t y = 0; y < shape().height; ++y) {
-      const detail::RandomBits row = detail::philox(2, split_, index * kTiles + y * kTiles / shape().height);
-      for (std::int64_t x = 0; x < shape().width; ++x) {
-        *labels++ = static_cast<std::uint8_t>(row.word[x * kTiles / shape().width] % colours_.size());
+Dataset synthetic_frames(std::uint64_t split, std::int64_t samples, Size2d size, std::int64_t classes) {
+  constexpr int kTiles = 4;
+  const detail::ImageShape shape{kChannels, size.height, size.width};
+  std::vector<detail::RandomBits> colours;
+  for (std::int64_t label = 0; label < classes; ++label) colours.push_back(detail::philox(0, 0, label));
+  const auto read_mask = [=](std::int64_t index, std::span<std::uint8_t> labels) {
+    for (std::int64_t y = 0; y < shape.height; ++y) {
+      const detail::RandomBits row = detail::philox(2, split, index * kTiles + y * kTiles / shape.height);
+      for (std::int64_t x = 0; x < shape.width; ++x) {
+        labels[y * shape.width + x] = static_cast<std::uint8_t>(row.word[x * kTiles / shape.width] % colours.size());
       }
     }
-  }
-
- private:
-  std::uint64_t split_;
-  std::vector<detail::RandomBits> colours_;
-};
+  };
+  const auto read_pixels = [=](std::int64_t index, std::span<std::uint8_t> pixels) {
+    std::vector<std::uint8_t> labels(shape.pixels());
+    read_mask(index, labels);
+    for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
+      paint(colours[labels[pixel]], detail::philox(1, split, index * shape.pixels() + pixel),
+            &pixels[pixel * kChannels]);
+    }
+  };
+  return detail::ImageSource::to_dataset(std::make_shared<detail::FrameSource>(
+      std::vector(samples, shape), detail::numbered_classes(classes), read_pixels, read_mask));
+}
 
 /// One to four diamonds.
 detail::Scene synthetic_scene(std::uint64_t split, std::int64_t number, std::int64_t classes) {
@@ -130,11 +122,9 @@ DataSplits synthetic_images(const DataRequest& request) {
 }
 
 DataSplits synthetic_masks(const DataRequest& request) {
-  const auto split = [&](std::uint64_t number, std::int64_t samples) {
-    return detail::ImageSource::to_dataset(std::make_shared<SyntheticFrames>(
-        number, samples, request.synthetic_size.value_or(Size2d(128, 256)), request.options.classes.value_or(19)));
-  };
-  return {"synthetic", split(0, 512), split(1, 8), {kWarning}};
+  const Size2d size = request.synthetic_size.value_or(Size2d(128, 256));
+  const std::int64_t classes = request.options.classes.value_or(19);
+  return {"synthetic", synthetic_frames(0, 512, size, classes), synthetic_frames(1, 8, size, classes), {kWarning}};
 }
 
 }  // namespace halftone::train
