@@ -7,9 +7,25 @@
 namespace halftone::cli {
 namespace {
 
+template <class Names = std::vector<std::string>>
 CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& help,
-                        const std::vector<std::string>& choices) {
+                        const Names& choices) {
   return command.add_option(flag, value, help)->transform(CLI::IsMember(choices, CLI::ignore_case));
+}
+
+/// The names that a flag accepts, in the order that --help lists them, each with its meaning.
+template <class Value>
+using Choices = std::vector<std::pair<std::string, Value>>;
+
+const Choices<Level> kLevels{{"O0", Level::O0}, {"O1", Level::O1}, {"O2", Level::O2}, {"O3", Level::O3}};
+const Choices<DType> kHalfTypes{{"fp16", DType::Float16}, {"bf16", DType::BFloat16}};
+const Choices<ConvKernels> kConvKernels{
+    {"auto", ConvKernels::Auto}, {"own", ConvKernels::Own}, {"cudnn", ConvKernels::Cudnn}};
+const Choices<MemoryMode> kMemoryModes{{"fast", MemoryMode::Fast}, {"lean", MemoryMode::Lean}};
+
+template <class Value>
+Value meaning_of(const std::string& name, const Choices<Value>& choices) {
+  return std::map(choices.begin(), choices.end()).at(name);
 }
 
 void add_layers(CLI::App& command, const std::string& flag, std::vector<std::string>& value, const std::string& help) {
@@ -73,16 +89,16 @@ void ExecutionFlags::add_precision_to(CLI::App& command) {
   add_choice(command, "--amp", level,
              "Precision: O0 FP32, O1 half ops, O2 half ops and weights with FP32 masters, O3 all half (default: O2 on "
              "a GPU, O0 on a CPU)",
-             {"O0", "O1", "O2", "O3"});
-  add_choice(command, "--dtype", dtype, "The half type of O1 to O3 (default: fp16)", {"fp16", "bf16"});
+             kLevels);
+  add_choice(command, "--dtype", dtype, "The half type of O1 to O3 (default: fp16)", kHalfTypes);
 }
 
 void ExecutionFlags::add_kernels_to(CLI::App& command) {
   command.add_flag("--tf32", tf32, "Let FP32 convolutions and matrix products use tensor cores");
   add_choice(command, "--conv", conv, "Whose convolution kernels the GPU runs; auto times both (default: auto)",
-             {"auto", "own", "cudnn"});
+             kConvKernels);
   add_choice(command, "--memory", memory,
-             "lean recomputes cheap convolutions in backward, with the same results (default: fast)", {"fast", "lean"});
+             "lean recomputes cheap convolutions in backward, with the same results (default: fast)", kMemoryModes);
   command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
 }
 
@@ -101,13 +117,12 @@ void ExecutionFlags::add_sharing_to(CLI::App& command) {
 train::Execution ExecutionFlags::resolve() const {
   const bool on_gpu = device == "cuda" || (device == "auto" && cuda_available());
   const Level usual = on_gpu ? Level::O2 : Level::O0;
-  const ConvKernels named = conv == "own" ? ConvKernels::Own : ConvKernels::Cudnn;
   return {on_gpu ? Device::CUDA : Device::CPU,
-          level.empty() ? usual : static_cast<Level>(level[1] - '0'),
-          dtype == "bf16" ? DType::BFloat16 : DType::Float16,
+          level.empty() ? usual : meaning_of(level, kLevels),
+          meaning_of(dtype, kHalfTypes),
           tf32,
-          conv == "auto" ? ConvKernels::Auto : named,
-          memory == "lean" ? MemoryMode::Lean : MemoryMode::Fast,
+          meaning_of(conv, kConvKernels),
+          meaning_of(memory, kMemoryModes),
           deterministic,
           sharing};
 }

@@ -15,10 +15,13 @@ using residual::BasicBlock, residual::Bottleneck, residual::convolution, std::in
 
 namespace {
 
-enum class Stem : std::uint8_t {
-  Small,  ///< 3x3, keeping the image's size.
-  Large,  ///< 7x7 and a max pool, to a quarter of it.
+struct Stem {
+  int64_t kernel;
+  int64_t stride;
+  bool pools;
 };
+constexpr Stem kCifarStem{3, 1, false};
+constexpr Stem kImageNetStem{7, 2, true};
 
 template <class Block>
 class ResNet : public Module {
@@ -26,8 +29,7 @@ class ResNet : public Module {
   /// Each stage after the first doubles the width and halves the size.
   ResNet(const ClassifierOptions& options, Stem stem, int64_t width, const std::vector<int>& blocks_per_stage)
       : stem_(stem),
-        conv1_(add("conv1", stem == Stem::Large ? convolution(options.channels, width, 7, 2)
-                                                : convolution(options.channels, width, 3))),
+        conv1_(add("conv1", convolution(options.channels, width, stem.kernel, stem.stride))),
         bn1_(add("bn1", BatchNorm2d(width))) {
     int64_t channels = width;
     for (const int blocks : blocks_per_stage) {
@@ -45,7 +47,7 @@ class ResNet : public Module {
  protected:
   Tensor forward(const Tensor& images) override {
     Tensor x = relu(bn1_(conv1_(images)));
-    if (stem_ == Stem::Large) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
+    if (stem_.pools) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
     for (Sequential* stage : stages_) x = (*stage)(x);
     return (*fc_)(adaptive_avg_pool2d(x, 1).flatten(1));
   }
@@ -67,23 +69,23 @@ std::unique_ptr<Module> resnet(const ClassifierOptions& options, Stem stem, int6
 }  // namespace
 
 std::unique_ptr<Module> resnet8(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, Stem::Small, 16, {1, 1, 1});
+  return resnet<BasicBlock>(options, kCifarStem, 16, {1, 1, 1});
 }
 
 std::unique_ptr<Module> resnet20(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, Stem::Small, 16, {3, 3, 3});
+  return resnet<BasicBlock>(options, kCifarStem, 16, {3, 3, 3});
 }
 
 std::unique_ptr<Module> resnet18_cifar(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, Stem::Small, 64, {2, 2, 2, 2});
+  return resnet<BasicBlock>(options, kCifarStem, 64, {2, 2, 2, 2});
 }
 
 std::unique_ptr<Module> resnet18(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, Stem::Large, 64, {2, 2, 2, 2});
+  return resnet<BasicBlock>(options, kImageNetStem, 64, {2, 2, 2, 2});
 }
 
 std::unique_ptr<Module> resnet50(const ClassifierOptions& options) {
-  return resnet<Bottleneck>(options, Stem::Large, 64, {3, 4, 6, 3});
+  return resnet<Bottleneck>(options, kImageNetStem, 64, {3, 4, 6, 3});
 }
 
 }  // namespace halftone::models

@@ -76,11 +76,19 @@ MemoryEstimate estimate_memory(const MemoryOptions& options) {
   Recipe recipe = recipe_for(options.model);
   apply_flags(options.few_shot, options.model, recipe.few_shot);
   apply_flags(options.detector, options.model, recipe.detector);
-  if (recipe.detector) return estimate_scenes(recipe, *recipe.detector, options);
-  if (recipe.few_shot) return estimate_episodes(recipe, *recipe.few_shot, options);
-  Workload work(options.model, execution, options.batch_size, options.image_size);
-  return estimate_step([&](const std::vector<Tensor>& batch) { work.train_on(batch[0], batch[1]); },
-                       {work.images, work.labels}, options);
+  switch (recipe.kind) {
+    case ModelKind::Classifier:
+    case ModelKind::Segmenter: {
+      Workload work(options.model, execution, options.batch_size, options.image_size);
+      return estimate_step([&](const std::vector<Tensor>& batch) { work.train_on(batch[0], batch[1]); },
+                           {work.images, work.labels}, options);
+    }
+    case ModelKind::FewShot:
+      return estimate_episodes(recipe, recipe.few_shot.value_or(FewShot()), options);
+    case ModelKind::Detector:
+      return estimate_scenes(recipe, recipe.detector.value_or(Detecting()), options);
+  }
+  __builtin_unreachable();
 }
 
 }  // namespace halftone::train

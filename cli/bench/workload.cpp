@@ -28,9 +28,15 @@ Workload::Definition define(const std::string& model) {
 }
 
 Optimizer optimizer_for(const Recipe& recipe, const Module& model) {
-  if (recipe.method == Method::Muon) return recipe.optimizer_for(model);
-  if (recipe.method == Method::Adam) return Adam(model.parameters(), {.lr = 1e-4});
-  return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
+  switch (recipe.method) {
+    case Method::Sgd:
+      return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
+    case Method::Adam:
+      return Adam(model.parameters(), {.lr = 1e-4});
+    case Method::Muon:
+      return recipe.optimizer_for(model);
+  }
+  __builtin_unreachable();
 }
 
 Tensor empty_images(std::int64_t batch_size, std::int64_t size) {

@@ -22,12 +22,6 @@ struct Detected {
   Format format;
   Folder folder;
   std::string archive{};  ///< The name of the file in that folder which holds the set, if it is packed.
-
-  bool has_masks() const { return format == Format::Cityscapes || format == Format::MaskFolder; }
-  bool has_objects() const {
-    return format == Format::Coco || format == Format::CityscapesInstances || format == Format::InstanceFolder;
-  }
-  bool has_class_folders() const { return format == Format::ImageFolder || format == Format::Omniglot; }
 };
 
 /// Throws if there is none, or more than one. See DatasetOptions for `objects`.

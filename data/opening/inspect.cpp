@@ -27,18 +27,18 @@ void report_splits(const LabelledFiles& train, const LabelledFiles& test, DataRe
   warn_of_gaps(train.class_names, train.labels, !test.labels.empty(), report.warnings);
 }
 
-/// Splits that share no class are meant for few-shot learning. Where they share some, the others are a mistake.
-ImageListing list_for_any_model(const Detected& detected) {
-  ImageListing listing = list_classes(detected, true);
-  if (detected.format == Format::Omniglot || listing.test.class_names.empty()) return listing;
+/// Splits that share no class are meant for few-shot learning. If they share some, a class that only the test split has
+/// is a mistake, and listing the set again without `separate_classes` reports it.
+void check_shared_classes(const Folder& root, ImageListing& listing) {
+  if (listing.test.class_names.empty()) return;
   const std::vector<std::string>& known = listing.train.class_names;
   const auto is_known = [&](const std::string& name) { return std::binary_search(known.begin(), known.end(), name); };
   if (std::any_of(listing.test.class_names.begin(), listing.test.class_names.end(), is_known)) {
-    return list_classes(detected, false);
+    listing = list_images(root, false);
+    return;
   }
   listing.warnings.push_back(fmt::format(
       "{} shares no class with the training split, so only a few-shot model can use this set", listing.test.folder));
-  return listing;
 }
 
 /// Decodes every file, and fills in the shape and the problems.
@@ -98,7 +98,7 @@ std::string text_of_rgb(const std::vector<ImageShape>& shapes) {
   return common_shape(shapes).height == 0 ? "3 channels, mixed sizes" : shapes.front().text();
 }
 
-DataReport report_masks(const MaskListing& listing) {
+DataReport report_on(const MaskListing& listing) {
   DataReport report{listing.format, {}, {}, listing.warnings, {}};
   std::vector<ImageShape> shapes;
   for (const MaskSplit& split : listing.splits)
@@ -113,7 +113,7 @@ DataReport report_masks(const MaskListing& listing) {
 }
 
 /// Decodes every image whose header could be read.
-DataReport report_scenes(const SceneListing& listing) {
+DataReport report_on(const SceneListing& listing) {
   DataReport report{listing.format, {}, {}, listing.warnings, listing.problems};
   std::vector<ImageShape> shapes;
   for (const SceneSplit& split : listing.splits) {
@@ -136,34 +136,33 @@ DataReport report_scenes(const SceneListing& listing) {
   return report;
 }
 
+DataReport report_on(const ImageListing& listing) {
+  DataReport report{listing.format, {}, {}, listing.warnings, {}};
+  report_splits(listing.train, listing.test, report);
+  std::vector<std::string> paths = listing.train.paths;
+  paths.insert(paths.end(), listing.test.paths.begin(), listing.test.paths.end());
+  report_images(paths, report);
+  return report;
+}
+
+/// Opening these formats has already read and checked every byte.
+DataReport report_on(const DataSplits& splits) {
+  DataReport report{splits.format, ImageSource::of(splits.train)->shape().text(), {}, splits.warnings, {}};
+  const auto labels_of = [](const Dataset& split) {
+    return LabelledFiles{{}, split.class_names(), {}, split.labels()};
+  };
+  report_splits(labels_of(splits.train), labels_of(splits.test), report);
+  return report;
+}
+
 }  // namespace
 
-DataReport inspect_dataset(const std::string& path, const DatasetOptions& options) {
+DataReport inspect_dataset(const std::string& path, DatasetOptions options) {
   const Detected detected = detect_dataset(path, options.objects);
-  check_dataset_options(detected, options);
-  if (detected.has_masks()) return report_masks(list_masks(detected, options));
-  if (detected.has_objects()) return report_scenes(list_scenes(detected, options));
-  DataReport report;
-  if (detected.has_class_folders()) {
-    ImageListing listing = list_for_any_model(detected);
-    report.format = listing.format;
-    report.warnings = std::move(listing.warnings);
-    report_splits(listing.train, listing.test, report);
-    std::vector<std::string> paths = std::move(listing.train.paths);
-    paths.insert(paths.end(), listing.test.paths.begin(), listing.test.paths.end());
-    report_images(paths, report);
-  } else {
-    // Opening these formats reads and checks every byte.
-    const DataSplits splits = open_detected(detected, {});
-    report.format = splits.format;
-    report.image_shape = ImageSource::of(splits.train)->shape().text();
-    report.warnings = splits.warnings;
-    const auto labels_of = [](const Dataset& split) {
-      return LabelledFiles{{}, split.class_names(), {}, split.labels()};
-    };
-    report_splits(labels_of(splits.train), labels_of(splits.test), report);
-  }
-  return report;
+  options.separate_classes = true;
+  Listing listing = list_dataset(detected, options);
+  if (detected.format == Format::ImageFolder) check_shared_classes(detected.folder, std::get<ImageListing>(listing));
+  return std::visit([](const auto& each) { return report_on(each); }, listing);
 }
 
 }  // namespace halftone::detail

@@ -27,6 +27,6 @@ struct DataReport {
 };
 
 /// Throws if the format is not recognised, or a CIFAR, IDX or JSON file is broken.
-DataReport inspect_dataset(const std::string& path, const DatasetOptions& options = {});
+DataReport inspect_dataset(const std::string& path, DatasetOptions options = {});
 
 }  // namespace halftone::detail

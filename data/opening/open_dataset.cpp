@@ -11,9 +11,28 @@
 
 namespace halftone {
 namespace detail {
+namespace {
+
+bool has_objects(Format format) {
+  switch (format) {
+    case Format::Cifar10:
+    case Format::Cifar100:
+    case Format::Idx:
+    case Format::ImageFolder:
+    case Format::Omniglot:
+    case Format::Cityscapes:
+    case Format::MaskFolder:
+      return false;
+    case Format::Coco:
+    case Format::CityscapesInstances:
+    case Format::InstanceFolder:
+      return true;
+  }
+  __builtin_unreachable();
+}
 
 void check_dataset_options(const Detected& detected, const DatasetOptions& options) {
-  if (options.objects && !detected.has_objects()) {
+  if (options.objects && !has_objects(detected.format)) {
     fail(detected.folder.path,
          "has no objects to detect. Those come from COCO JSON, Cityscapes, or images beside masks that number them");
   }
@@ -30,36 +49,55 @@ void check_dataset_options(const Detected& detected, const DatasetOptions& optio
   }
 }
 
-MaskListing list_masks(const Detected& detected, const DatasetOptions& options) {
-  return detected.format == Format::Cityscapes ? list_cityscapes(detected.folder)
-                                               : list_mask_folders(detected.folder, options);
-}
-
-SceneListing list_scenes(const Detected& detected, const DatasetOptions& options) {
-  SceneListing listing = detected.format == Format::Coco             ? list_coco(detected.folder)
-                         : detected.format == Format::InstanceFolder ? list_instance_folders(detected.folder, options)
-                                                                     : list_cityscapes_instances(detected.folder);
+SceneListing with_warnings(SceneListing listing) {
   if (listing.problems.empty()) warn_of_unusable_objects(listing);
   return listing;
 }
 
-ImageListing list_classes(const Detected& detected, bool separate_classes) {
-  if (detected.format == Format::ImageFolder) return list_images(detected.folder, separate_classes);
-  if (!separate_classes) {
-    fail(detected.folder.path,
-         "is Omniglot, whose splits each have their own classes. It needs a few-shot model such as matching, or in C++ "
-         "the option separate_classes");
-  }
-  return list_omniglot(detected.folder);
-}
+struct Opener {
+  const DatasetOptions& options;
 
-DataSplits open_detected(const Detected& detected, const DatasetOptions& options) {
-  if (detected.has_masks()) return open_masks(list_masks(detected, options));
-  if (detected.has_objects()) return open_scenes(list_scenes(detected, options));
-  if (detected.format == Format::Cifar10) return open_cifar10(detected.folder, detected.archive);
-  if (detected.format == Format::Cifar100) return open_cifar100(detected.folder, detected.archive);
-  if (detected.format == Format::Idx) return open_idx(detected.folder);
-  return open_image_folder(list_classes(detected, options.separate_classes), options);
+  DataSplits operator()(DataSplits splits) const {
+    warn_of_gaps(splits.train.class_names(), splits.train.labels(), splits.test.size() > 0, splits.warnings);
+    return splits;
+  }
+  DataSplits operator()(ImageListing listing) const { return (*this)(open_image_folder(std::move(listing), options)); }
+  DataSplits operator()(MaskListing listing) const { return open_masks(std::move(listing)); }
+  DataSplits operator()(SceneListing listing) const { return open_scenes(std::move(listing)); }
+};
+
+}  // namespace
+
+Listing list_dataset(const Detected& detected, const DatasetOptions& options) {
+  check_dataset_options(detected, options);
+  const Folder& folder = detected.folder;
+  switch (detected.format) {
+    case Format::Cifar10:
+      return open_cifar10(folder, detected.archive);
+    case Format::Cifar100:
+      return open_cifar100(folder, detected.archive);
+    case Format::Idx:
+      return open_idx(folder);
+    case Format::ImageFolder:
+      return list_images(folder, options.separate_classes);
+    case Format::Omniglot:
+      if (options.separate_classes) return list_omniglot(folder);
+      fail(folder.path,
+           "is Omniglot, whose splits each have their own classes. It needs a few-shot model such as matching, or in "
+           "C++ "
+           "the option separate_classes");
+    case Format::Cityscapes:
+      return list_cityscapes(folder);
+    case Format::MaskFolder:
+      return list_mask_folders(folder, options);
+    case Format::Coco:
+      return with_warnings(list_coco(folder));
+    case Format::CityscapesInstances:
+      return with_warnings(list_cityscapes_instances(folder));
+    case Format::InstanceFolder:
+      return with_warnings(list_instance_folders(folder, options));
+  }
+  __builtin_unreachable();
 }
 
 std::vector<std::int64_t> count_classes(const std::vector<std::int64_t>& labels, std::size_t classes) {
@@ -86,12 +124,8 @@ DataSplits open_dataset(const std::string& path, const DatasetOptions& options) 
   if (options.image_size < 0 || options.image_size > kMaxImageSize) {
     detail::fail("open_dataset", "image_size is {}; it must be 0 to {}", options.image_size, kMaxImageSize);
   }
-  const detail::Detected detected = detail::detect_dataset(path, options.objects);
-  detail::check_dataset_options(detected, options);
-  DataSplits splits = detail::open_detected(detected, options);
-  if (detected.has_masks() || detected.has_objects()) return splits;
-  detail::warn_of_gaps(splits.train.class_names(), splits.train.labels(), splits.test.size() > 0, splits.warnings);
-  return splits;
+  return std::visit(detail::Opener{options},
+                    detail::list_dataset(detail::detect_dataset(path, options.objects), options));
 }
 
 }  // namespace halftone

@@ -3,6 +3,8 @@
 
 #include <halftone/data/dataset.h>
 
+#include <variant>
+
 #include "data/formats/image_folder.h"
 #include "data/formats/mask_files.h"
 #include "data/opening/detect.h"
@@ -10,20 +12,11 @@
 
 namespace halftone::detail {
 
+/// What a format's reader returns. CIFAR and IDX are read whole; the others list files that are decoded later.
+using Listing = std::variant<DataSplits, ImageListing, MaskListing, SceneListing>;
+
 /// Throws for an option that is out of range, or that the format has no use for.
-void check_dataset_options(const Detected& detected, const DatasetOptions& options);
-
-/// For the formats with masks.
-MaskListing list_masks(const Detected& detected, const DatasetOptions& options);
-
-/// For the formats with objects.
-SceneListing list_scenes(const Detected& detected, const DatasetOptions& options);
-
-/// For the formats with class folders.
-ImageListing list_classes(const Detected& detected, bool separate_classes);
-
-/// With the format's own warnings only.
-DataSplits open_detected(const Detected& detected, const DatasetOptions& options);
+Listing list_dataset(const Detected& detected, const DatasetOptions& options);
 
 std::vector<std::int64_t> count_classes(const std::vector<std::int64_t>& labels, std::size_t classes);
 

@@ -60,12 +60,11 @@ class GroupedBlock : public Module {
 };
 
 Sequential make_stage(Trunk trunk, int stage) {
-  constexpr int kBlocks[][kStages] = {{3, 4, 6, 3}, {3, 8, 36, 3}};
   Sequential blocks;
-  for (int block = 0; block < kBlocks[static_cast<int>(trunk)][stage]; ++block) {
+  for (int block = 0; block < trunk.blocks[stage]; ++block) {
     const int64_t in = block > 0 ? channels_of(stage) : stage > 0 ? channels_of(stage - 1) : 64;
     const int64_t stride = block == 0 && stage > 0 ? 2 : 1;
-    if (trunk == Trunk::ResNet50) {
+    if (!trunk.grouped) {
       blocks.append(residual::Bottleneck(in, channels_of(stage) / residual::Bottleneck::kExpansion, stride));
     } else {
       blocks.append(GroupedBlock(in, channels_of(stage), stride, stage > 0));

@@ -8,7 +8,12 @@ namespace halftone::models::detection {
 
 constexpr std::int64_t kPyramidWidth = 256;
 
-enum class Trunk : std::uint8_t { ResNet50, DeformableResNeXt152 };
+struct Trunk {
+  int blocks[4];  ///< In each stage.
+  bool grouped;   ///< ResNeXt's blocks, deformable after the first stage, in place of ResNet's bottlenecks.
+};
+constexpr Trunk kResNet50{{3, 4, 6, 3}, false};
+constexpr Trunk kDeformableResNeXt152{{3, 8, 36, 3}, true};
 
 class Backbone : public Module {
  public:

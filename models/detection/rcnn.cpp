@@ -98,15 +98,15 @@ Tensor DetectorLosses::total() const {
 }
 
 std::unique_ptr<Detector> faster_rcnn(const DetectorOptions& options) {
-  return std::make_unique<Rcnn>(Trunk::ResNet50, Heads::Boxes, options);
+  return std::make_unique<Rcnn>(kResNet50, Heads{}, options);
 }
 
 std::unique_ptr<Detector> mask_rcnn(const DetectorOptions& options) {
-  return std::make_unique<Rcnn>(Trunk::ResNet50, Heads::BoxesAndMasks, options);
+  return std::make_unique<Rcnn>(kResNet50, Heads{.masks = true}, options);
 }
 
 std::unique_ptr<Detector> mask_rcnn_x152(const DetectorOptions& options) {
-  return std::make_unique<Rcnn>(Trunk::DeformableResNeXt152, Heads::BothWithGroupNorm, options);
+  return std::make_unique<Rcnn>(kDeformableResNeXt152, Heads{.masks = true, .group_norm = true}, options);
 }
 
 }  // namespace halftone::models

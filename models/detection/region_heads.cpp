@@ -94,15 +94,14 @@ class RegionHeads::BoxPredictor : public Module {
 };
 
 RegionHeads::RegionHeads(Heads heads, const DetectorOptions& options) : options_(options) {
-  const bool has_norms = heads == Heads::BothWithGroupNorm;
-  if (has_norms) {
+  if (heads.group_norm) {
     box_head_ = &add("box_head", convolutional_box_head());
   } else {
     box_head_ = &add("box_head", DenseBoxHead());
   }
   box_predictor_ = &add("box_predictor", BoxPredictor(options.classes));
-  if (heads == Heads::Boxes) return;
-  mask_head_ = &add("mask_head", four_convolutions(has_norms));
+  if (!heads.masks) return;
+  mask_head_ = &add("mask_head", four_convolutions(heads.group_norm));
   mask_predictor_ = &add("mask_predictor", MaskPredictor(options.classes));
 }
 

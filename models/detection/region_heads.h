@@ -7,7 +7,10 @@
 
 namespace halftone::models::detection {
 
-enum class Heads : std::uint8_t { Boxes, BoxesAndMasks, BothWithGroupNorm };
+struct Heads {
+  bool masks = false;
+  bool group_norm = false;  ///< Also makes the box head convolutional.
+};
 
 class RegionHeads : public Module {
  public:

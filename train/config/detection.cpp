@@ -1,7 +1,7 @@
 #include "train/config/detection.h"
 
 #include "core/base/check.h"
-#include "train/tasks/task.h"
+#include "train/config/recipe.h"
 
 namespace halftone::train {
 namespace {
@@ -36,9 +36,9 @@ void Detecting::read_flags(const Record& flags) {
 
 void apply_flags(const DetectorFlags& flags, const std::string& model, std::optional<Detecting>& settings) {
   for (const Number& number : kNumbers) {
-    refuse_unless_detector(model, {{(std::string("--") + number.flag).c_str(), (flags.*number.given).has_value()}});
+    refuse_unless(ModelKind::Detector, model, {{std::string("--") + number.flag, (flags.*number.given).has_value()}});
   }
-  refuse_unless_detector(model, {{"--train-backbone", flags.train_backbone}});
+  refuse_unless(ModelKind::Detector, model, {{"--train-backbone", flags.train_backbone}});
   if (!settings) return;
   Detecting& own = *settings;
   // The sizes keep their ratio unless both are given.

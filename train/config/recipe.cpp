@@ -15,32 +15,59 @@ namespace {
 constexpr double kDetectorLr = 1e-4;
 
 Recipe detector_recipe(const char* model, decltype(Recipe::build_detector) build, bool masks, std::int64_t batch_size) {
-  Recipe recipe{model, nullptr, Method::Adam, kDetectorLr, 0, batch_size, 26, true, 0, 0};
+  Recipe recipe{model, ModelKind::Detector, nullptr, Method::Adam, kDetectorLr, 0, batch_size, 26, true, 0, 0};
   recipe.build_detector = build;
   recipe.detector = Detecting{.masks = masks};
   return recipe;
 }
 
 Recipe speedrun_recipe() {
-  Recipe recipe{"speedrun", models::speedrun, Method::Muon, 0.21, 0, 1536, 8, true, 2, 0};
+  Recipe recipe{"speedrun", ModelKind::Classifier, models::speedrun, Method::Muon, 0.21, 0, 1536, 8, true, 2, 0};
   recipe.views = 6;
   recipe.label_smoothing = 0.1;
   recipe.speedrun = Speedrun();
   return recipe;
 }
 
+const char* name_of_kind(ModelKind kind) {
+  switch (kind) {
+    case ModelKind::Classifier:
+      return "classifier";
+    case ModelKind::Segmenter:
+      return "segmenter";
+    case ModelKind::FewShot:
+      return "few-shot model";
+    case ModelKind::Detector:
+      return "detector";
+  }
+  __builtin_unreachable();
+}
+
 }  // namespace
 
 std::string name_of(Method method) {
-  constexpr const char* kNames[] = {"sgd", "adam", "muon"};
-  return kNames[static_cast<int>(method)];
+  switch (method) {
+    case Method::Sgd:
+      return "sgd";
+    case Method::Adam:
+      return "adam";
+    case Method::Muon:
+      return "muon";
+  }
+  __builtin_unreachable();
 }
 
 Optimizer Recipe::optimizer_for(const Module& module) const {
-  if (method == Method::Muon) return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
-  if (method == Method::Adam) return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
-  return SGD(module.parameters(),
-             {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
+  switch (method) {
+    case Method::Sgd:
+      return SGD(module.parameters(),
+                 {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
+    case Method::Adam:
+      return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
+    case Method::Muon:
+      return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
+  }
+  __builtin_unreachable();
 }
 
 Schedule Recipe::schedule_for(std::int64_t all_steps) const {
@@ -50,12 +77,19 @@ Schedule Recipe::schedule_for(std::int64_t all_steps) const {
 
 void Recipe::use(Method other) {
   if (std::exchange(method, other) == other) return;
-  if (method == Method::Muon) detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
-  const bool adam = method == Method::Adam;
-  const double sgd_lr = segments() ? 0.01 : 0.1;
-  lr = adam ? 1e-3 : sgd_lr;
-  if (detector) lr = adam ? kDetectorLr : 0.005;
-  weight_decay = adam ? 0 : 5e-4;
+  switch (method) {
+    case Method::Sgd:
+      lr = segments() ? 0.01 : 0.1;
+      if (detector) lr = 0.005;
+      weight_decay = 5e-4;
+      return;
+    case Method::Adam:
+      lr = detector ? kDetectorLr : 1e-3;
+      weight_decay = 0;
+      return;
+    case Method::Muon:
+      detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
+  }
 }
 
 void Recipe::use_cityscapes() {
@@ -66,18 +100,35 @@ void Recipe::use_cityscapes() {
 }
 
 const std::vector<Recipe>& recipes() {
-  // model, build, method, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
+  using enum ModelKind;
+  // model, kind, build, method, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
   static const std::vector<Recipe> all{
-      {"small_cnn", models::small_cnn, Method::Adam, 1e-3, 0, 1024, 10, false, 0, 0},
-      {"resnet8", models::resnet8, Method::Sgd, 0.1, 5e-4, 64, 1, false, 0, 0},
-      {"resnet20", models::resnet20, Method::Sgd, 0.1, 5e-4, 128, 60, true, 4, 0},
-      {"resnet18_cifar", models::resnet18_cifar, Method::Sgd, 0.2, 5e-4, 512, 30, true, 4, 0},
-      {"resnet18", models::resnet18, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
-      {"resnet50", models::resnet50, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
+      {"small_cnn", Classifier, models::small_cnn, Method::Adam, 1e-3, 0, 1024, 10, false, 0, 0},
+      {"resnet8", Classifier, models::resnet8, Method::Sgd, 0.1, 5e-4, 64, 1, false, 0, 0},
+      {"resnet20", Classifier, models::resnet20, Method::Sgd, 0.1, 5e-4, 128, 60, true, 4, 0},
+      {"resnet18_cifar", Classifier, models::resnet18_cifar, Method::Sgd, 0.2, 5e-4, 512, 30, true, 4, 0},
+      {"resnet18", Classifier, models::resnet18, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
+      {"resnet50", Classifier, models::resnet50, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
       speedrun_recipe(),
-      {"deeplabv3", nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
-      {"densenet121_seg", nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
-      {"matching", nullptr, Method::Adam, 1e-3, 0, 32, 4, false, 0, 28, nullptr, false, 0, {}, false, FewShot()},
+      {"deeplabv3", Segmenter, nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
+      {"densenet121_seg", Segmenter, nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
+      {"matching",
+       FewShot,
+       nullptr,
+       Method::Adam,
+       1e-3,
+       0,
+       32,
+       4,
+       false,
+       0,
+       28,
+       nullptr,
+       false,
+       0,
+       {},
+       false,
+       train::FewShot()},
       detector_recipe("faster_rcnn", models::faster_rcnn, false, 2),
       detector_recipe("mask_rcnn", models::mask_rcnn, true, 2),
       detector_recipe("mask_rcnn_x152", models::mask_rcnn_x152, true, 1),
@@ -92,6 +143,25 @@ const Recipe& recipe_for(const std::string& model) {
     known += (known.empty() ? "" : ", ") + recipe.model;
   }
   detail::fail(model, "there is no such model. The models are {}", known);
+}
+
+void refuse_unless(ModelKind kind, const std::string& model, const std::vector<std::pair<std::string, bool>>& flags) {
+  const ModelKind own = recipe_for(model).kind;
+  for (const auto& [flag, is_given] : flags) {
+    if (is_given && own != kind)
+      detail::fail(flag, "is for {}s, and {} is a {}", name_of_kind(kind), model, name_of_kind(own));
+  }
+}
+
+void apply_flags(const FewShotFlags& flags, const std::string& model, std::optional<FewShot>& settings) {
+  refuse_unless(ModelKind::FewShot, model,
+                {{"--ways", flags.ways.has_value()},
+                 {"--shots", flags.shots.has_value()},
+                 {"--attention-steps", flags.attention_steps.has_value()}});
+  if (!settings) return;
+  settings->ways = flags.ways.value_or(settings->ways);
+  settings->shots = flags.shots.value_or(settings->shots);
+  settings->attention_steps = flags.attention_steps.value_or(settings->attention_steps);
 }
 
 void Execution::activate() const {
@@ -110,8 +180,25 @@ std::string Execution::dtype_name() const {
 }
 
 std::string Execution::conv_name() const {
-  constexpr const char* kNames[] = {"auto", "own", "cudnn"};
-  return kNames[static_cast<int>(conv_kernels)];
+  switch (conv_kernels) {
+    case ConvKernels::Auto:
+      return "auto";
+    case ConvKernels::Own:
+      return "own";
+    case ConvKernels::Cudnn:
+      return "cudnn";
+  }
+  __builtin_unreachable();
+}
+
+std::string Execution::memory_name() const {
+  switch (memory_mode) {
+    case MemoryMode::Fast:
+      return "fast";
+    case MemoryMode::Lean:
+      return "lean";
+  }
+  __builtin_unreachable();
 }
 
 Record result_heading(const std::string& model, const Execution& execution) {
@@ -128,7 +215,19 @@ std::int64_t parameter_count(const Module& model) {
   return count;
 }
 
-std::string name_of(Level level) { return "O" + std::to_string(static_cast<int>(level)); }
+std::string name_of(Level level) {
+  switch (level) {
+    case Level::O0:
+      return "O0";
+    case Level::O1:
+      return "O1";
+    case Level::O2:
+      return "O2";
+    case Level::O3:
+      return "O3";
+  }
+  __builtin_unreachable();
+}
 
 std::string hardware_name(Device device) { return device == Device::CUDA ? detail::gpu::properties().name : "cpu"; }
 

@@ -23,8 +23,11 @@ enum class Method : std::uint8_t {
 /// As --optimizer spells it.
 std::string name_of(Method method);
 
+enum class ModelKind : std::uint8_t { Classifier, Segmenter, FewShot, Detector };
+
 struct Recipe {
   std::string model;
+  ModelKind kind;
   std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Only for a plain classifier.
   Method method;
   double lr;  ///< The peak of schedule_for().
@@ -55,7 +58,7 @@ struct Recipe {
   double label_smoothing = 0;
   std::optional<Speedrun> speedrun{};
 
-  bool segments() const { return build_segmenter != nullptr; }
+  bool segments() const { return kind == ModelKind::Segmenter; }
   /// Without a schedule.
   Optimizer optimizer_for(const Module& module) const;
   Schedule schedule_for(std::int64_t all_steps) const;
@@ -68,6 +71,8 @@ struct Recipe {
 const std::vector<Recipe>& recipes();
 /// Throws, listing the known models, if there is none of that name.
 const Recipe& recipe_for(const std::string& model);
+/// Unless `model` is of that `kind`, throws for the first of the `flags` that is marked as given.
+void refuse_unless(ModelKind kind, const std::string& model, const std::vector<std::pair<std::string, bool>>& flags);
 
 /// Where and in which types a model runs.
 struct Execution {
@@ -86,7 +91,7 @@ struct Execution {
   std::string dtype_name() const;
   // As the flags spell them.
   std::string conv_name() const;
-  std::string memory_name() const { return memory_mode == MemoryMode::Lean ? "lean" : "fast"; }
+  std::string memory_name() const;
 };
 
 /// What every result starts with: `model`, `amp`, `dtype`, `gpu` and `ranks`.

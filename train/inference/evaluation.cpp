@@ -11,7 +11,7 @@ Record evaluate_run(const EvalOptions& options, const std::function<void(const s
   RunDescription run = folder.description();
   apply_flags(options.few_shot, run.model, run.few_shot);
   apply_flags(options.detector, run.model, run.detector);
-  refuse_unless_detector(run.model, {{"--out", !options.out.empty()}});
+  refuse_unless(ModelKind::Detector, run.model, {{"--out", !options.out.empty()}});
   check_scan(run.model, options.scan);
   const Task& task = task_for(run.model);
   DataRequest request{options.data, {run.image_size, run.given_classes, run.void_label}};

@@ -46,9 +46,9 @@ void predict(const PredictOptions& options, const std::function<void(const Recor
   options.execution.activate();
   const auto [run, model] = options.weights.empty() ? from_run(options) : from_weights(options);
   check_scan(run.model, options.wanted.scan);
-  refuse_unless_detector(run.model, {{"--threshold", options.wanted.threshold.has_value()}});
-  refuse_unless_few_shot(
-      run.model, {{"--support", !options.wanted.support.empty()}, {"--shots", options.wanted.shots.has_value()}});
+  refuse_unless(ModelKind::Detector, run.model, {{"--threshold", options.wanted.threshold.has_value()}});
+  refuse_unless(ModelKind::FewShot, run.model,
+                {{"--support", !options.wanted.support.empty()}, {"--shots", options.wanted.shots.has_value()}});
   set_precision(*model, options.execution.level, {.half = options.execution.half, .float_layers = run.float_layers});
   model->eval();
   const NoGrad no_grad;

@@ -85,17 +85,6 @@ class SpeedrunFeed final : public Feed {
 std::unique_ptr<Feed> make_feed(const TrainOptions& options, const RunConfig& config) {
   const Recipe& recipe = config.recipe;
   const Dataset& images = config.data.train;
-  if (recipe.detector) {
-    return std::make_unique<EpochFeed<SceneLoader>>(
-        SceneLoader(images, config.training_scenes(options, *recipe.detector)));
-  }
-  if (recipe.few_shot) {
-    EpisodeOptions episodes = recipe.few_shot->training_episodes();
-    episodes.batch_size = recipe.batch_size;
-    episodes.normalization = config.run.normalization;
-    episodes.seed = options.seed;
-    return std::make_unique<EpisodeFeed>(EpisodeLoader(images, episodes));
-  }
   const LoaderOptions loading{.batch_size = recipe.batch_size,
                               .shuffle = true,
                               .drop_last = true,
@@ -105,8 +94,23 @@ std::unique_ptr<Feed> make_feed(const TrainOptions& options, const RunConfig& co
                               .seed = options.seed,
                               .crop = recipe.crop,
                               .cache_bytes = options.cache_bytes};
-  if (recipe.speedrun) return std::make_unique<SpeedrunFeed>(options, images, *recipe.speedrun, loading);
-  return std::make_unique<EpochFeed<DataLoader>>(DataLoader(images, loading));
+  switch (recipe.kind) {
+    case ModelKind::Classifier:
+    case ModelKind::Segmenter:
+      if (recipe.speedrun) return std::make_unique<SpeedrunFeed>(options, images, *recipe.speedrun, loading);
+      return std::make_unique<EpochFeed<DataLoader>>(DataLoader(images, loading));
+    case ModelKind::FewShot: {
+      EpisodeOptions episodes = recipe.few_shot.value_or(FewShot()).training_episodes();
+      episodes.batch_size = recipe.batch_size;
+      episodes.normalization = config.run.normalization;
+      episodes.seed = options.seed;
+      return std::make_unique<EpisodeFeed>(EpisodeLoader(images, episodes));
+    }
+    case ModelKind::Detector:
+      return std::make_unique<EpochFeed<SceneLoader>>(
+          SceneLoader(images, config.training_scenes(options, recipe.detector.value_or(Detecting()))));
+  }
+  __builtin_unreachable();
 }
 
 }  // namespace halftone::train

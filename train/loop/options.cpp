@@ -33,12 +33,13 @@ DataRequest data_request(const TrainOptions& options) {
   if (recipe.detector && options.image_size)
     detail::fail("--image-size", "is for classifiers. {} takes --min-size", options.model);
   if (!recipe.segments()) {
-    refuse_unless_segmenter(options.model, {{"--recipe", !options.recipe.empty()},
-                                            {"--crop", options.crop.has_value()},
-                                            {"--auxiliary", options.auxiliary},
-                                            {"--classes", options.classes.has_value()},
-                                            {"--void-label", options.void_label && !recipe.detector},
-                                            {"--cache", options.cache_bytes && !recipe.detector}});
+    refuse_unless(ModelKind::Segmenter, options.model,
+                  {{"--recipe", !options.recipe.empty()},
+                   {"--crop", options.crop.has_value()},
+                   {"--auxiliary", options.auxiliary},
+                   {"--classes", options.classes.has_value()},
+                   {"--void-label", options.void_label && !recipe.detector},
+                   {"--cache", options.cache_bytes && !recipe.detector}});
     return request;
   }
   if (options.image_size) detail::fail("--image-size", "is for classifiers. {} takes --crop", options.model);

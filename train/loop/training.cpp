@@ -186,10 +186,9 @@ class Trainer {
   }
 
   void log_events() {
-    constexpr const char* kNames[] = {"overflow", "bad_loss", "scale_raised", "pinned"};
     for (const AmpEvent& event : learner_.amp().take_events()) {
       Record record{{"steps", event.step},
-                    {"event", kNames[static_cast<int>(event.kind)]},
+                    {"event", event_name(event.kind)},
                     {"loss_scale", event.loss_scale},
                     {"time", unix_time()}};
       if (!event.layer.empty()) record["layer"] = event.layer;

@@ -83,9 +83,8 @@ std::string figure(const std::string& title, const std::string& legend, double h
 
 }  // namespace
 
-std::string line_chart(const std::string& title, const std::vector<Curve>& curves, Axis axis) {
-  const bool is_binary = axis == Axis::PowersOfTwo;
-  const auto height_of = [&](double value) { return is_binary ? std::log2(value) : value; };
+std::string line_chart(const std::string& title, const std::vector<Curve>& curves, Axis y_axis) {
+  const auto height_of = [&](double value) { return y_axis.log2 ? std::log2(value) : value; };
   Scale across;
   Scale up;
   across.include(0);
@@ -96,7 +95,7 @@ std::string line_chart(const std::string& title, const std::vector<Curve>& curve
     }
   }
   across.round_off(true);
-  up.round_off(is_binary);
+  up.round_off(y_axis.log2);
 
   std::string shapes = label((kLeft + kRight) / 2, kHeight - 4, "middle", "step");
   for (const double tick : across.ticks())
@@ -104,7 +103,7 @@ std::string line_chart(const std::string& title, const std::vector<Curve>& curve
   for (const double tick : up.ticks()) {
     const double y = up.place(tick, kBottom, kTop);
     shapes += fmt::format(R"(<line x1="{}" x2="{}" y1="{:.1f}" y2="{:.1f}"/>)", kLeft, kRight, y, y);
-    shapes += label(kLeft - 6, y + 4, "end", is_binary ? fmt::format("2^{:g}", tick) : fmt::format("{:.4g}", tick));
+    shapes += label(kLeft - 6, y + 4, "end", y_axis.log2 ? fmt::format("2^{:g}", tick) : fmt::format("{:.4g}", tick));
   }
   std::string legend;
   for (std::size_t index = 0; index < curves.size(); ++index) {

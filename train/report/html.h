@@ -11,9 +11,11 @@ struct Curve {
   std::vector<std::pair<double, double>> points;  ///< Those that are not finite leave a gap.
 };
 
-enum class Axis : std::uint8_t { Linear, PowersOfTwo };
+struct Axis {
+  bool log2 = false;
+};
 
-std::string line_chart(const std::string& title, const std::vector<Curve>& curves, Axis axis = Axis::Linear);
+std::string line_chart(const std::string& title, const std::vector<Curve>& curves, Axis y_axis = {});
 std::string bar_chart(const std::string& title, const std::vector<std::pair<std::string, double>>& bars);
 /// The first row is the heading.
 std::string table(const std::vector<std::vector<std::string>>& rows);

@@ -50,6 +50,20 @@ std::string events_section(const std::vector<Record>& events) {
 
 }  // namespace
 
+const char* event_name(AmpEvent::Kind kind) {
+  switch (kind) {
+    case AmpEvent::Kind::Overflow:
+      return "overflow";
+    case AmpEvent::Kind::BadLoss:
+      return "bad_loss";
+    case AmpEvent::Kind::ScaleRaised:
+      return "scale_raised";
+    case AmpEvent::Kind::Pinned:
+      return "pinned";
+  }
+  __builtin_unreachable();
+}
+
 std::string event_text(const Record& event) {
   const Record& kind = event.at("event");
   const double scale = number_in(event, "loss_scale");
@@ -57,6 +71,7 @@ std::string event_text(const Record& event) {
     return fmt::format("skipped, because a gradient was not finite; the loss scale is {:g}", scale);
   if (kind == "bad_loss") return "skipped, because the loss was not finite";
   if (kind == "scale_raised") return fmt::format("the loss scale rose to {:g}", scale);
+  if (kind != "pinned") return plain_text(kind);
   return fmt::format("layer {} overflowed FP16, and is kept in FP32 from here on", plain_text(event.at("layer")));
 }
 
@@ -89,13 +104,12 @@ std::string run_report(const Outcome& run, const Record& settings, const std::st
   const History& history = run.history;
   const std::string split = plain_text(run.result.at("split"));
   const Metric metric = metric_of(run.result);
-  std::string charts =
-      html::line_chart("Loss", {curve_of("training", history.points, "train_loss"),
-                                curve_of(split + " images", history.epochs, "loss")}) +
-      html::line_chart(fmt::format("{} on the {} images, %", metric.title, split),
-                       {curve_of("", history.epochs, metric.key)}) +
-      html::line_chart("Learning rate", {curve_of("", history.points, "lr")}) +
-      html::line_chart("Loss scale", {curve_of("", history.points, "loss_scale")}, html::Axis::PowersOfTwo);
+  std::string charts = html::line_chart("Loss", {curve_of("training", history.points, "train_loss"),
+                                                 curve_of(split + " images", history.epochs, "loss")}) +
+                       html::line_chart(fmt::format("{} on the {} images, %", metric.title, split),
+                                        {curve_of("", history.epochs, metric.key)}) +
+                       html::line_chart("Learning rate", {curve_of("", history.points, "lr")}) +
+                       html::line_chart("Loss scale", {curve_of("", history.points, "loss_scale")}, {.log2 = true});
   if (run.memory.peak_bytes > 0) {
     charts += html::bar_chart(fmt::format("Memory at a step's peak: {:.0f} MiB", detail::in_mib(run.memory.peak_bytes)),
                               bars_of(run.memory.categories)) +
@@ -136,7 +150,7 @@ std::string comparison_report(const std::vector<Outcome>& runs) {
       html::bar_chart("Step time, ms", bars("step_ms")) + html::bar_chart("Peak memory, MiB", bars("peak_mib")) +
       html::line_chart("Training loss", curves(&History::points, "train_loss")) +
       html::line_chart(fmt::format("{}, %", metric.title), curves(&History::epochs, metric.key)) +
-      html::line_chart("Loss scale", curves(&History::points, "loss_scale"), html::Axis::PowersOfTwo) +
+      html::line_chart("Loss scale", curves(&History::points, "loss_scale"), {.log2 = true}) +
       html::line_chart("Learning rate", curves(&History::points, "lr"));
   return html::page(
       plain_text(results.at(0).at("model")) + " at each precision level",

@@ -1,6 +1,7 @@
 // report.html, for one run or a comparison of several.
 #pragma once
 
+#include <halftone/amp/amp.h>
 #include <halftone/core/memory_report.h>
 
 #include "train/run/history.h"
@@ -21,7 +22,9 @@ std::string comparison_report(const std::vector<Outcome>& runs);
 std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>& results);
 /// A heading and a row for each class of a segmenter's result.
 std::vector<std::vector<std::string>> class_table(const Record& result);
-/// An entry of History::events in words.
+/// The `event` key of an entry of History::events.
+const char* event_name(AmpEvent::Kind kind);
+/// Describes such an entry in words.
 std::string event_text(const Record& event);
 
 }  // namespace halftone::train

@@ -106,9 +106,4 @@ inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {
 /// Throws for those of the options that are not for this model.
 void check_scan(const std::string& model, const ScanOptions& scan);
 
-// These throw for the first of the flags that is given.
-void refuse_unless_segmenter(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
-void refuse_unless_detector(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
-void refuse_unless_few_shot(const std::string& model, const std::vector<std::pair<const char*, bool>>& flags);
-
 }  // namespace halftone::train

@@ -88,7 +88,7 @@ class Classification final : public Task {
     return std::make_unique<AccuracyEvaluator>(model, dataset, run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    refuse_unless_segmenter(run.model, {{"--out", !wanted.out.empty()}});
+    refuse_unless(ModelKind::Segmenter, run.model, {{"--out", !wanted.out.empty()}});
     return [&model, run, wanted](const std::string& path) { return classify(model, run, wanted, path); };
   }
 };

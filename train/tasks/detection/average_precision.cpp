@@ -30,13 +30,23 @@ double evenly_spaced(double first, double last, int count, int index) {
 
 std::uint64_t bit_of(std::size_t range, int threshold) { return std::uint64_t{1} << (range * kThresholds + threshold); }
 
+bool is_mask(Outline outline) {
+  switch (outline) {
+    case Outline::Box:
+      return false;
+    case Outline::Mask:
+      return true;
+  }
+  __builtin_unreachable();
+}
+
 /// One class in one image.
 class Contest {
  public:
-  Contest(const Scene& scene, int64_t label, Outline outline) : outline_(outline) {
+  Contest(const Scene& scene, int64_t label, Outline outline) : by_mask_(is_mask(outline)) {
     for (const SceneObject& object : scene.objects) {
-      if (object.label != label) continue;
-      rivals_.push_back({&object, outline == Outline::Mask ? object.mask(scene.shape) : detail::PixelRuns()});
+      if (object.label == label)
+        rivals_.push_back({&object, by_mask_ ? object.mask(scene.shape) : detail::PixelRuns()});
     }
   }
 
@@ -44,8 +54,8 @@ class Contest {
   void judge(const Finding& finding, Verdict& verdict) {
     const double area = area_of(finding.box, finding.mask);
     for (Rival& rival : rivals_) {
-      const double common = outline_ == Outline::Box ? finding.box.common_with(rival.object->box).area()
-                                                     : static_cast<double>(finding.mask.overlap(rival.mask));
+      const double common = by_mask_ ? static_cast<double>(finding.mask.overlap(rival.mask))
+                                     : finding.box.common_with(rival.object->box).area();
       // A crowd is met by whatever lies inside it.
       const double whole = rival.object->is_crowd ? area : area + area_of(rival.object->box, rival.mask) - common;
       rival.overlap = common > 0 ? common / whole : 0;
@@ -72,7 +82,7 @@ class Contest {
   };
 
   double area_of(const detail::Rectangle& box, const detail::PixelRuns& mask) const {
-    return outline_ == Outline::Box ? box.area() : static_cast<double>(mask.area());
+    return by_mask_ ? static_cast<double>(mask.area()) : box.area();
   }
 
   /// One that counts goes before any that does not, and of equals the last wins.
@@ -86,7 +96,7 @@ class Contest {
     return best;
   }
 
-  Outline outline_;
+  bool by_mask_;
   std::vector<Rival> rivals_;
 };
 

@@ -16,10 +16,13 @@ Record record_of(const detail::PixelRuns& mask, const detail::ImageShape& image)
 Record coco_result(const detail::SceneSource& set, std::int64_t image, const Finding& finding, Outline outline) {
   const detail::Scene& scene = set.scenes()[image];
   Record result{{"image_id", scene.id}, {"category_id", set.category_ids()[finding.label]}, {"score", finding.score}};
-  if (outline == Outline::Box) {
-    result["bbox"] = record_of(finding.box);
-  } else {
-    result["segmentation"] = record_of(finding.mask, scene.shape);
+  switch (outline) {
+    case Outline::Box:
+      result["bbox"] = record_of(finding.box);
+      break;
+    case Outline::Mask:
+      result["segmentation"] = record_of(finding.mask, scene.shape);
+      break;
   }
   return result;
 }

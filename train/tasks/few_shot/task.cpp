@@ -8,6 +8,7 @@
 #include "data/codecs/image_file.h"
 #include "data/formats/image_folder.h"
 #include "data/opening/open_dataset.h"
+#include "train/config/recipe.h"
 #include "train/tasks/few_shot/evaluator.h"
 #include "train/tasks/prediction_input.h"
 
@@ -96,23 +97,12 @@ class FewShotClassification final : public Task {
     return std::make_unique<EpisodeEvaluator>(dynamic_cast<MatchingNetwork&>(model), dataset, run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    refuse_unless_segmenter(run.model, {{"--out", !wanted.out.empty()}});
+    refuse_unless(ModelKind::Segmenter, run.model, {{"--out", !wanted.out.empty()}});
     return SupportPredictor(dynamic_cast<MatchingNetwork&>(model), run, wanted);
   }
 };
 
 }  // namespace
-
-void apply_flags(const FewShotFlags& flags, const std::string& model, std::optional<FewShot>& settings) {
-  if (!settings) {
-    return refuse_unless_few_shot(model, {{"--ways", flags.ways.has_value()},
-                                          {"--shots", flags.shots.has_value()},
-                                          {"--attention-steps", flags.attention_steps.has_value()}});
-  }
-  settings->ways = flags.ways.value_or(settings->ways);
-  settings->shots = flags.shots.value_or(settings->shots);
-  settings->attention_steps = flags.attention_steps.value_or(settings->attention_steps);
-}
 
 const Task& few_shot() {
   static const FewShotClassification task;
