@@ -4,6 +4,7 @@
 #include <halftone/core/runtime.h>
 
 #include <map>
+#include <mutex>
 
 #include "core/autotune/tuning_cache.h"
 #include "core/base/check.h"
@@ -19,9 +20,11 @@ namespace {
 
 namespace gpu = detail::gpu;
 
-/// FLOPs a second of a large matrix product on the GPU.
+/// FLOP/s of a large GEMM on the GPU, measured once for each type. The lock also keeps two measurements apart.
 double matrix_rate(DType dtype, bool tf32) {
   static std::map<std::pair<DType, bool>, double> rates;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
   double& rate = rates[{dtype, tf32}];
   if (rate > 0) return rate;
   constexpr std::int64_t kSize = 4096;

@@ -128,7 +128,7 @@ void fetch(const Errand& errand, const fs::path& folder, const std::function<voi
     return note(path + " is there already, and sound");
   }
   note("Downloading " + errand.url);
-  const std::string partial = fmt::format("{}.{}{}", path, getpid(), detail::kPartialSuffix);
+  const std::string partial = fmt::format("{}.{}{}", path, gettid(), detail::kPartialSuffix);
   try {
     transfer(errand.url, partial, errand.most_bytes);
     if (const std::string found = sha256_of(partial, errand.sums_inflated); found != expected)

@@ -99,8 +99,8 @@ void RunFolder::create(const RunDescription& description, const Record& settings
     });
     return describe(description, settings);
   }
-  // The folder appears with its description in it.
-  const RunFolder draft(fmt::format("{}.{}{}", path_.string(), getpid(), detail::kPartialSuffix));
+  // Built under a name of this thread's and then renamed, so that the folder never exists without its run.json.
+  const RunFolder draft(fmt::format("{}.{}{}", path_.string(), gettid(), detail::kPartialSuffix));
   const std::unique_ptr<const RunFolder, void (*)(const RunFolder*)> tidy(&draft, [](const RunFolder* left) {
     std::error_code ignored;
     fs::remove_all(left->path_, ignored);
