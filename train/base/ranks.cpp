@@ -20,14 +20,9 @@ Record Sharing::settings() const {
 
 bool is_leader() { return detail::joined_rank() == 0; }
 
-std::vector<std::vector<std::int64_t>> compare_notes(const std::vector<std::int64_t>& own) {
-  if (detail::joined_size() == 1) return {own};
-  const auto all = detail::gather_over(*detail::world(), "the run's progress", tensor(own)).to_vector<std::int64_t>();
-  std::vector<std::vector<std::int64_t>> notes;
-  for (auto first = all.begin(); first != all.end(); first += std::ssize(own)) {
-    notes.emplace_back(first, first + std::ssize(own));
-  }
-  return notes;
+std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& own) {
+  if (detail::joined_size() == 1) return own;
+  return detail::gather_over(*detail::world(), "the run's progress", tensor(own)).to_vector<std::int64_t>();
 }
 
 }  // namespace halftone::train

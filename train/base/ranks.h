@@ -25,7 +25,7 @@ struct Sharing {
 /// Whether this is the one rank that prints and writes.
 bool is_leader();
 
-/// Every rank's numbers, in the ranks' order. With several ranks it waits for the device.
-std::vector<std::vector<std::int64_t>> compare_notes(const std::vector<std::int64_t>& own);
+/// Concatenates every rank's numbers, in rank order. With several ranks it waits for the device.
+std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& own);
 
 }  // namespace halftone::train

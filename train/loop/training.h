@@ -1,4 +1,4 @@
-// The one training loop.
+// The entry points of the commands that train.
 #pragma once
 
 #include "train/loop/options.h"
