@@ -7,25 +7,19 @@
 namespace halftone::cli {
 namespace {
 
-template <class Names = std::vector<std::string>>
 CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& help,
-                        const Names& choices) {
+                        const std::vector<std::string>& choices) {
   return command.add_option(flag, value, help)->transform(CLI::IsMember(choices, CLI::ignore_case));
 }
 
-/// The names that a flag accepts, in the order that --help lists them, each with its meaning.
+/// Inverts name_of().
 template <class Value>
-using Choices = std::vector<std::pair<std::string, Value>>;
-
-const Choices<Level> kLevels{{"O0", Level::O0}, {"O1", Level::O1}, {"O2", Level::O2}, {"O3", Level::O3}};
-const Choices<DType> kHalfTypes{{"fp16", DType::Float16}, {"bf16", DType::BFloat16}};
-const Choices<ConvKernels> kConvKernels{
-    {"auto", ConvKernels::Auto}, {"own", ConvKernels::Own}, {"cudnn", ConvKernels::Cudnn}};
-const Choices<MemoryMode> kMemoryModes{{"fast", MemoryMode::Fast}, {"lean", MemoryMode::Lean}};
-
-template <class Value>
-Value meaning_of(const std::string& name, const Choices<Value>& choices) {
-  return std::map(choices.begin(), choices.end()).at(name);
+Value named(const std::string& name, std::initializer_list<Value> values) {
+  using train::name_of;
+  for (const Value value : values) {
+    if (name_of(value) == name) return value;
+  }
+  detail::fail(name, "is not a value that this flag can take");
 }
 
 void add_layers(CLI::App& command, const std::string& flag, std::vector<std::string>& value, const std::string& help) {
@@ -89,16 +83,16 @@ void ExecutionFlags::add_precision_to(CLI::App& command) {
   add_choice(command, "--amp", level,
              "Precision: O0 FP32, O1 half ops, O2 half ops and weights with FP32 masters, O3 all half (default: O2 on "
              "a GPU, O0 on a CPU)",
-             kLevels);
-  add_choice(command, "--dtype", dtype, "The half type of O1 to O3 (default: fp16)", kHalfTypes);
+             {"O0", "O1", "O2", "O3"});
+  add_choice(command, "--dtype", dtype, "The half type of O1 to O3 (default: fp16)", {"fp16", "bf16"});
 }
 
 void ExecutionFlags::add_kernels_to(CLI::App& command) {
   command.add_flag("--tf32", tf32, "Let FP32 convolutions and matrix products use tensor cores");
   add_choice(command, "--conv", conv, "Whose convolution kernels the GPU runs; auto times both (default: auto)",
-             kConvKernels);
+             {"auto", "own", "cudnn"});
   add_choice(command, "--memory", memory,
-             "lean recomputes cheap convolutions in backward, with the same results (default: fast)", kMemoryModes);
+             "lean recomputes cheap convolutions in backward, with the same results (default: fast)", {"fast", "lean"});
   command.add_flag("--deterministic", deterministic, "Choose kernels by rule, so that runs agree bit for bit");
 }
 
@@ -118,20 +112,18 @@ train::Execution ExecutionFlags::resolve() const {
   const bool on_gpu = device == "cuda" || (device == "auto" && cuda_available());
   const Level usual = on_gpu ? Level::O2 : Level::O0;
   return {on_gpu ? Device::CUDA : Device::CPU,
-          level.empty() ? usual : meaning_of(level, kLevels),
-          meaning_of(dtype, kHalfTypes),
+          level.empty() ? usual : named(level, {Level::O0, Level::O1, Level::O2, Level::O3}),
+          named(dtype, {DType::Float16, DType::BFloat16}),
           tf32,
-          meaning_of(conv, kConvKernels),
-          meaning_of(memory, kMemoryModes),
+          named(conv, {ConvKernels::Auto, ConvKernels::Own, ConvKernels::Cudnn}),
+          named(memory, {MemoryMode::Fast, MemoryMode::Lean}),
           deterministic,
           sharing};
 }
 
 CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help, std::int64_t most) {
-  return command.add_option(flag, value, help)
-      ->check(CLI::Range(std::int64_t{1}, most).description(""))
-      ->type_name("N");
+                       const std::string& help, std::int64_t most, std::int64_t least) {
+  return command.add_option(flag, value, help)->check(CLI::Range(least, most).description(""))->type_name("N");
 }
 
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
@@ -161,9 +153,7 @@ void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, st
   add_count(command, "--classes", classes, "In a folder of masks (default: from classes.txt, or the largest label)",
             kIgnoredLabel)
       ->group(kSegmenterFlags);
-  command.add_option("--void-label", void_label, "A value in those masks to ignore, as 255 is")
-      ->check(CLI::Range(std::int64_t{0}, kIgnoredLabel).description(""))
-      ->type_name("N")
+  add_count(command, "--void-label", void_label, "A value in those masks to ignore, as 255 is", kIgnoredLabel, 0)
       ->group(kSegmenterFlags);
 }
 
@@ -184,9 +174,7 @@ void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
 }
 
 void add_episode_flags(CLI::App& command, train::FewShotFlags& flags) {
-  command.add_option("--ways", flags.ways, "Classes in an episode (default: 5, or the run's)")
-      ->check(CLI::Range(std::int64_t{2}, kMostWaysOrShots).description(""))
-      ->type_name("N")
+  add_count(command, "--ways", flags.ways, "Classes in an episode (default: 5, or the run's)", kMostWaysOrShots, 2)
       ->group(kFewShotFlags);
   add_count(command, "--shots", flags.shots, "Labelled images of each class (default: 1, or the run's)",
             kMostWaysOrShots)
@@ -195,11 +183,8 @@ void add_episode_flags(CLI::App& command, train::FewShotFlags& flags) {
 
 void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
   add_episode_flags(command, flags);
-  command
-      .add_option("--attention-steps", flags.attention_steps,
-                  "Refine each query with so many steps of an LSTM that attends to the support set (default: 0)")
-      ->check(CLI::Range(0, 256).description(""))
-      ->type_name("N")
+  add_count(command, "--attention-steps", flags.attention_steps,
+            "Refine each query with so many steps of an LSTM that attends to the support set (default: 0)", 256, 0)
       ->group(kFewShotFlags);
 }
 
@@ -216,9 +201,8 @@ void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
 
 void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
   add_finding_flags(command, flags);
-  command.add_option("--box-samples", flags.box_samples, "Regions of each image that train the heads (default: 512)")
-      ->check(CLI::Range(4, 16'384).description(""))
-      ->type_name("N")
+  add_count(command, "--box-samples", flags.box_samples, "Regions of each image that train the heads (default: 512)",
+            16'384, 4)
       ->group(kDetectorFlags);
   command
       .add_flag("--train-backbone", flags.train_backbone,

@@ -28,7 +28,7 @@ struct ExecutionFlags {
 };
 
 CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help, std::int64_t most);
+                       const std::string& help, std::int64_t most, std::int64_t least = 1);
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value);
 void add_data(CLI::App& command, std::string& value);
 /// A number with a unit, such as 24GiB.

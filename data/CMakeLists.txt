@@ -12,7 +12,7 @@ halftone_add_library(data
     loading/scene_sampler.cpp
     opening/detect.cpp opening/inspect.cpp opening/open_dataset.cpp
     sources/dataset.cpp sources/image_source.cpp sources/scene.cpp
-  CUDA_SOURCES augment/assemble_batch.cu augment/episode_kernels.cu
+  CUDA_SOURCES augment/kernels.cu
   USES core
   PACKAGES ZLIB::ZLIB PNG::PNG JPEG::JPEG LibArchive::LibArchive Threads::Threads nlohmann_json::nlohmann_json)
 # A fused multiply-add would round a polygon's sides otherwise than pycocotools does.

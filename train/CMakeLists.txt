@@ -11,7 +11,7 @@ halftone_add_library(train
     tasks/classification/accuracy.cpp tasks/classification/task.cpp
     tasks/detection/average_precision.cpp tasks/detection/coco_results.cpp tasks/detection/evaluator.cpp
     tasks/detection/findings.cpp tasks/detection/predictor.cpp tasks/detection/task.cpp
-    tasks/few_shot/evaluator.cpp tasks/few_shot/task.cpp
+    tasks/few_shot/task.cpp
     tasks/segmentation/confusion.cpp tasks/segmentation/evaluator.cpp tasks/segmentation/predictor.cpp
     tasks/segmentation/scanner.cpp tasks/segmentation/task.cpp
   CUDA_SOURCES tasks/segmentation/kernels.cu

@@ -111,8 +111,8 @@ Record run_measured(const std::string& name, const BenchOptions& options,
   Record result{{"workload", name},
                 {"amp", name_of(execution.level)},
                 {"dtype", execution.dtype_name()},
-                {"conv", execution.conv_name()},
-                {"memory", execution.memory_name()},
+                {"conv", name_of(execution.conv_kernels)},
+                {"memory", name_of(execution.memory_mode)},
                 {"gpu", hardware_name(execution.device)},
                 {"ranks", detail::joined_size()}};
   // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily

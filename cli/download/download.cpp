@@ -24,12 +24,12 @@ using detail::fail;
 struct RemoteFile {
   std::string name;
   std::string sha256;
+  bool sums_inflated = false;  ///< The checksum is of the inflated bytes, because mirrors differ in their gzip headers.
 };
 
 struct RemoteSet {
   std::string folder_url;
   std::vector<RemoteFile> files;
-  bool sums_inflated = false;  ///< For a set whose copies differ in their gzip headers.
 };
 
 /// No file of a named set comes near this, packed or inflated.
@@ -45,11 +45,10 @@ const std::map<std::string, RemoteSet>& remote_sets() {
         {{"cifar-100-binary.tar.gz", "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"}}}},
       {"fashion-mnist",
        {"https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
-        {{"train-images-idx3-ubyte.gz", "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888"},
-         {"train-labels-idx1-ubyte.gz", "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9"},
-         {"t10k-images-idx3-ubyte.gz", "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b"},
-         {"t10k-labels-idx1-ubyte.gz", "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34"}},
-        true}}};
+        {{"train-images-idx3-ubyte.gz", "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888", true},
+         {"train-labels-idx1-ubyte.gz", "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9", true},
+         {"t10k-images-idx3-ubyte.gz", "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b", true},
+         {"t10k-labels-idx1-ubyte.gz", "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34", true}}}}};
   return sets;
 }
 
@@ -111,28 +110,23 @@ void transfer(const std::string& url, const std::string& path, std::int64_t most
   if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) throw detail::WriteError(path, errno);
 }
 
-struct Errand {
-  std::string url;
-  RemoteFile file;
-  bool sums_inflated = false;
-  std::int64_t most_bytes = INT64_MAX;
-};
-
-void fetch(const Errand& errand, const fs::path& folder, const std::function<void(const std::string&)>& note) {
-  const std::string path = folder / errand.file.name;
-  const std::string& expected = errand.file.sha256;
+void fetch(const std::string& url, const RemoteFile& file, std::int64_t most_bytes, const fs::path& folder,
+           const std::function<void(const std::string&)>& note) {
   std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail(folder.string(), "cannot be created: {}", error.message());
+  const std::string path = folder / file.name;
   if (fs::exists(path, error)) {
-    if (sha256_of(path, errand.sums_inflated) != expected)
+    if (sha256_of(path, file.sums_inflated) != file.sha256)
       fail(path, "exists, but has another checksum. Delete it to download it again");
     return note(path + " is there already, and sound");
   }
-  note("Downloading " + errand.url);
+  note("Downloading " + url);
   const std::string partial = fmt::format("{}.{}{}", path, gettid(), detail::kPartialSuffix);
   try {
-    transfer(errand.url, partial, errand.most_bytes);
-    if (const std::string found = sha256_of(partial, errand.sums_inflated); found != expected)
-      fail(errand.url, "has the SHA-256 checksum {}, and not {}", found, expected);
+    transfer(url, partial, most_bytes);
+    if (const std::string found = sha256_of(partial, file.sums_inflated); found != file.sha256)
+      fail(url, "has the SHA-256 checksum {}, and not {}", found, file.sha256);
     fs::rename(partial, path);
   } catch (...) {
     fs::remove(partial, error);
@@ -140,7 +134,7 @@ void fetch(const Errand& errand, const fs::path& folder, const std::function<voi
   }
 }
 
-Errand errand_for_url(const DownloadOptions& options) {
+RemoteFile file_at_url(const DownloadOptions& options) {
   const std::string& url = options.source;
   if (!url.starts_with("http://") && !url.starts_with("https://"))
     fail(url, "is neither an http or https URL nor one of {}", fmt::join(downloadable_sets(), ", "));
@@ -152,17 +146,7 @@ Errand errand_for_url(const DownloadOptions& options) {
   const std::string name = place.substr(place.rfind('/') + 1);
   if (name.empty() || name == "." || name == ".." || place.rfind('/') < std::string_view("https://").size())
     fail(url, "does not end in a file's name");
-  return {url, {name, sha256}};
-}
-
-std::vector<Errand> errands_for_set(const DownloadOptions& options, const RemoteSet& set) {
-  if (!options.sha256.empty()) fail("--sha256", "is for a URL. {} has its own", options.source);
-  std::string folder_url = options.mirror.empty() ? set.folder_url : options.mirror;
-  if (!folder_url.ends_with('/')) folder_url += '/';
-  std::vector<Errand> errands;
-  for (const RemoteFile& file : set.files)
-    errands.push_back({folder_url + file.name, file, set.sums_inflated, kMostNamedBytes});
-  return errands;
+  return {name, sha256};
 }
 
 }  // namespace
@@ -176,13 +160,15 @@ std::vector<std::string> downloadable_sets() {
 std::string download(const DownloadOptions& options, const std::function<void(const std::string&)>& note) {
   const auto set = remote_sets().find(options.source);
   const bool is_named = set != remote_sets().end();
-  const std::vector<Errand> errands =
-      is_named ? errands_for_set(options, set->second) : std::vector{errand_for_url(options)};
   std::string folder = !options.out.empty() ? options.out : is_named ? options.source : ".";
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail(folder, "cannot be created: {}", error.message());
-  for (const Errand& errand : errands) fetch(errand, folder, note);
+  if (!is_named) {
+    fetch(options.source, file_at_url(options), INT64_MAX, folder, note);
+    return folder;
+  }
+  if (!options.sha256.empty()) fail("--sha256", "is for a URL. {} has its own", options.source);
+  std::string folder_url = options.mirror.empty() ? set->second.folder_url : options.mirror;
+  if (!folder_url.ends_with('/')) folder_url += '/';
+  for (const RemoteFile& file : set->second.files) fetch(folder_url + file.name, file, kMostNamedBytes, folder, note);
   return folder;
 }
 

@@ -11,9 +11,7 @@
 
 namespace halftone::detail {
 
-void GzipFile::Close::operator()(gzFile_s* file) const { gzclose(file); }
-
-GzipFile::GzipFile(std::string path) : path_(std::move(path)) {
+GzipFile::GzipFile(std::string path) : path_(std::move(path)), file_(nullptr, gzclose) {
   // This refuses a pipe, on which zlib would wait.
   open_file(path_);
   file_.reset(gzopen(path_.c_str(), "rb"));

@@ -24,12 +24,8 @@ class GzipFile {
   bool is_compressed() const;
 
  private:
-  struct Close {
-    void operator()(gzFile_s* file) const;
-  };
-
   std::string path_;
-  std::unique_ptr<gzFile_s, Close> file_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   std::int64_t position_ = 0;
 };
 

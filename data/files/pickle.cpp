@@ -19,89 +19,77 @@ class PickledDict::Reader {
       opcode_at_ = position_;
       const auto opcode = static_cast<int>(number(1));
       if (opcode == '.') return top();
-      if (!run_atom(opcode) && !run_container(opcode) && !run_bookkeeping(opcode))
-        refuse(fmt::format("the opcode {:#04x} is not among those of plain data in protocols 2 to 4", opcode));
+      execute(opcode);
     }
     refuse(fmt::format("the limit is {} opcodes", kMostOpcodes));
   }
 
  private:
-  bool run_atom(int opcode) {
+  void execute(int opcode) {
     switch (opcode) {
-      case 'K':
-        return push({Kind::Integer, number(1)});  // BININT1
-      case 'M':
-        return push({Kind::Integer, number(2)});  // BININT2
-      case 'J':
-        return push({Kind::Integer, static_cast<std::int32_t>(number(4))});  // BININT
-      case 0x88:                                                             // NEWTRUE
-      case 0x89:
-        return push({Kind::Integer, opcode == 0x88 ? 1 : 0});  // NEWFALSE
-      case 'N':
-        return push({});  // NONE
-      case 'U':           // SHORT_BINSTRING
-      case 'C':           // SHORT_BINBYTES
-      case 0x8C:
-        return push({Kind::Text, 0, take(number(1))});  // SHORT_BINUNICODE
-      case 'T':                                         // BINSTRING
-      case 'B':                                         // BINBYTES
-      case 'X':
-        return push({Kind::Text, 0, take(number(4))});  // BINUNICODE
-      case 'c':                                         // GLOBAL
+      case 'K':  // BININT1
+      case 'M':  // BININT2
+        return push({Kind::Integer, number(opcode == 'K' ? 1 : 2)});
+      case 'J':  // BININT
+        return push({Kind::Integer, static_cast<std::int32_t>(number(4))});
+      case 0x88:  // NEWTRUE
+      case 0x89:  // NEWFALSE
+        return push({Kind::Integer, opcode == 0x88 ? 1 : 0});
+      case 'N':  // NONE
+        return push({});
+      case 'U':   // SHORT_BINSTRING
+      case 'C':   // SHORT_BINBYTES
+      case 0x8C:  // SHORT_BINUNICODE
+        return push({Kind::Text, 0, take(number(1))});
+      case 'T':  // BINSTRING
+      case 'B':  // BINBYTES
+      case 'X':  // BINUNICODE
+        return push({Kind::Text, 0, take(number(4))});
+      case 'c':  // GLOBAL
         skip_line();
         skip_line();
         return push({});
-      default:
-        return false;
-    }
-  }
-
-  bool run_container(int opcode) {
-    switch (opcode) {
-      case '}':
-        return push({Kind::Dict});  // EMPTY_DICT
-      case ']':                     // EMPTY_LIST
-      case ')':
-        return push({Kind::Sequence});  // EMPTY_TUPLE
-      case 't':
-        return push({Kind::Sequence, 0, {}, pop_to_mark()});  // TUPLE
-      case 0x85:                                              // TUPLE1 to TUPLE3
-      case 0x86:
-      case 0x87:
+      case '}':  // EMPTY_DICT
+        return push({Kind::Dict});
+      case ']':  // EMPTY_LIST
+      case ')':  // EMPTY_TUPLE
+        return push({Kind::Sequence});
+      case 't':  // TUPLE
+        return push({Kind::Sequence, 0, {}, pop_to_mark()});
+      case 0x85:  // TUPLE1
+      case 0x86:  // TUPLE2
+      case 0x87:  // TUPLE3
         return push({Kind::Sequence, 0, {}, pop(opcode - 0x84)});
-      case 'R':
-        return push({Kind::Object, 0, {}, pop(2)});  // REDUCE
-      case 0x93:
-        return push({Kind::Other, 0, {}, pop(2)});  // STACK_GLOBAL
-      case 'a':                                     // APPEND
-      case 'b':
-        return extend_top(pop(1));  // BUILD
-      case 's':
-        return extend_top(pop(2));  // SETITEM
-      case 'e':                     // APPENDS
-      case 'u':
-        return extend_top(pop_to_mark());  // SETITEMS
+      case 'R':  // REDUCE
+        return push({Kind::Object, 0, {}, pop(2)});
+      case 0x93:  // STACK_GLOBAL
+        return push({Kind::Other, 0, {}, pop(2)});
+      case 'a':  // APPEND
+      case 'b':  // BUILD
+      case 's':  // SETITEM
+        return extend_top(pop(opcode == 's' ? 2 : 1));
+      case 'e':  // APPENDS
+      case 'u':  // SETITEMS
+        return extend_top(pop_to_mark());
+      case 0x80:  // PROTO
+      case 0x95:  // FRAME
+        take(opcode == 0x80 ? 1 : 8);
+        return;
+      case '(':  // MARK
+        return marks_.push_back(stack_.size());
+      case 'q':   // BINPUT
+      case 'r':   // LONG_BINPUT
+      case 0x94:  // MEMOIZE
+        memo_[opcode == 0x94 ? std::ssize(memo_) : number(opcode == 'q' ? 1 : 4)] = top();
+        return;
+      case 'h':  // BINGET
+      case 'j':  // LONG_BINGET
+        if (const auto known = memo_.find(number(opcode == 'h' ? 1 : 4)); known != memo_.end())
+          return stack_.push_back(known->second);
+        refuse("it recalls a value that was never stored");
       default:
-        return false;
+        refuse(fmt::format("the opcode {:#04x} is not among those of plain data in protocols 2 to 4", opcode));
     }
-  }
-
-  bool run_bookkeeping(int opcode) {
-    if (opcode == 0x80 || opcode == 0x95) {  // PROTO, FRAME
-      take(opcode == 0x80 ? 1 : 8);
-    } else if (opcode == '(') {  // MARK
-      marks_.push_back(stack_.size());
-    } else if (opcode == 'q' || opcode == 'r' || opcode == 0x94) {  // BINPUT, LONG_BINPUT, MEMOIZE
-      const std::int64_t slot = opcode == 0x94 ? std::ssize(memo_) : number(opcode == 'q' ? 1 : 4);
-      memo_[slot] = top();
-    } else if (opcode == 'h' || opcode == 'j') {  // BINGET, LONG_BINGET
-      const auto known = memo_.find(number(opcode == 'h' ? 1 : 4));
-      if (known == memo_.end()) refuse("it recalls a value that was never stored");
-      stack_.push_back(known->second);
-    } else {
-      return false;
-    }
-    return true;
   }
 
   [[noreturn]] void refuse(const std::string& reason) const {
@@ -122,10 +110,9 @@ class PickledDict::Reader {
   }
   void skip_line() { take(std::min(bytes_.find('\n', position_), bytes_.size()) + 1 - position_); }
 
-  bool push(Value value) {
+  void push(Value value) {
     stack_.push_back(values_.size());
     values_.push_back(std::move(value));
-    return true;
   }
   std::size_t top() const {
     if (stack_.empty()) refuse("a value is missing");
@@ -143,10 +130,9 @@ class PickledDict::Reader {
     marks_.pop_back();
     return pop(count);
   }
-  bool extend_top(const std::vector<std::size_t>& more) {
+  void extend_top(const std::vector<std::size_t>& more) {
     std::vector<std::size_t>& items = values_[top()].items;
     items.insert(items.end(), more.begin(), more.end());
-    return true;
   }
 
   const std::string& path_;

@@ -179,8 +179,8 @@ std::string Execution::dtype_name() const {
   return tf32 && device == Device::CUDA ? "tf32" : "fp32";
 }
 
-std::string Execution::conv_name() const {
-  switch (conv_kernels) {
+std::string name_of(ConvKernels kernels) {
+  switch (kernels) {
     case ConvKernels::Auto:
       return "auto";
     case ConvKernels::Own:
@@ -191,8 +191,8 @@ std::string Execution::conv_name() const {
   __builtin_unreachable();
 }
 
-std::string Execution::memory_name() const {
-  switch (memory_mode) {
+std::string name_of(MemoryMode mode) {
+  switch (mode) {
     case MemoryMode::Fast:
       return "fast";
     case MemoryMode::Lean:

@@ -20,8 +20,12 @@ enum class Method : std::uint8_t {
   Adam,
   Muon,  ///< Only for a speedrun.
 };
-/// As --optimizer spells it.
+
+// As the flags spell them.
 std::string name_of(Method method);
+std::string name_of(Level level);
+std::string name_of(ConvKernels kernels);
+std::string name_of(MemoryMode mode);
 
 enum class ModelKind : std::uint8_t { Classifier, Segmenter, FewShot, Detector };
 
@@ -89,16 +93,12 @@ struct Execution {
   void activate() const;
   /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
   std::string dtype_name() const;
-  // As the flags spell them.
-  std::string conv_name() const;
-  std::string memory_name() const;
 };
 
 /// What every result starts with: `model`, `amp`, `dtype`, `gpu` and `ranks`.
 Record result_heading(const std::string& model, const Execution& execution);
 
 std::int64_t parameter_count(const Module& model);
-std::string name_of(Level level);
 /// The GPU's name, or "cpu".
 std::string hardware_name(Device device);
 

@@ -16,26 +16,20 @@ using train::step_inputs;
 std::vector<Tensor> step_inputs(const Batch& batch) { return {batch.images, batch.labels}; }
 
 template <class Loader>
-class EpochFeed final : public Feed {
+class LoaderFeed final : public Feed {
  public:
-  explicit EpochFeed(Loader loader) : loader_(std::move(loader)) {}
+  explicit LoaderFeed(Loader loader) : loader_(std::move(loader)) {}
 
   std::vector<Tensor> inputs(int64_t step) override {
-    return step_inputs(loader_.batch(step / loader_.size(), step % loader_.size()));
+    if constexpr (std::is_same_v<Loader, EpisodeLoader>) {
+      return step_inputs(loader_.batch(step));
+    } else {
+      return step_inputs(loader_.batch(step / loader_.size(), step % loader_.size()));
+    }
   }
 
  private:
   Loader loader_;
-};
-
-class EpisodeFeed final : public Feed {
- public:
-  explicit EpisodeFeed(EpisodeLoader loader) : loader_(std::move(loader)) {}
-
-  std::vector<Tensor> inputs(int64_t step) override { return step_inputs(loader_.batch(step)); }
-
- private:
-  EpisodeLoader loader_;
 };
 
 class SpeedrunFeed final : public Feed {
@@ -52,8 +46,7 @@ class SpeedrunFeed final : public Feed {
   }
 
   std::vector<Tensor> batch_of(const std::vector<Tensor>& inputs) override {
-    const Batch batch = loader_.assemble(inputs[0], inputs[1]);
-    return {batch.images, batch.labels};
+    return step_inputs(loader_.assemble(inputs[0], inputs[1]));
   }
 
   void prepare(Module& model, int64_t step) override {
@@ -98,16 +91,16 @@ std::unique_ptr<Feed> make_feed(const TrainOptions& options, const RunConfig& co
     case ModelKind::Classifier:
     case ModelKind::Segmenter:
       if (recipe.speedrun) return std::make_unique<SpeedrunFeed>(options, images, *recipe.speedrun, loading);
-      return std::make_unique<EpochFeed<DataLoader>>(DataLoader(images, loading));
+      return std::make_unique<LoaderFeed<DataLoader>>(DataLoader(images, loading));
     case ModelKind::FewShot: {
       EpisodeOptions episodes = recipe.few_shot.value_or(FewShot()).training_episodes();
       episodes.batch_size = recipe.batch_size;
       episodes.normalization = config.run.normalization;
       episodes.seed = options.seed;
-      return std::make_unique<EpisodeFeed>(EpisodeLoader(images, episodes));
+      return std::make_unique<LoaderFeed<EpisodeLoader>>(EpisodeLoader(images, episodes));
     }
     case ModelKind::Detector:
-      return std::make_unique<EpochFeed<SceneLoader>>(
+      return std::make_unique<LoaderFeed<SceneLoader>>(
           SceneLoader(images, config.training_scenes(options, recipe.detector.value_or(Detecting()))));
   }
   __builtin_unreachable();

@@ -1,15 +1,20 @@
 // One label for each image, out of classes that are known only from a few examples.
 #include "train/tasks/task.h"
 
+#include <halftone/core/autograd.h>
+#include <halftone/core/capture.h>
 #include <halftone/core/ops.h>
+#include <halftone/layers/embedding.h>
 #include <halftone/layers/loss.h>
+#include <halftone/models/matching.h>
 
 #include "data/augment/resize.h"
 #include "data/codecs/image_file.h"
 #include "data/formats/image_folder.h"
+#include "data/loading/episode_sampler.h"
 #include "data/opening/open_dataset.h"
 #include "train/config/recipe.h"
-#include "train/tasks/few_shot/evaluator.h"
+#include "train/tasks/classification/accuracy.h"
 #include "train/tasks/prediction_input.h"
 
 namespace halftone::train {
@@ -17,6 +22,55 @@ namespace {
 
 using detail::fail;
 using models::MatchingNetwork;
+
+EpisodeOptions fixed_episodes(const FewShot& settings) {
+  EpisodeOptions options = settings.scored_episodes();
+  // No run is likely to have this seed. One that did, and had no test split, would train on the scored episodes.
+  options.seed = 0x9E3779B97F4A7C15;
+  return options;
+}
+
+/// Scores the queries of 6,400 episodes, which are the same for every run. In eval mode an image's features do not
+/// depend on its episode, so each image is embedded once.
+class EpisodeEvaluator final : public Evaluator {
+ public:
+  EpisodeEvaluator(MatchingNetwork& model, const Dataset& dataset, const RunDescription& run, const Scoring& scoring)
+      : Evaluator(model),
+        settings_(run.few_shot.value_or(FewShot())),
+        sampler_(dataset, fixed_episodes(settings_)),
+        images_(dataset, {.batch_size = scoring.batch_size * settings_.images(), .normalization = run.normalization}),
+        embed_(capture([&model](const Tensor& images) {
+          const NoGrad no_grad;
+          return model.embed(images);
+        })),
+        score_batch_(capture([&model](const Tensor& features, const Tensor& labels) {
+          const NoGrad no_grad;
+          const Tensor logits = model.match(features.slice(2, 0, -1), features.select(2, -1));
+          return loss_and_hits(logits.flatten(0, 1), labels.flatten());
+        })) {}
+
+ private:
+  Record score() override {
+    constexpr std::int64_t kBatches = 200;
+    constexpr std::int64_t kEpisodesPerBatch = 32;
+    // Every rank embeds all images, since each of its episodes may need any of them.
+    std::vector<Tensor> parts;
+    for (const Batch& batch : images_) parts.push_back(embed_(batch.images));
+    const Tensor features = cat(std::exchange(parts, {}));
+    Record record = accuracy_over(kBatches, kBatches * kEpisodesPerBatch * settings_.ways, [&](std::int64_t index) {
+      const auto drawn = sampler_.draw(index * kEpisodesPerBatch, (index + 1) * kEpisodesPerBatch);
+      return score_batch_(embedding(drawn.samples, features), drawn.labels);
+    });
+    record.update({{"ways", settings_.ways}, {"shots", settings_.shots}});
+    return record;
+  }
+
+  FewShot settings_;
+  detail::EpisodeSampler sampler_;
+  DataLoader images_;
+  std::function<Tensor(const Tensor&)> embed_;
+  std::function<Tensor(const Tensor&, const Tensor&)> score_batch_;
+};
 
 /// Compares images with the examples in a folder of class folders.
 class SupportPredictor {
