@@ -1,5 +1,5 @@
 // Results on standard output, and progress and notes on standard error: a bar on a terminal, and plain lines in a log.
-// Of several ranks, only the leader prints.
+// With several ranks, only rank 0 prints.
 #pragma once
 
 #include <string>
@@ -12,11 +12,11 @@ namespace halftone::cli {
 /// Replaces control characters, so that a file's name cannot move the cursor or forge a line.
 std::string printable(std::string text);
 
-/// Printable, and without a string's quotes.
+/// Formats a value for the terminal: printable, and without a string's quotes.
 std::string text_of(const train::Record& value);
 
 void print_line(const std::string& text);
-/// On any rank, which it names if there are several.
+/// Prints on every rank, with the rank's number if there are several.
 void print_error(const std::string& text);
 /// The first column is aligned left, and the others right.
 void print_table(const std::vector<std::vector<std::string>>& rows);

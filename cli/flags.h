@@ -20,7 +20,7 @@ struct ExecutionFlags {
   train::Sharing sharing;
 
   void add_precision_to(CLI::App& command);
-  /// What shapes a step's plan.
+  /// The flags that change which kernels a step launches.
   void add_kernels_to(CLI::App& command);
   void add_device_to(CLI::App& command);
   void add_sharing_to(CLI::App& command);
@@ -38,9 +38,9 @@ CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional
 void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label);
 void add_scan_flags(CLI::App& command, train::ScanOptions& options);
 void add_episode_flags(CLI::App& command, train::FewShotFlags& flags);
-/// Those, and the ones that shape the model.
+/// The episode flags, and those that change the model.
 void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags);
-/// Those that a finished detector can change.
+/// The detector flags that may differ between training and inference.
 void add_finding_flags(CLI::App& command, train::DetectorFlags& flags);
 void add_detector_flags(CLI::App& command, train::DetectorFlags& flags);
 void add_results_flag(CLI::App& command, std::string& folder);

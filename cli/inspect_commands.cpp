@@ -30,7 +30,7 @@ Record mib_by_name(const std::vector<MemoryReport::Part>& parts) {
   return record;
 }
 
-/// A column for each level.
+/// Prints a table with a column for each AMP level.
 void print_memory(const std::vector<Record>& levels) {
   constexpr std::size_t kMostLayersShown = 5;
   std::vector<std::vector<std::string>> rows{

@@ -108,7 +108,7 @@ int run(int argc, char** argv) {
   CLI::App* launch = app.add_subcommand("launch", "Run a program of your own as several ranks on this machine");
   ranks.add_count_to(*launch)->required();
   execution.add_device_to(*launch);
-  // An option would take an argument in brackets for a list.
+  // The program's arguments are taken raw, because a CLI11 option would split one in brackets into a list.
   launch->prefix_command()->footer("The program and its arguments follow the flags.");
   for (CLI::App* command : {train, compare, numerics, eval, bench}) {
     ranks.add_count_to(*command);
@@ -129,7 +129,7 @@ int run(int argc, char** argv) {
     command->add_flag("--json", json, "Print one JSON object a line, the result last");
   }
 
-  // The parser would give what follows "--" back to the top command.
+  // CLI11 would hand what follows "--" to the top-level command, so it is not shown that part.
   const bool launches = argc > 1 && argv[1] == launch->get_name();
   const int own_arguments = launches ? std::find(argv, argv + argc, std::string_view("--")) - argv : argc;
   try {
@@ -164,7 +164,7 @@ int run(int argc, char** argv) {
     program.insert(program.end(), argv + own_arguments, argv + argc);
     return launch_command(ranks, training.execution.device, program);
   }
-  // One rank is plain training, but a benchmark of it shows what the ranks' machinery costs.
+  // With one rank, training skips the distributed code. A benchmark keeps it, to measure its overhead.
   if (ranks.count == 1 && !*bench) ranks.count.reset();
   training.execution.activate();
   return run_on_ranks(ranks, training.execution.device, {argv, argv + argc}, [&] {

@@ -34,7 +34,7 @@ int launch_command(const RankFlags& flags, Device device, std::vector<std::strin
 
 int run_on_ranks(const RankFlags& flags, Device device, std::vector<std::string> arguments,
                  const std::function<int()>& command) {
-  // A shell inside an allocation of one task is not yet a job.
+  // A scheduler also sets its variables in a shell with one task, which must still be able to launch ranks.
   const bool is_rank = world_size() > 1 || !detail::environment_variable("HALFTONE_LAUNCHER").empty();
   if (flags.count && !is_rank) {
     arguments.front() = std::filesystem::read_symlink("/proc/self/exe");
@@ -50,11 +50,11 @@ int run_on_ranks(const RankFlags& flags, Device device, std::vector<std::string>
   try {
     status = command();
   } catch (const NotFinite& problem) {
-    // All ranks have found the same, so one says it.
+    // Every rank throws this error, so only rank 0 prints it.
     Console().line(std::string("halftone: ") + problem.what());
     status = 1;
   }
-  // Whatever the status, so that no rank's exit cuts the leader's writing short.
+  // Waits for all ranks even after a failure, or the launcher could kill rank 0 while it is still writing.
   detail::leave_job();
   return status;
 }

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::int64_t kWidth = 64;
 constexpr int kBlocks = 4;
-/// Cosines alone span too little for a softmax to become sure.
+/// The inverse temperature. Cosines span only [-1, 1], too little for a confident softmax.
 constexpr double kSharpness = 10;
 
 std::int64_t feature_count(const MatchingOptions& options) {
@@ -36,7 +36,7 @@ Sequential conv_blocks(std::int64_t channels) {
   return blocks;
 }
 
-/// Over the last dimension. The sum is at least 1, where one of probabilities could round to 0 before its logarithm.
+/// Over the last dimension. Subtracting the maximum keeps the sum at 1 or more, so its logarithm is finite.
 Tensor log_sum_exp(const Tensor& scores) {
   if (scores.size(-1) == 1) return scores.squeeze(-1);
   const Tensor largest = amax(scores.detach(), {-1}, true);
@@ -72,7 +72,7 @@ Tensor MatchingNetwork::refine(const Tensor& queries, const Tensor& memory) {
   Tensor refined = queries;
   Tensor cell;
   for (std::int64_t step = 0; step < attention_steps_; ++step) {
-    // A sum is FP32. These products pass 100, and a matmul would round them to half just before they are exponents.
+    // Not a matmul, which AMP would round to half: these logits exceed 100, and sum() keeps them in FP32.
     const Tensor products = sum(refined.unsqueeze(2) * memory.unsqueeze(1), {3});
     const Tensor read = matmul(softmax(products, 2), memory);
     const LSTMState state = (*attention_)(cat({queries, read}, 2).flatten(0, 1), {refined.flatten(0, 1), cell});

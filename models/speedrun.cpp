@@ -16,7 +16,7 @@ using std::int64_t;
 
 constexpr int64_t kFeatures = 256;
 
-/// It starts by passing its input on, and its other filters are random.
+/// The first filters are initialised to the identity, and the rest at random.
 Conv2d convolution(int64_t in, int64_t out) {
   Conv2d layer(in, out, 3, {.padding = 1, .bias = false});
   init::dirac_(layer.weight().detach().slice(0, 0, std::min(in, out)));
@@ -56,7 +56,7 @@ class Speedrun : public Module {
                     Sequential(Stage(8 * options.channels, 64), Stage(64, kFeatures), Stage(kFeatures, kFeatures)))),
         head_(add("head", Linear(kFeatures, options.classes, {.bias = false}))) {
     whiten_.weight().set_requires_grad(false);
-    // A variance of 1.
+    // Bounds of sqrt(3) give a variance of 1.
     init::uniform_(head_.weight(), -1.732, 1.732);
   }
 

@@ -41,7 +41,7 @@ Record profile_launches(const std::function<void()>& step, const Execution& exec
   const bool on_gpu = execution.device == Device::CUDA;
   std::vector<std::vector<detail::TimedLaunch>> rounds(on_gpu ? 3 : 1);
   for (auto& round : rounds) {
-    // With steps already queued, the host stays ahead and its launch times stay out of the figures.
+    // With steps already queued the GPU never waits for the host, so launch overhead stays out of the kernel times.
     for (int i = 0; on_gpu && i < 4; ++i) step();
     const detail::Profiler profiler;
     step();
@@ -66,7 +66,7 @@ Record profile_launches(const std::function<void()>& step, const Execution& exec
   return launches;
 }
 
-/// Rises as memory is taken. On a GPU this is the driver's view, cached blocks and rounding included.
+/// Memory in use, up to a constant. On a GPU this is the driver's figure, which includes cached blocks and rounding.
 int64_t memory_level(Device device) {
   return device == Device::CUDA ? -detail::available_bytes(device) : detail::allocated_bytes(device);
 }
@@ -76,7 +76,7 @@ struct Usage {
   int64_t allocated = 0;
 };
 
-/// Returns the usage while everything is alive.
+/// Adds the timings to `result`, and returns the memory in use while the workload still holds all of its own.
 Usage time_steps(const std::function<void()>& step, int64_t parameters, int64_t batch_size, const BenchOptions& options,
                  Record& result) {
   const Device device = options.execution.device;
@@ -115,11 +115,11 @@ Record run_measured(const std::string& name, const BenchOptions& options,
                 {"memory", name_of(execution.memory_mode)},
                 {"gpu", hardware_name(execution.device)},
                 {"ranks", detail::joined_size()}};
-  // What comes back when the workload is destroyed leaves out the context and the libraries' code, which load lazily
-  // and so cannot be measured beforehand.
+  // Peak memory is taken as what destroying the workload frees. That leaves out the CUDA context and library code,
+  // which load lazily and so cannot be measured beforehand.
   const Usage busy = measure(result);
   detail::release_cached_memory(execution.device);
-  // The pool cannot give back a block in which something lives on, such as the random state, so that counts too.
+  // The pool cannot free a block that still holds something, such as the random state, so such blocks are added.
   const int64_t kept = execution.device == Device::CUDA ? detail::gpu::pooled_bytes() : 0;
   // The driver counts for the whole card, so another process that takes memory meanwhile could even make this negative.
   const int64_t measured = busy.level - memory_level(execution.device) + kept;

@@ -14,7 +14,7 @@ struct BenchOptions {
   bool profile = false;
 };
 
-/// With `profile`, the result also has "launches": each one's name, layer, ms, and floor_ms from its bytes and FLOPs.
+/// With `profile`, the result also has "launches": each kernel's name, layer, ms and roofline bound (floor_ms).
 Record run_workload(const std::string& name, const BenchOptions& options);
 Record run_lstm_workload(const std::string& name, LstmWorkload::Sizes sizes, const BenchOptions& options);
 

@@ -17,7 +17,7 @@ constexpr int64_t kFrameHeight = 1024;
 constexpr int64_t kFrameWidth = 2048;
 constexpr int64_t kHeight = 666;
 constexpr int64_t kWidth = 1333;
-/// To 672 x 1344.
+/// Pads to 672 x 1344, the next multiples of 32.
 Tensor padded(const Tensor& scaled) { return pad(scaled, {0, 11, 0, 6}); }
 
 Tensor masks_of(const Tensor& boxes) {
@@ -28,7 +28,7 @@ Tensor masks_of(const Tensor& boxes) {
   return logical_and(is_between(kFrameHeight, 1).unsqueeze(3), is_between(kFrameWidth, 0).unsqueeze(2));
 }
 
-/// Takes the nearest pixels along one side.
+/// Nearest-neighbour resizing along one dimension.
 Tensor shrunk(const Tensor& masks, int64_t dim, int64_t side) {
   Shape line(masks.dim(), 1);
   Shape shape = masks.shape();
@@ -61,7 +61,7 @@ DetectorWorkload::DetectorWorkload(const std::string& name, const Execution& exe
 }
 
 Tensor DetectorWorkload::step() {
-  // As in the peer, the step reads its frames where they are. Arguments would be copied.
+  // As in the PyTorch baseline, the step reads its inputs in place. Arguments of a captured step are copied.
   return plans.run({}, [this](const std::vector<Tensor>& /*none*/) { return std::vector{train()}; }).front();
 }
 

@@ -8,13 +8,13 @@
 namespace halftone::train {
 
 /// A training step on frames of 1024 x 2048 with 16 objects each, which it first scales to 666 x 1333, as torchvision's
-/// models do. Every layer trains, and the norms are live.
+/// models do. Every layer trains, and batch norms use batch statistics.
 class DetectorWorkload {
  public:
-  /// The peer's, with their batch sizes.
+  /// The workloads that the PyTorch baseline also has, with their batch sizes.
   static const std::vector<std::pair<std::string, std::int64_t>>& named();
 
-  /// `frames` are this rank's.
+  /// `frames` is this rank's share of the batch.
   DetectorWorkload(const std::string& name, const Execution& execution, std::int64_t frames);
   DetectorWorkload(const DetectorWorkload&) = delete;
   DetectorWorkload& operator=(const DetectorWorkload&) = delete;
@@ -31,7 +31,6 @@ class DetectorWorkload {
   Tensor train();
 
   std::vector<Tensor> inputs_;  ///< Frames, boxes, labels and perhaps masks.
-  // These are the same in every step.
   Tensor mean_;
   Tensor deviation_;
   Tensor sizes_;

@@ -18,7 +18,7 @@ class LstmWorkload {
     std::int64_t hidden;
     bool bidirectional = false;
   };
-  /// The peer's.
+  /// The workloads that the PyTorch baseline also has.
   static const std::vector<std::pair<std::string, Sizes>>& named();
 
   LstmWorkload(const Sizes& sizes, const Execution& execution);

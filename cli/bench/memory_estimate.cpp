@@ -35,7 +35,7 @@ MemoryEstimate estimate_task(const RunDescription& run, const std::vector<Tensor
   return estimate_step(step, batch, options);
 }
 
-/// On grey images, as Omniglot's are.
+/// Assumes one-channel images, as Omniglot's are.
 MemoryEstimate estimate_episodes(const Recipe& recipe, const FewShot& settings, const MemoryOptions& options) {
   const int64_t episodes = options.batch_size.value_or(recipe.batch_size);
   const int64_t size = options.image_size.value_or(recipe.image_size);
@@ -47,7 +47,7 @@ MemoryEstimate estimate_episodes(const Recipe& recipe, const FewShot& settings, 
                        options);
 }
 
-/// On COCO's classes and its fullest image, at the largest size, and with a pretrained backbone.
+/// Assumes COCO's classes, as many objects as its fullest image has, the largest size and a pretrained backbone.
 MemoryEstimate estimate_scenes(const Recipe& recipe, Detecting settings, const MemoryOptions& options) {
   constexpr int64_t kClasses = 81;
   constexpr int64_t kObjects = 96;

@@ -8,7 +8,7 @@ namespace halftone::train {
 
 struct MemoryOptions {
   std::string model;
-  Execution execution;  ///< Its device plays no part.
+  Execution execution;  ///< Its device is ignored.
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> image_size;
   std::optional<std::int64_t> fit_bytes;
@@ -19,10 +19,10 @@ struct MemoryOptions {
 struct MemoryEstimate {
   std::int64_t batch_size = 0;
   MemoryReport report;
-  std::optional<std::int64_t> largest_batch;  ///< That fits `fit_bytes`.
+  std::optional<std::int64_t> largest_batch;  ///< The largest that fits in `fit_bytes`.
 };
 
-/// For a training step on a GPU. Needs none.
+/// Plans a GPU training step without running it, so it needs no GPU.
 MemoryEstimate estimate_memory(const MemoryOptions& options);
 
 }  // namespace halftone::train

@@ -17,19 +17,19 @@ class Workload {
     std::int64_t image_size;
   };
 
-  /// What is unset comes from the peer's workload, or else from the recipe.
+  /// Unset sizes default to those of the PyTorch baseline, or else to the recipe's.
   Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
            std::optional<std::int64_t> image_size = {});
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
 
-  /// Draws the images and labels, which take no memory until then.
+  /// Fills the images and labels with random values. Until then they are not allocated, which a memory estimate needs.
   void fill_inputs();
   /// Returns the loss.
   Tensor train_on(const Tensor& x, const Tensor& y);
 
   Definition definition;
-  std::int64_t whole_batch;  ///< Of all ranks.
+  std::int64_t whole_batch;  ///< The batch size over all ranks.
   Tensor images;
   Tensor labels;
   std::unique_ptr<Module> model;

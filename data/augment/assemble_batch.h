@@ -6,7 +6,7 @@
 
 namespace halftone::detail {
 
-/// Gathers, augments and normalises a batch, and gathers its labels. An element is one pixel of the batch.
+/// Gathers, augments and normalises a batch, and gathers its labels. One call makes one output pixel.
 struct AssembleBatch {
   static constexpr int kLevels = 256;
 
@@ -17,9 +17,9 @@ struct AssembleBatch {
   int64_t set_size = 0;
   const int64_t* samples = nullptr;      ///< For each image of the batch, its index in the set.
   const int64_t* set_labels = nullptr;   ///< Of the whole set.
-  const std::uint8_t* pixels = nullptr;  ///< N, H, W, C: the whole set if `resident`, else this batch in order.
+  const std::uint8_t* pixels = nullptr;  ///< NHWC: the whole set if `resident`, else this batch in order.
   bool resident = false;
-  /// [channels, kLevels]: what each byte becomes. A table gives the same bits on every device.
+  /// [channels, kLevels]: the normalised value of each byte. A lookup gives the same bits on the CPU and the GPU.
   const float* levels = nullptr;
   bool flip = false;
   bool alternate_flips = false;
@@ -28,7 +28,7 @@ struct AssembleBatch {
   float jitter = 0;
   RandomState first_epoch{};  ///< Indexed by sample, so that neither order nor batch size changes the augmentation.
   int64_t known_epoch = 0;
-  const int64_t* epoch = nullptr;  ///< In place of `known_epoch`.
+  const int64_t* epoch = nullptr;  ///< If set, replaces `known_epoch`, so that a CUDA graph can be replayed.
   Fault no_such_sample{};
   float* images = nullptr;  ///< N, H, W, C.
   int64_t* labels = nullptr;
@@ -65,7 +65,7 @@ struct AssembleBatch {
   }
 
  private:
-  /// By a distance that is uniform in [-shift, shift].
+  /// Shifts a coordinate by a distance that is uniform in [-shift, shift].
   HT_PORTABLE int64_t moved(int64_t place, std::uint32_t bits, int64_t side) const {
     place += ((bits * (2 * shift + 1)) >> 32) - shift;
     return reflect ? lesser(greater(place, -place), 2 * side - 2 - place) : place;

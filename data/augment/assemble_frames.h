@@ -5,11 +5,11 @@
 
 namespace halftone::detail {
 
-/// Where a frame is, and how one epoch shows it.
+/// Where a frame (a decoded sample's bytes) is stored, and the augmentation that it gets in one epoch.
 struct FrameView {
   static constexpr int kUnit = 256;  ///< A colour factor of 1.
 
-  int64_t offset = 0;  ///< Of its image's first byte.
+  int64_t offset = 0;  ///< Of the image's first byte in the buffer of frames.
   int height = 0;
   int width = 0;
   int scaled_height = 0;
@@ -21,14 +21,14 @@ struct FrameView {
   int brightness = kUnit;
   int contrast = kUnit;
   int saturation = kUnit;
-  int objects = 0;  ///< In a scene.
+  int objects = 0;  ///< How many, in a detection sample.
 };
 
-/// Scales, mirrors, crops, recolours and normalises a batch, and cuts its masks alike. An element is one pixel of it.
+/// Scales, mirrors, crops, recolours and normalises a batch, and its masks to match. One call makes one pixel.
 struct AssembleFrames {
   static constexpr int kLevels = 256;
   static constexpr std::uint8_t kPaddingLabel = 255;
-  /// Of a position between two pixels. A byte times two such weights fits an int.
+  /// The fixed-point precision of a bilinear weight. A byte times two such weights fits an int.
   static constexpr int kFractionBits = 11;
   static constexpr int kWhole = 1 << kFractionBits;
 
@@ -39,11 +39,11 @@ struct AssembleFrames {
   const FrameView* views = nullptr;  ///< For each image of the batch.
   const std::uint8_t* frames = nullptr;
   int64_t first_offset = 0;        ///< The offset that `frames` starts at.
-  const float* levels = nullptr;   ///< [channels, kLevels]: what each byte becomes.
+  const float* levels = nullptr;   ///< [channels, kLevels]: the normalised value of each byte.
   float* images = nullptr;         ///< N, H, W, C.
   std::uint8_t* labels = nullptr;  ///< Null for frames without a mask.
 
-  /// The stored pixels along one axis that a scaled one is made of.
+  /// The source pixels that one output pixel is interpolated from, along one axis.
   struct Taps {
     int64_t low;
     int64_t high;
@@ -83,7 +83,7 @@ struct AssembleFrames {
     for (int c = 0; c < 3; ++c) target[c] = levels[c * kLevels + stretched(rgb[c], grey, view.saturation)];
   }
 
-  /// Pixels are squares, and the outer edges of both sizes coincide.
+  /// Uses half-pixel centres, as PyTorch does with align_corners=False.
   HT_PORTABLE static Taps taps(int64_t position, int stored, int scaled) {
     const int64_t centre = (2 * position + 1) * stored * (kWhole / 2) / scaled;
     const int64_t from_first = greater<int64_t>(centre - kWhole / 2, 0);

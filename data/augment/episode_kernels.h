@@ -21,16 +21,16 @@ HT_PORTABLE int64_t shuffled_at(const RandomState& random, int64_t shuffle, int6
   return source;
 }
 
-/// An element is one image of [episodes, ways, images_per_way].
+/// Chooses the classes and samples of episodes. One call fills one entry of [episodes, ways, images_per_way].
 struct DrawEpisodes {
   int64_t count = 0;
   int64_t ways = 0;
   int64_t images_per_way = 0;
   int64_t classes = 0;
   int64_t orientations = 1;
-  RandomState first_episode{};            ///< Each episode has the next stream.
+  RandomState first_episode{};            ///< Episode n uses the nth Philox stream after this one.
   const int64_t* by_class = nullptr;      ///< The set's samples, sorted by class.
-  const int64_t* class_starts = nullptr;  ///< In that list, and then its length.
+  const int64_t* class_starts = nullptr;  ///< Each class's offset in `by_class`, then the total.
   int64_t* samples = nullptr;
   int64_t* turns = nullptr;
   int64_t* labels = nullptr;  ///< [episodes, ways]
@@ -47,7 +47,7 @@ struct DrawEpisodes {
   }
 };
 
-/// Gathers, turns and normalises. An element is one pixel of the batch.
+/// Gathers, rotates and normalises the chosen images. One call makes one output pixel.
 struct AssembleEpisodes {
   int64_t count = 0;
   int64_t channels = 0;

@@ -37,8 +37,8 @@ std::vector<Taps> central_taps(std::int64_t length, std::int64_t shorter, std::i
   return all;
 }
 
-/// Scales the rows to `length`, and makes them the columns. A pixel is the mean of those whose centres it covers, or
-/// else the one under its own.
+/// Scales the rows to `length`, and makes them the columns. An output pixel is the mean of the inputs whose centres
+/// it covers, or the nearest input when enlarging.
 Image average_rows_and_transpose(const Image& image, std::int64_t length) {
   const auto [channels, height, width] = image.shape;
   Image result{{channels, length, height}, std::vector<std::uint8_t>(channels * length * height)};

@@ -1,5 +1,5 @@
-// The scene loader's kernels, beside AssembleFrames. A scene's frame holds its objects, then its image, where the
-// view's offset points, and then a plane of mask bits for every eight objects.
+// SceneLoader's kernels for boxes and masks; AssembleFrames makes its images. A frame holds an array of FrameObject,
+// the image (at FrameView::offset), and a byte plane for every eight objects, with one mask in each bit.
 #pragma once
 
 #include "data/augment/assemble_frames.h"
@@ -13,9 +13,9 @@ struct FrameObject {
   int label;
 };
 
-/// Scales and mirrors the boxes. An element is one place in an image's list.
+/// Scales and mirrors the boxes. One call fills one slot of an image's padded list.
 struct AssembleObjects {
-  /// So that rounding leaves a sliver its area.
+  /// The least side of a box, so that rounding cannot leave a thin one without an area.
   static constexpr float kThinnest = 1.0F / 64;
 
   int64_t count = 0;
@@ -51,7 +51,7 @@ struct AssembleObjects {
   }
 };
 
-/// Takes the nearest pixel of every plane. An element is one pixel of the batch.
+/// Resizes the mask planes by nearest neighbour. One call makes one output pixel in all planes.
 struct AssembleObjectMasks {
   int64_t count = 0;
   int channels = 0;

@@ -22,7 +22,7 @@ struct ImageShape {
   bool operator==(const ImageShape&) const = default;
 };
 
-/// Without a height and a width if those differ.
+/// The shape that all share. If their sizes differ, its height and width are 0.
 inline ImageShape common_shape(const std::vector<ImageShape>& shapes) {
   if (shapes.empty()) return {};
   const ImageShape& first = shapes.front();

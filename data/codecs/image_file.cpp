@@ -9,7 +9,7 @@
 namespace halftone::detail {
 namespace {
 
-/// Otherwise it is a JPEG.
+/// False for a JPEG. Throws for anything else.
 bool is_png(const std::string& path, std::FILE* file) {
   std::array<char, 4> start{};
   const std::string_view magic(start.data(), std::fread(start.data(), 1, start.size(), file));

@@ -13,11 +13,11 @@ enum class Reading : std::uint8_t {
   Pixels,
 };
 
-/// Upright, 8 bits deep, grey or RGB, without alpha. The content decides the codec, not the name.
+/// Decodes to 8-bit grey or RGB, without alpha and with the EXIF orientation applied. The content picks the codec.
 Image read_image(const std::string& path, Reading reading);
 
 /// One channel of a PNG's values as they are stored: a palette's indices, or grey levels without scaling. Throws for
-/// any other file, for a colour picture and for a value above 255. A header of three channels may be such a picture's.
+/// any other file, for a colour picture and for a value above 255. Only Reading::Pixels can detect those two.
 Image read_labels(const std::string& path, Reading reading);
 
 struct NumberedPixels {

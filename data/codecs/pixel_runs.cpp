@@ -138,7 +138,7 @@ int64_t Polygon::length() const {
   return steps / kFine;
 }
 
-/// A side is walked along its longer extent, and rounded from its lower end whichever way it runs.
+/// As in pycocotools, a side is stepped along its longer axis, and rounded from its lower end in either direction.
 Polygon::Point Polygon::along(Point from, Point to, int step, int steps) {
   const bool is_flat = std::abs(to.x - from.x) == steps;
   if (is_flat ? from.x > to.x : from.y > to.y) return along(to, from, steps - step, steps);

@@ -1,4 +1,4 @@
-// Sets of pixels, in the forms that COCO's files have for them.
+// COCO's forms of a binary mask: run-length encoding (RLE) and polygons.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace halftone::detail {
 
-/// Pixels of an image, which are numbered down each column in turn.
+/// A mask as runs of pixels, which are numbered in column-major order.
 class PixelRuns {
  public:
   /// From the lengths of runs that lie outside and inside by turns. Throws unless they add up to `pixels`.
@@ -46,13 +46,13 @@ std::string lengths_to_text(std::span<const std::int64_t> lengths);
 /// Throws if it is damaged.
 std::vector<std::int64_t> lengths_from_text(std::string_view text);
 
-/// Covers the pixels that pycocotools gives it, which scores depend on.
+/// Rasterises to exactly the pixels that pycocotools does, because mask AP depends on them.
 class Polygon {
  public:
   /// From x0, y0, x1, y1, ... Throws if their number is odd, or one is far beyond any image.
   explicit Polygon(std::span<const double> coordinates);
 
-  /// In pixels, along each side's longer extent. mask() takes time and memory in proportion.
+  /// The outline's length in pixels, by each side's longer axis. mask() takes time and memory in proportion.
   std::int64_t length() const;
   PixelRuns mask(std::int64_t height, std::int64_t width) const;
 

@@ -16,14 +16,14 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-/// Only a regular file: reading a pipe or a device might never end.
+/// Opens only a regular file, because reading a pipe or a device might never end.
 File open_file(const std::string& path);
 std::int64_t file_bytes(const std::string& path);
 /// Refuses a file of more than `limit` bytes before reading it.
 std::vector<std::uint8_t> read_bytes(const std::string& path, std::int64_t limit);
 /// The lines of a small UTF-8 file that are not blank, trimmed, whatever its line ends and byte-order mark.
 std::vector<std::string> read_lines(const std::string& path);
-/// The same of a file that has been read.
+/// The same for a file that is already in memory.
 std::vector<std::string> lines_of(const std::vector<std::uint8_t>& bytes, const std::string& path);
 
 /// The names in a folder, each list sorted by bytes, which for UTF-8 is Python's order.

@@ -14,12 +14,12 @@ class GzipFile {
  public:
   explicit GzipFile(std::string path);
 
-  /// Fewer only at the end, where zlib also verifies the checksum.
+  /// Returns the bytes read: fewer than `count` only at the end, where zlib also verifies the checksum.
   std::int64_t read_some(std::uint8_t* target, std::int64_t count);
   /// Memory grows with the data that is really there, and not with a count that a header claims.
   std::vector<std::uint8_t> read(std::int64_t count);
 
-  /// In the inflated bytes.
+  /// Counts inflated bytes.
   std::int64_t position() const { return position_; }
   bool is_compressed() const;
 

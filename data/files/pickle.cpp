@@ -12,7 +12,7 @@ class PickledDict::Reader {
   Reader(PickledDict& owner, std::span<const std::uint8_t> bytes)
       : path_(owner.path_), values_(owner.values_), bytes_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
 
-  /// Returns the place of the result.
+  /// Returns the result's index in `values_`.
   std::size_t run() {
     constexpr int kMostOpcodes = 1 << 22;
     for (int count = 0; count < kMostOpcodes; ++count) {

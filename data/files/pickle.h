@@ -29,7 +29,7 @@ class PickledDict {
     Kind kind = Kind::Other;
     std::int64_t number = 0;
     std::string_view text{};
-    /// Places in `values_`. A dict has keys and values by turns; an object has its maker, arguments and state.
+    /// Indices into `values_`. A dict alternates keys and values; an object has its callable, arguments and state.
     std::vector<std::size_t> items{};
   };
 

@@ -42,7 +42,9 @@ ArchivedFiles read_tar(const std::string& path, const std::function<bool(const s
   const auto checked = [&](la_ssize_t status) {
     if (status >= ARCHIVE_OK || status == ARCHIVE_WARN) return status;
     if (input_error) std::rethrow_exception(input_error);
-    fail(path, "has no tar header at byte {}", archive_read_header_position(tar.get()));
+    const char* reason = archive_error_string(tar.get());
+    fail(path, "has no tar header at byte {}: {}", archive_read_header_position(tar.get()),
+         reason ? reason : "damaged");
   };
   archive_read_support_format_tar(tar.get());
   checked(archive_read_open(tar.get(), &next_chunk, nullptr, on_read, nullptr));

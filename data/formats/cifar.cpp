@@ -57,7 +57,7 @@ bool holds(const Files& files, const CifarLayout& layout) {
          std::ranges::any_of(layout.train_files, [&](const std::string& name) { return files.has_file(name); });
 }
 
-/// Those of a folder, or of an archive in it.
+/// Reads CIFAR's files from a folder, or from an archive in it.
 class CifarFiles {
  public:
   CifarFiles(const Folder& folder, const std::string& archive, const CifarVersions& versions)
@@ -129,7 +129,7 @@ void append_records(const CifarFiles& files, const std::string& name, const Cifa
                     DecodedImages& images) {
   const std::vector<std::uint8_t> bytes = files.bytes_of(name);
   if (bytes.empty()) fail(files.path_of(name), "is empty");
-  // As if the other files were as large, which spares copying the images.
+  // Reserves as if the other files were as large, to avoid reallocating.
   if (images.pixels.empty())
     images.pixels.reserve(bytes.size() * (name == layout.test_file ? 1 : layout.train_files.size()));
   (layout.is_pickled() ? append_pickled : append_binary)(bytes, files.path_of(name), layout, images);

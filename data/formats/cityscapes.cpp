@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kImages = "leftImg8bit";
 constexpr std::string_view kLabels = "gtFine";
 
-/// Empty if there is none. A desktop unpacks each archive into a folder of the archive's name.
+/// Returns the part's path, or "". File managers unpack each archive into a folder of its name, so that is tried too.
 std::string find_part(const Folder& root, std::string_view part) {
   const std::string lower = lower_case(part);
   if (const std::string name = root.find_folder(lower); !name.empty()) return root.path_of(name);

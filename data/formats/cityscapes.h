@@ -24,7 +24,7 @@ bool holds_cityscapes(const Folder& folder);
 /// Throws for leftImg8bit or gtFine itself, which would pass for class folders with a class for each city.
 void refuse_part_of_cityscapes(const Folder& folder);
 
-/// train and val: the masks of test hold no labels. Opens no file.
+/// Lists train and val, since the masks of test hold no labels. Opens no file.
 MaskListing list_cityscapes(const Folder& folder);
 
 }  // namespace halftone::detail

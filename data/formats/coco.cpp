@@ -19,7 +19,7 @@ struct JsonFile {
   std::string split;  ///< Empty if neither its name nor its folder's says.
 };
 
-/// The first that starts a word, so that "latest" is no test.
+/// Finds the first split name that starts a word, so that "latest" does not count as "test".
 std::string split_named_in(const std::string& name) {
   const std::string lower = lower_case(name);
   for (std::size_t start = 0; start < lower.size(); ++start) {
@@ -113,7 +113,7 @@ void find_image(const std::vector<fs::path>& folders, const fs::path& json, Scen
        folders.front().string());
 }
 
-/// From the ids of a file's categories to labels. Each split's file has its own list.
+/// Replaces category ids by labels. Each split's file lists its own categories, which must match the training split's.
 void renumber(CocoFile& file, const Categories& known, const fs::path& path) {
   for (Scene& scene : file.scenes) {
     for (SceneObject& object : scene.objects) {

@@ -85,7 +85,7 @@ ImageShape checked_size(int64_t height, int64_t width) {
 struct Annotation {
   int64_t image = 0;
   SceneObject object{};
-  ImageShape mask_shape{};  ///< Of run lengths.
+  ImageShape mask_shape{};  ///< The size that an RLE mask declares.
 };
 
 void read_runs(const Json& runs, Annotation& annotation) {

@@ -9,7 +9,7 @@ namespace halftone::detail {
 
 struct CocoFile {
   std::map<std::int64_t, std::string> category_names;  ///< By id.
-  /// By id. A path is still the file's `file_name`, a label its `category_id`, and a size that it lacks is 0.
+  /// Sorted by id. A path is still the JSON's `file_name`, a label its `category_id`, and a missing size is 0.
   std::vector<Scene> scenes;
 };
 

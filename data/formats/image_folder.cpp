@@ -16,7 +16,7 @@ constexpr int kMaxNesting = 16;
 /// In order of preference.
 constexpr std::array<std::string_view, 4> kTestFolders{"test", "val", "valid", "validation"};
 
-/// Gathers a listing, and what it passes over on the way.
+/// Lists the images in class folders, and collects the entries that it skips for the warnings.
 class Lister {
  public:
   ImageListing list(const Folder& root, bool separate_classes) {

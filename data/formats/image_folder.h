@@ -9,7 +9,7 @@ namespace halftone::detail {
 
 struct LabelledFiles {
   std::string folder;
-  std::vector<std::string> class_names;  ///< Their folders' paths from that one.
+  std::vector<std::string> class_names;  ///< The class folders' paths, relative to `folder`.
   std::vector<std::string> paths;
   std::vector<std::int64_t> labels;
 };
@@ -17,13 +17,13 @@ struct LabelledFiles {
 /// In the order of torchvision's ImageFolder. `train` is never empty.
 struct ImageListing {
   std::string format = "image_folder";
-  bool drawings = false;  ///< Unless DatasetOptions say otherwise.
+  bool drawings = false;  ///< The default for DatasetOptions::drawings.
   LabelledFiles train;
   LabelledFiles test;
   std::vector<std::string> warnings;
 };
 
-/// Whether it has a train/ that is a split, and not a class of vehicles.
+/// Whether it has a train/ that is a split, and not a class named "train".
 bool holds_split_folders(const Folder& folder);
 
 // These open no file.

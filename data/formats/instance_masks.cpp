@@ -60,7 +60,7 @@ SceneListing read_masks(const MaskListing& masks, Categories categories, const M
   return listing;
 }
 
-/// The set has no split of its own.
+/// Penn-Fudan has no official split, so this makes one.
 void hold_out_every_third(MaskListing& masks) {
   constexpr std::size_t kMostHeldOut = 50;
   const std::vector<MaskedFile> all = masks.splits.front().files;

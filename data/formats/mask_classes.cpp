@@ -30,7 +30,7 @@ Values values_in(const std::vector<MaskedFile>& files) {
       try {
         counts = count_labels(read_labels(files[i].mask, Reading::Pixels));
       } catch (const Error&) {
-        continue;  // Whoever uses the file reports it, and a check of the set goes on to the others.
+        continue;  // The error is reported when the file is used, so `data check` can list every bad file.
       }
       const std::scoped_lock lock(mutex);
       for (int value = 0; value < std::ssize(counts); ++value) {
@@ -57,7 +57,7 @@ std::vector<std::string> read_names(const Folder& root, std::optional<std::int64
   return names;
 }
 
-/// `values` are without the void label.
+/// Infers the number of classes from `values`, which must not include the void label.
 std::int64_t count_classes_in(const Values& values, const std::vector<MaskedFile>& files) {
   if (values.empty()) return 1;
   const auto& [largest, file] = *values.rbegin();

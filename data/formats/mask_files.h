@@ -17,7 +17,7 @@ struct LabelCode {
   static LabelCode plain(std::int64_t classes);
 
   std::array<int, 256> meaning{};  ///< A class, kIgnoredLabel or kInvalid.
-  std::string valid;               ///< Says which values are, for messages.
+  std::string valid;               ///< Describes the valid values, for messages.
 };
 
 struct MaskedFile {

@@ -20,7 +20,7 @@ std::string find_any(const Folder& folder, const Names& lower_case_names) {
   return {};
 }
 
-/// Either may be empty.
+/// A path is empty if that folder was not found.
 struct FolderPair {
   std::string images;
   std::string masks;
@@ -31,7 +31,7 @@ FolderPair pair_in(const Folder& folder) {
           find_any(folder, {"masks", "annotations", "labels", "ann_dir", "pedmasks"})};
 }
 
-/// `spellings` are those of one split's name.
+/// `spellings` are the names that one split goes by, such as "val" and "validation".
 FolderPair find_split(const Folder& root, const Names& spellings) {
   if (const std::string own = find_any(root, spellings); !own.empty()) {
     Names beside;

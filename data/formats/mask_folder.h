@@ -7,9 +7,9 @@
 namespace halftone::detail {
 
 bool holds_mask_folders(const Folder& folder);
-/// Also whether the folder of masks has any pictures: COCO's has the same name.
+/// Also requires pictures in the folder of masks, because COCO's folder of JSON has the same name, annotations/.
 bool holds_mask_files(const Folder& folder);
-/// Without classes. Opens no file.
+/// Pairs images with masks, and leaves the classes unset. Opens no file.
 MaskListing list_mask_pairs(const Folder& folder);
 
 /// Reads the training masks, to find the classes and the void label. Those that cannot be read are passed over here.

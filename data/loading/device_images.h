@@ -5,7 +5,6 @@
 
 namespace halftone::detail {
 
-/// `loader` is for messages.
 void check_normalization(const char* loader, const Normalization& normalization, std::int64_t channels);
 /// See AssembleBatch::levels.
 Tensor normalized_levels(const Normalization& normalization, std::int64_t channels, Device device);

@@ -15,7 +15,7 @@ class EpisodeSampler {
 
   struct Drawn {
     Tensor samples;  ///< [episodes, ways, shots + 1]
-    Tensor turns;    ///< Of each sample.
+    Tensor turns;    ///< Each sample's rotation, in quarter turns.
     Tensor labels;   ///< [episodes, ways]
   };
   /// The episodes with the numbers [first, end).

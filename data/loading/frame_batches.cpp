@@ -13,7 +13,7 @@ namespace {
 
 static_assert(AssembleFrames::kPaddingLabel == kIgnoredLabel);
 
-/// Streaming costs a step next to nothing, and the activations of whole frames need the device's memory.
+/// A larger set is streamed: that hardly slows a step, and leaves the device's memory to the activations.
 constexpr int64_t kMostResidentBytes = int64_t{2} << 30;
 /// A resident set is decoded and uploaded in pieces of about this size, so the host never holds all of it.
 constexpr int64_t kFrameUploadBytes = int64_t{1} << 27;

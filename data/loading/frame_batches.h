@@ -10,7 +10,7 @@ namespace halftone::detail {
 
 class FrameBatches {
  public:
-  /// `levels` is AssembleFrames', on the batches' device.
+  /// `levels` is the table from normalized_levels(). The batches are made on its device.
   FrameBatches(std::shared_ptr<const FrameSource> source, LoaderOptions options, Tensor levels);
 
   Batch batch(Sampler& sampler, int64_t epoch, int64_t index);
@@ -24,11 +24,11 @@ class FrameBatches {
   LoaderOptions options_;
   Tensor levels_;
   std::vector<int64_t> set_offsets_;  ///< Of each frame in the whole set, and of the end.
-  Tensor resident_;                   ///< The whole set, unless there is a stream.
+  Tensor resident_;                   ///< The whole set on the device, unless it is streamed.
   std::optional<FrameStream> stream_;
 
   std::optional<int64_t> viewed_epoch_;
-  /// In that epoch's order. A stream's offsets are as if the frames lay one after another in this order.
+  /// In the order of `viewed_epoch_`. When streaming, offsets count as if the frames were stored in this order.
   std::vector<FrameView> views_;
   Tensor device_views_;
 };

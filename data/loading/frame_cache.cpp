@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::int64_t kMostDefaultBytes = std::int64_t{32} << 30;
 
-/// Of all caches.
+/// The bytes held by all caches of the process, which share one budget.
 std::atomic<std::int64_t> process_bytes = 0;
 
 /// A container may use less than its machine has.

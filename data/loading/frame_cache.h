@@ -27,7 +27,7 @@ class FrameCache {
   std::shared_ptr<const Frames> source_;
   std::int64_t process_limit_;
   std::mutex mutex_;
-  std::vector<std::vector<std::uint8_t>> frames_;  ///< One that is not empty never changes again.
+  std::vector<std::vector<std::uint8_t>> frames_;  ///< Once filled, an entry never changes.
 };
 
 }  // namespace halftone::detail

@@ -27,16 +27,16 @@ class Sampler {
   Range own_part(int64_t index) const;
   /// Valid until the next call of this or of samples().
   const std::vector<int64_t>& order(int64_t epoch);
-  /// Those of this rank's part.
+  /// The samples in this rank's part of a batch.
   std::vector<int64_t> samples(int64_t epoch, int64_t index);
   /// To be indexed by sample, so that neither order nor batch size changes the augmentation.
-  /// Each epoch has the stream after the last one's.
+  /// Consecutive epochs have consecutive Philox streams.
   RandomState augmentation(int64_t epoch) const;
 
  private:
   int64_t size_;
   LoaderOptions options_;
-  std::map<int64_t, std::vector<int64_t>> orders_;  ///< Of neighbouring epochs, since prefetching looks across an end.
+  std::map<int64_t, std::vector<int64_t>> orders_;  ///< By epoch. Prefetching needs the next epoch's too.
 };
 
 }  // namespace halftone::detail

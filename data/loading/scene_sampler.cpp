@@ -21,7 +21,7 @@ void check_options(const Dataset& dataset, const SceneOptions& options) {
   require("cache_bytes", options.cache_bytes.value_or(0), 0, INT64_MAX);
 }
 
-/// From the tallest to the widest. Scaling leaves a size little freedom but its aspect, so neighbours are alike.
+/// Orders by aspect ratio, which nearly determines the size after scaling, so neighbours need little padding.
 struct ByAspect {
   bool operator()(const ImageShape& a, const ImageShape& b) const {
     return std::pair(a.width * b.height, a.width) < std::pair(b.width * a.height, b.width);
@@ -35,7 +35,7 @@ struct Bucket {
   ImageShape shape{};
 };
 
-/// The cut of `sizes`, which have counts of images, that gives an epoch the fewest pixels.
+/// Partitions `sizes` (each with its image count) by dynamic programming, for the fewest padded pixels in an epoch.
 std::vector<Bucket> cheapest_buckets(const std::vector<std::pair<ImageShape, int64_t>>& sizes,
                                      const SceneOptions& options) {
   struct Cut {

@@ -8,9 +8,9 @@
 
 namespace halftone::detail {
 
-/// As torchvision scales it.
+/// The size that torchvision's detectors would scale the image to.
 ImageShape scaled_shape(const ImageShape& shape, const SceneOptions& options);
-/// The smallest bucket that holds it.
+/// Rounds the sides up to the backbone's stride.
 ImageShape padded_shape(const ImageShape& scaled);
 
 class SceneSampler {
@@ -20,7 +20,7 @@ class SceneSampler {
 
   struct Draw {
     ImageShape padded;
-    std::vector<int64_t> samples;  ///< Those of this rank's part.
+    std::vector<int64_t> samples;  ///< This rank's part of the batch.
   };
 
   int64_t batches() const { return batches_; }
@@ -36,7 +36,7 @@ class SceneSampler {
   std::vector<ImageShape> buckets_;
   std::vector<std::size_t> bucket_of_;  ///< For each sample.
   int64_t batches_ = 0;
-  std::map<int64_t, std::vector<Draw>> epochs_;  ///< Neighbours, since prefetching looks across an end.
+  std::map<int64_t, std::vector<Draw>> epochs_;  ///< Prefetching needs the next epoch's draws too.
 };
 
 }  // namespace halftone::detail

@@ -20,7 +20,7 @@ namespace {
 /// Enough for torchvision's download folder, which holds MNIST/raw/.
 constexpr int kSearchDepth = 2;
 
-/// Bare class folders are not among these: any folder of folders looks like them.
+/// Recognises a format by its file and folder names. Bare class folders are a last resort: any tree looks like them.
 std::optional<Format> marked_format(const Folder& folder, bool objects) {
   if (holds_cifar10(folder)) return Format::Cifar10;
   if (holds_cifar100(folder)) return Format::Cifar100;
@@ -36,7 +36,7 @@ std::optional<Format> marked_format(const Folder& folder, bool objects) {
 
 struct Findings {
   std::vector<Detected> sets;
-  std::vector<Detected> packed_sets;  ///< These count only if there is no other: people keep what they have unpacked.
+  std::vector<Detected> packed_sets;  ///< Used only if `sets` is empty: people keep archives after unpacking.
 
   /// CIFAR's archives are known by their names, to which a browser may have added a number.
   void add_if_cifar_archive(const Folder& folder, const std::string& name) {
@@ -70,7 +70,7 @@ bool is_python_cifar(const Detected& set) {
                              : lower_case(set.archive).find("-python") != std::string::npos;
 }
 
-/// Both versions of CIFAR have the same images, so there is nothing to ask.
+/// CIFAR's binary and Python versions hold the same images, so finding both is not ambiguous.
 void drop_python_twins(std::vector<Detected>& sets) {
   std::set<Format> binary;
   for (const Detected& set : sets) {
@@ -79,7 +79,6 @@ void drop_python_twins(std::vector<Detected>& sets) {
   std::erase_if(sets, [&](const Detected& set) { return is_python_cifar(set) && binary.contains(set.format); });
 }
 
-/// Nothing if there is none.
 std::optional<Detected> the_only_set(const std::string& path, Findings findings) {
   std::vector<Detected>& sets = findings.sets.empty() ? findings.packed_sets : findings.sets;
   drop_python_twins(sets);

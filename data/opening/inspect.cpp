@@ -20,7 +20,6 @@ SplitReport count_split(std::string name, const std::vector<std::string>& class_
   return split;
 }
 
-/// The paths play no part.
 void report_splits(const LabelledFiles& train, const LabelledFiles& test, DataReport& report) {
   report.splits.push_back(count_split("train", train.class_names, train.labels));
   if (!test.labels.empty()) report.splits.push_back(count_split("test", test.class_names, test.labels));

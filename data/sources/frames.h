@@ -4,7 +4,7 @@
 
 namespace halftone::detail {
 
-/// Samples as the blocks of bytes that go to the device. Any number of threads may read them.
+/// A frame is a decoded sample as one block of bytes, ready for upload. Any number of threads may read them.
 class Frames {
  public:
   virtual ~Frames() = default;

@@ -1,4 +1,4 @@
-// What stands behind a Dataset.
+// The implementation of a Dataset.
 #pragma once
 
 #include <halftone/data/dataset.h>
@@ -20,12 +20,12 @@ class ImageSource {
   static const std::shared_ptr<const ImageSource>& of(const Dataset& dataset) { return dataset.source_; }
 
   std::int64_t size() const { return size_; }
-  /// Without a height and a width if those differ.
+  /// If the images' sizes differ, its height and width are 0.
   const ImageShape& shape() const { return shape_; }
   virtual const ImageShape& shape_of(std::int64_t /*index*/) const { return shape_; }
   const std::vector<std::int64_t>& labels() const { return labels_; }
   const std::vector<std::string>& class_names() const { return class_names_; }
-  /// The one that holds the class folders; empty if the images are not in any.
+  /// The parent of the class folders; empty if the images are not in any.
   virtual std::string folder() const { return {}; }
 
   /// Writes shape_of(index).bytes() bytes, in H, W, C order.

@@ -1,4 +1,4 @@
-// What stands behind a Dataset with objects. A scene is an image with the objects in it.
+// The implementation of a Dataset for detection. A scene is an image with its annotated objects.
 #pragma once
 
 #include "data/codecs/pixel_runs.h"
@@ -6,7 +6,7 @@
 
 namespace halftone::detail {
 
-/// As in COCO's files, whose arithmetic scores must repeat.
+/// Kept as COCO's x, y, width and height, so that overlaps round exactly as they do in pycocotools.
 struct Rectangle {
   double left = 0;
   double top = 0;
@@ -22,7 +22,7 @@ struct SceneObject {
   Rectangle box{};
   double area = 0;
   bool is_crowd = false;
-  // Its mask is all of these together.
+  // The object's mask is the union of `pixels` and `polygons`.
   PixelRuns pixels{};
   std::vector<Polygon> polygons{};
   bool has_mask = true;
@@ -35,7 +35,7 @@ struct SceneObject {
 
 struct Scene {
   std::string path;
-  std::int64_t id = 0;  ///< In results files.
+  std::int64_t id = 0;  ///< As written to COCO results files.
   ImageShape shape{};   ///< Empty if the image has a problem.
   std::vector<SceneObject> objects{};
 };
@@ -43,7 +43,7 @@ struct Scene {
 struct Categories {
   /// Label 0 is the background.
   std::vector<std::string> names{"background"};
-  std::vector<std::int64_t> ids{0};  ///< In results files.
+  std::vector<std::int64_t> ids{0};  ///< As written to COCO results files.
 
   void add(std::string name, std::int64_t id);
 };

@@ -34,7 +34,7 @@ class GroupedBlock : public Module {
     bn2_ = &add("bn2", BatchNorm2d(width));
     conv3_ = &add("conv3", residual::convolution(width, width, 1));
     bn3_ = &add("bn3", BatchNorm2d(width));
-    // Without it, fifty blocks on running statistics would each double the variance, and overflow FP16 at once.
+    // Zero-initialised, or each of fifty blocks with frozen norms would double the variance and overflow FP16.
     init::constant_(bn3_->weight(), 0);
     downsample_ = &add("downsample", residual::shortcut(in, width, stride));
   }

@@ -19,7 +19,7 @@ class Backbone : public Module {
  public:
   Backbone(Trunk trunk, const DetectorOptions& options);
 
-  /// Five levels, from a quarter of the images' size on.
+  /// Returns five feature maps, at strides of 4 to 64.
   std::vector<Tensor> operator()(const Tensor& images);
 
  private:

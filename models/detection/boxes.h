@@ -12,13 +12,13 @@ struct Proposals {
   Tensor valid;
 };
 
-/// False for NaN too, so that a step which overflows goes on to be skipped.
+/// Whether both sides are at least `least`. False for NaN, so that an overflowing step runs on and AMP skips it.
 inline Tensor has_sides(const Tensor& boxes, double least) {
   const Tensor sides = boxes.slice(-1, 2, 4) - boxes.slice(-1, 0, 2);
   return amin(sides, {-1}) >= least;
 }
 
-/// Drawn from the candidates of each image. All are [N, samples].
+/// The anchors or proposals of each image that are sampled for the loss. All but `divisor` are [N, samples].
 struct Samples {
   Samples(const Tensor& all_matches, std::int64_t count, const SampleOptions& options)
       : positions(sample_matches(all_matches, count, options)),
@@ -27,12 +27,12 @@ struct Samples {
         is_object(matches >= 0),
         divisor(maximum(sum(is_drawn), 1)) {}
 
-  /// Of the steps [N, samples, 4] from the drawn `candidates` to their objects, over all samples.
-  Tensor box_loss(const Tensor& steps, const Tensor& candidates, const Tensor& objects,
+  /// The regression loss of the predicted deltas [N, samples, 4], averaged over all samples.
+  Tensor box_loss(const Tensor& deltas, const Tensor& candidates, const Tensor& objects,
                   const BoxWeights& weights) const {
-    // What matches no object takes a box without an area, to which the steps are 0.
+    // An unmatched sample gathers an empty box, for which encode_boxes gives deltas of 0.
     const Tensor wanted = encode_boxes(take_rows(objects, matches), candidates, weights);
-    return smooth_l1_loss(where(is_object.unsqueeze(2), steps, 0), wanted,
+    return smooth_l1_loss(where(is_object.unsqueeze(2), deltas, 0), wanted,
                           {.beta = 1.0 / 9, .reduction = Reduction::Sum}) /
            divisor;
   }

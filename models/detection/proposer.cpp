@@ -24,13 +24,13 @@ class Proposer::Head : public Module {
     }
   }
 
-  /// Logits and steps, anchor by anchor.
+  /// Returns objectness logits [N, anchors] and box deltas [N, anchors, 4].
   std::pair<Tensor, Tensor> operator()(const Tensor& level) {
     const Scope scope(*this);
     const Tensor x = conv_(level);
     const Shape list{x.size(0), x.size(2) * x.size(3) * kRatios};
     const Tensor logits = logits_(x).permute({0, 2, 3, 1}).reshape(list);
-    return {logits, steps_(x).permute({0, 2, 3, 1}).reshape({list[0], list[1], 4})};
+    return {logits, deltas_(x).permute({0, 2, 3, 1}).reshape({list[0], list[1], 4})};
   }
 
  private:
@@ -42,7 +42,7 @@ class Proposer::Head : public Module {
 
   Sequential& conv_ = add("conv", shared_layers());
   Conv2d& logits_ = add("cls_logits", Conv2d(kPyramidWidth, kRatios, 1));
-  Conv2d& steps_ = add("bbox_pred", Conv2d(kPyramidWidth, 4 * kRatios, 1));
+  Conv2d& deltas_ = add("bbox_pred", Conv2d(kPyramidWidth, 4 * kRatios, 1));
 };
 
 Proposer::Proposer() : head_(add("head", Head())) {}
@@ -51,17 +51,17 @@ ScoredAnchors Proposer::operator()(const std::vector<Tensor>& levels, const Tens
   const Scope scope(*this);
   std::vector<Tensor> anchors;
   std::vector<Tensor> logits;
-  std::vector<Tensor> steps;
+  std::vector<Tensor> deltas;
   Shape starts{0};
   for (const Tensor& level : levels) {
     const Size2d grid{level.size(2), level.size(3)};
     const Tensor own = grid_anchors(grid, {images.size(2) / grid.height, images.size(3) / grid.width},
                                     {kSmallestAnchor * (1 << anchors.size())}, {0.5, 1, 2}, images.device());
     anchors.push_back(own.expand({images.size(0), -1, -1}));
-    std::tie(logits.emplace_back(), steps.emplace_back()) = head_(level);
+    std::tie(logits.emplace_back(), deltas.emplace_back()) = head_(level);
     starts.push_back(starts.back() + own.size(0));
   }
-  return {cat(anchors, 1), cat(logits, 1), cat(steps, 1), starts};
+  return {cat(anchors, 1), cat(logits, 1), cat(deltas, 1), starts};
 }
 
 Proposals ScoredAnchors::best(int64_t count, const Tensor& sizes) const {
@@ -74,8 +74,8 @@ Proposals ScoredAnchors::best(int64_t count, const Tensor& sizes) const {
   const Tensor positions = cat(by_level, 1);
   const Tensor scores = take_rows(all_logits, positions);
   const Tensor boxes =
-      clip_boxes(decode_boxes(take_rows(steps.detach(), positions), take_rows(anchors, positions)), sizes);
-  // Padding has taken an anchor without an area.
+      clip_boxes(decode_boxes(take_rows(deltas.detach(), positions), take_rows(anchors, positions)), sizes);
+  // Padded positions gathered an empty anchor, so this also masks them out.
   const Tensor valid = has_sides(boxes, 1e-3);
   const Shape lists{scores.size(0), std::ssize(by_level), count};
   const Tensor kept =
@@ -93,7 +93,7 @@ void ScoredAnchors::compare_with(const Objects& objects, int64_t count, bool is_
       binary_cross_entropy_with_logits(take_rows(logits, samples.positions), samples.is_object.to(DType::Float32),
                                        {.weight = samples.is_drawn.to(DType::Float32), .reduction = Reduction::Sum}) /
       samples.divisor;
-  losses.proposal_boxes = samples.box_loss(take_rows(steps, samples.positions), take_rows(anchors, samples.positions),
+  losses.proposal_boxes = samples.box_loss(take_rows(deltas, samples.positions), take_rows(anchors, samples.positions),
                                            objects.boxes, {1, 1, 1, 1});
 }
 

@@ -11,11 +11,11 @@ namespace halftone::models::detection {
 struct ScoredAnchors {
   Tensor anchors;      ///< [N, A, 4]
   Tensor logits;       ///< [N, A]
-  Tensor steps;        ///< [N, A, 4]
-  Shape level_starts;  ///< And the end.
+  Tensor deltas;       ///< [N, A, 4]
+  Shape level_starts;  ///< Each level's first anchor, then A.
 
   Proposals best(std::int64_t count, const Tensor& sizes) const;
-  /// Sets the first two losses.
+  /// Sets the losses `objectness` and `proposal_boxes`.
   void compare_with(const Objects& objects, std::int64_t count, bool is_random, DetectorLosses& losses) const;
 };
 

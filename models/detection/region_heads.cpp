@@ -18,14 +18,14 @@ constexpr int64_t kBoxBins = 7;
 constexpr int64_t kMaskBins = 14;
 constexpr int64_t kMaskSide = 2 * kMaskBins;
 constexpr int64_t kBoxFeatures = 1024;
-constexpr BoxWeights kStepWeights{10, 10, 5, 5};
+constexpr BoxWeights kDeltaWeights{10, 10, 5, 5};
 
 Tensor pool(const std::vector<Tensor>& levels, const Proposals& regions, int64_t bins) {
   return pyramid_roi_align(levels, regions.boxes, bins,
                            {.spatial_scale = 0.25, .sampling_ratio = 2, .valid = regions.valid});
 }
 
-/// Of `by_class` [N, K, classes, ...], what belongs to the `labels` [N, K].
+/// Selects from `by_class` [N, K, classes, ...] the entries of the `labels` [N, K].
 Tensor of_class(const Tensor& by_class, const Tensor& labels) {
   Shape shape = by_class.shape();
   shape.erase(shape.begin() + 2);
@@ -81,16 +81,16 @@ class RegionHeads::BoxPredictor : public Module {
  public:
   explicit BoxPredictor(int64_t classes)
       : logits_(add("cls_score", Linear(kBoxFeatures, classes))),
-        steps_(add("bbox_pred", Linear(kBoxFeatures, 4 * classes))) {}
+        deltas_(add("bbox_pred", Linear(kBoxFeatures, 4 * classes))) {}
 
   std::pair<Tensor, Tensor> operator()(const Tensor& x) {
     const Scope scope(*this);
-    return {logits_(x), steps_(x)};
+    return {logits_(x), deltas_(x)};
   }
 
  private:
   Linear& logits_;
-  Linear& steps_;
+  Linear& deltas_;
 };
 
 RegionHeads::RegionHeads(Heads heads, const DetectorOptions& options) : options_(options) {
@@ -106,10 +106,10 @@ RegionHeads::RegionHeads(Heads heads, const DetectorOptions& options) : options_
 }
 
 std::pair<Tensor, Tensor> RegionHeads::classify(const std::vector<Tensor>& levels, const Proposals& regions) {
-  const auto [logits, steps] = (*box_predictor_)((*box_head_)(pool(levels, regions, kBoxBins)));
+  const auto [logits, deltas] = (*box_predictor_)((*box_head_)(pool(levels, regions, kBoxBins)));
   const int64_t images = regions.boxes.size(0);
   const int64_t each = regions.boxes.size(1);
-  return {logits.reshape({images, each, options_.classes}), steps.reshape({images, each, options_.classes, 4})};
+  return {logits.reshape({images, each, options_.classes}), deltas.reshape({images, each, options_.classes, 4})};
 }
 
 Tensor RegionHeads::mask_logits(const std::vector<Tensor>& levels, const Tensor& boxes, const Tensor& labels) {
@@ -130,10 +130,10 @@ void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposal
   const Tensor boxes = take_rows(candidates, samples.positions);
   const Tensor labels = take_rows(objects.labels, samples.matches).to(DType::Int64);
 
-  const auto [logits, steps] = classify(levels, {boxes, samples.is_drawn});
+  const auto [logits, deltas] = classify(levels, {boxes, samples.is_drawn});
   losses.classes =
       cross_entropy(logits.flatten(0, 1), where(samples.is_drawn, labels, -1).flatten(), {.ignore_index = -1});
-  losses.boxes = samples.box_loss(of_class(steps, labels), boxes, objects.boxes, kStepWeights);
+  losses.boxes = samples.box_loss(of_class(deltas, labels), boxes, objects.boxes, kDeltaWeights);
   if (mask_head_ == nullptr) return;
 
   const auto objects_of = [most = options_.box_samples / 4](const Tensor& all) { return all.slice(1, 0, most); };
@@ -146,13 +146,13 @@ void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposal
 
 Detections RegionHeads::detect(const std::vector<Tensor>& levels, const Proposals& proposals, const Tensor& sizes) {
   const Scope scope(*this);
-  const auto [logits, steps] = classify(levels, proposals);
-  // Each class but the background has a list of its own, so that all proposals fit in it.
+  const auto [logits, deltas] = classify(levels, proposals);
+  // NMS runs on one list for each class but the background, and every proposal appears in every list.
   const auto by_class = [this](const Tensor& all) {
     return all.slice(2, 1, options_.classes).transpose(1, 2).contiguous();
   };
   const Tensor scores = by_class(softmax(logits.to(DType::Float32), 2));
-  const Tensor boxes = clip_boxes(decode_boxes(by_class(steps), proposals.boxes.unsqueeze(1), kStepWeights), sizes);
+  const Tensor boxes = clip_boxes(decode_boxes(by_class(deltas), proposals.boxes.unsqueeze(1), kDeltaWeights), sizes);
   const Tensor valid =
       logical_and(logical_and(proposals.valid.unsqueeze(1), scores > options_.score_threshold), has_sides(boxes, 1e-2));
   const Tensor chosen =

@@ -16,7 +16,7 @@ class RegionHeads : public Module {
  public:
   RegionHeads(Heads heads, const DetectorOptions& options);
 
-  /// Sets the last three losses. `levels` are the pyramid's first four, here and below.
+  /// Sets the losses `classes`, `boxes` and `masks`. In all these methods, `levels` are the pyramid's first four.
   void compare_with(const std::vector<Tensor>& levels, const Proposals& proposals, const Objects& objects,
                     DetectorLosses& losses);
   Detections detect(const std::vector<Tensor>& levels, const Proposals& proposals, const Tensor& sizes);
@@ -24,7 +24,7 @@ class RegionHeads : public Module {
  private:
   class BoxPredictor;
 
-  /// Logits [N, K, classes] and steps [N, K, classes, 4].
+  /// Logits [N, K, classes] and deltas [N, K, classes, 4].
   std::pair<Tensor, Tensor> classify(const std::vector<Tensor>& levels, const Proposals& regions);
   /// [N, K, 28, 28], each for its region's label. Label 0 marks padding.
   Tensor mask_logits(const std::vector<Tensor>& levels, const Tensor& boxes, const Tensor& labels);

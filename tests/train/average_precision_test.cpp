@@ -35,7 +35,7 @@ TEST_CASE("Average precision is pycocotools'", "[train][host]") {
     set = detail::SceneSource::of(open_dataset(folder.path()).train);
   }
   const Record results = Record::parse(coco_text("results"));
-  std::vector<train::Verdict> verdicts;
+  std::vector<train::Match> matches;
   // Backwards, as ranks might hand them in.
   for (int64_t image = set->size() - 1; image >= 0; --image) {
     std::vector<Finding> findings;
@@ -45,10 +45,10 @@ TEST_CASE("Average precision is pycocotools'", "[train][host]") {
       result.erase(outline == Outline::Box ? "segmentation" : "bbox");
       REQUIRE(nlohmann::json(train::coco_result(*set, image, findings.back(), outline)) == nlohmann::json(result));
     }
-    const std::vector<train::Verdict> own = train::judge(set->scenes(), image, findings, outline);
-    verdicts.insert(verdicts.end(), own.begin(), own.end());
+    const std::vector<train::Match> own = train::match_detections(set->scenes(), image, findings, outline);
+    matches.insert(matches.end(), own.begin(), own.end());
   }
-  const auto precisions = train::average_precisions(set->scenes(), verdicts);
+  const auto precisions = train::average_precisions(set->scenes(), matches);
   require_values(fixture("coco").at(outline == Outline::Box ? "bbox" : "segm"), {precisions.begin(), precisions.end()},
                  {0, 1e-6});
 }
@@ -59,7 +59,7 @@ TEST_CASE("Only a class's best 100 findings in an image count, and no objects gi
   const auto precisions_after = [&](int wrong_ones) {
     std::vector<Finding> findings(wrong_ones, {1, 0.9, {20, 20, 9, 9}});
     findings.insert(findings.begin(), {1, 0.1, box});
-    return train::average_precisions(scenes, train::judge(scenes, 0, findings, Outline::Box));
+    return train::average_precisions(scenes, train::match_detections(scenes, 0, findings, Outline::Box));
   };
   REQUIRE(precisions_after(99)[0] == Approx(0.01));
   REQUIRE(precisions_after(100)[0] == 0);

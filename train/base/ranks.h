@@ -18,7 +18,7 @@ struct Sharing {
 
   /// Distributes the model, if the process has joined a job.
   void apply_to(Module& model) const;
-  /// Under the flags' names.
+  /// Returns the options keyed by their flags' names.
   Record settings() const;
 };
 

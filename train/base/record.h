@@ -15,18 +15,18 @@ inline std::string to_text(const Record& record, int indent = -1) {
   return record.dump(indent, ' ', false, Record::error_handler_t::replace);
 }
 
-/// Without a string's quotes.
+/// Like to_text(), but without a string's quotes.
 inline std::string plain_text(const Record& value) {
   return value.is_string() ? value.get<std::string>() : to_text(value);
 }
 
-/// NaN where there is none, as after such a null is read back.
+/// Returns NaN if the key is missing or not a number. That restores a NaN which was saved as null.
 inline double number_in(const Record& record, const char* key) {
   const auto value = record.find(key);
   return value != record.end() && value->is_number() ? value->get<double>() : NAN;
 }
 
-/// An object of bounded depth, after any byte-order mark. Comments are allowed. `path` is for messages.
+/// Parses a JSON object of bounded depth. A byte-order mark and comments are allowed. `path` is for messages.
 Record parse_record(const std::string& path, std::string_view text);
 
 inline double rounded(double value, int decimals) {

@@ -8,7 +8,7 @@ namespace halftone::train {
 struct DataRequest {
   std::string path;
   DatasetOptions options;
-  std::optional<Size2d> synthetic_size{};  ///< Of made-up images with masks.
+  std::optional<Size2d> synthetic_size{};  ///< The size of synthetic images with masks.
 
   bool is_synthetic() const { return path == "synthetic"; }
 };

@@ -29,9 +29,9 @@ struct Detecting {
   /// Keeps the norms, the stem and the first stage as they are, as torchvision does with a pretrained backbone.
   bool frozen = false;
 
-  /// Of one image at a time, in the set's order.
+  /// Loader options for inference: one image at a time, in the set's order.
   SceneOptions scenes(const Normalization& normalization) const;
-  /// The numbers, under their flags' names.
+  /// Returns the numeric settings keyed by their flags' names.
   Record flags() const;
   void read_flags(const Record& flags);
 };

@@ -19,7 +19,7 @@ struct FewShot {
   std::int64_t ways = 5;
   std::int64_t shots = 1;
   std::int64_t attention_steps = 0;  ///< As in MatchingOptions.
-  /// The run trains on Omniglot: all its images are read as drawings, and training turns them into further classes.
+  /// The run trains on Omniglot: images are inverted, and their quarter-turn rotations count as further classes.
   bool drawings = false;
 
   std::int64_t images() const { return ways * (shots + 1); }  ///< In an episode.

@@ -44,7 +44,7 @@ struct Recipe {
 
   // For segmenters.
   std::unique_ptr<models::Segmenter> (*build_segmenter)(const models::SegmenterOptions&) = nullptr;
-  /// The published way for Cityscapes: the rate falls by a power of 0.9 from the first step, and momentum is plain.
+  /// The published Cityscapes recipe: polynomial decay with power 0.9, no warm-up, and no Nesterov momentum.
   bool is_cityscapes = false;
   std::int64_t steps = 0;  ///< In place of the epochs, unless it is 0.
   CropOptions crop{};
@@ -58,12 +58,12 @@ struct Recipe {
   std::optional<Detecting> detector{};
 
   // For classifiers.
-  std::int64_t views = 1;  ///< Of an image that is scored: 1, 2 or 6.
+  std::int64_t views = 1;  ///< Test-time augmentations of each image: 1, 2 or 6.
   double label_smoothing = 0;
   std::optional<Speedrun> speedrun{};
 
   bool segments() const { return kind == ModelKind::Segmenter; }
-  /// Without a schedule.
+  /// The caller adds the schedule.
   Optimizer optimizer_for(const Module& module) const;
   Schedule schedule_for(std::int64_t all_steps) const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.

@@ -19,11 +19,11 @@ struct RunDescription {
   std::int64_t width = 0;
   std::int64_t image_size = 0;  ///< As in DatasetOptions.
   Normalization normalization;
-  std::vector<std::string> float_layers{};  ///< Asked for or pinned, and so also needed by whoever uses the weights.
+  std::vector<std::string> float_layers{};  ///< Layers that were kept in FP32, which inference must do too.
 
   // For segmenters.
   bool auxiliary = false;
-  std::optional<Size2d> window{};  ///< In which images are scored unless another is asked for.
+  std::optional<Size2d> window{};  ///< The default sliding window for scoring.
   // As in DatasetOptions.
   std::optional<std::int64_t> given_classes{};
   std::optional<std::int64_t> void_label{};
@@ -31,7 +31,6 @@ struct RunDescription {
   std::optional<FewShot> few_shot{};
   std::optional<Detecting> detector{};
 
-  // `path` names the data.
   void require_same_images(const Dataset& data, const std::string& path) const {
     const bool takes_any_size = data.has_masks() || data.has_objects();
     if (data.channels() != channels || (!takes_any_size && (data.height() != height || data.width() != width))) {

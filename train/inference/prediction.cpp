@@ -20,7 +20,7 @@ Trained from_run(const PredictOptions& options) {
   return {run, folder.load_model(run)};
 }
 
-/// Bare weights are taken to be trained as torchvision's and timm's are.
+/// Weights without a run folder are assumed to use the preprocessing of torchvision and timm.
 Trained from_weights(const PredictOptions& options) {
   const std::string& model = options.run;
   const std::string& path = options.weights;

@@ -1,4 +1,4 @@
-// What brings a run's data to its steps.
+// Supplies each training step with its batch.
 #pragma once
 
 #include "train/loop/run_config.h"
@@ -9,9 +9,9 @@ class Feed {
  public:
   virtual ~Feed() = default;
 
-  /// Those of the captured step.
+  /// Returns the arguments of the captured step.
   virtual std::vector<Tensor> inputs(std::int64_t step) = 0;
-  /// Turns them into what Task::loss takes, inside the step.
+  /// Turns those arguments into the batch that Task::loss takes. It runs inside the captured step.
   virtual std::vector<Tensor> batch_of(const std::vector<Tensor>& inputs) { return inputs; }
   /// Does to the model whatever the recipe wants done before a step.
   virtual void prepare(Module& /*model*/, std::int64_t /*step*/) {}

@@ -72,7 +72,7 @@ void Learner::step() {
 
 void Learner::warm_up(const std::function<void()>& evaluate) {
   const Checkpoint start = checkpoint();
-  // Twice, because a plan that enlarges the shared arena makes the others build their graphs again.
+  // Twice, because a plan that enlarges the shared arena forces the others to rebuild their CUDA graphs.
   for (int round = 0; round < 2; ++round) {
     for (const int64_t first_of_plan : {int64_t{0}, recipe_.speedrun.value_or(Speedrun()).whitening_steps}) {
       done_ = first_of_plan;
@@ -136,7 +136,7 @@ void Learner::restore(const Checkpoint& checkpoint, const std::string& path) try
   if (const int64_t saved = detail::read_count("position", position, "steps_per_epoch"); saved != steps_per_epoch_) {
     throw Error(fmt::format("its epochs have {} steps, and this data gives {}", saved, steps_per_epoch_));
   }
-  // First, because a layer that it pins takes the weights in FP32.
+  // AMP first: it may pin layers to FP32, and those must load their weights unrounded.
   amp_.load_state_dict(part("amp"));
   model_->load_state_dict(part("model"));
   optimizer_.load_state_dict(part("optimizer"));

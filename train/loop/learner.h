@@ -1,4 +1,4 @@
-// A model with all that trains it, one step at a time.
+// A model with its optimizer, AMP state and data, which trains one step at a time.
 #pragma once
 
 #include <halftone/core/capture.h>
@@ -17,9 +17,9 @@ class Learner {
 
   /// Queues the next step.
   void step();
-  /// Runs each of a speedrun's plans, and `evaluate`, and then puts all state back as it was.
+  /// Captures and autotunes a speed run's steps and `evaluate` before the clock starts, then restores all state.
   void warm_up(const std::function<void()>& evaluate);
-  /// Attempted so far.
+  /// Includes the steps that AMP skipped.
   std::int64_t steps_done() const { return done_; }
 
   struct LossSum {
@@ -28,7 +28,7 @@ class Learner {
 
     double mean() const { return sum / count; }
   };
-  /// Of the finite losses since they were last cleared. Waits for the device.
+  /// Sums the finite losses since they were last cleared. Waits for the device.
   LossSum losses() const;
   void clear_losses() { losses_.fill_(0); }
 
@@ -40,11 +40,10 @@ class Learner {
   /// Runs `use` while the model holds those weights.
   void with_weights(const std::function<void()>& use);
   MemoryReport memory();
-  /// For one batch, with the device otherwise idle.
+  /// Measures the time to load one batch, with the device otherwise idle.
   double loading_seconds();
 
   Checkpoint checkpoint() const;
-  /// `path` is for messages.
   void restore(const Checkpoint& checkpoint, const std::string& path);
 
  private:

@@ -41,7 +41,7 @@ struct TrainOptions {
 
   std::string out;  ///< Empty for a new folder under runs/.
   bool overwrite = false;
-  bool resume = false;  ///< Of `out`.
+  bool resume = false;  ///< Continues the run in `out`.
   std::optional<std::int64_t> stop_after;
   double checkpoint_seconds = 60;
 };
@@ -52,7 +52,7 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
 
 /// The options under their flags' names, as a config file holds them, with the recipe's values filled in.
 Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64_t steps);
-/// Throws if the settings differ in what makes the run the run that it is. Precision and device may differ.
+/// Throws if resuming with the settings `now` would change the recipe. Precision and device may differ.
 void require_same_run(const std::string& run, const Record& before, const Record& now);
 
 }  // namespace halftone::train

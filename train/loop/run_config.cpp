@@ -21,14 +21,14 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn)
   }
   if (data.test.size() == 0) warn("the data has no test split, so the scores are those of the training images");
   run = {recipe.model, images.class_names(), images.channels(), images.height(), images.width(), recipe.image_size, {}};
-  // A drawing's paper stays 0, like the padding around it.
+  // Omniglot's drawings are not normalised, so that their background stays 0 like a convolution's padding.
   if (!recipe.few_shot || !recipe.few_shot->drawings) run.normalization = task.normalization(images);
   run.few_shot = recipe.few_shot;
   run.detector = recipe.detector;
   run.auxiliary = recipe.auxiliary;
   run.given_classes = options.classes;
   run.void_label = options.void_label;
-  // Each size of a whole image would need its own plan and its own search for kernels.
+  // Images of mixed sizes are scored in windows, because each size would need its own capture and autotuning.
   if (recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
     run.window = Size2d(recipe.crop.height, recipe.crop.width);
   steps_per_epoch = recipe.few_shot ? FewShot::kStepsPerEpoch : images.size() / recipe.batch_size;

@@ -9,12 +9,11 @@ namespace halftone::train {
 
 using Warn = std::function<void(const std::string&)>;
 
-/// A run's data, and its recipe as far as the data allows it.
+/// The run configuration: the opened data, and the recipe after the flags and the data's limits are applied.
 struct RunConfig {
   RunConfig(const TrainOptions& options, const Warn& warn);
 
   std::int64_t images_per_step() const { return recipe.batch_size * (recipe.few_shot ? recipe.few_shot->images() : 1); }
-  /// For a detector.
   SceneOptions training_scenes(const TrainOptions& options, const Detecting& settings) const;
 
   const Task& task;

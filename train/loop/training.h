@@ -9,7 +9,7 @@ namespace halftone::train {
 struct Progress {
   std::int64_t epoch = 0;  ///< From 1.
   std::int64_t epochs = 0;
-  std::int64_t step = 0;  ///< Attempted so far.
+  std::int64_t step = 0;  ///< Includes the steps that AMP skipped.
   std::int64_t steps = 0;
   double loss = 0;  ///< The mean of this epoch's finite losses.
   double images_per_second = 0;

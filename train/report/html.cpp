@@ -112,7 +112,7 @@ std::string line_chart(const std::string& title, const std::vector<Curve>& curve
     bool is_joined = false;
     for (const auto& [x, y] : curves[index].points) {
       const bool is_finite = std::isfinite(height_of(y));
-      // The step of no length gives a lone point its dot.
+      // "h0" adds a segment of no length, whose round cap makes an isolated point visible.
       if (is_finite)
         path += fmt::format("{}{:.1f} {:.1f}h0", is_joined ? 'L' : 'M', across.place(x, kLeft, kRight),
                             up.place(height_of(y), kBottom, kTop));

@@ -10,7 +10,7 @@ namespace halftone::train {
 struct History {
   std::vector<Record> epochs;
   std::vector<Record> points;  ///< The loss, rate and scale, at least fifty times a run.
-  std::vector<Record> events;  ///< Amp's.
+  std::vector<Record> events;  ///< Skipped steps, changes of the loss scale, and pinned layers.
 };
 
 }  // namespace halftone::train

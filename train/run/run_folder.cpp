@@ -40,7 +40,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-/// Only of a run's own files: other programs use the suffix too.
+/// Whether it is an unfinished write of one of a run's files. Other programs use the suffix too.
 bool is_partial(const std::string& name) {
   const auto is_its_start = [&](std::string_view file) { return name.starts_with(file); };
   return name.ends_with(detail::kPartialSuffix) &&
@@ -165,7 +165,7 @@ void RunFolder::rewrite_logs(const History& history) {
   detail::write_file_atomically(path_ / kMetricsFile, lines_of(history.epochs));
   detail::write_file_atomically(path_ / kStepsFile, lines_of(history.points));
   detail::write_file_atomically(path_ / kEventsFile, lines_of(history.events));
-  // Under a later name, which a running TensorBoard moves on to.
+  // The new event file has a later time in its name, so a running TensorBoard switches to it.
   remove_files(is_tensorboard_file);
   tensorboard_path_ = path_ / fmt::format("{}{}.halftone", kTensorBoardPrefix, std::time(nullptr));
   detail::append_to_file(tensorboard_path_, tensorboard_header() + tensorboard_events(history.points, history.epochs));

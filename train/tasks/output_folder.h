@@ -11,7 +11,7 @@ class OutputFolder {
   /// Creates it. An empty path means "predictions".
   explicit OutputFolder(const std::string& path);
 
-  /// What the files made from an image are named after. Throws if another image has had the name.
+  /// Returns the stem for an image's output files. Throws if another image already has that stem.
   std::string claim_name(const std::string& image_path);
   std::string path_of(const std::string& file) const { return path_ / file; }
   /// Cityscapes' evaluator wants exactly one file whose name starts with the frame's, so the overlay's does not.

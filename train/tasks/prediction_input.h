@@ -6,7 +6,7 @@
 
 namespace halftone::train {
 
-/// Scaled and cropped as the run's images were. `path` names the image, here and below.
+/// Scales and crops the image as the run's training images were.
 detail::Image at_run_size(const detail::Image& image, const RunDescription& run, const std::string& path);
 
 /// A batch of this one image, in the run's channels and normalised as the run's were.

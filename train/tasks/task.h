@@ -1,4 +1,4 @@
-// What depends on the kind of a model's answers. The training loop, scoring and predicting know only this interface.
+// What differs between classification, segmentation, few-shot learning and detection: the data, loss and scores.
 #pragma once
 
 #include <halftone/core/module.h>
@@ -18,7 +18,7 @@ struct Metric {
   const char* title;  ///< At the start of one.
 };
 
-/// How a model looks at an image.
+/// Sliding windows and test-time augmentation.
 struct ScanOptions {
   // For segmenters. With none of these, the model sees the whole image once.
   std::optional<Size2d> window{};
@@ -41,7 +41,7 @@ class Evaluator {
   explicit Evaluator(Module& model) : model_(model) {}
   virtual ~Evaluator() = default;
 
-  /// The task's score_keys().
+  /// Returns a record with the task's score_keys().
   Record run();
 
  private:
@@ -79,7 +79,7 @@ class Task {
   virtual std::unique_ptr<Module> build(const RunDescription& run) const = 0;
   /// Pretrained weights, under the names that this task's models have for them.
   virtual StateDict with_own_names(StateDict weights) const { return weights; }
-  /// The run that bare weights are taken to come from. `path` is for messages.
+  /// Infers a run's description from weights that have no run folder. `path` is for messages.
   virtual RunDescription describe(const std::string& model, const StateDict& weights,
                                   const std::string& path) const = 0;
 
@@ -97,10 +97,10 @@ const Task& few_shot();
 const Task& detection(bool has_masks);
 /// Throws, listing the known models, if there is none of that name.
 const Task& task_for(const std::string& model);
-/// That of the task which made a record with a score.
+/// Finds out from a scored record's keys which metric it holds.
 Metric metric_in(const Record& scored);
 
-/// That of torchvision's and timm's pretrained weights.
+/// The normalisation that torchvision's and timm's pretrained weights expect.
 inline Normalization imagenet_normalization() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
 
 /// Throws for those of the options that are not for this model.

@@ -1,4 +1,4 @@
-// The loss and the accuracy of answers that each choose one class.
+// The loss and the top-1 accuracy of a classifier.
 #pragma once
 
 #include <halftone/core/tensor.h>

@@ -40,44 +40,44 @@ bool is_mask(Outline outline) {
   __builtin_unreachable();
 }
 
-/// One class in one image.
-class Contest {
+/// Greedily matches the detections of one class in one image with its ground truth.
+class Matcher {
  public:
-  Contest(const Scene& scene, int64_t label, Outline outline) : by_mask_(is_mask(outline)) {
+  Matcher(const Scene& scene, int64_t label, Outline outline) : by_mask_(is_mask(outline)) {
     for (const SceneObject& object : scene.objects) {
       if (object.label == label)
-        rivals_.push_back({&object, by_mask_ ? object.mask(scene.shape) : detail::PixelRuns()});
+        truths_.push_back({&object, by_mask_ ? object.mask(scene.shape) : detail::PixelRuns()});
     }
   }
 
-  /// Findings must come in the order of their scores.
-  void judge(const Finding& finding, Verdict& verdict) {
+  /// Detections must come in order of falling score.
+  void add(const Finding& finding, Match& match) {
     const double area = area_of(finding.box, finding.mask);
-    for (Rival& rival : rivals_) {
-      const double common = by_mask_ ? static_cast<double>(finding.mask.overlap(rival.mask))
-                                     : finding.box.common_with(rival.object->box).area();
-      // A crowd is met by whatever lies inside it.
-      const double whole = rival.object->is_crowd ? area : area + area_of(rival.object->box, rival.mask) - common;
-      rival.overlap = common > 0 ? common / whole : 0;
+    for (Truth& truth : truths_) {
+      const double common = by_mask_ ? static_cast<double>(finding.mask.overlap(truth.mask))
+                                     : finding.box.common_with(truth.object->box).area();
+      // For a crowd, COCO divides by the detection's area instead of the union.
+      const double whole = truth.object->is_crowd ? area : area + area_of(truth.object->box, truth.mask) - common;
+      truth.overlap = common > 0 ? common / whole : 0;
     }
     for (std::size_t range = 0; range < kRanges.size(); ++range) {
       for (int threshold = 0; threshold < kThresholds; ++threshold) {
         const std::uint64_t bit = bit_of(range, threshold);
-        if (Rival* best = best_rival(kRanges[range], evenly_spaced(0.5, 0.95, kThresholds, threshold), bit)) {
+        if (Truth* best = best_truth(kRanges[range], evenly_spaced(0.5, 0.95, kThresholds, threshold), bit)) {
           if (!best->object->is_crowd) best->taken |= bit;
-          if (kRanges[range].counts(*best->object)) verdict.right |= bit;
+          if (kRanges[range].counts(*best->object)) match.true_positive |= bit;
         } else if (kRanges[range].holds(area)) {
-          verdict.wrong |= bit;
+          match.false_positive |= bit;
         }
       }
     }
   }
 
  private:
-  struct Rival {
+  struct Truth {
     const SceneObject* object;
     detail::PixelRuns mask;
-    double overlap = 0;  ///< With the latest finding.
+    double overlap = 0;  ///< IoU with the latest detection.
     std::uint64_t taken = 0;
   };
 
@@ -85,28 +85,28 @@ class Contest {
     return by_mask_ ? static_cast<double>(mask.area()) : box.area();
   }
 
-  /// One that counts goes before any that does not, and of equals the last wins.
-  Rival* best_rival(const AreaRange& range, double least_overlap, std::uint64_t bit) {
-    const auto merit = [&](const Rival& rival) { return std::pair(range.counts(*rival.object), rival.overlap); };
-    Rival* best = nullptr;
-    for (Rival& rival : rivals_) {
-      if (rival.overlap < least_overlap || (rival.taken & bit) != 0) continue;
-      if (best == nullptr || merit(rival) >= merit(*best)) best = &rival;
+  /// As in pycocotools, an ignored object matches only if no other does, and the last of equal IoUs wins.
+  Truth* best_truth(const AreaRange& range, double least_overlap, std::uint64_t bit) {
+    const auto merit = [&](const Truth& truth) { return std::pair(range.counts(*truth.object), truth.overlap); };
+    Truth* best = nullptr;
+    for (Truth& truth : truths_) {
+      if (truth.overlap < least_overlap || (truth.taken & bit) != 0) continue;
+      if (best == nullptr || merit(truth) >= merit(*best)) best = &truth;
     }
     return best;
   }
 
   bool by_mask_;
-  std::vector<Rival> rivals_;
+  std::vector<Truth> truths_;
 };
 
 /// The mean, over the steps of recall, of the best precision at that recall or above.
-double area_under_curve(const std::vector<Verdict>& ranked, std::uint64_t bit, int64_t objects) {
-  std::vector<double> precisions;  // After each right finding.
+double area_under_curve(const std::vector<Match>& ranked, std::uint64_t bit, int64_t objects) {
+  std::vector<double> precisions;  // After each true positive.
   double judged = 0;
-  for (const Verdict& verdict : ranked) {
-    judged += ((verdict.right | verdict.wrong) & bit) != 0 ? 1 : 0;
-    if ((verdict.right & bit) != 0) precisions.push_back(static_cast<double>(precisions.size() + 1) / judged);
+  for (const Match& match : ranked) {
+    judged += ((match.true_positive | match.false_positive) & bit) != 0 ? 1 : 0;
+    if ((match.true_positive & bit) != 0) precisions.push_back(static_cast<double>(precisions.size() + 1) / judged);
   }
   double sum = 0;
   double best = 0;
@@ -123,27 +123,27 @@ double area_under_curve(const std::vector<Verdict>& ranked, std::uint64_t bit, i
 
 }  // namespace
 
-std::vector<Verdict> judge(const std::vector<Scene>& scenes, int64_t image, const std::vector<Finding>& findings,
-                           Outline outline) {
+std::vector<Match> match_detections(const std::vector<Scene>& scenes, int64_t image,
+                                    const std::vector<Finding>& findings, Outline outline) {
   std::map<int64_t, std::multimap<double, const Finding*, std::greater<>>> by_label;
   for (const Finding& finding : findings) by_label[finding.label].emplace(finding.score, &finding);
-  std::vector<Verdict> verdicts;
+  std::vector<Match> matches;
   for (const auto& [label, ranked] : by_label) {
-    Contest contest(scenes[image], label, outline);
+    Matcher matcher(scenes[image], label, outline);
     for (std::size_t judged = 0; const auto& [score, finding] : ranked) {
-      if (judged++ < kMostFindings) contest.judge(*finding, verdicts.emplace_back(Verdict{image, label, score}));
+      if (judged++ < kMostFindings) matcher.add(*finding, matches.emplace_back(Match{image, label, score}));
     }
   }
-  return verdicts;
+  return matches;
 }
 
 std::array<double, kPrecisionNames.size()> average_precisions(const std::vector<Scene>& scenes,
-                                                              std::vector<Verdict> verdicts) {
-  std::stable_sort(verdicts.begin(), verdicts.end(), [](const Verdict& a, const Verdict& b) {
+                                                              std::vector<Match> matches) {
+  std::stable_sort(matches.begin(), matches.end(), [](const Match& a, const Match& b) {
     return std::pair(-a.score, a.image) < std::pair(-b.score, b.image);
   });
-  std::map<int64_t, std::vector<Verdict>> by_label;
-  for (const Verdict& verdict : verdicts) by_label[verdict.label].push_back(verdict);
+  std::map<int64_t, std::vector<Match>> by_label;
+  for (const Match& match : matches) by_label[match.label].push_back(match);
 
   const auto mean = [&](std::size_t range, int first_threshold, int thresholds) {
     std::map<int64_t, int64_t> objects;

@@ -17,7 +17,7 @@ namespace {
 
 using std::int64_t;
 
-/// Those of all ranks, in the ranks' order.
+/// Concatenates all ranks' lists of trivially copyable entries, in rank order.
 template <class List>
 List from_all_ranks(const char* purpose, const List& own) {
   if (detail::world() == nullptr) return own;
@@ -36,8 +36,8 @@ struct Tally {
   Outline outline;
   const char* key;
   const char* file;
-  std::vector<Verdict> verdicts{};
-  std::string results{};  ///< Each after a comma.
+  std::vector<Match> matches{};
+  std::string results{};  ///< COCO result entries as JSON text, each preceded by a comma.
 };
 
 SceneOptions scored_scenes(const Detecting& settings, const RunDescription& run, const Scoring& scoring) {
@@ -69,7 +69,7 @@ class PrecisionEvaluator final : public Evaluator {
     const double loss = std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
     Record result{{"samples", set_->size()}, {"loss", rounded(loss, 6)}};
     for (const Tally& tally : tallies) {
-      const auto precisions = average_precisions(set_->scenes(), from_all_ranks("the verdicts", tally.verdicts));
+      const auto precisions = average_precisions(set_->scenes(), from_all_ranks("the matches", tally.matches));
       for (std::size_t i = 0; i < precisions.size(); ++i) {
         result[tally.key + std::string(kPrecisionNames[i])] = rounded(100 * precisions[i], 4);
       }
@@ -78,7 +78,7 @@ class PrecisionEvaluator final : public Evaluator {
     return result;
   }
 
-  /// Returns its loss.
+  /// Adds the image's detections to the tallies, and returns its loss.
   double score_image(const SceneBatch& batch, std::vector<Tally>& tallies) {
     const std::vector<Tensor> outputs = plans_.run(step_inputs(batch), [this](const std::vector<Tensor>& inputs) {
       const NoGrad no_grad;
@@ -93,8 +93,8 @@ class PrecisionEvaluator final : public Evaluator {
         findings_in({outputs[1], outputs[2], outputs[3], outputs[4], options_.masks ? outputs[5] : Tensor()},
                     detail::scaled_shape(stored, options_), stored);
     for (Tally& tally : tallies) {
-      const std::vector<Verdict> verdicts = judge(set_->scenes(), image, findings, tally.outline);
-      tally.verdicts.insert(tally.verdicts.end(), verdicts.begin(), verdicts.end());
+      const std::vector<Match> matches = match_detections(set_->scenes(), image, findings, tally.outline);
+      tally.matches.insert(tally.matches.end(), matches.begin(), matches.end());
       if (!folder_) continue;
       for (const Finding& each : findings)
         tally.results += ",\n" + to_text(coco_result(*set_, image, each, tally.outline));

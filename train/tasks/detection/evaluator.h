@@ -6,7 +6,7 @@
 
 namespace halftone::train {
 
-/// What a captured step takes of a batch: the masks come last, if there are any.
+/// Flattens a batch into a captured step's arguments: images, sizes, boxes, labels and any masks.
 std::vector<Tensor> step_inputs(const SceneBatch& batch);
 models::DetectorLosses losses_on(models::Detector& model, const std::vector<Tensor>& inputs);
 

@@ -9,10 +9,10 @@ namespace {
 
 using std::int64_t;
 
-/// One axis of a mask that is pasted.
+/// Maps image pixels to the cells of a predicted mask along one axis, as torchvision's paste_masks_in_image does.
 class Stretch {
  public:
-  /// The box's edges, and the side of the square without its border.
+  /// `low` and `high` are the box's edges, and `side` is the mask's size before it is padded by one cell.
   Stretch(float low, float high, int64_t side) : side_(side) {
     const float half =
         (high - low) * 0.5F * static_cast<float>(static_cast<double>(side + 2) / static_cast<double>(side));

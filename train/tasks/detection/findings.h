@@ -1,4 +1,4 @@
-// A detector's answers on the host, in the pixels of the image as it is stored.
+// A detector's output on the host, in the original image's pixels. A Finding is one detected object.
 #pragma once
 
 #include <halftone/models/detectors.h>
@@ -14,8 +14,8 @@ struct Finding {
   detail::PixelRuns mask{};
 };
 
-/// Where a square of probabilities, stretched over the box `corners`, is above a half. As in torchvision, the square
-/// first gets a border of 0, and the box whole pixels.
+/// Resizes a square of mask probabilities to the box `corners`, and thresholds it at 0.5. As in torchvision, the square
+/// is first padded with zeros, and the box is truncated to whole pixels.
 detail::PixelRuns paste_mask(std::span<const float> square, std::span<const float> corners,
                              const detail::ImageShape& image);
 

@@ -64,7 +64,7 @@ Record ObjectPredictor::operator()(const std::string& path) {
          {"score", rounded(100 * finding.score, 4)},
          {"box", {rounded(left, 2), rounded(top, 2), rounded(left + width, 2), rounded(top + height, 2)}}});
   }
-  // The best lie on top.
+  // Drawn in reverse, so that the best boxes end up on top.
   for (std::size_t i = findings.size(); i-- > 0;) draw_frame(overlay, findings[i].box, distinct_color(i));
   detail::write_png(overlay_path, overlay);
   return {{"objects", objects}, {"overlay", overlay_path}};

@@ -19,7 +19,7 @@ class Confusion {
     std::vector<double> class_iou;
     double mean_iou = 0;  ///< Over the classes that are in the truth or in the prediction.
   };
-  /// Of all ranks' pixels. Waits for the device.
+  /// Sums over all ranks. Waits for the device.
   Scores scores() const;
 
  private:

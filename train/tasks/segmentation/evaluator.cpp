@@ -35,7 +35,7 @@ IouEvaluator::IouEvaluator(Module& model, const Dataset& dataset, const RunDescr
 Record IouEvaluator::score() {
   Confusion confusion(std::ssize(class_names_));
   const Tensor losses = zeros({loader_.size()});
-  // Whole batches, so that the sums are the same with any number of ranks; in a row, so that the loader reads ahead.
+  // A rank takes whole batches, so that sums do not depend on the ranks, and consecutive ones, for prefetching.
   const auto [first, end] = detail::share_of(loader_.size());
   for (int64_t index = first; index < end; ++index) {
     const auto [images, labels] = loader_.batch(0, index);

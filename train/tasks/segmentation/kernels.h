@@ -4,8 +4,8 @@
 
 namespace halftone::detail {
 
-/// Adds pixels to a confusion matrix. An element is a stretch of them, in which equal neighbours are added at once:
-/// most pixels fall into a few cells. Integers give the same sums in any order.
+/// Adds pixels to a confusion matrix. One call handles kStretch pixels and merges equal neighbours into one atomic,
+/// because most pixels contend for a few cells. Integer sums do not depend on the order.
 struct CountConfusion {
   static constexpr int kStretch = 32;
 
