@@ -1,10 +1,10 @@
 halftone_add_library(train
   SOURCES
     base/ranks.cpp base/record.cpp
-    config/data_source.cpp config/detection.cpp config/recipe.cpp config/speedrun.cpp
+    config/data_source.cpp config/detection.cpp config/recipe.cpp
     inference/evaluation.cpp inference/prediction.cpp
     loop/comparison.cpp loop/feed.cpp loop/learner.cpp loop/numerics.cpp loop/options.cpp loop/run_config.cpp
-    loop/run_state.cpp loop/trainer.cpp loop/training.cpp loop/weights.cpp
+    loop/run_state.cpp loop/trainer.cpp loop/training.cpp
     report/html.cpp report/report.cpp
     run/run_folder.cpp run/tensorboard.cpp
     tasks/output_folder.cpp tasks/prediction_input.cpp tasks/task.cpp

@@ -125,35 +125,6 @@ class Lister {
   std::vector<std::string> hidden_;
 };
 
-class FileSource final : public ImageSource {
- public:
-  FileSource(const ImageShape& common, LabelledFiles files, bool resizes, bool drawings)
-      : ImageSource(common, std::move(files.labels), std::move(files.class_names)),
-        folder_(std::move(files.folder)),
-        paths_(std::move(files.paths)),
-        resizes_(resizes),
-        drawings_(drawings) {}
-
-  std::string folder() const override { return folder_; }
-
-  void read(std::int64_t index, std::uint8_t* pixels) const override {
-    Image image = read_image(paths_[index], Reading::Pixels);
-    const auto fits = [&] { return image.shape.height == shape().height && image.shape.width == shape().width; };
-    if (drawings_) image = as_drawing(image, shape().height, shape().width);
-    if (resizes_ && !fits()) image = resize_and_crop(image, shape().height);
-    if (!fits() || image.shape.channels > shape().channels) {
-      fail(paths_[index], "has changed to {} since the set was opened as {}", image.shape.text(), shape().text());
-    }
-    copy_pixels(image, shape().channels, pixels);
-  }
-
- private:
-  std::string folder_;
-  std::vector<std::string> paths_;
-  bool resizes_;
-  bool drawings_;
-};
-
 ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
   const std::string& first_path = listing.train.paths.front();
   const ImageShape first = read_image(first_path, Reading::Header).shape;
@@ -197,8 +168,20 @@ DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options
   const ImageShape shape = common_shape(listing, options.image_size);
   const auto to_dataset = [&](LabelledFiles& files) {
     if (files.paths.empty()) return Dataset();
-    return ImageSource::to_dataset(std::make_shared<FileSource>(shape, std::move(files), options.image_size > 0,
-                                                                options.drawings.value_or(listing.drawings)));
+    auto read = [shape, paths = std::move(files.paths), resizes = options.image_size > 0,
+                 drawings = options.drawings.value_or(listing.drawings)](std::int64_t index,
+                                                                         std::span<std::uint8_t> pixels) {
+      Image image = read_image(paths[index], Reading::Pixels);
+      const auto fits = [&] { return image.shape.height == shape.height && image.shape.width == shape.width; };
+      if (drawings) image = as_drawing(image, shape.height, shape.width);
+      if (resizes && !fits()) image = resize_and_crop(image, shape.height);
+      if (!fits() || image.shape.channels > shape.channels) {
+        fail(paths[index], "has changed to {} since the set was opened as {}", image.shape.text(), shape.text());
+      }
+      copy_pixels(image, shape.channels, pixels.data());
+    };
+    return ImageSource::to_dataset(std::make_shared<ImageSource>(std::move(read), shape, std::move(files.labels),
+                                                                 std::move(files.class_names), files.folder));
   };
   return {listing.format, to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings)};
 }

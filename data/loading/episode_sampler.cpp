@@ -27,7 +27,7 @@ void require_episodes(const Dataset& dataset, const EpisodeOptions& options, con
   }
   if (dataset.has_masks()) fail(subject, "has a mask for each image, and episodes need a class for each");
   if (dataset.has_objects()) fail(subject, "has objects in its images, and episodes need a class for each image");
-  const std::string folder = ImageSource::of(dataset)->folder();
+  const std::string& folder = ImageSource::of(dataset)->folder();
   const std::string& whole = folder.empty() ? subject : folder;
   const std::vector<std::string>& names = dataset.class_names();
   if (options.rotations && dataset.height() != dataset.width()) {

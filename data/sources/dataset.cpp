@@ -120,7 +120,7 @@ Dataset::Dataset(const DatasetSource& source) {
   detail::require_labels(source.labels, source.classes, with_masks);
   std::vector<std::string> names = detail::numbered_classes(source.classes);
   if (!with_masks) {
-    source_ = detail::images_from(source.read_image, shape, source.labels, std::move(names));
+    source_ = std::make_shared<detail::ImageSource>(source.read_image, shape, source.labels, std::move(names));
     return;
   }
   const auto read_mask = [source](std::int64_t index, std::span<std::uint8_t> mask) {

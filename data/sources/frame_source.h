@@ -12,9 +12,8 @@ class FrameSource final : public ImageSource, public Frames {
   /// `read_mask` writes a class or kIgnoredLabel for each pixel. Several threads may call the readers at once.
   FrameSource(std::vector<ImageShape> shapes, std::vector<std::string> names, DatasetSource::Reader read_pixels,
               DatasetSource::Reader read_mask)
-      : ImageSource(std::ssize(shapes), common_shape(shapes), std::move(names)),
+      : ImageSource(std::ssize(shapes), common_shape(shapes), std::move(names), std::move(read_pixels)),
         shapes_(std::move(shapes)),
-        read_pixels_(std::move(read_pixels)),
         read_mask_(std::move(read_mask)) {}
 
   /// Null if the set has no masks.
@@ -28,9 +27,6 @@ class FrameSource final : public ImageSource, public Frames {
     return shapes_[index].bytes() + shapes_[index].pixels();
   }
 
-  void read(std::int64_t index, std::uint8_t* pixels) const override {
-    read_pixels_(index, std::span(pixels, shapes_[index].bytes()));
-  }
   void read_frame(std::int64_t index, std::uint8_t* frame) const override {
     read(index, frame);
     read_mask_(index, std::span(frame + shapes_[index].bytes(), shapes_[index].pixels()));
@@ -38,7 +34,6 @@ class FrameSource final : public ImageSource, public Frames {
 
  private:
   std::vector<ImageShape> shapes_;
-  DatasetSource::Reader read_pixels_;
   DatasetSource::Reader read_mask_;
 };
 

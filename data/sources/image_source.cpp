@@ -6,23 +6,6 @@
 #include "core/base/parallel.h"
 
 namespace halftone::detail {
-namespace {
-
-class FunctionSource final : public ImageSource {
- public:
-  FunctionSource(DatasetSource::Reader reader, const ImageShape& each, std::vector<std::int64_t> all_labels,
-                 std::vector<std::string> names)
-      : ImageSource(each, std::move(all_labels), std::move(names)), reader_(std::move(reader)) {}
-
-  void read(std::int64_t index, std::uint8_t* pixels) const override {
-    reader_(index, std::span(pixels, shape().bytes()));
-  }
-
- private:
-  DatasetSource::Reader reader_;
-};
-
-}  // namespace
 
 Dataset ImageSource::to_dataset(std::shared_ptr<const ImageSource> source) {
   Dataset dataset;
@@ -39,11 +22,6 @@ std::vector<std::uint8_t> ImageSource::read_all(std::span<const std::int64_t> in
   return pixels;
 }
 
-std::shared_ptr<const ImageSource> images_from(DatasetSource::Reader read, const ImageShape& shape,
-                                               std::vector<std::int64_t> labels, std::vector<std::string> class_names) {
-  return std::make_shared<FunctionSource>(std::move(read), shape, std::move(labels), std::move(class_names));
-}
-
 DatasetSource::Reader block_reader(std::vector<std::uint8_t> bytes) {
   return [blocks = std::move(bytes)](std::int64_t index, std::span<std::uint8_t> target) {
     std::copy_n(blocks.data() + index * target.size(), target.size(), target.data());
@@ -51,8 +29,8 @@ DatasetSource::Reader block_reader(std::vector<std::uint8_t> bytes) {
 }
 
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names) {
-  return images_from(block_reader(std::move(images.pixels)), images.shape, std::move(images.labels),
-                     std::move(class_names));
+  return std::make_shared<ImageSource>(block_reader(std::move(images.pixels)), images.shape, std::move(images.labels),
+                                       std::move(class_names));
 }
 
 void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks) {

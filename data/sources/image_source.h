@@ -12,8 +12,15 @@ namespace halftone::detail {
 /// Labelled images. It never changes, so any number of threads may read it.
 class ImageSource {
  public:
-  ImageSource(const ImageShape& shape, std::vector<std::int64_t> labels, std::vector<std::string> class_names)
-      : size_(std::ssize(labels)), shape_(shape), labels_(std::move(labels)), class_names_(std::move(class_names)) {}
+  /// `reader` fills in one image. Several threads may call it at once.
+  ImageSource(DatasetSource::Reader reader, const ImageShape& shape, std::vector<std::int64_t> labels,
+              std::vector<std::string> class_names, std::string folder = {})
+      : reader_(std::move(reader)),
+        size_(std::ssize(labels)),
+        shape_(shape),
+        labels_(std::move(labels)),
+        class_names_(std::move(class_names)),
+        folder_(std::move(folder)) {}
   virtual ~ImageSource() = default;
 
   static Dataset to_dataset(std::shared_ptr<const ImageSource> source);
@@ -26,23 +33,28 @@ class ImageSource {
   const std::vector<std::int64_t>& labels() const { return labels_; }
   const std::vector<std::string>& class_names() const { return class_names_; }
   /// The parent of the class folders; empty if the images are not in any.
-  virtual std::string folder() const { return {}; }
+  const std::string& folder() const { return folder_; }
 
   /// Writes shape_of(index).bytes() bytes, in H, W, C order.
-  virtual void read(std::int64_t index, std::uint8_t* pixels) const = 0;
+  virtual void read(std::int64_t index, std::uint8_t* pixels) const {
+    reader_(index, std::span(pixels, shape_of(index).bytes()));
+  }
   /// Images of one shape, one after another, read on all threads.
   std::vector<std::uint8_t> read_all(std::span<const std::int64_t> indices) const;
 
  protected:
-  /// For images that have no label of their own.
-  ImageSource(std::int64_t size, const ImageShape& shape, std::vector<std::string> class_names)
-      : size_(size), shape_(shape), class_names_(std::move(class_names)) {}
+  /// For images that have no label of their own. Without a `reader`, the subclass must override read().
+  ImageSource(std::int64_t size, const ImageShape& shape, std::vector<std::string> class_names,
+              DatasetSource::Reader reader = {})
+      : reader_(std::move(reader)), size_(size), shape_(shape), class_names_(std::move(class_names)) {}
 
  private:
+  DatasetSource::Reader reader_;
   std::int64_t size_;
   ImageShape shape_;
   std::vector<std::int64_t> labels_;
   std::vector<std::string> class_names_;
+  std::string folder_;
 };
 
 struct DecodedImages {
@@ -51,9 +63,6 @@ struct DecodedImages {
   std::vector<std::int64_t> labels;
 };
 
-/// Wraps a function that fills in one image. It may be called from several threads at once.
-std::shared_ptr<const ImageSource> images_from(DatasetSource::Reader read, const ImageShape& shape,
-                                               std::vector<std::int64_t> labels, std::vector<std::string> class_names);
 /// Treats `bytes` as equal blocks, one for each index.
 DatasetSource::Reader block_reader(std::vector<std::uint8_t> bytes);
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names);

@@ -1,17 +1,47 @@
 #include "train/loop/learner.h"
 
+#include <fmt/ranges.h>
 #include <halftone/core/ops.h>
 #include <halftone/core/safetensors.h>
 
 #include "core/base/check.h"
 #include "core/io/state.h"
 #include "train/base/stopwatch.h"
-#include "train/loop/weights.h"
 
 namespace halftone::train {
 namespace {
 
 using std::int64_t;
+
+/// Loads what fits, so that a head of another size keeps its fresh weights, and tells `warn` about the rest. Throws if
+/// most of the model is not in the file.
+void load_pretrained(Module& model, const StateDict& weights, const std::string& path, const Warn& warn) {
+  LoadReport report = model.load_state_dict(weights, false);
+  // Older files lack these counters, which nothing reads.
+  std::erase_if(report.missing, [](const std::string& name) { return name.ends_with("num_batches_tracked"); });
+  std::vector<std::string> notes;
+  const auto note = [&](const std::vector<std::string>& names, const char* what) {
+    if (names.empty()) return;
+    const int64_t shown = std::min<int64_t>(std::ssize(names), 6);
+    notes.push_back(fmt::format("{}: {}", what, fmt::join(names.begin(), names.begin() + shown, ", ")));
+    if (shown < std::ssize(names)) notes.back() += fmt::format(" and {} more", std::ssize(names) - shown);
+  };
+  note(report.missing, "missing, so left as initialised");
+  note(report.mismatched, "of another shape, so left as initialised");
+  note(report.unexpected, "not in the model");
+
+  std::int64_t loaded = 0;
+  std::int64_t all = 0;
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    const auto given = weights.find(name);
+    loaded += given != weights.end() && given->second.shape() == parameter.shape() ? 1 : 0;
+    ++all;
+  }
+  if (2 * loaded < all) {
+    detail::fail(path, "fits only {} of the model's {} parameters; {}", loaded, all, fmt::join(notes, "; "));
+  }
+  for (const std::string& each : notes) warn(fmt::format("{}: {}", path, each));
+}
 
 std::unique_ptr<Module> make_model(const TrainOptions& options, const RunConfig& config, const Warn& warn) {
   manual_seed(options.seed);
