@@ -43,8 +43,8 @@ ArchivedFiles read_tar(const std::string& path, const std::function<bool(const s
     if (status >= ARCHIVE_OK || status == ARCHIVE_WARN) return status;
     if (input_error) std::rethrow_exception(input_error);
     const char* reason = archive_error_string(tar.get());
-    fail(path, "has no tar header at byte {}: {}", archive_read_header_position(tar.get()),
-         reason ? reason : "damaged");
+    const std::int64_t position = std::max<std::int64_t>(archive_read_header_position(tar.get()), 0);
+    fail(path, "has no tar header at byte {}: {}", position, reason ? reason : "damaged");
   };
   archive_read_support_format_tar(tar.get());
   checked(archive_read_open(tar.get(), &next_chunk, nullptr, on_read, nullptr));
