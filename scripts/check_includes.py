@@ -44,6 +44,8 @@ MOST_LOOSE_FILES = 25
 
 # It is copied out of the tree, so it names its headers from its own folder.
 OWN_PROJECT = "examples/own_networks/"
+# A release's examples stay as they were released.
+PINNED = "tests/releases"
 UMBRELLA = "halftone/halftone.h"
 SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
@@ -97,6 +99,7 @@ def fault(source: str, header: str, quoted: bool) -> str | None:
 def faults(root: Path) -> Iterator[str]:
     for folder in sorted({"include", *FOLDERS}):
         sources = sorted(path for path in (root / folder).rglob("*") if path.suffix in SOURCE_SUFFIXES)
+        sources = [path for path in sources if not path.is_relative_to(root / PINNED)]
         for parent, count in Counter(path.parent for path in sources).items():
             if count > MOST_LOOSE_FILES:
                 yield f"{parent.relative_to(root)}: {count} source files: split it into subfolders with one job each"

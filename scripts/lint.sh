@@ -8,8 +8,9 @@ scripts/install_dependencies.sh clang-format-14 clang-tidy-22 git libomp-22-dev 
 [[ -x .cache/venv/bin/pip ]] || python3 -m venv .cache/venv
 .cache/venv/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
 
+# A release's examples stay as they were released.
 project_files() {
-  git ls-files -z --cached --others --exclude-standard -- "$@"
+  git ls-files -z --cached --others --exclude-standard -- "$@" ':!tests/releases/*/examples/*'
 }
 
 project_files '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format-14 --dry-run --Werror

@@ -26,6 +26,7 @@ set_tests_properties(train.cpu PROPERTIES LABELS cpu)
 
 include(cli/tests.cmake)
 include(fuzz/tests.cmake)
+include(releases/tests.cmake)
 
 if(HALFTONE_INSTALL)
   add_test(NAME package.installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/as_a_user.sh installed ${PROJECT_BINARY_DIR})

@@ -1,0 +1,133 @@
+// The excerpts of docs/ that are part of no whole example. They are compiled, and not run.
+#include <halftone/halftone.h>
+
+#include <iostream>
+
+namespace ht = halftone;
+
+using Step = std::function<void(const ht::Tensor&, const ht::Tensor&)>;
+using In = const ht::Tensor&;
+
+void load_images(const Step& step) {
+  ht::DataSplits data = ht::open_dataset("cifar10");
+  ht::DataLoader loader(data.train, {.batch_size = 512,
+                                     .shuffle = true,
+                                     .normalization = ht::measure_normalization(data.train),
+                                     .flip = true,
+                                     .shift = 4});
+  for (auto [images, labels] : loader) step(images, labels);  // one epoch
+}
+
+void load_masks(const ht::DataSplits& data, ht::Module& model) {
+  ht::DataLoader loader(
+      data.train, {.batch_size = 8,
+                   .shuffle = true,
+                   .flip = true,
+                   .crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4}});
+  for (auto [images, masks] : loader) ht::cross_entropy(model(images), masks, {.ignore_index = ht::kIgnoredLabel});
+}
+
+void train_a_detector() {
+  ht::DataSplits data = ht::open_dataset("coco");
+  ht::SceneLoader loader(data.train, {.batch_size = 2,
+                                      .shuffle = true,
+                                      .flip = true,
+                                      .normalization = {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}});
+  auto model = ht::models::mask_rcnn({.classes = std::ssize(data.train.class_names())});
+  ht::Adam adam(model->parameters(), {.lr = 1e-4});
+  ht::Amp amp(*model, adam, ht::Level::O2);
+  auto step = ht::capture([&](const ht::Tensor& images, const ht::Tensor& sizes, const ht::Tensor& boxes,
+                              const ht::Tensor& labels, const ht::Tensor& masks) {
+    amp.backward(model->losses(images, sizes, {boxes, labels, masks}).total());
+    amp.step();
+  });
+  for (std::int64_t i = 0; i < loader.size(); ++i) {
+    const ht::SceneBatch batch = loader.batch(0, i);
+    step(batch.images, batch.sizes, batch.boxes, batch.labels, batch.masks);
+  }
+}
+
+void inspect(ht::Amp& amp, const Step& step, In images, In labels) {
+  std::cout << to_string(amp.inspect([&] {
+    for (int i = 0; i < 3; ++i) step(images, labels);
+  }));
+}
+
+void distribute(ht::Module& model) { ht::distribute(model, {.sync_batch_norm = true}); }
+
+void train_on_episodes() {
+  ht::DataSplits data = ht::open_dataset("omniglot", {.image_size = 28, .separate_classes = true});
+  ht::EpisodeLoader loader(data.train, {.ways = 5, .shots = 1, .batch_size = 32, .rotations = true});
+  ht::models::MatchingNetwork model;
+  ht::Adam adam(model.parameters(), {.lr = 1e-3});
+  ht::Amp amp(model, adam, ht::Level::O2);
+  auto step = ht::capture([&](const ht::Tensor& episodes, const ht::Tensor& labels) {
+    amp.backward(ht::cross_entropy(model(episodes).flatten(0, 1), labels.flatten()));
+    amp.step();
+  });
+  for (int i = 0; i < 2000; ++i) {
+    const auto [episodes, labels] = loader.batch(i);
+    step(episodes, labels);
+  }
+}
+
+void replace_apex(ht::Module& model, ht::Optimizer& optimizer) {
+  ht::Amp amp(model, optimizer, ht::Level::O2);
+  auto step = ht::capture([&](const ht::Tensor& images, const ht::Tensor& labels) {
+    amp.backward(ht::cross_entropy(model(images), labels));
+    amp.step();
+  });
+}
+
+void run_an_lstm(In input, In more, In lengths) {
+  ht::LSTM lstm(64, 256, {.num_layers = 2, .batch_first = true, .dropout = 0.1, .bidirectional = true});
+  auto [output, state] = lstm(input);      // input is [batch, steps, 64]
+  auto next = lstm(more, state.detach());  // truncated backpropagation
+  auto padded = lstm(input, {}, lengths);  // lengths is [batch]
+}
+
+void save_memory(ht::Module& model) {
+  ht::set_memory_mode(ht::MemoryMode::Lean);
+  model.at("encoder").set_checkpointed();
+}
+
+void choose_a_level(ht::Module& model, ht::Optimizer& optimizer) {
+  ht::Amp amp(model, optimizer, ht::Level::O2, {.half = ht::DType::BFloat16});
+}
+
+void train_a_gan(ht::Module& generator, ht::Module& critic, ht::Optimizer& for_generator, ht::Optimizer& for_critic,
+                 In generator_loss, In critic_loss) {
+  ht::Amp amp({generator, critic}, {for_generator, for_critic}, ht::Level::O2);
+  amp.backward(critic_loss);
+  amp.step(for_critic);
+  amp.backward(generator_loss);
+  amp.step(for_generator);
+}
+
+void save_on_a_signal(ht::Module& model, ht::Adam& adam, ht::Amp& amp, ht::DataLoader& loader, const Step& step,
+                      int epochs, const std::string& path) {
+  const ht::StopSignal stop;
+  while (loader.next_epoch() < epochs) {
+    for (auto [images, labels] : loader) {
+      step(images, labels);
+      if (stop.received() == 0) continue;
+      ht::save_checkpoint(path, {{"amp", amp.state_dict()},
+                                 {"model", model.state_dict()},
+                                 {"optimizer", adam.state_dict()},
+                                 {"loader", loader.state_dict()},
+                                 {"random", ht::random_state_dict()}});
+      return;
+    }
+  }
+}
+
+void use_muon(const std::vector<ht::Tensor>& matrices, const std::vector<ht::Tensor>& biases_and_head) {
+  ht::Muon muon(matrices, {.lr = 0.02, .momentum = 0.95});
+  muon.add_adamw_group(biases_and_head, {.lr = 1e-3});  // or add_sgd_group
+}
+
+ht::Tensor share(DLManagedTensor* theirs, void (*give_away)(DLManagedTensor*)) {
+  ht::Tensor x = ht::from_dlpack(theirs);
+  give_away(ht::to_dlpack(relu(x)));
+  return x;
+}
