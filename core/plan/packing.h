@@ -1,3 +1,4 @@
+// Static memory planning: gives each buffer of a captured step an offset in one arena.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,7 @@
 
 namespace halftone::detail {
 
-/// A block of memory that is needed from one launch to another, both included.
+/// A block of memory that is live from launch `first` to launch `last`, both included.
 struct Lifetime {
   std::int64_t bytes = 0;
   std::int64_t first = 0;
@@ -13,11 +14,11 @@ struct Lifetime {
 };
 
 struct Packing {
-  std::vector<std::int64_t> offsets;  ///< Multiples of kStorageAlignment.
-  std::int64_t bytes = 0;
+  std::vector<std::int64_t> offsets;  ///< For each block. Multiples of kStorageAlignment.
+  std::int64_t bytes = 0;             ///< The size of the arena.
 };
 
-/// Places the blocks so that none that are alive together overlap.
+/// Places the blocks so that no two overlap while both are live. It is a greedy first fit, in O(n log n) time.
 Packing pack(const std::vector<Lifetime>& blocks);
 
 }  // namespace halftone::detail
