@@ -13,7 +13,7 @@ halftone_add_library(core
     ops/arithmetic.cpp ops/cat.cpp ops/concatenation.cpp ops/copy.cpp ops/create.cpp ops/elementwise.cpp ops/gather.cpp
     ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/sort.cpp ops/views.cpp
     plan/arena.cpp plan/capture.cpp plan/memory_account.cpp plan/memory_advice.cpp plan/ordering.cpp plan/packing.cpp
-    plan/plan.cpp plan/recompute.cpp plan/record_plan.cpp
+    plan/plan.cpp plan/recompute.cpp plan/recompute_schedule.cpp plan/record_plan.cpp
     tensor/layout.cpp tensor/print.cpp tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
   CUDA_SOURCES
     device/capability.cu device/gpu.cpp gemm/cublas.cpp
