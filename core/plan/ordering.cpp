@@ -3,55 +3,82 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 
 #include "core/comm/collective.h"
 
 namespace halftone::detail {
 namespace {
 
-template <class Overlap>
-bool conflict(const RecordedLaunch& a, const RecordedLaunch& b, const Overlap& overlap) {
-  for (const BufferUse& first : a.uses) {
-    for (const BufferUse& second : b.uses) {
+/// Whether two kernels could deadlock side by side, each holding multiprocessors while it waits on the device.
+bool must_run_apart(const LaunchRecord& a, const LaunchRecord& b) {
+  return (a.collective || a.needs_all_blocks_running) && (b.collective || b.needs_all_blocks_running);
+}
+
+/// Whether there is a read-after-write, write-after-read or write-after-write hazard between two launches' uses.
+bool have_hazard(const std::vector<BufferUse>& a, const std::vector<BufferUse>& b) {
+  for (const BufferUse& first : a) {
+    for (const BufferUse& second : b) {
       const bool both_read = first.access == Access::Read && second.access == Access::Read;
-      if (!both_read && overlap(first, second)) return true;
+      if (!both_read && first.region.overlaps(second.region)) return true;
     }
   }
   return false;
 }
 
-bool are_collectives(const RecordedLaunch& a, const RecordedLaunch& b) {
-  return a.record.collective && b.record.collective;
-}
-
-bool must_run_apart(const RecordedLaunch& a, const RecordedLaunch& b) {
-  const auto waits_on_device = [](const LaunchRecord& record) {
-    return record.collective || record.needs_all_blocks_running;
-  };
-  return waits_on_device(a.record) && waits_on_device(b.record);
-}
-
 }  // namespace
 
 void hoist_early_launches(Recording& recording) {
-  const auto share_memory = [](const BufferUse& a, const BufferUse& b) {
-    return a.buffer == b.buffer && a.region.overlaps(b.region);
-  };
   std::vector<RecordedLaunch>& launches = recording.launches;
-  for (auto moved = launches.begin(); moved != launches.end(); ++moved) {
-    if (!moved->record.early) continue;
-    auto place = moved;
-    for (bool is_in_backward = false; place != launches.begin(); --place) {
-      const RecordedLaunch& before = place[-1];
-      const bool is_forward = !before.record.in_backward && !before.record.early;
-      if ((is_in_backward && is_forward) || (before.record.early && are_collectives(before, *moved)) ||
-          conflict(before, *moved, share_memory)) {
-        break;
+  if (std::ranges::none_of(launches, [](const RecordedLaunch& launch) { return launch.record.early; })) return;
+
+  // The new order is a list of groups. Group i + 1 has launch i, unless that is early, and then the early launches that
+  // moved up behind it. A Gap is a group and an index in it, where a launch can be inserted.
+  using Gap = std::pair<std::size_t, std::size_t>;
+  std::vector<std::vector<std::size_t>> groups(launches.size() + 1);
+  std::vector<Gap> behind(launches.size());
+  using Users = std::vector<std::pair<std::size_t, Region>>;
+  std::vector<Users> readers(recording.buffers.size());
+  std::vector<Users> writers(recording.buffers.size());
+  Gap behind_forward;
+  Gap start_of_backward;
+  std::optional<std::size_t> last_early_collective;
+
+  for (std::size_t index = 0; index < launches.size(); ++index) {
+    const auto& [record, uses] = launches[index];
+    Gap gap{index + 1, 0};
+    if (record.early) {
+      gap = start_of_backward;
+      const auto stay_behind = [&](const Users& users, const Region& region) {
+        // Launches only move up, so those recorded before the gap's group are ahead of the gap.
+        for (auto user = users.rbegin(); user != users.rend() && user->first + 1 >= gap.first; ++user) {
+          if (user->second.overlaps(region)) gap = std::max(gap, behind[user->first]);
+        }
+      };
+      for (const BufferUse& use : uses) {
+        stay_behind(writers[use.buffer], use.region);
+        if (use.access == Access::Write) stay_behind(readers[use.buffer], use.region);
       }
-      is_in_backward |= before.record.in_backward;
+      if (record.collective && last_early_collective) gap = std::max(gap, behind[*last_early_collective]);
+      if (record.collective) last_early_collective = index;
+    } else if (record.in_backward) {
+      start_of_backward = behind_forward;
+    } else {
+      behind_forward = {index + 1, 1};
     }
-    std::rotate(place, moved, moved + 1);
+    std::vector<std::size_t>& group = groups[gap.first];
+    group.insert(group.begin() + static_cast<std::ptrdiff_t>(gap.second), index);
+    for (std::size_t at = gap.second; at < group.size(); ++at) behind[group[at]] = {gap.first, at + 1};
+    for (const BufferUse& use : uses) {
+      (use.access == Access::Write ? writers : readers)[use.buffer].emplace_back(index, use.region);
+    }
   }
+
+  std::vector<RecordedLaunch> ordered;
+  for (const std::vector<std::size_t>& group : groups) {
+    for (const std::size_t index : group) ordered.push_back(std::move(launches[index]));
+  }
+  launches = std::move(ordered);
 }
 
 void merge_agendas(Recording& recording) {
@@ -80,31 +107,36 @@ void merge_agendas(Recording& recording) {
 
 std::vector<std::vector<std::size_t>> find_waits(const std::vector<RecordedLaunch>& launches,
                                                  const std::function<Region(const BufferUse&)>& region_of) {
-  const auto share_memory = [&](const BufferUse& a, const BufferUse& b) { return region_of(a).overlaps(region_of(b)); };
+  struct Queued {
+    std::size_t index;
+    std::vector<BufferUse> uses;  ///< With the regions that `region_of` gives.
+  };
+  constexpr auto kMain = static_cast<std::size_t>(StreamId::Main);
+  std::array<std::vector<Queued>, kStreams> queues;  // Main's stays empty, since every stream follows it anyway.
+  // [waiter][other]: how many launches of the other stream the waiter has waited for.
+  std::array<std::array<std::size_t, kStreams>, kStreams> awaited{};
   std::vector<std::vector<std::size_t>> waits(launches.size());
-  // [waiter][leader]: the leader's launches that the waiter has not waited for yet.
-  std::array<std::array<std::vector<std::size_t>, kStreams>, kStreams> running;
   for (std::size_t index = 0; index < launches.size(); ++index) {
-    const RecordedLaunch& launch = launches[index];
-    const auto stream = static_cast<std::size_t>(launch.record.stream);
-    for (std::vector<std::size_t>& leader : running[stream]) {
-      const auto latest = std::find_if(leader.rbegin(), leader.rend(), [&](std::size_t other) {
-        return must_run_apart(launches[other], launch) || conflict(launches[other], launch, share_memory);
-      });
-      if (latest == leader.rend()) continue;
-      const std::size_t awaited = *latest;
-      waits[index].push_back(awaited);
-      const auto awaited_stream = static_cast<std::size_t>(launches[awaited].record.stream);
-      // Every stream follows Main, and so also what Main has waited for.
-      for (std::size_t waiter = 0; waiter < kStreams; ++waiter) {
-        if (waiter != stream && launch.record.stream != StreamId::Main) continue;
-        std::erase_if(running[waiter][awaited_stream], [&](std::size_t other) { return other <= awaited; });
+    const LaunchRecord& record = launches[index].record;
+    const auto stream = static_cast<std::size_t>(record.stream);
+    std::vector<BufferUse> uses = launches[index].uses;
+    for (BufferUse& use : uses) use.region = region_of(use);
+    for (std::size_t other = 0; other < kStreams; ++other) {
+      if (other == stream) continue;
+      // A stream runs in order, so it is enough to wait for its latest launch that conflicts.
+      const std::vector<Queued>& queue = queues[other];
+      const std::size_t done = std::max(awaited[stream][other], awaited[kMain][other]);
+      for (std::size_t count = queue.size(); count > done; --count) {
+        const Queued& earlier = queue[count - 1];
+        if (queue.size() - count >= kMostLaunchesInFlight || must_run_apart(launches[earlier.index].record, record) ||
+            have_hazard(earlier.uses, uses)) {
+          waits[index].push_back(earlier.index);
+          awaited[stream][other] = count;
+          break;
+        }
       }
     }
-    if (launch.record.stream == StreamId::Main) continue;
-    for (std::size_t waiter = 0; waiter < kStreams; ++waiter) {
-      if (waiter != stream) running[waiter][stream].push_back(index);
-    }
+    if (stream != kMain) queues[stream].push_back({index, std::move(uses)});
   }
   return waits;
 }
