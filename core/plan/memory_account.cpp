@@ -1,7 +1,6 @@
 #include "core/plan/memory_account.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <numeric>
 
@@ -12,14 +11,38 @@ namespace halftone {
 namespace detail {
 namespace {
 
-/// In the order of Use.
-constexpr std::array kCategories{"weights",         "half_copies", "masters",     "gradients",
-                                 "optimizer_state", "inputs",      "activations", "activation_gradients",
-                                 "workspace",       "other"};
-/// The driver grows a memory pool by so much at a time.
+/// The report's name for a category. Null for a value past the last.
+const char* category_name(Use use) {
+  switch (use) {
+    case Use::Weights:
+      return "weights";
+    case Use::HalfCopies:
+      return "half_copies";
+    case Use::Masters:
+      return "masters";
+    case Use::Gradients:
+      return "gradients";
+    case Use::OptimizerState:
+      return "optimizer_state";
+    case Use::Inputs:
+      return "inputs";
+    case Use::Activations:
+      return "activations";
+    case Use::ActivationGradients:
+      return "activation_gradients";
+    case Use::Workspace:
+      return "workspace";
+    case Use::Other:
+      return "other";
+  }
+  return nullptr;
+}
+
+/// The CUDA driver grows a memory pool in steps of this size.
 constexpr int64_t kPoolGranule = int64_t{32} << 20;
 
-int64_t fullest_moment(const std::vector<Lifetime>& lifetimes, int64_t launches) {
+/// The launch during which the most bytes are live.
+int64_t peak_launch(const std::vector<Lifetime>& lifetimes, int64_t launches) {
   // Shifted by one, since inputs start at -1.
   std::vector<int64_t> live(launches + 3);
   for (const Lifetime& each : lifetimes) {
@@ -31,6 +54,7 @@ int64_t fullest_moment(const std::vector<Lifetime>& lifetimes, int64_t launches)
   return std::max_element(live.begin(), live.end()) - live.begin() - 1;
 }
 
+/// Few arena buffers are marked with their use. For the rest, it is inferred from the launch that first writes them.
 Use use_in_arena(const Recording& recording, std::size_t buffer, const Lifetime& lifetime) {
   if (lifetime.first < 0) return Use::Inputs;
   if (recording.buffers[buffer].use != Use::Other || lifetime.first >= std::ssize(recording.launches)) {
@@ -41,6 +65,7 @@ Use use_in_arena(const Recording& recording, std::size_t buffer, const Lifetime&
   const auto reads_weights = [&](const BufferUse& use) {
     return use.access == Access::Read && recording.buffers[use.buffer].use == Use::Weights;
   };
+  // A launch from a weight to one other buffer is a cast.
   if (maker.uses.size() == 2 && std::any_of(maker.uses.begin(), maker.uses.end(), reads_weights))
     return Use::HalfCopies;
   const bool is_recomputed = maker.record.repeat == Repeat::Activation;
@@ -50,11 +75,15 @@ Use use_in_arena(const Recording& recording, std::size_t buffer, const Lifetime&
 }  // namespace
 
 MemoryReport account_memory(const Recording& recording, const std::vector<Lifetime>& lifetimes, int64_t arena_bytes) {
-  const int64_t moment = fullest_moment(lifetimes, std::ssize(recording.launches));
-  std::array<int64_t, kCategories.size()> bytes{};
-  const auto count = [&](Use use, int64_t more) { bytes[static_cast<int>(use)] += more; };
+  const int64_t moment = peak_launch(lifetimes, std::ssize(recording.launches));
+  std::map<Use, int64_t> bytes;
+  int64_t counted = 0;
+  const auto count = [&](Use use, int64_t more) {
+    bytes[use] += more;
+    counted += more;
+  };
   std::map<std::string, int64_t> by_layer;
-  int64_t lasting = 0;
+  int64_t lasting = 0;  // The bytes outside the arena.
   bool is_pooled = false;
   for (std::size_t index = 0; index < lifetimes.size(); ++index) {
     const Buffer& buffer = recording.buffers[index];
@@ -72,8 +101,11 @@ MemoryReport account_memory(const Recording& recording, const std::vector<Lifeti
 
   MemoryReport report;
   report.peak_bytes = arena_bytes + (is_pooled ? ceil_div(lasting, kPoolGranule) * kPoolGranule : lasting);
-  count(Use::Other, report.peak_bytes - std::accumulate(bytes.begin(), bytes.end(), int64_t{0}));
-  for (std::size_t use = 0; use < bytes.size(); ++use) report.categories.push_back({kCategories[use], bytes[use]});
+  // What remains is alignment, gaps in the arena and the pool's rounding.
+  count(Use::Other, report.peak_bytes - counted);
+  for (int number = 0; const char* name = category_name(static_cast<Use>(number)); ++number) {
+    report.categories.push_back({name, bytes[static_cast<Use>(number)]});
+  }
   for (const auto& [layer, size] : by_layer) report.layers.push_back({layer, size});
   std::stable_sort(report.layers.begin(), report.layers.end(),
                    [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
