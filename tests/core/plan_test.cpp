@@ -1,12 +1,10 @@
-// The parts beneath capture: packing by lifetime, regions, and the tuning cache.
+// The parts beneath capture: the arena, regions, and the tuning cache.
 #include <halftone/halftone.h>
 
 #include <filesystem>
 #include <fstream>
-#include <random>
 
 #include "core/autotune/tuning_cache.h"
-#include "core/plan/packing.h"
 #include "core/tensor/tensor_impl.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
@@ -14,32 +12,6 @@
 namespace halftone::test {
 
 using std::int64_t;
-
-TEST_CASE("Blocks that are alive together never overlap, and little is wasted", "[core][host]") {
-  std::mt19937 random(7);  // NOLINT(cert-*)
-  for (int trial = 0; trial < 30; ++trial) {
-    std::vector<detail::Lifetime> blocks(60);
-    std::vector<int64_t> live(70);
-    for (detail::Lifetime& block : blocks) {
-      block.bytes = static_cast<int64_t>(random() % 100000);
-      block.first = static_cast<int64_t>(random() % 50);
-      block.last = block.first + static_cast<int64_t>(random() % 20);
-      for (int64_t time = block.first; time <= block.last; ++time) live[time] += block.bytes;
-    }
-    const detail::Packing packing = detail::pack(blocks);
-    int faults = 0;
-    for (std::size_t a = 0; a < blocks.size(); ++a) {
-      const int64_t end = packing.offsets[a] + blocks[a].bytes;
-      faults += packing.offsets[a] % detail::kStorageAlignment != 0 || end > packing.bytes;
-      for (std::size_t b = 0; b < a; ++b) {
-        faults += blocks[a].first <= blocks[b].last && blocks[b].first <= blocks[a].last && packing.offsets[b] < end &&
-                  packing.offsets[a] < packing.offsets[b] + blocks[b].bytes;
-      }
-    }
-    REQUIRE(faults == 0);
-    REQUIRE(packing.bytes < *std::max_element(live.begin(), live.end()) * 13 / 10);
-  }
-}
 
 TEST_CASE("A long chain of temporaries needs room for two", "[core][device]") {
   auto step = capture([](Tensor x) {
