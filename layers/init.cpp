@@ -15,7 +15,14 @@ double fan(std::string_view op, const Tensor& tensor, Fan which) {
   if (tensor.dim() < 2)
     detail::fail(op, "a fan needs two dimensions, but the shape is {}", detail::text_of(tensor.shape()));
   const std::int64_t taps = detail::element_count({tensor.shape().begin() + 2, tensor.shape().end()});
-  return static_cast<double>(std::max<std::int64_t>(tensor.size(which == Fan::In ? 1 : 0) * taps, 1));
+  const auto along = [&](int dim) { return static_cast<double>(std::max<std::int64_t>(tensor.size(dim) * taps, 1)); };
+  switch (which) {
+    case Fan::In:
+      return along(1);
+    case Fan::Out:
+      break;
+  }
+  return along(0);
 }
 
 double xavier_deviation(std::string_view op, const Tensor& tensor, double gain) {

@@ -30,8 +30,17 @@ cublasLtHandle_t handle() {
 }
 
 cudaDataType_t cuda_type(DType dtype) {
-  if (dtype == DType::Float32) return CUDA_R_32F;
-  return dtype == DType::Float16 ? CUDA_R_16F : CUDA_R_16BF;
+  switch (dtype) {
+    case DType::Float32:
+      return CUDA_R_32F;
+    case DType::Float16:
+      return CUDA_R_16F;
+    case DType::BFloat16:
+      return CUDA_R_16BF;
+    case HT_INTEGRAL_DTYPES:
+      break;
+  }
+  fail_to_dispatch(dtype);
 }
 
 /// `rows` and `columns` are the row-major matrix's.
@@ -65,7 +74,7 @@ std::vector<cublasLtMatmulHeuristicResult_t> suggestions(GemmEngine& engine, con
     check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{32} << 20);
-  // The other schemes add a split product's parts in the output's type, or with atomics.
+  // The other schemes add split-K's partial results in the output's type, or with atomics.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, static_cast<std::uint32_t>(p.b.alignment));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, static_cast<std::uint32_t>(p.a.alignment));
@@ -95,14 +104,14 @@ std::string key_of(const GemmProblem& p) {
                      p.tf32 ? "tf32" : name_of(p.input_dtype), name_of(p.output_dtype));
 }
 
-GemmEngine search(const GemmProblem& p, const std::string& key) {
+GemmEngine autotune_engine(const GemmProblem& p, const std::string& key) {
   GemmEngine engine;
   describe(engine, p);
   const auto results = suggestions(engine, p);
   std::vector<Candidate> candidates;
   for (const cublasLtMatmulHeuristicResult_t& result : results) {
     engine.choice = result;
-    // The suggestions depend only on the problem, the card and the library, so a rank names one.
+    // The suggestions depend only on the problem, the card and the library, so an index identifies one.
     candidates.push_back({fmt::format("cublas {}", candidates.size()),
                           [bytes = static_cast<int64_t>(result.workspaceSize)] { return bytes; },
                           [engine](const LaunchContext& context) {
@@ -129,7 +138,7 @@ GemmChoice choose_gemm_engine(const GemmProblem& problem) {
   static std::map<std::string, GemmEngine> engines;
   const std::string key = tuning_mode_prefix() + key_of(problem);
   auto entry = engines.find(key);
-  if (entry == engines.end()) entry = engines.emplace(key, search(problem, key)).first;
+  if (entry == engines.end()) entry = engines.emplace(key, autotune_engine(problem, key)).first;
   return {&entry->second, static_cast<int64_t>(entry->second.choice.workspaceSize)};
 }
 

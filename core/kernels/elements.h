@@ -2,15 +2,14 @@
 // memory access, and it spares a kernel one compiled variant for each combination of types.
 #pragma once
 
-#include <halftone/core/dtype.h>
-
 #include <type_traits>
 
+#include "core/base/dtype.h"
 #include "core/kernels/half.h"
 
 namespace halftone::detail {
 
-/// Kernels move eight elements at a time: 16 bytes of a half type.
+/// A pack is eight adjacent elements: one 16-byte vector access of a half type (FP16 or BF16), or two of FP32.
 constexpr int kPack = 8;
 
 template <class T>
@@ -47,9 +46,8 @@ HT_PORTABLE void unpack(const Pack<T>& pack, float (&values)[kPack]) {
     HT_UNROLL
     for (int i = 0; i < kPack / 2; ++i) {
       const unsigned word = pack.word[i];
-      const float2 pair = std::is_same_v<T, Float16>
-                              ? __half22float2(same_bits<__half2>(word))
-                              : float2{__uint_as_float(word << 16), __uint_as_float(word & ~0xFFFFU)};
+      const float2 pair = kIsFp16<T> ? __half22float2(same_bits<__half2>(word))
+                                     : float2{__uint_as_float(word << 16), __uint_as_float(word & ~0xFFFFU)};
       values[2 * i] = pair.x;
       values[2 * i + 1] = pair.y;
     }
@@ -106,7 +104,7 @@ template <class T>
 HT_PORTABLE Pack<T> add_packs(const Pack<T>& a, const Pack<T>& b) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (!std::is_same_v<T, float>) {
-    using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+    using Pair = std::conditional_t<kIsFp16<T>, __half2, __nv_bfloat162>;
     Pack<T> total;
     HT_UNROLL
     for (int i = 0; i < kPack / 2; ++i) {
@@ -128,16 +126,24 @@ HT_PORTABLE Pack<T> add_packs(const Pack<T>& a, const Pack<T>& b) {
 
 HT_PORTABLE bool is_pack_aligned(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0; }
 
-/// Calls `visit` with a null pointer to the C++ type of a floating `dtype`.
+/// Calls `visit` with a null pointer to the C++ type of a 16-bit `dtype`.
 template <class Visit>
-inline void visit_floating(DType dtype, const Visit& visit) {
-  if (dtype == DType::Float16) {
-    visit(static_cast<Float16*>(nullptr));
-  } else if (dtype == DType::BFloat16) {
-    visit(static_cast<BFloat16*>(nullptr));
-  } else {
-    visit(static_cast<float*>(nullptr));
+void visit_half(DType dtype, const Visit& visit) {
+  switch (dtype) {
+    case DType::Float16:
+      return visit(static_cast<Float16*>(nullptr));
+    case DType::BFloat16:
+      return visit(static_cast<BFloat16*>(nullptr));
+    case DType::Float32:
+    case HT_INTEGRAL_DTYPES:
+      fail_to_dispatch(dtype);
   }
+}
+
+/// The same for any floating `dtype`.
+template <class Visit>
+void visit_floating(DType dtype, const Visit& visit) {
+  dtype == DType::Float32 ? visit(static_cast<float*>(nullptr)) : visit_half(dtype, visit);
 }
 
 /// The oldest compute capability whose tensor cores the project's kernels use for `dtype`: 80 for sm_80.
@@ -148,10 +154,7 @@ constexpr int tensor_core_capability(DType dtype) {
     case DType::BFloat16:
       return 80;
     case DType::Float32:
-    case DType::Int64:
-    case DType::Int32:
-    case DType::UInt8:
-    case DType::Bool:
+    case HT_INTEGRAL_DTYPES:
       break;
   }
   return INT32_MAX;
@@ -182,9 +185,11 @@ struct Input {
         return static_cast<Value>(as<int64_t>()[index]);
       case DType::Int32:
         return static_cast<Value>(as<std::int32_t>()[index]);
-      default:
-        return static_cast<Value>(as<std::uint8_t>()[index]);
+      case DType::UInt8:
+      case DType::Bool:
+        break;
     }
+    return static_cast<Value>(as<std::uint8_t>()[index]);
   }
 
   /// Reads `count` elements, `stride` apart, in one access where it can. The other values become 0.
@@ -204,8 +209,9 @@ struct Input {
     for (int i = 0; i < kPack; ++i) values[i] = scattered[i];
   }
 
-  /// The same for adjacent elements of a floating type, without the local memory that a GPU would need above.
+  /// get_pack() for adjacent elements of a floating type. It has no dynamically indexed array, so no local memory.
   HT_PORTABLE void get_floats(int64_t index, int count, float (&values)[kPack]) const {
+    static_assert(kFloatingDTypes == 3, "add a branch for the new type");
     if (dtype == DType::Float32) return get_floats_as<float>(index, count, values);
     dtype == DType::Float16 ? get_floats_as<Float16>(index, count, values)
                             : get_floats_as<BFloat16>(index, count, values);
@@ -218,7 +224,6 @@ struct Input {
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) values[i] = i < count ? to_float(as<T>()[index + i]) : 0;
   }
-
   template <class T>
   HT_PORTABLE bool try_pack(DType wanted, int64_t index, float (&values)[kPack]) const {
     if (dtype != wanted || !is_pack_aligned(as<T>() + index)) return false;
@@ -302,8 +307,16 @@ struct OutputRows : Output {
 
 /// `value` as it reads after being stored as a floating `dtype`.
 HT_PORTABLE float rounded_to(DType dtype, float value) {
-  if (dtype == DType::Float16) return rounded_to<Float16>(value);
-  return dtype == DType::BFloat16 ? rounded_to<BFloat16>(value) : value;
+  switch (dtype) {
+    case DType::Float16:
+      return rounded_to<Float16>(value);
+    case DType::BFloat16:
+      return rounded_to<BFloat16>(value);
+    case DType::Float32:
+    case HT_INTEGRAL_DTYPES:
+      break;
+  }
+  return value;
 }
 
 }  // namespace halftone::detail

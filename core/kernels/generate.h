@@ -38,16 +38,21 @@ struct Sample {
 
   HT_PORTABLE void operator()(int64_t index) const {
     const RandomBits bits = random->bits(index);
-    if (distribution == Distribution::Integer) {
-      const std::uint64_t drawn = (std::uint64_t{bits.word[0]} << 32 | bits.word[1]) % range;
-      output.set(index, static_cast<int64_t>(static_cast<std::uint64_t>(low) + drawn));
-    } else if (distribution == Distribution::Normal) {
-      constexpr float kTwoPi = 6.283185307F;
-      output.set(index, sqrtf(-2 * logf(1 - unit_float(bits.word[0]))) * cosf(kTwoPi * unit_float(bits.word[1])));
-    } else {
-      // A half type may round up to 1, which is outside the range.
-      const float value = rounded_to(output.dtype, unit_float(bits.word[0]));
-      output.set(index, value < 1 ? value : 0.0F);
+    switch (distribution) {
+      case Distribution::Integer: {
+        const std::uint64_t drawn = (std::uint64_t{bits.word[0]} << 32 | bits.word[1]) % range;
+        return output.set(index, static_cast<int64_t>(static_cast<std::uint64_t>(low) + drawn));
+      }
+      case Distribution::Normal: {
+        constexpr float kTwoPi = 6.283185307F;
+        return output.set(index,
+                          sqrtf(-2 * logf(1 - unit_float(bits.word[0]))) * cosf(kTwoPi * unit_float(bits.word[1])));
+      }
+      case Distribution::Uniform: {
+        // A half type may round up to 1, which is outside the range.
+        const float value = rounded_to(output.dtype, unit_float(bits.word[0]));
+        return output.set(index, value < 1 ? value : 0.0F);
+      }
     }
   }
 };

@@ -29,6 +29,11 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
+/// Chooses between an FP16 and a BF16 instruction. Any third type fails to compile, and so cannot pass for BF16.
+template <class T>
+requires std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>
+constexpr bool kIsFp16 = std::is_same_v<T, Float16>;
+
 HT_PORTABLE float to_float(float value) { return value; }
 
 HT_PORTABLE float to_float(BFloat16 value) { return same_bits<float>(std::uint32_t{value.bits} << 16); }
@@ -88,8 +93,8 @@ HT_PORTABLE Float16 from_float<Float16>(float value) {
 /// Two values rounded to a half type, the first in the low bits.
 template <class T>
 __device__ __forceinline__ std::uint32_t pair_of(float first, float second) {
-  return std::is_same_v<T, Float16> ? same_bits<std::uint32_t>(__floats2half2_rn(first, second))
-                                    : same_bits<std::uint32_t>(__floats2bfloat162_rn(first, second));
+  return kIsFp16<T> ? same_bits<std::uint32_t>(__floats2half2_rn(first, second))
+                    : same_bits<std::uint32_t>(__floats2bfloat162_rn(first, second));
 }
 #endif
 

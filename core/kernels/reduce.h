@@ -24,7 +24,7 @@ struct Ranked {
 enum class Reducer : std::uint8_t { Sum, Max, Min };
 
 /// One stage of a reduction: each output's elements are cut into chunks, and each chunk gives one partial result.
-/// Stages repeat until a chunk is all. That needs no atomics, and rounding errors grow as in a tree.
+/// Stages repeat until one chunk is left. That needs no atomics, and rounding errors grow as in a tree.
 template <class Value>
 struct Reduce {
   int64_t count = 0;   ///< Chunks times outputs.
@@ -49,22 +49,27 @@ struct Reduce {
     const int64_t first = part * chunk + team.lane();
     const int64_t end = lesser(reduced_count, (part + 1) * chunk);
 
-    if (reducer == Reducer::Sum) {
-      // A lone thread adds many more terms in a row than a member of a team.
-      std::conditional_t<Team::kSize == 1 && std::is_same_v<Value, float>, double, Value> sum = 0;
-      if (std::is_same_v<Value, float> && input.dtype == DType::Float32 && reduced.dims == 1) {
-        // Without a choice of type in the loop, a GPU has several loads in flight.
-        const float* values = input.as<float>() + start.of[0];
-        HT_UNROLL_SOME
-        for (int64_t i = first; i < end; i += Team::kSize) sum += values[i * reduced.stride[0][0]];
-      } else {
-        for (int64_t i = first; i < end; i += Team::kSize)
-          sum += input.get<Value>(start.of[0] + reduced.offsets(i).of[0]);
+    switch (reducer) {
+      case Reducer::Max:
+      case Reducer::Min:
+        break;
+      case Reducer::Sum: {
+        // A lone thread adds far more terms in sequence than a warp's lane does, so it sums in double.
+        std::conditional_t<Team::kSize == 1 && std::is_same_v<Value, float>, double, Value> sum = 0;
+        if (std::is_same_v<Value, float> && input.dtype == DType::Float32 && reduced.dims == 1) {
+          // With no branch on the type in the loop, the compiler can keep several loads in flight.
+          const float* values = input.as<float>() + start.of[0];
+          HT_UNROLL_SOME
+          for (int64_t i = first; i < end; i += Team::kSize) sum += values[i * reduced.stride[0][0]];
+        } else {
+          for (int64_t i = first; i < end; i += Team::kSize)
+            sum += input.get<Value>(start.of[0] + reduced.offsets(i).of[0]);
+        }
+        sum = team.reduce(sum, Plus{});
+        if constexpr (std::is_same_v<Value, float>) sum /= divisor;
+        if (team.lane() == 0) output.set(target, static_cast<Value>(sum));
+        return;
       }
-      sum = team.reduce(sum, Plus{});
-      if constexpr (std::is_same_v<Value, float>) sum /= divisor;
-      if (team.lane() == 0) output.set(target, static_cast<Value>(sum));
-      return;
     }
     // NaN wins a minimum too.
     const auto better = [largest = reducer == Reducer::Max](const Ranked<Value>& a, const Ranked<Value>& b) {

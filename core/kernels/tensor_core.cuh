@@ -1,4 +1,4 @@
-// A warp's product of 16x16 by 16x8 halves, summed in FP32, for sm_75 and later.
+// mma.sync m16n8k16 on FP16 or BF16 operands with FP32 accumulators, for sm_75 and later.
 #pragma once
 
 #include "core/kernels/half.h"
@@ -14,13 +14,13 @@ namespace halftone::detail {
 template <class T>
 __device__ __forceinline__ void mma_sync(float (&accum)[4], const unsigned (&a)[4], const unsigned* b) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<T, Float16>) {
+  if constexpr (kIsFp16<T>) {
     HT_MMA_16x8x16("f16");
   } else {
     HT_MMA_16x8x16("bf16");
   }
 #elif __CUDA_ARCH__ >= 750
-  // Turing is half as deep, and is never given BF16.
+  // Turing has only m16n8k8, and is never given BF16.
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"

@@ -51,8 +51,15 @@ Tensor attach_binary(std::string_view name, const Tensor& output, const Operand&
     return Side{0, contents_of(operand).tensor.shape(), contents_of(operand).tensor.dtype()};
   };
   const auto kept = [&](const Operand& operand, const Operand& other) {
-    return keeps == Keeps::Both || (keeps == Keeps::TheOther && wants_gradient(other)) ? contents_of(operand).tensor
-                                                                                       : Tensor();
+    switch (keeps) {
+      case Keeps::Both:
+        return contents_of(operand).tensor;
+      case Keeps::TheOther:
+        return wants_gradient(other) ? contents_of(operand).tensor : Tensor();
+      case Keeps::Neither:
+        break;
+    }
+    return Tensor();
   };
   const auto backward = [partial, sides = std::array{describe(a), describe(b)}](const Backward& context) {
     const auto operand = [&](int side) {

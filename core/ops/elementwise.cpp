@@ -7,10 +7,22 @@
 namespace halftone::detail {
 namespace {
 
-/// Bool, then integer, then floating.
+/// PyTorch's categories for promotion, in rising order: Bool, integer, floating. A new type also needs a rule in
+/// promote().
 int kind_of(DType dtype) {
-  if (dtype == DType::Bool) return 0;
-  return is_floating(dtype) ? 2 : 1;
+  switch (dtype) {
+    case DType::Bool:
+      return 0;
+    case DType::Int64:
+    case DType::Int32:
+    case DType::UInt8:
+      return 1;
+    case DType::Float32:
+    case DType::Float16:
+    case DType::BFloat16:
+      break;
+  }
+  return 2;
 }
 
 DType promote(DType a, DType b) {

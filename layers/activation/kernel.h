@@ -7,12 +7,40 @@ namespace halftone::detail {
 
 enum class ActivationKind : std::uint8_t { None, Relu, LeakyRelu, Relu6, Gelu, Silu, Sigmoid, Tanh };
 
-/// Which smooth activations a kernel has the code for.
+/// Which transcendental activations a kernel is compiled with. Their code costs registers even when it does not run.
 enum class Curves : std::uint8_t {
   None,
   Gated,  ///< GELU and SiLU, which are x times a gate, by short formulas that are exact enough for a half result.
   All,
 };
+
+struct ActivationTraits {
+  const char* name = nullptr;
+  Curves needs = Curves::All;  ///< The least that a kernel must be compiled with.
+  bool goes_by_sign = false;   ///< Whether the derivative depends only on the input's sign.
+};
+
+constexpr ActivationTraits traits_of(ActivationKind kind) {
+  switch (kind) {
+    case ActivationKind::None:
+      return {"", Curves::None, true};
+    case ActivationKind::Relu:
+      return {"relu", Curves::None, true};
+    case ActivationKind::LeakyRelu:
+      return {"leaky_relu", Curves::None, true};
+    case ActivationKind::Relu6:
+      return {"relu6", Curves::None, false};
+    case ActivationKind::Gelu:
+      return {"gelu", Curves::Gated, false};
+    case ActivationKind::Silu:
+      return {"silu", Curves::Gated, false};
+    case ActivationKind::Sigmoid:
+      return {"sigmoid", Curves::All, false};
+    case ActivationKind::Tanh:
+      return {"tanh", Curves::All, false};
+  }
+  return {};
+}
 
 struct Activation {
   ActivationKind kind = ActivationKind::None;
@@ -20,31 +48,14 @@ struct Activation {
 
   HT_PORTABLE explicit operator bool() const { return kind != ActivationKind::None; }
   /// As it appears in errors and in the names of launches.
-  const char* name() const {
-    switch (kind) {
-      case ActivationKind::None:
-        return "";
-      case ActivationKind::Relu:
-        return "relu";
-      case ActivationKind::LeakyRelu:
-        return "leaky_relu";
-      case ActivationKind::Relu6:
-        return "relu6";
-      case ActivationKind::Gelu:
-        return "gelu";
-      case ActivationKind::Silu:
-        return "silu";
-      case ActivationKind::Sigmoid:
-        return "sigmoid";
-      case ActivationKind::Tanh:
-        return "tanh";
-    }
-    __builtin_unreachable();
-  }
-  /// Whether the derivative takes only the input's sign.
-  bool goes_by_sign() const { return kind <= ActivationKind::LeakyRelu; }
-  HT_PORTABLE bool is_smooth() const { return kind > ActivationKind::Relu6; }
-  HT_PORTABLE bool is_gated() const { return kind == ActivationKind::Gelu || kind == ActivationKind::Silu; }
+  const char* name() const { return traits_of(kind).name; }
+  bool goes_by_sign() const { return traits_of(kind).goes_by_sign; }
+  bool is_smooth() const { return traits_of(kind).needs != Curves::None; }
+  bool is_gated() const { return traits_of(kind).needs == Curves::Gated; }
+
+  // These are if-chains because a switch adds about 200 instructions to a Hopper convolution.
+  static_assert(count_values<ActivationKind>([](auto each) { return traits_of(each).name != nullptr; }) == 8,
+                "add the new activation to apply() and backward(), or to smooth() and smooth_derivative()");
 
   template <Curves kCurves>
   HT_PORTABLE void apply(float (&values)[kPack]) const {
@@ -63,7 +74,7 @@ struct Activation {
     } else if (kCurves == Curves::Gated && kind == ActivationKind::Silu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] *= logistic_gate(values[i]).value;
-    } else if (kCurves == Curves::All && is_smooth()) {
+    } else if (kCurves == Curves::All && kind != ActivationKind::None) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] = smooth(values[i]);
     }
@@ -86,13 +97,13 @@ struct Activation {
     } else if (kCurves == Curves::Gated && kind == ActivationKind::Silu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= logistic_gate(inputs[i]).derivative_of_product(inputs[i]);
-    } else if (kCurves == Curves::All && is_smooth()) {
+    } else if (kCurves == Curves::All && kind != ActivationKind::None) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] *= smooth_derivative(inputs[i]);
     }
   }
 
-  /// A bit for each input, set where a ReLU passes it: all that its backward needs.
+  /// One bit for each input, set where it is positive. That is all that the backward of a (leaky) ReLU needs.
   HT_PORTABLE static std::uint8_t mask_of(const float (&inputs)[kPack]) {
     unsigned mask = 0;
     HT_UNROLL
@@ -144,7 +155,7 @@ struct Activation {
   }
 };
 
-/// The unfused form. Backward takes the gradient and then the input.
+/// An activation as an elementwise kernel of its own. In backward the operands are the gradient and then the input.
 struct ActivationFunction {
   using Value = float;
   Activation activation;

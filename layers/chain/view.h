@@ -26,16 +26,16 @@ struct ChainView {
   HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
   HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last; }
   bool has_whole_packs() const { return channels % kPack == 0 && rows * packs() <= kMostPacks; }
-  /// Whether PackedAccess can serve.
+  /// Whether the kernels compiled for PackedAccess can run this chain.
   bool is_packed() const { return has_whole_packs() && !before_norm.is_smooth() && !last.is_smooth(); }
-  /// Whether GatedAccess can.
+  /// The same for GatedAccess.
   bool suits_gated_access() const {
     const auto suits = [](Activation step) { return !step.is_smooth() || step.is_gated(); };
     return has_whole_packs() && dtype != DType::Float32 && suits(before_norm) && suits(last);
   }
 };
 
-/// The fast way: one type, whole aligned packs, and no smooth activation.
+/// An Access says how a kernel loads and stores. This is the fast one: one type, aligned packs, no smooth activation.
 template <class T>
 struct PackedAccess {
   using Raw = Pack<T>;
@@ -92,7 +92,7 @@ void visit_access(const ChainView& chain, const Visit& visit) {
 
 template <class Visit>
 void visit_gated_access(const ChainView& chain, const Visit& visit) {
-  chain.dtype == DType::Float16 ? visit(GatedAccess<Float16>{}) : visit(GatedAccess<BFloat16>{});
+  visit_half(chain.dtype, [&]<class T>(T* /*type*/) { visit(GatedAccess<T>{}); });
 }
 
 template <class Visit>
@@ -155,7 +155,7 @@ struct ChainSteps {
     if (chain.bias) chain.bias.get_floats(first, width, bias.of);
   }
 
-  /// Among the tensor's packs, and so also in a mask.
+  /// The index of this thread's pack of `row` in a dense tensor, which is also that of its byte in a ReLU mask.
   HT_PORTABLE auto pack_index(int64_t row) const {
     using Index = std::conditional_t<Access::kGeneral, std::uint64_t, std::uint32_t>;
     const Index packs = Access::kGeneral ? chain.packs() : static_cast<Index>(chain.channels) / kPack;

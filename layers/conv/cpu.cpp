@@ -125,16 +125,17 @@ void weight_gradient(const ConvProblem& p, const float* input, const float* outp
 
 void LibraryConv::cpu() const {
   const ConvProblem& p = problem;
-  const bool is_forward = pass == ConvPass::Forward;
-  const bool is_data_gradient = pass == ConvPass::DataGradient;
-  const FloatReader a(first, 0, is_data_gradient ? p.weight_count() : p.input_count());
-  const FloatReader b(second, 0, is_forward ? p.weight_count() : p.output_count());
-  if (is_forward) {
-    forward(p, a.data(), b.data(), FloatWriter(result, 0, p.output_count()).data());
-  } else if (is_data_gradient) {
-    data_gradient(p, a.data(), b.data(), FloatWriter(result, 0, p.input_count()).data());
-  } else {
-    weight_gradient(p, a.data(), b.data(), FloatWriter(result, 0, p.weight_count()).data());
+  const auto run = [&](auto compute, int64_t first_count, int64_t second_count, int64_t result_count) {
+    compute(p, FloatReader(first, 0, first_count).data(), FloatReader(second, 0, second_count).data(),
+            FloatWriter(result, 0, result_count).data());
+  };
+  switch (pass) {
+    case ConvPass::Forward:
+      return run(forward, p.input_count(), p.weight_count(), p.output_count());
+    case ConvPass::DataGradient:
+      return run(data_gradient, p.weight_count(), p.output_count(), p.input_count());
+    case ConvPass::WeightGradient:
+      return run(weight_gradient, p.input_count(), p.output_count(), p.weight_count());
   }
 }
 

@@ -77,10 +77,7 @@ cudnnDataType_t cudnn_type_of(DType dtype) {
       return CUDNN_DATA_HALF;
     case DType::BFloat16:
       return CUDNN_DATA_BFLOAT16;
-    case DType::Int64:
-    case DType::Int32:
-    case DType::UInt8:
-    case DType::Bool:
+    case HT_INTEGRAL_DTYPES:
       break;
   }
   fail("conv2d", "cuDNN cannot convolve {}", name_of(dtype));
@@ -199,7 +196,7 @@ std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProble
          heuristics.read_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostAsked)) {
       const auto engine = each.read_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
       if (taken == most || engine.empty() || !is_acceptable(engine[0], p, pass)) continue;
-      // The suggestions depend only on the problem, the card and the library, so a rank names one.
+      // The suggestions depend only on the problem, the card and the library, so an index identifies one.
       found.push_back(
           {fmt::format("cudnn {} engine {}", found.size(), engine[0].read_integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)),
            each, mode == CUDNN_HEUR_MODE_FALLBACK});

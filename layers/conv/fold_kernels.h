@@ -63,6 +63,7 @@ struct Fold : FoldShape {
       }
     };
     float values[kPack];
+    static_assert(kFloatingDTypes == 3, "add a branch for the new type, here and for the output");
     if (input.dtype == DType::Float32) {
       gather(input.as<float>(), values);
     } else if (input.dtype == DType::Float16) {

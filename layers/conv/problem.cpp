@@ -5,8 +5,15 @@
 namespace halftone::detail {
 
 std::string name_of(ConvPass pass) {
-  constexpr const char* kNames[] = {"conv", "conv_data_gradient", "conv_weight_gradient"};
-  return kNames[static_cast<int>(pass)];
+  switch (pass) {
+    case ConvPass::Forward:
+      return "conv";
+    case ConvPass::DataGradient:
+      return "conv_data_gradient";
+    case ConvPass::WeightGradient:
+      return "conv_weight_gradient";
+  }
+  __builtin_unreachable();
 }
 
 std::string key_of(const ConvProblem& problem, ConvPass pass) {

@@ -96,10 +96,10 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
   }
 
   Tensor count;
-  if (options.reduction != Reduction::None) {
+  if (steps_of(options.reduction).sums) {
     const Tensor sums = sum_to(terms, {2, 1}).reshape({2});
     loss = sums.select(0, 0);
-    if (options.reduction == Reduction::Mean) {
+    if (steps_of(options.reduction).divides) {
       count = sums.select(0, 1);
       loss = mean_or_zero(loss, count);
     }

@@ -125,11 +125,16 @@ struct PointLoss {
     const float x = input.get(at.of[0]);
     const float y = target.get(at.of[1]);
     const float error = x - y;
-    if (kind == PointLossKind::Squared) return {error * error, 2 * error, -2 * error};
-    if (kind == PointLossKind::SmoothL1) {
-      if (fabsf(error) < beta) return {0.5F * error * error / beta, error / beta, -error / beta};
-      const float sign = error > 0 ? 1 : (error < 0 ? -1 : error);
-      return {fabsf(error) - 0.5F * beta, sign, -sign};
+    switch (kind) {
+      case PointLossKind::Squared:
+        return {error * error, 2 * error, -2 * error};
+      case PointLossKind::SmoothL1: {
+        if (fabsf(error) < beta) return {0.5F * error * error / beta, error / beta, -error / beta};
+        const float sign = error > 0 ? 1 : (error < 0 ? -1 : error);
+        return {fabsf(error) - 0.5F * beta, sign, -sign};
+      }
+      case PointLossKind::Logistic:
+        break;
     }
     // -log(sigmoid(x)) and -log(sigmoid(-x)), in the form that overflows for neither sign.
     const float tail = log1pf(expf(-fabsf(x)));

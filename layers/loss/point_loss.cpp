@@ -46,7 +46,7 @@ Tensor point_loss(const std::string& name, PointLossKind kind, double beta, cons
   }
   const Device device = input.device();
   const std::vector<Tensor> saved{input, target, options.weight, options.pos_weight};
-  const bool is_reduced = options.reduction != Reduction::None;
+  const bool is_reduced = steps_of(options.reduction).sums;
 
   Tensor loss = is_reduced ? Tensor() : new_like(input, DType::Float32);
   auto forward = start_launch<PointLossForward>(name, kind, beta, {saved[0], saved[1], saved[2], saved[3], loss});
@@ -60,7 +60,7 @@ Tensor point_loss(const std::string& name, PointLossKind kind, double beta, cons
 
   Tensor count;
   if (is_reduced) loss = sum_to(chunk_sums, {});
-  if (options.reduction == Reduction::Mean) {
+  if (steps_of(options.reduction).divides) {
     count = full({}, static_cast<double>(input.numel()), {.device = device});
     loss = mean_or_zero(loss, count);
   }

@@ -6,6 +6,18 @@
 
 namespace halftone::detail {
 
+ReductionSteps steps_of(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::Mean:
+      return {true, true};
+    case Reduction::Sum:
+      return {true, false};
+    case Reduction::None:
+      break;
+  }
+  return {false, false};
+}
+
 Tensor mean_or_zero(const Tensor& sum, const Tensor& count) {
   Tensor mean = new_contiguous({}, DType::Float32, sum.device());
   Launch<MeanOrZero> launch("loss_mean");

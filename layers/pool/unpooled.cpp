@@ -6,8 +6,7 @@ namespace halftone::detail {
 
 template <class Pass, int kWindows>
 void Unpooled<Pass, kWindows>::cpu() const {
-  this->chain.dtype == DType::Float16 ? walk_on_cpu<PackedAccess<Float16>>(*this)
-                                      : walk_on_cpu<PackedAccess<BFloat16>>(*this);
+  visit_half(this->chain.dtype, [&]<class T>(T* /*type*/) { walk_on_cpu<PackedAccess<T>>(*this); });
 }
 
 template void Unpooled<ChainGradientSums, 1>::cpu() const;

@@ -5,8 +5,7 @@ namespace halftone::detail {
 
 template <class Pass, int kWindows>
 void Unpooled<Pass, kWindows>::gpu(GpuStream stream) const {
-  this->chain.dtype == DType::Float16 ? walk_on_gpu<PackedAccess<Float16>>(*this, stream)
-                                      : walk_on_gpu<PackedAccess<BFloat16>>(*this, stream);
+  visit_half(this->chain.dtype, [&]<class T>(T* /*type*/) { walk_on_gpu<PackedAccess<T>>(*this, stream); });
 }
 
 template void Unpooled<ChainGradientSums, 1>::gpu(GpuStream) const;

@@ -34,8 +34,15 @@ struct ResizeAxis {
 
   HT_PORTABLE Taps taps(int position) const {
     float place = fmaf(static_cast<float>(position), scale, shift);
-    if (map == AxisMap::Reflect)
-      place = static_cast<float>(input - 1) - fabsf(static_cast<float>(input - 1) - fabsf(place));
+    switch (map) {
+      case AxisMap::Reflect:
+        place = static_cast<float>(input - 1) - fabsf(static_cast<float>(input - 1) - fabsf(place));
+        break;
+      case AxisMap::Nearest:  // These three are monotonic, which covering() and bypass_resampling() rely on.
+      case AxisMap::Linear:
+      case AxisMap::Replicate:
+        break;
+    }
     place = greater(place, 0.0F);
     const int first = lesser(static_cast<int>(place), input - 1);
     if (map != AxisMap::Linear || first == input - 1) return {first, first, 0};
@@ -50,7 +57,7 @@ struct ResizeAxis {
       const int after = own + 2 * (input - 1 - position);
       return {before >= 0 ? before : greater(own, 0), after < output ? after + 1 : lesser(own + 1, output)};
     }
-    // The taps never go back, so a guess needs only be widened or narrowed.
+    // The taps rise with the output's position, so the range is found by walking out from an estimate.
     const float guess = scale > 0 ? (static_cast<float>(position) - shift) / scale : 0;
     Range range{static_cast<int>(lesser(greater(guess, 0.0F), static_cast<float>(output))), 0};
     range.end = range.begin;
@@ -93,7 +100,7 @@ struct ResizeShape {
   }
 };
 
-/// `load(position, values)` reads a tap. One without a share is not read, so that nearest copies even an infinity.
+/// `load(position, values)` reads a tap. A tap of weight 0 is not read, so that nearest copies even an infinity.
 template <class Load>
 HT_PORTABLE void blend(const ResizeAxis::Taps& taps, float (&values)[kPack], const Load& load) {
   load(taps.first, values);

@@ -29,19 +29,26 @@ void check_images(std::string_view op, const Tensor& input, Size2d size) {
 }
 
 ResizeAxis resized_axis(int64_t input, int64_t output, const InterpolateOptions& options) {
-  const bool is_linear = options.mode == Interpolation::Bilinear;
-  ResizeAxis axis{static_cast<int>(input), static_cast<int>(output), is_linear ? AxisMap::Linear : AxisMap::Nearest};
-  if (options.align_corners) {
-    axis.scale = output > 1 ? static_cast<float>(input - 1) / static_cast<float>(output - 1) : 0;
-    axis.shift = is_linear ? 0 : 0.5F;
-  } else {
-    axis.scale = static_cast<float>(input) / static_cast<float>(output);
-    if (options.mode != Interpolation::Nearest) axis.shift = axis.scale / 2 - (is_linear ? 0.5F : 0);
+  ResizeAxis axis{static_cast<int>(input), static_cast<int>(output)};
+  const bool aligns = options.align_corners;
+  const int64_t span = aligns ? output - 1 : output;
+  axis.scale = span > 0 ? static_cast<float>(aligns ? input - 1 : input) / static_cast<float>(span) : 0;
+  switch (options.mode) {
+    case Interpolation::Nearest:
+      axis.shift = aligns ? 0.5F : 0;
+      break;
+    case Interpolation::NearestExact:
+      axis.shift = aligns ? 0.5F : axis.scale / 2;
+      break;
+    case Interpolation::Bilinear:
+      axis.map = AxisMap::Linear;
+      axis.shift = aligns ? 0 : axis.scale / 2 - 0.5F;
+      break;
   }
   return axis;
 }
 
-Tensor pad_with_pixels(const Tensor& input, Shape amounts, PadMode mode) {
+Tensor pad_with_pixels(const Tensor& input, Shape amounts, AxisMap map) {
   if (input.dim() != 4 || amounts.size() > 4) {
     fail("pad", "reflecting and replicating pad the last two dimensions of [N, C, H, W], but {} is to be padded by {}",
          text_of(input.shape()), text_of(amounts));
@@ -50,11 +57,11 @@ Tensor pad_with_pixels(const Tensor& input, Shape amounts, PadMode mode) {
   const Size2d size{input.size(2) + amounts[2] + amounts[3], input.size(3) + amounts[0] + amounts[1]};
   check_images("pad", input, size);
   const auto axis = [&](int64_t length, int64_t before, int64_t after) {
-    if (mode == PadMode::Reflect && greater(before, after) >= length) {
+    if (map == AxisMap::Reflect && greater(before, after) >= length) {
       fail("pad", "a reflection of {} is too wide for {}", greater(before, after), text_of(input.shape()));
     }
-    return ResizeAxis{static_cast<int>(length), static_cast<int>(length + before + after),
-                      mode == PadMode::Reflect ? AxisMap::Reflect : AxisMap::Replicate, 1, static_cast<float>(-before)};
+    return ResizeAxis{static_cast<int>(length), static_cast<int>(length + before + after), map, 1,
+                      static_cast<float>(-before)};
   };
   return Resampling{axis(input.size(2), amounts[2], amounts[3]), axis(input.size(3), amounts[0], amounts[1])}.apply(
       "pad", input);
@@ -108,8 +115,15 @@ Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options)
     added[i] = greater<int64_t>(amounts[i], 0);
     added[i + 1] = greater<int64_t>(amounts[i + 1], 0);
   }
-  return options.mode == PadMode::Constant ? pad_with_value(cropped, added, options.value)
-                                           : pad_with_pixels(cropped, added, options.mode);
+  switch (options.mode) {
+    case PadMode::Reflect:
+      return pad_with_pixels(cropped, added, AxisMap::Reflect);
+    case PadMode::Replicate:
+      return pad_with_pixels(cropped, added, AxisMap::Replicate);
+    case PadMode::Constant:
+      break;
+  }
+  return pad_with_value(cropped, added, options.value);
 }
 
 }  // namespace halftone

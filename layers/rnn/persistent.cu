@@ -105,12 +105,17 @@ template <class Pass>
 void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launch, GpuStream stream) {
   const Teams& teams = launch.teams;
   cudaLaunchAttribute together{};
-  if (teams.scope == TeamScope::Cluster) {
-    together.id = cudaLaunchAttributeClusterDimension;
-    together.val.clusterDim = {static_cast<unsigned>(teams.blocks), 1, 1};
-  } else {
-    together.id = cudaLaunchAttributeCooperative;
-    together.val.cooperative = 1;
+  switch (teams.scope) {
+    case TeamScope::Block:
+      break;
+    case TeamScope::Cluster:
+      together.id = cudaLaunchAttributeClusterDimension;
+      together.val.clusterDim = {static_cast<unsigned>(teams.blocks), 1, 1};
+      break;
+    case TeamScope::Grid:
+      together.id = cudaLaunchAttributeCooperative;
+      together.val.cooperative = 1;
+      break;
   }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(teams.blocks_from(launch.first_team));

@@ -1,15 +1,15 @@
-// The persistent kernel: what a block of a team does (see teams.h).
+// The persistent LSTM kernel: what one block of a team does (see teams.h).
 //
-// All that is particular to a GPU goes through a Machine, a class of static functions. persistent.cu has the real one.
-// The tests have another, which runs this same code on a CPU.
+// Every GPU intrinsic goes through a Machine, a class of static functions. persistent.cu has the real one. The tests
+// have another, which runs this same code on a CPU.
 //
 //   thread(), warp(), block(), shared_memory()
-//   load<V>(address), store(address, value)   aligned to the value's size, in shared or global memory
-//   mma_sync<T>(accum, a, b)               a warp's mma.sync of shape m16n8k16
+//   load<V>(address), store(address, value)              aligned to the value's size, in shared or global memory
+//   mma_sync<T>(accum, a, b)                             a warp's mma.sync of shape m16n8k16
 //   sync_warp(), sync_block(), sync_cluster()
-//   init_mbarrier(box), expect_bytes(box, bytes), await(box, parity)   an mbarrier that counts one arrival and some
-//   bytes fence_proxy_async(), send(peer, data, bytes, box)           a copy to the same place in a peer's shared
-//   memory count_in(counter), await_count(counter, count)              a release and an acquire for the whole GPU
+//   init_mbarrier(box), expect_bytes(box, bytes), await(box, parity)   an mbarrier for one arrival and some bytes
+//   fence_proxy_async(), send(peer, data, bytes, box)    a bulk copy to the same place in a peer's shared memory
+//   count_in(counter), await_count(counter, count)       a release and an acquire at GPU scope
 #pragma once
 
 #include "layers/rnn/unit_pairs.h"
@@ -24,8 +24,8 @@ struct TeamLaunch {
   char* workspace = nullptr;  ///< Its counters start at 0.
 };
 
-/// Rounds take turns with two boards. Nobody can post on one again before everybody has read it, since that takes
-/// everybody's post of the round between.
+/// The team's exchange buffer and barrier. It is double-buffered, so one barrier a round is enough: a block can write
+/// to a board again only after passing the next round's barrier, and by then every block has read that board.
 template <class Machine>
 class Board {
  public:
@@ -41,7 +41,7 @@ class Board {
 
   HT_PORTABLE char* of(int round) const { return boards_ + round % 2 * teams_.board_bytes; }
 
-  /// Once the block's threads have posted.
+  /// Arrives at the team's barrier, after this thread has written its values to the board.
   HT_PORTABLE void announce(int round) const {
     if (teams_.scope == TeamScope::Cluster) Machine::fence_proxy_async();
     Machine::sync_block();
@@ -57,13 +57,17 @@ class Board {
   }
 
   HT_PORTABLE void await(int round) const {
-    if (teams_.scope == TeamScope::Grid) {
-      if (Machine::thread() == 0) Machine::await_count(counter_, (round + 1U) * teams_.blocks);
-      Machine::sync_block();
-    } else {
-      if (teams_.scope == TeamScope::Cluster) Machine::await(mbarrier(round), round / 2 % 2);
-      Machine::sync_warp();
+    switch (teams_.scope) {
+      case TeamScope::Grid:
+        if (Machine::thread() == 0) Machine::await_count(counter_, (round + 1U) * teams_.blocks);
+        return Machine::sync_block();
+      case TeamScope::Cluster:
+        Machine::await(mbarrier(round), round / 2 % 2);
+        break;
+      case TeamScope::Block:
+        break;
     }
+    Machine::sync_warp();
   }
 
   /// A block's shared memory must outlive the copies from it.
@@ -82,15 +86,15 @@ class Board {
   unsigned* counter_ = nullptr;
 };
 
-/// A warp's tiles of weights over its slice of the depth.
+/// A warp's tiles of weights over its slice of K.
 ///
-/// mma.sync does not care which depth or row a register stands for, as long as its operands agree. So a lane takes a
-/// whole pack of each chunk as two products' worth, and the rows that it gives as r and r + 8 are neighbours. Nothing
-/// then needs shuffling, and a lane reads back from shared memory only the weights that it put there.
+/// mma.sync gives the same result under any permutation of K or of the rows, as long as its operands agree. So a lane
+/// takes one 16-byte pack of each chunk as its fragments for two MMAs, and its rows r and r + 8 are adjacent in memory.
+/// No ldmatrix or shuffle is needed, and a lane reads back from shared memory only the weights that it put there.
 template <class Machine, class T, int kTiles, int kColumns>
 class WarpWeights {
  public:
-  /// read(row in the block, pack of the depth) gives RowPacks.
+  /// read(row in the block, pack along K) gives RowPacks.
   template <class Read>
   HT_PORTABLE WarpWeights(const Teams& teams, const Read& read) {
     const int warp = Machine::warp();
@@ -123,7 +127,7 @@ class WarpWeights {
     }
   }
 
-  /// Leaves this slice's sums in shared memory, as [slice, sequence, row].
+  /// Multiplies by the board, and leaves this slice's accumulators in shared memory as [slice, sequence, row].
   HT_PORTABLE void multiply(const char* board, int partials_pitch) const {
     if (chunks_ == 0) return;
     float accum[kTiles][kColumns][4] = {};
@@ -177,7 +181,7 @@ class WarpWeights {
   static constexpr int kAhead = lesser(kHeld, 6);
   static_assert(kHeld % kAhead == 0);
 
-  /// A tile as the first operand of two products.
+  /// A tile's A fragments for two MMAs.
   struct Operands {
     Words of[2];
   };
@@ -275,8 +279,7 @@ void visit_team_variant(const TeamLaunch<Pass>& launch, const Visit& visit) {
       with_columns(type, std::integral_constant<int, 2>{});
     }
   };
-  if (launch.pass.dtype == DType::Float16) return with_tiles(static_cast<Float16*>(nullptr));
-  with_tiles(static_cast<BFloat16*>(nullptr));
+  visit_half(launch.pass.dtype, with_tiles);
 }
 
 }  // namespace halftone::detail

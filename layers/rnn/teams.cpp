@@ -30,29 +30,37 @@ Teams divide(const LstmShape& shape, bool is_backward, TeamScope scope, int unit
   return teams;
 }
 
-bool fits(const Teams& teams, const TeamCard& card) {
-  if (teams.shared_bytes > card.shared_bytes || teams.blocks > card.multiprocessors) return false;
+struct ScopeTraits {
+  const char* name;
+  double barrier_cycles;
+  bool fits;
+};
+
+ScopeTraits traits_of(const Teams& teams, const TeamCard& card) {
+  const bool has_room = teams.shared_bytes <= card.shared_bytes && teams.blocks <= card.multiprocessors;
   switch (teams.scope) {
     case TeamScope::Block:
-      return teams.blocks == 1;
+      return {"block", 500, has_room && teams.blocks == 1};
     case TeamScope::Cluster:
       // A block's part of the board is sent as one piece, which it is if it fills whole chunks.
-      return card.has_clusters && teams.blocks > 1 && teams.blocks <= kLargestCluster && teams.units >= kChunkK;
-    default:
-      return card.has_grid_barrier && teams.blocks > 1;
+      return {"cluster", 1300,
+              has_room && card.has_clusters && teams.blocks > 1 && teams.blocks <= kLargestCluster &&
+                  teams.units >= kChunkK};
+    case TeamScope::Grid:
+      return {"grid", 3000, has_room && card.has_grid_barrier && teams.blocks > 1};
   }
+  __builtin_unreachable();
 }
 
-/// Rough costs on an H100, which order the ways where nothing is timed.
+/// A rough time on an H100, which orders the candidates and decides when autotuning is off.
 double forecast_cycles(const Teams& teams, int steps, const TeamCard& card) {
-  constexpr double kMeeting[] = {500, 1300, 3000};
   constexpr double kPerTile = 26;  // Two products, in each of the two warps that share a tensor core.
   constexpr double kSharedBytesPerCycle = 128;
   constexpr double kCachedBytesPerCycle = 24;
   const int tiles = teams.slice_chunks * teams.tiles;
   const int columns = teams.sequences / kColumnWidth;
   const double round =
-      kMeeting[static_cast<int>(teams.scope)] + kPerTile * tiles * columns +
+      traits_of(teams, card).barrier_cycles + kPerTile * tiles * columns +
       (teams.shared_bytes - teams.partials_offset) / kSharedBytesPerCycle +
       teams.board_bytes / (teams.scope == TeamScope::Block ? kSharedBytesPerCycle : kCachedBytesPerCycle);
   const double loading = tiles * kTeamWarps * kTileBytes / kCachedBytesPerCycle;
@@ -65,16 +73,15 @@ std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward,
   std::vector<NamedTeams> ways;
   if (!is_half(shape.dtype) || shape.hidden % kPack != 0 || shape.hidden > kMostUnits || shape.flops() == 0)
     return ways;
-  constexpr const char* kScopeNames[] = {"block", "cluster", "grid"};
   for (const TeamScope scope : {TeamScope::Block, TeamScope::Cluster, TeamScope::Grid}) {
     for (const int units : {16, 32, 64}) {
       for (const int sequences : {kColumnWidth, 2 * kColumnWidth}) {
         const bool has_idle_column = sequences - kColumnWidth >= shape.batch;
         if (units / 2 * sequences > kTeamThreads || has_idle_column) continue;
         Teams teams = divide(shape, is_backward, scope, units, sequences);
-        if (!fits(teams, card)) continue;
+        if (!traits_of(teams, card).fits) continue;
         if (scope == TeamScope::Grid) teams.per_launch = lesser(teams.count, card.multiprocessors / teams.blocks);
-        ways.push_back({fmt::format("{} {}x{}", kScopeNames[static_cast<int>(scope)], units, sequences), teams,
+        ways.push_back({fmt::format("{} {}x{}", traits_of(teams, card).name, units, sequences), teams,
                         forecast_cycles(teams, shape.steps, card)});
       }
     }

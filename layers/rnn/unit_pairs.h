@@ -18,9 +18,8 @@ struct alignas(16) Words {
   std::uint32_t of[4];
 };
 
-/// A lane's part of a tile of weights: a pack along the depth, from the rows of each of two neighbouring units.
-/// Beyond the real units it repeats the last ones, which spares a branch: those rows go unused, and that depth meets
-/// zeros.
+/// A lane's part of a tile of weights: a pack along K, from the rows of each of two adjacent units. Indices past the
+/// real units are clamped, which spares a branch: such rows go unused, and such columns are multiplied by zeros.
 struct RowPacks {
   Words of[2];
 };
@@ -47,8 +46,8 @@ struct PairPlace {
   int length;
 };
 
-/// Where a pair's rounds are in the tensors of slots. It moves by additions, because a small layer's time is in the
-/// number of a round's instructions.
+/// A pair's offsets in the per-step tensors (see operands.h). They advance by additions, because a small layer's time
+/// is bound by the number of instructions in a round.
 class PairRounds {
  public:
   template <class Pass>
@@ -62,14 +61,14 @@ class PairRounds {
     length_ = at.length;
   }
 
-  // So many rounds from now, in a tensor with an element for each unit, or for each gate.
+  // The offset `ahead` rounds from now, in a tensor with an element for each unit, or for each gate.
   HT_PORTABLE int64_t units(int ahead) const { return units_ + ahead * stride_; }
   HT_PORTABLE int64_t gates(int ahead) const { return gates_ + ahead * stride_ * kGates; }
   HT_PORTABLE void advance() {
     units_ = units(1);
     gates_ = gates(1);
 #ifdef __CUDA_ARCH__
-    // Or the compiler would multiply them out of the round's number again.
+    // Opaque to the compiler, which would otherwise recompute them from the round's number by multiplying.
     asm("" : "+l"(units_), "+l"(gates_), "+l"(stride_));
 #endif
   }
@@ -90,7 +89,7 @@ HT_PORTABLE int board_offset(int pack, int sequence, int columns) {
          static_cast<int>(sizeof(Words));
 }
 
-/// The depth is the hidden units. A warp's four tiles are the gates of the same 16 units.
+/// K is the hidden units. A warp's four tiles are the four gates of the same 16 units.
 template <class Machine, class T>
 class ForwardPair {
  public:
@@ -119,6 +118,7 @@ class ForwardPair {
     for (int i = 0; i < 2; ++i) state_[i] = pass.initial.at(own_state() + i);
     for (const Input& bias : pass.biases[at.direction]) {
       // The type is told apart once, so that the loads go out together.
+      static_assert(kFloatingDTypes == 3, "add a branch for the new type");
       if (bias && bias.dtype == DType::Float32) add_bias(bias.as<float>());
       if (bias && bias.dtype == DType::Float16) add_bias(bias.as<Float16>());
       if (bias && bias.dtype == DType::BFloat16) add_bias(bias.as<BFloat16>());
@@ -205,7 +205,7 @@ class ForwardPair {
   bool is_active_ = false;
 };
 
-/// The depth is [pair of units, gate, unit in the pair], so that a thread posts one pack. Rounds count from the last
+/// K is ordered [pair of units, gate, unit in the pair], so that a thread posts one pack. Round 0 is the last time
 /// step.
 template <class Machine, class T>
 class BackwardPair {

@@ -1,11 +1,12 @@
-// The forward pass and the data gradient on Hopper. A persistent block has four warp groups:
+// The forward pass and the data gradient on Hopper, as a persistent, warp-specialised kernel with four warpgroups:
 //
-//   0, 1   multiply weights (M: 64 result channels) by pixels (N: kWidth positions), and leave the rounded results in a
-//          slab of shared memory each
+//   0, 1   consumers: wgmma of weights (M: 64 result channels) by pixels (N: kWidth positions). Each rounds its
+//          accumulators into a slab, its own staging buffer in shared memory
 //   2      runs the epilogue on the slabs, while the next tile is multiplied
-//   3      has a warp that loads weights, one that loads pixels, and two that apply the prologue to loaded pixels
+//   3      producers: one warp loads weights by TMA, one loads pixels, and two apply the prologue to loaded pixels
 //
-// Weights and pixels have rings of their own, because with a halo one stage of pixels serves all taps.
+// Shared memory is [mbarriers, two slabs, weight stages, pixel stages]. Weights and pixels have separate pipelines,
+// because with a halo one stage of pixels serves all taps.
 #pragma once
 
 #include <utility>
@@ -83,7 +84,7 @@ class HopperConv {
   __device__ __forceinline__ int block_of(int group) const { return tiling_.out_blocks == 2 ? group : 0; }
   __device__ __forceinline__ int first_row_of(int group) const { return tiling_.out_blocks == 2 ? 0 : group * kWidth; }
 
-  /// Calls visit(first channel of the depth, tap, whether it is the block's first tap, whether its last).
+  /// The loop over K: calls visit(first of 64 channels, tap, is their first tap, is their last tap).
   template <class Visit>
   __device__ __forceinline__ void for_each_step(const ConvTiling::Item& item, const Visit& visit) const {
     const Gather::Phase phase = item.phase;
@@ -212,8 +213,8 @@ class HopperConv {
     }
   }
 
-  /// A warp takes two bands at a time. Each band's loads start one band ahead, and the cache is asked for them one
-  /// tile ahead.
+  /// The epilogue's warpgroup. A warp takes two bands at a time. Each band's global loads are issued one band ahead,
+  /// and prefetched into L2 one tile ahead.
   __device__ __forceinline__ void finish_tiles(const Pass& pass, int warp) const {
     constexpr int kStride = kWarpsPerSlab * kWarp;
     const int group = warp / kWarpsPerSlab;
@@ -294,11 +295,12 @@ template <class Pass>
 void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
   const ConvTiling& tiling = kernel.tiling;
   const Gather& gather = tiling.gather;
-  start_kernel(kernel.problem.dtype == DType::Float16 ? hopper_conv_of_width<Pass, Float16>(tiling.width)
-                                                      : hopper_conv_of_width<Pass, BFloat16>(tiling.width),
-               {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
-               map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
-               map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);
+  visit_half(kernel.problem.dtype, [&]<class T>(T* /*type*/) {
+    start_kernel(hopper_conv_of_width<Pass, T>(tiling.width),
+                 {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
+                 map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
+                 map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);
+  });
 }
 
 }  // namespace halftone::detail

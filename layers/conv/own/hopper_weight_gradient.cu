@@ -1,9 +1,9 @@
-// The weight gradient on Hopper. Each of kGroups warp groups multiplies the output's gradient (M: 64 output channels)
-// by the input (N: kWidth columns), both transposed, since the depth is positions. In one more group a warp loads the
-// stages and three apply the prologue.
+// The weight gradient on Hopper. Each of kGroups consumer warpgroups multiplies the output's gradient (M: 64 output
+// channels) by the input (N: kWidth columns). K is positions, so both operands are MN-major (transposed). In one more
+// warpgroup, one warp issues the TMA loads and three apply the prologue.
 //
-// With a halo there are three groups, one for each row of a 3x3 filter. A group's three blocks of columns are the same
-// rows of shared memory, one pixel apart.
+// With a halo there are three consumers, one for each row of a 3x3 filter. A consumer's three blocks of columns are the
+// same rows of shared memory, one pixel apart.
 #include "core/kernels/start.cuh"
 #include "layers/conv/own/wgmma.cuh"
 
@@ -49,7 +49,7 @@ class HopperWeightGradient {
 
   __device__ __forceinline__ unsigned input_stage() const { return ring_.stage() + tiling_.grad_bytes(); }
 
-  /// Boxes past the last column are not loaded. Their sums are not stored either.
+  /// Boxes past the last column are not loaded. Their accumulators hold garbage, and are not stored.
   __device__ __forceinline__ int box_count() const {
     if (kHalo) return tiling_.boxes.count;
     return lesser(tiling_.tile_blocks, tiling_.column_blocks() - at_.column_tile * tiling_.tile_blocks);
@@ -84,7 +84,7 @@ class HopperWeightGradient {
     });
   }
 
-  /// Each warp has a stretch of the stage's rows, which spans at most two blocks of columns.
+  /// The prologue. Each warp rewrites a range of the stage's rows, which spans at most two blocks of columns.
   __device__ __forceinline__ void transform(const ChainView& chain, int warp) {
     const int rows = box_count() * tiling_.boxes.rows;
     const int runs = ceil_div(rows, kWarp);
@@ -177,11 +177,13 @@ auto* kernel_for(const WeightTiling& tiling) {
 void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream) {
   const WeightTiling& tiling = kernel.tiling;
   const Gather grad_gather = tiling.gather.over_result(tiling.out_channels);
-  start_kernel(kernel.problem.dtype == DType::Float16 ? kernel_for<Float16>(tiling) : kernel_for<BFloat16>(tiling),
-               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), threads_for(tiling.gather.halo ? 3 : 2),
-                kHopperSharedBytes},
-               stream, map_pixels(kernel.output_grad, grad_gather, tiling.step_positions),
-               map_pixels(kernel.activations.source, tiling.gather, tiling.boxes.rows), grad_gather, kernel);
+  visit_half(kernel.problem.dtype, [&]<class T>(T* /*type*/) {
+    start_kernel(kernel_for<T>(tiling),
+                 {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), threads_for(tiling.gather.halo ? 3 : 2),
+                  kHopperSharedBytes},
+                 stream, map_pixels(kernel.output_grad, grad_gather, tiling.step_positions),
+                 map_pixels(kernel.activations.source, tiling.gather, tiling.boxes.rows), grad_gather, kernel);
+  });
 }
 
 }  // namespace halftone::detail

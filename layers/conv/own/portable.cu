@@ -1,5 +1,5 @@
-// The convolutions for sm_75 and later, on mma.sync. A block of eight warps computes 128x128 results, 64 deep at a
-// time. The next step's operands wait in registers, where the prologue is applied, while this one's are multiplied.
+// The convolutions for sm_75 and later, on mma.sync. A block of eight warps computes a 128x128 tile in steps of K = 64,
+// double-buffered. The next step's operands are loaded into registers, where the prologue is applied, during the MMAs.
 #include "core/kernels/start.cuh"
 #include "core/kernels/tensor_core.cuh"
 #include "layers/conv/own/fusions.cuh"
@@ -8,7 +8,7 @@ namespace halftone::detail {
 namespace {
 
 constexpr int kThreads = 256;
-/// A step is four blocks of 64 rows: two that give the results' rows, then two that give their columns.
+/// A step's operands in shared memory are four blocks of 64x64: two of A, then two of B.
 constexpr int kStepBytes = 4 * kBlockBytes;
 constexpr int kRowsPerRound = kThreads / kPacksPerRow;
 constexpr int kRounds = kStepBytes / kRowBytes / kRowsPerRound;
@@ -28,14 +28,14 @@ __device__ __forceinline__ void ldmatrix(unsigned address, unsigned (&words)[4])
 #endif
 }
 
-/// One warp's 32 rows of one block of columns.
+/// One warp's accumulators: 32 rows by 64 columns of the tile.
 template <class T>
 struct WarpTile {
   int first_row = warp_index() % 4 * 32;
   int column_block = warp_index() / 4;
   float accum[2][8][4] = {};
 
-  /// A transposed operand's rows in shared memory run along the depth.
+  /// A transposed operand's rows in shared memory run along K.
   template <bool kRowsTransposed, bool kColumnsTransposed>
   __device__ __forceinline__ void add_step(unsigned step) {
     const unsigned rows = step + first_row / kBlock * kBlockBytes;
@@ -123,7 +123,7 @@ __device__ __forceinline__ void run_steps(int steps, const StepInFlight<T>& flig
   __syncthreads();
 }
 
-/// Rows are positions, and columns are channels.
+/// M is positions, N is result channels, and K is the gathered channels and the taps.
 template <class Pass, class T>
 __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, const ConvTiling::Item& item,
                                               int first_channel, WarpTile<T>& tile) {
@@ -202,7 +202,7 @@ __global__ void __launch_bounds__(kThreads) convolve(const HT_GRID_CONSTANT Fuse
   merge_partials(kernel.epilogue, shared_memory(), kSlots, 2 * kBlock, first_channel, part, threadIdx.x);
 }
 
-/// Rows are output channels, columns are the input's taps and channels, and the depth is positions.
+/// M is output channels, N is the input's taps and channels, and K is positions.
 template <class T>
 __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTANT FusedWeightGradient kernel) {
   const WeightTiling& tiling = kernel.tiling;
@@ -242,8 +242,10 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTA
 template <class Pass>
 void FusedConv<Pass>::gpu(GpuStream stream) const {
   if (tiling.on_hopper) return run_on_hopper(*this, stream);
-  start_kernel(problem.dtype == DType::Float16 ? convolve<Pass, Float16> : convolve<Pass, BFloat16>,
-               {dim3(tiling.channel_tiles, tiling.parts), kThreads, 2 * kStepBytes}, stream, *this);
+  visit_half(problem.dtype, [&]<class T>(T* /*type*/) {
+    start_kernel(convolve<Pass, T>, {dim3(tiling.channel_tiles, tiling.parts), kThreads, 2 * kStepBytes}, stream,
+                 *this);
+  });
 }
 
 template void FusedConv<ChainStatistics>::gpu(GpuStream) const;
@@ -252,8 +254,11 @@ template void FusedConv<ChainGradientSums>::gpu(GpuStream) const;
 
 void FusedWeightGradient::gpu(GpuStream stream) const {
   if (tiling.on_hopper) return run_on_hopper(*this, stream);
-  start_kernel(problem.dtype == DType::Float16 ? weight_gradient<Float16> : weight_gradient<BFloat16>,
-               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), kThreads, 2 * kStepBytes}, stream, *this);
+  visit_half(problem.dtype, [&]<class T>(T* /*type*/) {
+    start_kernel(weight_gradient<T>,
+                 {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), kThreads, 2 * kStepBytes}, stream,
+                 *this);
+  });
 }
 
 }  // namespace halftone::detail

@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-/// A block takes kThreads / `lanes` groups of four weights, and each of a group's lanes every lanes-th split.
+/// `ways` threads share a float4 of weights. Each sums every ways-th split, and the first then adds up their sums.
 template <class T>
 __global__ void __launch_bounds__(kThreads) split_k_reduce(const HT_GRID_CONSTANT SplitKReduce kernel, int ways) {
   __shared__ float4 sums[kThreads];
@@ -37,8 +37,9 @@ void SplitKReduce::gpu(GpuStream stream) const {
   int ways = 1;
   while (ways < 16 && 8 * ways < split_k) ways *= 2;
   const auto blocks = static_cast<unsigned>(ceil_div<int64_t>(weights / 4, kThreads / ways));
-  start_kernel(weight_grad.dtype == DType::Float16 ? split_k_reduce<Float16> : split_k_reduce<BFloat16>,
-               {blocks, kThreads}, stream, *this, ways);
+  visit_half(weight_grad.dtype, [&]<class T>(T* /*type*/) {
+    start_kernel(split_k_reduce<T>, {blocks, kThreads}, stream, *this, ways);
+  });
 }
 
 }  // namespace halftone::detail

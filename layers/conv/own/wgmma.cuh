@@ -1,4 +1,4 @@
-// Hopper's warp-group products: 64 x kWidth sums, held in the registers of four warps, from operands in shared memory.
+// Hopper's wgmma: 64 x kWidth FP32 accumulators in the registers of a warpgroup, with both operands in shared memory.
 #pragma once
 
 #include "layers/conv/own/hopper_pipeline.cuh"
@@ -6,19 +6,19 @@
 #ifdef HT_HOPPER_KERNELS
 namespace halftone::detail {
 
-/// Describes a swizzled operand that starts at any row. A transposed one's rows run along the depth, and its blocks of
-/// 64 columns lie `block_distance` bytes apart.
+/// The wgmma descriptor of an operand with the 128-byte swizzle, which may start at any row. A transposed operand's
+/// rows run along K, and its blocks of 64 columns lie `block_distance` bytes apart.
 __device__ __forceinline__ std::uint64_t matrix_descriptor(unsigned address, unsigned block_distance = 16) {
   constexpr std::uint64_t kEightRows = 8 * kRowBytes / 16;
   constexpr std::uint64_t kSwizzle128 = 1;
   return kSwizzle128 << 62 | kEightRows << 32 | (block_distance / 16 << 16) | (address / 16 & 0x3FFF);
 }
 
-/// What to add to an operand's description to go 16 deeper.
+/// What to add to a descriptor to advance by 16 along K.
 template <bool kTransposed>
 constexpr std::uint64_t kDescriptorStepK = kTransposed ? 16 * kRowBytes / 16 : 16 * 2 / 16;
 
-/// The compiler refuses one product of width 256 in a kernel of four warp groups, so there it is made of two.
+/// The compiler refuses an N = 256 wgmma in a kernel of four warpgroups, so that issues two of N = 128, this far apart.
 constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
 
 // clang-format off
@@ -56,7 +56,7 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
   }
 // clang-format on
 
-/// For each 8 columns, a thread has two neighbours in row 16 * warp + lane / 4, and then the two 8 rows below.
+/// Of every 8 columns, a thread holds two adjacent ones in row 16 * warp + lane / 4, then the same two 8 rows below.
 template <class T, int kWidth>
 struct WgmmaAccumulators {
   float accum[kWidth / 2];
@@ -67,14 +67,14 @@ struct WgmmaAccumulators {
     fence_registers();
   }
 
-  /// Queues `kSlices` products of depth 16 as one batch.
+  /// Issues kMmasAlongK wgmmas of K = 16, and commits them as one group.
   template <int kMmasAlongK, bool kTransposeA, bool kTransposeB>
   __device__ __forceinline__ void mma_async(std::uint64_t a, std::uint64_t b) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int mma = 0; mma < kMmasAlongK;
          ++mma, a += kDescriptorStepK<kTransposeA>, b += kDescriptorStepK<kTransposeB>) {
-      if constexpr (std::is_same_v<T, Float16>) {
+      if constexpr (kIsFp16<T>) {
         HT_WGMMA_OF_ANY_WIDTH("f16")
       } else {
         HT_WGMMA_OF_ANY_WIDTH("bf16")
@@ -83,7 +83,7 @@ struct WgmmaAccumulators {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 
-  /// Until only the latest batch may still be running.
+  /// Waits until only the last committed group may still be running.
   __device__ __forceinline__ static void wait_for_earlier() {
     asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
   }
@@ -93,14 +93,14 @@ struct WgmmaAccumulators {
     fence_registers();
   }
 
-  /// Keeps the compiler from moving reads or writes of the sums across this point.
+  /// Keeps the compiler from moving reads or writes of the accumulators across this point.
   __device__ __forceinline__ void fence_registers() {
 #pragma unroll
     for (int i = 0; i < kWidth / 2; ++i) asm volatile("" : "+f"(accum[i])::"memory");
   }
 };
 
-/// A block starts with equal shares of the registers, which its warp groups then trade.
+/// The registers that each of 512 threads starts with. setmaxnreg then moves them from the producers to the others.
 constexpr int kEqualRegisters = 128;
 
 template <int kRegisters>
