@@ -14,6 +14,7 @@ constexpr double kLoadedBytesPerCycle = 36;
 constexpr double kPrologueBytesPerCycle = 24;
 constexpr double kCyclesBetweenTiles = 600;
 constexpr double kPortableSlowdown = 10;  ///< Puts the portable kernels last.
+constexpr int kLargestGridY = 65535;
 
 Boxes boxes_for(int rows) {
   constexpr int kMostBoxRows = 256;
@@ -21,7 +22,7 @@ Boxes boxes_for(int rows) {
   return {ceil_div(rows, 8 * count) * 8, count};
 }
 
-/// The copy engine takes an im2col box's corners as signed bytes, and tap offsets as unsigned ones.
+/// TMA takes an im2col box's corners as signed bytes, and tap offsets as unsigned ones.
 bool suits_tma(const Gather& gather) {
   const auto suits = [](const GatherAxis& axis) {
     const int upper = axis.upper();
@@ -31,7 +32,11 @@ bool suits_tma(const Gather& gather) {
   return suits(gather.y) && suits(gather.x);
 }
 
-int halo_rows(const Gather& gather) { return gather.halo ? gather.shift(gather.y.span, gather.x.span) : 0; }
+/// Capped at what would fill shared memory. Such a halo is refused anyway, and a larger one's bytes could overflow.
+int halo_rows(const Gather& gather) {
+  const int64_t rows = int64_t{gather.y.span} * gather.x.positions.value() + gather.x.span;
+  return gather.halo ? static_cast<int>(lesser<int64_t>(rows, kHopperSharedBytes / kRowBytes)) : 0;
+}
 
 double cycles_for(double products, double loaded_bytes, double prologue_bytes) {
   return std::max(
@@ -49,7 +54,7 @@ void sort_by_forecast(std::vector<NamedTiling<Tiling>>& tilings) {
   std::stable_sort(tilings.begin(), tilings.end(), [](const auto& a, const auto& b) { return a.cycles < b.cycles; });
 }
 
-/// False if too few stages fit to keep the tensor cores fed.
+/// Divides shared memory between the two pipelines. False if too few stages fit to keep the tensor cores fed.
 bool allot_stages(ConvTiling& t) {
   t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather));
   const int weight_bytes = t.out_blocks * kBlockBytes;
@@ -95,12 +100,12 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
   t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather)) : Boxes{kBlock, t.tile_blocks};
   const int stage_bytes = t.grad_bytes() + t.boxes.bytes();
   t.stages = lesser((kHopperSharedBytes - kBarrierBytes) / stage_bytes, kMostStages);
-  if (t.on_hopper && (!suits_tma(gather) || t.stages < 3)) return std::nullopt;
+  if (t.column_tiles > kLargestGridY || (t.on_hopper && (!suits_tma(gather) || t.stages < 3))) return std::nullopt;
 
   const double accumulators = t.out_blocks * t.tile_blocks * kBlock * kBlock;
   const double step_cycles =
       cycles_for(accumulators * t.step_positions, stage_bytes, has_prologue ? t.boxes.bytes() : 0);
-  // Each split's sums are written as FP32 and read again.
+  // Each split's accumulators are written as FP32 and read again by SplitKReduce.
   const double finish_cycles = kCyclesBetweenTiles + 8 * accumulators / kLoadedBytesPerCycle;
   const int tiles = t.out_tiles * t.column_tiles;
   double best = INFINITY;
