@@ -34,7 +34,7 @@ struct GemmChoice {
   int64_t workspace_bytes = 0;
 };
 
-/// Searches on the GPU the first time that it meets a problem.
+/// Autotunes among cuBLASLt's suggestions the first time that it meets a problem, and caches the winner.
 GemmChoice choose_gemm_engine(const GemmProblem& problem);
 
 struct Gemm {

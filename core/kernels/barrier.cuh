@@ -1,4 +1,4 @@
-// Barriers in shared memory that count the copy engine's bytes, for sm_90 and later.
+// mbarriers in shared memory, which count arrivals and the bytes that TMA has delivered. For sm_90 and later.
 #pragma once
 
 namespace halftone::detail {
@@ -12,11 +12,11 @@ struct Barrier {
   __device__ __forceinline__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
-  /// Arrives, and keeps the phase open until the copy engine has brought so many bytes.
+  /// Arrives, and keeps the phase open until TMA has delivered `bytes` more.
   __device__ __forceinline__ void expect_bytes(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
-  /// Until the phase of this parity has ended. A new barrier counts as having ended an odd one.
+  /// Spins until the phase with this parity is complete. On a new barrier, wait(1) returns at once.
   __device__ __forceinline__ void wait(unsigned parity) const {
     asm volatile(
         "{\n.reg .pred done;\nagain:\n"
@@ -27,7 +27,7 @@ struct Barrier {
   }
 };
 
-/// Makes new barriers, and ordinary stores to shared memory, visible to the copy engine and the tensor cores.
+/// Makes barrier initialisation and ordinary shared-memory stores visible to the async proxy: TMA and wgmma.
 __device__ __forceinline__ void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace halftone::detail

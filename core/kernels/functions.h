@@ -1,5 +1,5 @@
-// The elementwise functions of the basic ops. The cheap ones are apart from the transcendental ones, whose code
-// would cost every launch registers.
+// The elementwise functions of the basic ops, chosen at run time. The transcendental ones have a kernel of their own,
+// because their code would raise the register count of every cheap launch.
 #pragma once
 
 #include "core/kernels/elementwise.h"
@@ -27,7 +27,7 @@ enum class Arithmetic : std::uint8_t {
   Neg,
   Abs,
   AbsGrad,
-  MaximumGrad,  ///< All of it where b > c, half where they are equal.
+  MaximumGrad,  ///< The gradient a where b > c, and half of it where they are equal.
 };
 
 enum class Transcendental : std::uint8_t {

@@ -53,7 +53,7 @@ void run_elements_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count > 0) start_kernel(each_element<Kernel>, shape_for(kernel.count), stream, kernel);
 }
 
-/// A kernel whose rows are few may ask for a warp sooner, since a lone thread waits for its loads in turn.
+/// The shortest row that gets a whole warp. Few rows cannot hide a lone thread's load latency, so they get one sooner.
 template <class Kernel>
 constexpr int64_t kShortestSharedRow = WarpTeam::kSize;
 template <class Kernel>

@@ -1,12 +1,14 @@
-// The host's view of element and row kernels. core/kernels/generic.cuh holds their GPU side.
+// The two simple kinds of kernel: structs of arguments whose code runs on the CPU, and on the GPU through generic.cuh.
+// An element kernel's operator()(index) is called for each index below `count`, one to a thread. A row kernel's
+// row(index, team) is called by a team of threads: a warp if `length` is long enough, and otherwise one thread.
 #pragma once
 
 #include "core/base/portable.h"
 
 namespace halftone::detail {
 
-/// One thread that has a row to itself. A row kernel visits positions lane(), lane() + kSize, ... and combines the
-/// team's partial results with reduce(), which gives every member the result.
+/// A team of one thread. A row kernel visits positions lane(), lane() + kSize, ... and combines the team's partial
+/// results with reduce(), which gives every member the result.
 struct SoloTeam {
   static constexpr int kSize = 1;
   HT_PORTABLE static int lane() { return 0; }

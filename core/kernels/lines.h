@@ -1,4 +1,4 @@
-// Kernels that work along one dimension of their operands, a line at a time.
+// Softmax, top-k and gather. A line is the elements along the op's dimension: `length` of them, `step` apart.
 #pragma once
 
 #include "core/kernels/fault.h"
@@ -71,7 +71,7 @@ struct SoftmaxBackward : Lines<3> {
   }
 };
 
-/// Each round finds the best element that comes after the previous round's.
+/// Top-k by selection, for small k: each of k scans of the line finds the best element after the previous scan's.
 template <class Value>
 struct SelectTop : Lines<2> {
   int64_t k = 0;
@@ -98,8 +98,8 @@ struct SelectTop : Lines<2> {
   }
 };
 
-/// The operands are the index, the output and the source.
-/// An element is one of the result, so that a few long lines fill a GPU too.
+/// One thread for each element of the result, so that a few long lines fill a GPU too. `places` has the strides of the
+/// index, the output and the source, in that order.
 struct GatherElements {
   int64_t count = 0;
   Strided<3> places;  ///< The source's step along the dimension is left out.

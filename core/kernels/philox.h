@@ -34,7 +34,7 @@ HT_PORTABLE RandomBits philox(std::uint64_t key, std::uint64_t stream, std::uint
 /// In [0, 1).
 HT_PORTABLE float unit_float(std::uint32_t bits) { return static_cast<float>(bits >> 8) * 0x1p-24F; }
 
-/// A device's generator, and also one op's share of it: each random op copies the state and advances `stream`.
+/// A device's generator. Each random op takes a copy and advances `stream`, which is Philox's subsequence number.
 struct RandomState {
   std::uint64_t seed;
   std::uint64_t stream;

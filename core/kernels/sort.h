@@ -1,6 +1,8 @@
-// Sorting as rounds of merges in which each element finds its own place, so that no thread waits for another.
+// Row-wise top-k and sort, as a multiway merge sort with one launch for each round. A thread takes one key and finds
+// its place by a binary search in each other run, so there are no barriers. Runs are cut to k keys as they grow.
 //
-// A key is an int64 with what is sorted by in its high half, and its position in the low half, which makes it unique.
+// A key is an int64 with the rank (what is sorted by) in its high half and its position in the low half, so it is
+// unique.
 #pragma once
 
 #include <climits>
@@ -14,17 +16,17 @@ HT_PORTABLE int64_t sort_key(int rank, int64_t position) { return rank * (int64_
 HT_PORTABLE int rank_in(int64_t key) { return static_cast<int>(key >> 32); }
 HT_PORTABLE int64_t position_in(int64_t key) { return UINT32_MAX - (key & UINT32_MAX); }
 
-/// Of what is left out: below every score's.
+/// The rank of an element that is masked out. It is below every score's.
 constexpr int kNoRank = INT_MIN;
 
-/// Rises with the score, and is largest for NaN.
+/// Maps a float to an int with the same order. NaN is the largest, and -0 equals 0.
 HT_PORTABLE int rank_of(float score) {
   if (is_nan(score)) return INT_MAX;
   const int bits = same_bits<int>(score == 0 ? 0.0F : score);
   return bits < 0 ? bits ^ INT_MAX : bits;
 }
 
-/// Of falling keys.
+/// How many of `count` keys, sorted in descending order, are greater than `key`.
 HT_PORTABLE int count_above(const int64_t* keys, int count, int64_t key) {
   int above = 0;
   while (count > 0) {
@@ -36,7 +38,7 @@ HT_PORTABLE int count_above(const int64_t* keys, int count, int64_t key) {
   return above;
 }
 
-/// A row of keys in sorted runs. Each stands for `span` of the row's keys, and keeps the largest `kept` of them.
+/// A row's layout between rounds: sorted runs, each of which holds the largest `kept` of `span` original keys.
 struct Runs {
   int length = 0;
   int kept = 0;

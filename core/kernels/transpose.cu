@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(kThreads) transpose_tiles(const HT_GRID_CONSTA
     Word word[kWidth];
   };
   constexpr int kGroups = kTile / kWidth;
-  // One more bank in each row spreads a column over the banks.
+  // Four bytes of padding in each row avoid bank conflicts when a column is read.
   __shared__ Word tile[kTile][kTile + 4 / sizeof(Word)];
 
   const int64_t rows = kernel.rows;

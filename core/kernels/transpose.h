@@ -4,8 +4,8 @@
 
 namespace halftone::detail {
 
-/// Copies dense [batches, rows, columns] to dense [batches, columns, rows], with both sides read and written in
-/// whole lines. The types are the same, of 2 or 4 bytes.
+/// Copies dense [batches, rows, columns] to dense [batches, columns, rows], with coalesced reads and writes. Both sides
+/// have the same type, of 2 or 4 bytes.
 struct Transpose {
   Input input;
   Output output;

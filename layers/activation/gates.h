@@ -1,4 +1,4 @@
-// The gates of GELU and SiLU, in few enough instructions that a pass over half values stays bound by memory.
+// GELU and SiLU are x * gate(x). These approximate gates are short enough to keep a 16-bit kernel memory-bound.
 #pragma once
 
 #include "core/base/portable.h"

@@ -4,8 +4,8 @@
 
 namespace halftone::detail {
 
-/// Never fused into a later sum. Matching compares overlaps from different kernels for equality, and symmetric anchors
-/// must tie, so every product has to round alike.
+/// A product that is never contracted into an FMA. Matching compares IoUs from different kernels for equality, and
+/// symmetric anchors must tie, so every product has to round alike.
 HT_PORTABLE float rounded_product(float a, float b) {
 #ifdef __CUDA_ARCH__
   return __fmul_rn(a, b);

@@ -40,7 +40,7 @@ struct GridAnchors {
   }
 };
 
-/// Steps have a Box's four numbers: x, y, width and height.
+/// Encodes boxes as regression deltas ("steps") from references, or decodes them. A Box holds the dx, dy, dw and dh.
 struct CodeBoxes {
   int64_t count = 0;
   bool decodes = false;

@@ -1,4 +1,4 @@
-// Kernels that give candidates their objects, and draw samples of them.
+// Kernels that match candidates (anchors or proposals) to ground-truth objects by IoU, and sample the matches.
 #pragma once
 
 #include <halftone/layers/boxes.h>
@@ -30,7 +30,7 @@ struct CheckObjects : Pairing {
   }
 };
 
-/// A row is one object against one stretch of the candidates.
+/// A row is one object against `length` consecutive candidates, and gives their largest IoU.
 struct BestOverlaps : Pairing {
   int64_t length = 0;
   int64_t stretches = 0;
@@ -57,7 +57,7 @@ struct BestOverlaps : Pairing {
 struct MatchCandidates : Pairing {
   float foreground = 0;
   float background = 0;
-  const float* best = nullptr;  ///< For each object, unless that does not count.
+  const float* best = nullptr;  ///< Each object's largest IoU. Null without MatchOptions::keep_best.
   int64_t* matches = nullptr;
 
   HT_PORTABLE void operator()(int64_t index) const {
@@ -78,7 +78,7 @@ struct MatchCandidates : Pairing {
   }
 };
 
-/// Keys [images, 2, candidates], of the foreground and of the background, whose largest make a sample of each.
+/// Writes random sort keys [images, 2, candidates] for foreground and background. The top k of a row are a sample.
 struct SampleKeys {
   int64_t count = 0;
   int64_t length = 0;

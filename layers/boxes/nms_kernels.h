@@ -15,7 +15,7 @@ struct RankedLists {
   const int64_t* order = nullptr;  ///< [lists, length], ending in -1s.
 };
 
-/// Bits [lists, words, length]: whom in each word a box would suppress. Only the words from its own on are written.
+/// Writes bit masks [lists, words, length] of the lower-scored boxes that each box overlaps: the upper triangle only.
 struct CompareBoxes : RankedLists {
   float threshold = 0;
   const Box* boxes = nullptr;
@@ -42,7 +42,7 @@ struct CompareBoxes : RankedLists {
   }
 };
 
-/// A row is a list, which is settled a word at a time. `kept` starts as all false.
+/// The greedy pass. A team takes one list and decides 32 boxes at a time. `kept` must start as all false.
 struct SweepBoxes : RankedLists {
   const std::uint32_t* bits = nullptr;
   /// [lists, words]. Every member of the team writes each word, so that it only ever reads its own stores.

@@ -6,7 +6,7 @@
 
 namespace halftone::detail {
 
-/// An element is one of the result's.
+/// One thread for each element of the result, [lists, taken, width].
 struct Taking {
   int64_t count = 0;
   int64_t length = 0;
@@ -34,7 +34,7 @@ struct TakeRows : Taking {
   }
 };
 
-/// The first to have taken an entry sums the gradients of all that did. The others' places are zeros already.
+/// Without atomics: the first position that picks an entry sums the gradients of all that do. The rest is pre-zeroed.
 struct TakeRowsBackward : Taking {
   Input grad;
   Output source_grad;

@@ -1,5 +1,5 @@
-// A pass of kernels.h with its tensors, before it is known which kernel will run it: its own, or the one that computes
-// its leading stream.
+// The host's description of a pass of kernels.h, with its tensors. It can be bound to a kernel of its own (run_alone),
+// or to the epilogue of the kernel that computes its leading input (ChainSource::feed).
 #pragma once
 
 #include "layers/chain/chain.h"
@@ -8,13 +8,13 @@ namespace halftone::detail {
 
 struct PassCall {
   std::string name;
-  Chain chain;  ///< Without its addend, and without its source where that leads.
+  Chain chain;  ///< Without its addend, and without its source if that is `leading`.
   Tensor leading;
   bool keeps_leading = true;  ///< Whether anything else is known to read the leading tensor.
   bool sums = false;
   Tensor partials;  ///< Made by the launch, if `sums`.
 
-  /// Describes the pass to `kernel`, which is part of `launch`, except for its leading stream.
+  /// Fills in the arguments of `kernel`, which is part of `launch`, that all passes have. The caller binds `leading`.
   template <class Outer, class Kernel>
   void bind_shared(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts) {
     chain.bind(launch, kernel.chain, leading);
@@ -30,7 +30,7 @@ struct StatisticsCall : PassCall {
   using Kernel = ChainStatistics;
   Tensor copy{};
 
-  std::vector<Tensor> streams() const { return {copy}; }
+  std::vector<Tensor> optional_tensors() const { return {copy}; }
   template <class Outer>
   void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
     bind_shared(launch, kernel, parts);
@@ -45,7 +45,7 @@ struct ForwardCall : PassCall {
   Tensor output;
   Tensor mask;
 
-  std::vector<Tensor> streams() const { return {addend, addend_norm, mask}; }
+  std::vector<Tensor> optional_tensors() const { return {addend, addend_norm, mask}; }
   template <class Outer>
   void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
     bind_shared(launch, kernel, parts);
@@ -62,7 +62,7 @@ struct SumsCall : PassCall {
   Tensor mask;
   Tensor inner_grad;
 
-  std::vector<Tensor> streams() const { return {second_grad, mask}; }
+  std::vector<Tensor> optional_tensors() const { return {second_grad, mask}; }
   template <class Outer>
   void bind(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts = {}) {
     bind_shared(launch, kernel, parts);
@@ -97,7 +97,7 @@ struct AddedGradientCall : SourceGradientCall {
   }
 };
 
-/// What computes a chain without an addend into `output`.
+/// The forward pass that computes a chain without an addend into `output`.
 ForwardCall forward_call(const Chain& chain, const Tensor& output);
 
 template <class Call>
@@ -109,7 +109,7 @@ void run_alone(Call& call) {
   launch.run();
 }
 
-/// Whatever else the call reads must not be waiting for its leading tensor.
+/// Runs the pass as its producer's epilogue if possible. Its other inputs must not depend on a pending `leading`.
 template <class Call>
 void run_pass(Call& call) {
   const auto source = pending_as<ChainSource>(call.leading);

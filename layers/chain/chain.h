@@ -1,9 +1,10 @@
-// The one form that fused values take:
+// A chain is the one pattern of elementwise steps that is fused:
 //
 //     last(norm(before_norm(source + bias)) + addend)
 //
-// with every step optional. A convolution or a linear layer starts one, and batch_norm, + and the activations extend
-// it while it is pending. It is computed by one kernel, and is one node of the tape.
+// with every step optional; before_norm and last are activations. A convolution or a linear layer starts one, and
+// batch_norm, + and the activations extend it while it is pending, which means that its kernel has not been launched
+// yet. It is computed by one kernel when something reads it, and is one node of the autograd tape.
 #pragma once
 
 #include <optional>
@@ -27,16 +28,16 @@ struct Chain {
   Tensor addend;  ///< Laid out as the source.
   Activation last;
   std::string norm_layer{};  ///< The chain's backward runs in the layer of its last step, which may be another.
-  Communicator* norm_ranks = nullptr;  ///< Those whose batches the statistics are of, if the norm is synchronised.
-  bool is_norm_frozen = false;         ///< It has given statistics and nothing to train, so backward only scales by it.
+  Communicator* norm_ranks = nullptr;  ///< For SyncBN, the ranks that share the statistics. Otherwise null.
+  bool is_norm_frozen = false;         ///< Running statistics and no trained parameters: backward only scales.
 
-  /// The chain that a pending `x` stands for, if further steps may join it.
+  /// The chain that will compute `x`, if x is still pending and more steps may be added to it.
   static std::optional<Chain> behind(const Tensor& x);
   /// A chain of no steps over any floating `x`.
   static Chain starting_at(const Tensor& x);
 
   bool can_take_norm() const { return !norm.defined() && !addend.defined(); }
-  /// False, changing nothing, if the form has no room for it.
+  /// Returns false and changes nothing if the pattern has no free place for the activation.
   bool add_activation(Activation activation);
 
   /// Whether backward reads the source.
@@ -44,9 +45,9 @@ struct Chain {
     return before_norm || (norm.defined() && (!is_norm_frozen || (last && !addend.defined())));
   }
 
-  /// The chain's value: pending, and on the tape.
+  /// The chain's result as a pending tensor, with its backward on the tape.
   Tensor defer() const;
-  /// The same for a chain that came from behind(`x`).
+  /// The same for a chain that extends behind(`x`). It marks x's node as bypassed, since gradients now skip it.
   Tensor defer_in_place_of(const Tensor& x) const;
 
   /// The steps, as in "norm_add_relu", for the names of launches.
@@ -63,7 +64,7 @@ struct Chain {
     launch.read(view.norm, norm);
   }
 
-  /// Its sizes and activations over `like`, without any tensor.
+  /// A ChainView with the shape and type of `like` and this chain's activations, but no pointers.
   ChainView outline(const Tensor& like) const {
     ChainView view;
     view.channels = static_cast<int>(like.size(1));
@@ -83,19 +84,20 @@ struct ForwardCall;
 struct SumsCall;
 struct SourceGradientCall;
 
-/// A pending value that chains can start from.
+/// A pending value, such as a convolution's output, whose kernel can run a chain's pass as its epilogue.
 class ChainSource : public Pending {
  public:
   Tensor plus(const Tensor& self, const Tensor& other) const override;
 
-  // Each runs a pass that this value leads, in the value's own kernel where that is faster, or returns false.
+  // Each is offered a pass whose leading input is this value. It runs the pass, fused if that is faster, or returns
+  // false.
   virtual bool feed(StatisticsCall& /*call*/) { return false; }
   virtual bool feed(ForwardCall& /*call*/) { return false; }
   virtual bool feed(SumsCall& /*call*/) { return false; }
   virtual bool feed(SourceGradientCall& /*call*/) { return false; }
 };
 
-/// The steps that give a pending `x`, if a consumer can apply them as it loads and never store x.
+/// The chain that computes a pending `x`, if a consumer can apply it as a prologue to its loads and so never store x.
 std::optional<Chain> loadable_chain(const Tensor& x);
 
 /// What an op should save for backward in place of `x`. If x can be recomputed from what the tape keeps anyway, that

@@ -7,7 +7,7 @@
 
 namespace halftone::detail {
 
-/// Each part adds its own M2, and that of its mean about the first part's.
+/// Merges the parts' moments. Deviations are taken from the first part's mean, so that a large mean loses no digits.
 template <class Team>
 HT_PORTABLE Moments merge_parts(const Moments* parts, int64_t length, float rows, Team team) {
   if (length == 0) return {};
@@ -26,7 +26,7 @@ HT_PORTABLE Moments merge_parts(const Moments* parts, int64_t length, float rows
   return {rows, pivot + offset, Largest{}(team.reduce(squares, Plus{}) - sum * offset, 0.0F), 0};
 }
 
-/// One set of moments for each channel, as a rank gives them to a synchronised norm.
+/// Merges the parts into one Moments for each channel, for SyncBN's all-gather or a concatenation's table.
 struct MergeMoments {
   static constexpr bool kHasFewRows = true;
 
@@ -49,7 +49,7 @@ struct FinishNorm {
 
   int64_t count = 0;                 ///< Channels.
   int64_t length = 0;                ///< Parts.
-  const Moments* moments = nullptr;  ///< Of the channels after the known ones.
+  const Moments* moments = nullptr;  ///< [channels - known_channels, parts].
   int64_t known_channels = 0;
   Moments* table = nullptr;                  ///< Gives the known channels' moments, and keeps the others'.
   const Moments* moments_by_rank = nullptr;  ///< [ranks, channels].
@@ -70,7 +70,7 @@ struct FinishNorm {
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
-    // These kernels take as long as their chain of loads, so all that does not depend on the parts is asked for first.
+    // This kernel is latency-bound, so every load that does not depend on the parts is issued first.
     const float gain = weight ? weight.get(channel) : 1;
     const float offset = bias ? bias.get(channel) : 0;
     const float old_mean = running_mean ? running_mean.input().get(channel) : 0;
@@ -115,7 +115,7 @@ HT_PORTABLE GradientSums add_parts(const GradientSums* parts, int64_t length, Te
   return {team.reduce(sums.plain, Plus{}), team.reduce(sums.weighted, Plus{})};
 }
 
-/// What a rank gives to a synchronised norm's backward: the sums of each channel, and then its rows as one more.
+/// A rank's input to SyncBN's backward all-reduce: each channel's sums, and one more entry with its row count.
 struct MergeGradientSums {
   static constexpr bool kHasFewRows = true;
 
@@ -141,8 +141,8 @@ struct FinishGradientSums {
   int64_t count = 0;   ///< Channels.
   int64_t length = 0;  ///< Parts.
   const GradientSums* partial_sums = nullptr;
-  /// Of a synchronised norm, laid out as by MergeGradientSums. Only the correction takes these: the parameters get
-  /// this rank's share, which the buckets add up.
+  /// For SyncBN, the sums over all ranks, laid out as by MergeGradientSums. Only the correction uses them: the
+  /// parameters get this rank's share, which the gradient all-reduce adds up later.
   const GradientSums* sums_of_ranks = nullptr;
   const float* norm = nullptr;
   float rows = 0;

@@ -1,13 +1,14 @@
-// The passes over a chain's rows. Each has one leading stream, which it reads from memory or is handed by the
-// kernel that computes it (a convolution, say), and a Worker for one pack of channels:
+// The kernels of a chain (see chain.h). Each is a pass over [rows, channels], where a row is an NHWC pixel. Its main
+// input, `leading`, is either read from memory (walk.cuh) or handed over on chip, when the pass is the epilogue of the
+// kernel that computes it (conv/own/fusions.cuh). A Worker is one thread's state, for one pack of channels:
 //
-//   load(row)                    reads the other streams, and only reads, so that several rows can be in flight
+//   load(row)                    reads the other inputs, and only reads, so that several rows can be in flight
 //   start(leading)               sees one row before any is used
 //   use(row, leading, loaded)    computes, stores, and adds to `sums`
-//   partial(i, rows)             the result for one channel, from `sums` over so many rows
+//   partial(i, rows)             the result for one channel, from `sums` over that many rows
 //
-// A pass that loads whole streams names up to two in loaded_stream(), so that they can be asked for early.
-// The rows are split into `parts`, and partial results are laid out [channels, parts].
+// kLoadsPerRow counts the packs that a thread loads for a row; prefetched_input() names up to two inputs to prefetch.
+// The rows are split into `parts`, one to a block, whose per-channel sums [channels, parts] are merged by finish.h.
 #pragma once
 
 #include "layers/chain/view.h"
@@ -17,7 +18,7 @@ namespace halftone::detail {
 /// How many parts a pass over this chain has on a device.
 int chain_parts(const ChainView& chain, Device device);
 
-/// A GPU block covers up to so many packs of channels, and as many rows as its threads allow.
+/// A GPU block covers up to this many packs of channels, and as many rows as its threads allow.
 constexpr int kMostPacksPerBlock = 32;
 constexpr int kChainBlockThreads = 256;
 constexpr int kChainBlocksPerMultiprocessor = 2;
@@ -76,7 +77,7 @@ struct ChainWorker {
   HT_PORTABLE GradientSums partial(int i, float /*rows*/) const { return {sums[0][i], sums[1][i]}; }
 };
 
-/// Writes a part's results, once the worker's sums are the whole part's.
+/// Writes one part's per-channel results. The worker's sums must already be reduced over the part's threads.
 template <class Worker>
 HT_PORTABLE void emit_partials(const Worker& worker, int part, float rows) {
   HT_UNROLL
@@ -86,13 +87,13 @@ HT_PORTABLE void emit_partials(const Worker& worker, int part, float rows) {
   }
 }
 
-/// The source leads.
+/// Batch norm's statistics: each channel's mean and M2 of before_norm(source + bias). `leading` is the source.
 struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
-  /// A pass that follows a convolution starts at the end, which is still in the GPU's cache.
+  /// The convolution before this pass wrote the last rows last, so those are still in L2.
   static constexpr bool kBackToFront = true;
-  static constexpr int kStreams = 1;
+  static constexpr int kLoadsPerRow = 1;
 
-  OutputRows copy;  ///< Of the source, if it is joining a concatenation.
+  OutputRows copy;  ///< If set, the source is also copied here: its slice of a concatenation.
 
   template <class Access>
   struct Worker : ChainWorker<ChainStatistics, Access> {
@@ -127,16 +128,16 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
   };
 };
 
-/// The source leads.
+/// Computes the whole chain and stores its value. `leading` is the source.
 struct ChainForward : ChainPass<ChainForward, GradientSums> {
   static constexpr bool kBackToFront = false;
-  static constexpr int kStreams = 2;
+  static constexpr int kLoadsPerRow = 2;
   Input addend;
   const float* addend_norm = nullptr;  ///< For an addend that is itself a norm's pending output.
   OutputRows output;
   std::uint8_t* mask = nullptr;  ///< [rows, packs].
 
-  HT_PORTABLE InputRows loaded_stream(int index) const { return {index == 0 ? addend : Input{}, chain.channels}; }
+  HT_PORTABLE InputRows prefetched_input(int index) const { return {index == 0 ? addend : Input{}, chain.channels}; }
 
   template <class Access>
   struct Worker : ChainWorker<ChainForward, Access> {
@@ -167,15 +168,16 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
   };
 };
 
-/// Takes the output's gradient, which leads, back through the last activation, and sums it for the norm's backward.
+/// Backward, first pass: takes the output's gradient (`leading`) back through the last activation, and sums it by
+/// channel.
 struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   static constexpr bool kBackToFront = true;
-  static constexpr int kStreams = 3;
+  static constexpr int kLoadsPerRow = 3;
   Input second_grad;                   ///< Added to the first.
   const std::uint8_t* mask = nullptr;  ///< Without one, the last activation's input is recomputed.
   Output inner_grad;                   ///< The gradient in front of the last activation, if it is to be kept.
 
-  HT_PORTABLE InputRows loaded_stream(int index) const {
+  HT_PORTABLE InputRows prefetched_input(int index) const {
     return index == 0 ? InputRows{second_grad, chain.channels} : chain.norm != nullptr ? chain.source : InputRows{};
   }
 
@@ -270,11 +272,11 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
   }
 };
 
-/// Takes the gradient, which leads, back to the source, and sums it for the bias. The chain has no last activation if
-/// the gradient has been through it already.
+/// Backward, second pass: takes the gradient (`leading`) back to the source, and sums it for the bias. `chain.last` is
+/// empty if the first pass has applied it already.
 struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
   static constexpr bool kBackToFront = false;
-  static constexpr int kStreams = 2;
+  static constexpr int kLoadsPerRow = 2;
 
   const float* correction = nullptr;
   Output source_grad;
@@ -297,10 +299,10 @@ struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
   };
 };
 
-/// The same without the sums, but added to what the source's other users have given.
+/// ChainSourceGradient without the sums, which adds the gradient from the source's other consumers (`others`).
 struct ChainAddedGradient : ChainPass<ChainAddedGradient, GradientSums> {
   static constexpr bool kBackToFront = false;
-  static constexpr int kStreams = 3;
+  static constexpr int kLoadsPerRow = 3;
 
   const float* correction = nullptr;
   InputRows others;

@@ -1,6 +1,6 @@
-// Runs a pass of kernels.h by itself on the GPU. Block (x, y) takes a column of packs and part y. A part is every
-// parts-th band of rows, so all blocks move through memory together, and the end of one pass is still in the cache for
-// the next.
+// Runs a pass of kernels.h as a kernel of its own. blockIdx.x picks a range of channels, and blockIdx.y a part, which
+// is every gridDim.y-th band of rows. All blocks thus move through memory together, and the end of one pass is still in
+// L2 for the next. A block's threads form a grid [thread_rows, packs_per_block].
 #pragma once
 
 #include "core/kernels/start.cuh"
@@ -10,13 +10,14 @@ namespace halftone::detail {
 
 /// About 128 bytes in flight for each thread keep the memory busy without spilling registers.
 template <class Kernel, class Access>
-constexpr int kRowsInFlight = Access::kGeneral ? 1
-                                               : greater<int>(128 / sizeof(typename Access::Raw) / Kernel::kStreams, 1);
+constexpr int kRowsInFlight = Access::kGeneral
+                                  ? 1
+                                  : greater<int>(128 / sizeof(typename Access::Raw) / Kernel::kLoadsPerRow, 1);
 
-/// Leaves the sums over all lanes in lane 0's workers.
+/// Reduces `sums` over the block's thread rows. Only the threads of row 0 get the totals.
 __device__ inline void add_across_thread_rows(float (&sums)[2][kPack], int packs, int thread_rows) {
   constexpr int kValues = 2 * kPack;
-  // The extra column keeps the reads below off one bank.
+  // The extra column avoids bank conflicts in the reads below.
   __shared__ float shared[kValues][kChainBlockThreads + 1];
 #pragma unroll
   for (int value = 0; value < kValues; ++value) shared[value][threadIdx.x] = sums[value / kPack][value % kPack];

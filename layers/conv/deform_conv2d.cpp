@@ -112,7 +112,7 @@ class Deformed {
     return launch;
   }
 
-  /// [groups, filters of a group, depth]
+  /// [groups, filters of a group, filter_size()]
   Tensor filters() const {
     const ConvProblem& conv = shape_.conv;
     return tensors_[kWeight]
@@ -120,7 +120,7 @@ class Deformed {
         .reshape({conv.groups, conv.out_channels / conv.groups, conv.filter_size()});
   }
 
-  /// [groups, output pixels, depth]
+  /// [groups, output pixels, filter_size()]
   Tensor columns() const {
     const ConvProblem& conv = shape_.conv;
     Tensor sampled = new_contiguous({conv.groups, conv.output_pixels(), conv.filter_size()}, conv.dtype, device());

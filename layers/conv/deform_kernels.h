@@ -114,7 +114,7 @@ struct DeformationGradient : Deformation {
   Output offset_grad;
   Output mask_grad;
 
-  /// Of each corner's values with the columns' gradient.
+  /// For each of the four corners, the dot product of its channels with the columns' gradient.
   struct Products {
     float of[4];
   };

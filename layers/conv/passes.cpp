@@ -71,7 +71,7 @@ class PendingPass : public ChainSource {
   template <class Call>
   const ConvRoute& choose(const Call& call) const {
     std::string epilogue = call.name + "/" + call.chain.name() + (call.keeps_leading ? "/kept" : "");
-    for (const Tensor& stream : call.streams()) epilogue += stream.defined() ? "+" : "-";
+    for (const Tensor& tensor : call.optional_tensors()) epilogue += tensor.defined() ? "+" : "-";
     if constexpr (std::is_same_v<Call, ForwardCall>) epilogue += is_channels_last(call.output) ? "" : "/slice";
     RouteRequest request = operands_.request(epilogue);
     if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);

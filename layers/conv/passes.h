@@ -10,7 +10,7 @@ namespace halftone::detail {
 /// Pending, so that a chain can start from it and become its epilogue.
 Tensor conv_forward(const ConvProblem& problem, const Tensor& input, const Tensor& weight);
 
-/// Pending, so that the backward pass of the chain behind the convolution can become its epilogue.
+/// Pending, so that the backward pass of the chain that feeds the convolution can become its epilogue.
 Tensor conv_data_gradient(const ConvProblem& problem, const Tensor& weight, const Tensor& output_grad);
 
 Tensor conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad);

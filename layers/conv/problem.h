@@ -54,14 +54,14 @@ struct ConvChoice {
   int64_t workspace_bytes = 0;
 };
 
-/// The steps that cuDNN's precompiled engines can apply to a forward pass, in this order. The others need the bias.
+/// The steps that cuDNN's precompiled engines can fuse into a forward pass. `addend` and `relu` require `bias`.
 struct LibraryEpilogue {
   bool bias = false;
   bool addend = false;
   bool relu = false;
 };
 
-/// Searches on the GPU the first time that it meets a problem.
+/// Autotunes among cuDNN's engines the first time that it meets a problem, and caches the winner.
 ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass, const LibraryEpilogue& epilogue);
 
 /// One pass by a library: Eigen on the CPU, cuDNN on the GPU.

@@ -12,10 +12,10 @@ struct TableShape {
   int64_t rows = 0;
   int64_t features = 0;
   int64_t lookups = 0;
-  /// A lookup's key is its row above so many bits of its position. No two keys are equal, so any sort is stable.
+  /// A lookup's key is row << position_bits | position. No two keys are equal, so any sort is stable.
   int position_bits = 0;
 
-  /// So many adjacent keys of one row are summed ahead, which spreads a common row over many threads.
+  /// A stretch is this many adjacent sorted keys. Summing stretches first spreads a frequent row over many threads.
   static constexpr int64_t kStretch = 32;
 
   /// For kernels with an element for each pack of each line of features.
@@ -107,7 +107,7 @@ struct MergeKeyRuns : TableShape {
   }
 };
 
-/// For every row and the one after the last.
+/// Finds where each row's keys start in the sorted list. One more entry marks the end.
 struct FindRowStarts : TableShape {
   const int64_t* keys = nullptr;
   int64_t* starts = nullptr;
@@ -115,7 +115,7 @@ struct FindRowStarts : TableShape {
   HT_PORTABLE void operator()(int64_t row) const { starts[row] = count_below(keys, lookups, row << position_bits); }
 };
 
-/// A line is a whole stretch. One that spans several rows gets 0, and is not read again.
+/// Sums the gradients of each stretch whose keys all have one row. Any other stretch gets 0, and is not read again.
 struct SumStretches : TableShape {
   const int64_t* keys = nullptr;
   Input grad;
@@ -133,7 +133,7 @@ struct SumStretches : TableShape {
   }
 };
 
-/// A line is a row of the table. It adds the stretches that lie within its keys, and the keys before and after those.
+/// Sums each table row's gradient: the whole stretches among its keys, and the single keys before and after those.
 struct SumRowGradients : TableShape {
   const int64_t* keys = nullptr;
   const int64_t* starts = nullptr;

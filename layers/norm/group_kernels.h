@@ -1,5 +1,5 @@
-// Group norm over dense [images, pixels, channels]. Each way, threads sum stretches of an image's pixels for a pack of
-// channels, a team merges each group's sums, and a last pass applies the result.
+// Group norm over dense [images, pixels, channels]. Forward and backward take three kernels each: threads sum 32 pixels
+// for a pack of channels, a team merges each group's partial sums, and an elementwise pass applies the result.
 #pragma once
 
 #include "layers/chain/finish.h"
@@ -37,7 +37,7 @@ struct GroupShape {
   HT_PORTABLE int64_t offset(const Place& at, int64_t pixel) const {
     return (at.image * pixels + pixel) * channels + at.first;
   }
-  /// The group of the pack's lane i, among those of all images. Lanes past the last channel get its group.
+  /// The group of the pack's element i, among those of all images. Elements past the last channel get its group.
   HT_PORTABLE int64_t group_of(const Place& at, int i) const {
     return at.image * (channels / group_size) + lesser(at.first + i, channels - 1) / group_size;
   }
@@ -109,7 +109,7 @@ struct NormaliseGroups : GroupShape {
   }
 };
 
-/// The weighted sum is by the normalised input.
+/// Partial sums of the gradient (`plain`), and of the gradient times the normalised input (`weighted`).
 struct GroupGradientSums : GroupShape {
   const GroupStatistics* statistics = nullptr;
   Input grad;

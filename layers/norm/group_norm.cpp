@@ -24,7 +24,7 @@ void check_groups(int64_t channels, int64_t groups, double eps) {
   if (!(eps >= 0)) fail(kGroupNorm, "eps must not be negative, but is {}", eps);
 }
 
-/// The input and the weight, which every kernel is told of.
+/// The input and the weight, which every kernel takes.
 struct Grouped {
   Tensor x;
   Tensor weight;
@@ -34,7 +34,7 @@ struct Grouped {
   int64_t parts() const { return ceil_div(pixels(), GroupShape::kPixelsPerPart); }
   Tensor new_floats(const Shape& shape) const { return new_contiguous(shape, DType::Float32, x.device()); }
 
-  /// An element kernel has so many `positions` in each image.
+  /// For an element kernel, `positions` is the number of pixels or parts that it covers in each image.
   template <class Kernel>
   Launch<Kernel> start(std::string_view name, int64_t positions = 0) const {
     Launch<Kernel> launch(name);

@@ -1,4 +1,4 @@
-// Layer norm over dense [rows, length]. A team takes a row, and each of its threads every so many packs of it.
+// Layer norm over dense [rows, length]. A team (see generic.h) takes a row, and its threads take the packs in turn.
 #pragma once
 
 #include "core/kernels/elements.h"
@@ -21,7 +21,7 @@ struct LayerShape {
 
   HT_PORTABLE int elements_at(int64_t first) const { return static_cast<int>(lesser<int64_t>(kPack, length - first)); }
 
-  /// Lanes past the row's end become 0.
+  /// Loads one pack of a row. Elements past the row's end become 0.
   HT_PORTABLE void get(const Input& rows, int64_t index, int64_t first, float (&values)[kPack]) const {
     rows.get_floats(index * length + first, elements_at(first), values);
   }

@@ -1,4 +1,4 @@
-// normalize and cosine_similarity. A team takes a line, and backward measures it again instead of keeping its length.
+// normalize and cosine_similarity. A team takes one vector (a line), and backward recomputes its norm.
 #pragma once
 
 #include "core/kernels/lines.h"
@@ -14,8 +14,8 @@ struct Line {
   HT_PORTABLE float operator[](int64_t i) const { return values.get(start + i * step); }
 };
 
-/// A line's length is `largest` times `relative`. The two stay apart, since BF16 and FP32 hold values whose squares
-/// FP32 does not. Both are 1 for a line of zeros.
+/// A line's L2 norm is `largest` times `relative`. The two stay apart, since BF16 and FP32 hold values whose squares
+/// overflow FP32. Both are 1 for a line of zeros.
 struct MeasuredLine {
   Line line;
   float largest;

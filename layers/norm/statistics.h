@@ -1,4 +1,4 @@
-// Measuring a batch norm's input.
+// Launches that compute the batch statistics of a batch norm's input.
 #pragma once
 
 #include "layers/chain/chain.h"
@@ -12,7 +12,7 @@ struct Measurements {
   Tensor partials;  ///< [the other channels, parts]; undefined if there are none.
 };
 
-/// Of the input of a norm that follows `chain`.
+/// The partial moments of `chain`'s value, for a norm that is about to be appended to it.
 Measurements measure(const Chain& chain);
 
 /// The Moments of every channel, which also go into the table.

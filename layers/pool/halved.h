@@ -1,5 +1,5 @@
-// The passes of a chain whose source is a 2x2 max pool, with the pool in them. The chain's rows are the pooled pixels,
-// and its type is a half one.
+// A 2x2 max pool of stride 2 (a halving), fused into the passes of the chain that follows it (see chain/kernels.h). The
+// chain's rows are the pooled pixels, and its type is FP16 or BF16.
 #pragma once
 
 #include "core/kernels/divisor.h"
@@ -17,7 +17,7 @@ struct Halving {
 
   struct Window {
     int first_pixel;
-    // With the pixels beyond it that are in no window: 2 or 3.
+    // 2, or 3 to take in an odd last row or column, whose gradient backward must set to zero.
     int rows;
     int columns;
   };
@@ -31,7 +31,7 @@ struct Halving {
 /// A forward pass whose `leading` is the pool's input.
 template <class Pass>
 struct AfterHalving : Pass {
-  static constexpr int kStreams = 4;
+  static constexpr int kLoadsPerRow = 4;
   Halving halving;
   Output pooled;                             ///< Null if only the pass needs it.
   Winners<std::uint8_t>* winners = nullptr;  ///< Null if backward will not run.
@@ -83,7 +83,7 @@ struct AfterHalving : Pass {
 
 /// ChainSourceGradient without its sums, which writes the gradient of the pool's input.
 struct HalvingBackward : ChainSourceGradient {
-  static constexpr int kStreams = 3;
+  static constexpr int kLoadsPerRow = 3;
   Halving halving;
   const std::uint64_t* winners = nullptr;  ///< Winners<std::uint8_t>.
 

@@ -1,4 +1,4 @@
-// A 2x2 max pool of stored half values, which the chain after it takes into its own passes.
+// The host side of halved.h: a 2x2 max pool of FP16 or BF16 values, fused into the chain that follows it.
 #pragma once
 
 #include <halftone/core/tensor.h>
@@ -11,7 +11,7 @@ bool can_halve(const Tensor& input);
 /// Makes `pooled`, and `winners` if it is defined, pending. `input` is channels-last and aligned.
 void defer_halving(const Tensor& input, const Tensor& pooled, const Tensor& winners);
 
-/// Writes `input_grad` if `grad` is still waiting for a chain's last pass, and otherwise returns false.
+/// If `grad` is a chain's pending source gradient, computes it and unpools it into `input_grad`. Otherwise false.
 bool halve_backward(const Tensor& grad, const Tensor& winners, const Tensor& input_grad);
 
 }  // namespace halftone::detail

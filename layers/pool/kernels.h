@@ -78,7 +78,7 @@ struct PoolShape {
   }
 };
 
-/// Where in its window each of a pack's maxima was: row * width.kernel + column. Tap is a byte where that fits.
+/// The argmax of each channel of a pack within its window: row * width.kernel + column. Tap is a byte if that fits.
 template <class Tap>
 struct alignas(8) Winners {
   Tap tap[kPack];
@@ -121,7 +121,7 @@ HT_PORTABLE Raw where_won(Raw grads, std::uint64_t winners, unsigned tap) {
   HT_UNROLL
   for (int i = 0; i < kPack / 2; ++i) {
 #ifdef __CUDA_ARCH__
-    // Each byte becomes a half near 1, since halves compare two at a time into a mask.
+    // Each byte becomes the low byte of an FP16 1.0, so that one half2 comparison gives the mask of two channels.
     constexpr unsigned kOnes = 0x3C003C00;
     const unsigned four = winners >> 32 * (i / 2);
     const unsigned two = __byte_perm(four, kOnes, i % 2 == 0 ? 0x5150 : 0x5352);

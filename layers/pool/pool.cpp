@@ -93,7 +93,7 @@ Launch<Kernel> start_launch(std::string_view name, const Windows& windows, const
   return launch;
 }
 
-/// Calls visit(access, tap) with the types of the max-pool kernel that serves.
+/// Calls visit(access, tap) with the template arguments of the max-pool kernel for this problem.
 template <class Visit>
 void visit_max_pool(const Windows& windows, const Chain& chain, const Tensor& like, const Visit& visit) {
   if (!windows.has_byte_taps()) return visit(GeneralAccess{}, int{});
@@ -103,7 +103,7 @@ void visit_max_pool(const Windows& windows, const Chain& chain, const Tensor& li
   visit_access(view, [&](auto access) { visit(access, std::uint8_t{}); });
 }
 
-/// The gradient of a max pool's input. The chain behind the pool can gather it row by row, so that it is never stored.
+/// The gradient of a max pool's input. The chain that feeds the pool can gather it row by row, so it is never stored.
 class PendingUnpool : public ChainSource {
  public:
   PendingUnpool(std::string name, const Windows& windows, Tensor grad, Tensor winners)

@@ -1,4 +1,5 @@
-// A chain's backward pass that gathers its leading stream from a max pool's output gradient.
+// A max pool's backward, fused into the backward of the chain before it: the pass gathers its leading input from the
+// pool's output gradient and the saved argmax, so the gradient of the pool's input is never stored.
 #pragma once
 
 #include "core/kernels/divisor.h"
@@ -23,7 +24,7 @@ struct UnpoolAxis {
     int tap;
     bool exists;
   };
-  /// The last window that starts at or before an input position, or one so many before that.
+  /// The last window that starts at or before an input position, or the one `back` windows before that.
   HT_PORTABLE Window window(int position, int back) const {
     const auto [last, tap] = stride.divide(position + padding);
     Window found{last - back, tap + back * stride.value(), false};
@@ -35,7 +36,7 @@ struct UnpoolAxis {
 /// Along each axis a pixel lies in at most kWindows windows. `leading` is the pool's output gradient, of a half type.
 template <class Pass, int kWindows>
 struct Unpooled : Pass {
-  static constexpr int kStreams = kWindows == 1 ? 2 : 4;
+  static constexpr int kLoadsPerRow = kWindows == 1 ? 2 : 4;
   UnpoolAxis height;
   UnpoolAxis width;
   const std::uint64_t* winners = nullptr;  ///< Winners<std::uint8_t>, one for each pack of `leading`.

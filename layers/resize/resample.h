@@ -23,8 +23,8 @@ struct Resampled {
   Resampling axes;
 };
 
-/// What a pending `x` would be resampled from, for an op that does this itself, forward and backward.
-/// An output's taps are then neighbours.
+/// The input and axes of a pending resampling `x`, for an op that fuses the resampling, forward and backward. There are
+/// none for a reflection, so the taps rise with the position.
 std::optional<Resampled> bypass_resampling(const Tensor& x);
 
 }  // namespace halftone::detail

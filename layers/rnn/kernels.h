@@ -13,10 +13,10 @@ struct OneStep : Pass {
   int64_t count = 0;
   int direction = 0;
   int round = 0;                   ///< From 0 to `steps`.
-  const float* product = nullptr;  ///< Of what the round before left, with the weights.
+  const float* product = nullptr;  ///< The GEMM of the previous round's result with weight_hh.
 };
 
-/// Round 0 takes the initial state, and each other one the step before its number.
+/// Round 0 loads the initial state, and round r computes time step r - 1.
 struct ForwardStep : OneStep<LstmForward> {
   HT_PORTABLE void operator()(int64_t index) const {
     const int sequence = static_cast<int>(index / hidden);

@@ -15,7 +15,7 @@ enum : std::uint8_t { kInput, kInitialHidden, kInitialCell, kFirstWeight };
 enum : std::uint8_t { kWeightIh, kWeightHh, kFirstBias, kWeightsPerDirection = 4 };
 constexpr int place_of(int direction, int weight) { return kFirstWeight + direction * kWeightsPerDirection + weight; }
 
-/// The last ones are each direction's weight_hh.
+/// The tensors saved for backward. From kHiddenWeights on, they are each direction's weight_hh.
 enum : std::uint8_t { kRows, kInputWeights, kLengths, kGateValues, kEarlierHidden, kEarlierCell, kHiddenWeights };
 
 Tensor contiguous_or_absent(const Tensor& tensor) { return tensor.defined() ? tensor.detach().contiguous() : tensor; }

@@ -11,7 +11,7 @@ Input shifted(const Output& tensor, int64_t elements) {
   return {tensor.as<char>() + elements * size_of(tensor.dtype), tensor.dtype};
 }
 
-/// What a round left to be multiplied.
+/// A round's result, which the next GEMM multiplies by weight_hh.
 Input posted(const ForwardStep& step) {
   return shifted(step.final_hidden, step.state_of(step.direction, 0) * step.hidden);
 }

@@ -9,7 +9,7 @@ namespace halftone::detail {
 template <class Pass>
 struct Recurrence {
   Pass pass;
-  /// Without any, it goes step by step: a library's product, then a kernel for the gates. A CPU always does.
+  /// With no teams, as always on a CPU, each time step is a library GEMM and then a kernel for the gates.
   Teams teams;
   Gemm product;
   /// The teams' workspace, or the step's product.

@@ -1,8 +1,9 @@
-// How the persistent kernel divides a recurrence.
+// How the persistent LSTM kernel divides a recurrence among thread blocks.
 //
-// A team of blocks takes a few sequences in one direction through all steps, and needs no other team. Each of its
-// blocks owns some hidden units and keeps their weights on chip. In a round, every block posts a value for its units on
-// the team's board, waits for the others, and multiplies its weights by the whole board.
+// A team of blocks takes a few sequences in one direction through all time steps, independently of other teams. Each of
+// its blocks owns some hidden units and keeps their weights on chip. A round is one time step: every block writes
+// (posts) its units' values to the team's exchange buffer (the board), waits at a barrier for the others, and
+// multiplies its weights by the whole board.
 //
 //              posted           weights of a block     the product is
 //   forward    hidden state     [4 * units, hidden]    the gates
@@ -20,13 +21,13 @@ constexpr int kTeamThreads = 256;  ///< Of a block.
 constexpr int kWarpLanes = 32;
 constexpr int kTeamWarps = kTeamThreads / kWarpLanes;
 
-// A tensor core multiplies a tile of weights by a column of sequences. The depth goes in chunks, of which a lane has
-// one pack.
+// An m16n8k16 MMA multiplies a tile of 16 weight rows by a column of 8 sequences. K goes in chunks of two MMAs, so that
+// a lane's part of a chunk is one 16-byte pack.
 constexpr int kTileRows = 16;
 constexpr int kColumnWidth = 8;
 constexpr int kChunkK = 32;
 constexpr int kTileBytes = kTileRows * kChunkK * 2;
-/// A warp keeps so many tiles in registers, and the rest in shared memory.
+/// A warp keeps this many tiles of weights in registers, and the rest in shared memory.
 constexpr int kHeldTiles = 12;
 
 /// Where a team's board is.
@@ -38,27 +39,27 @@ enum class TeamScope : std::uint8_t {
 
 struct Teams {
   TeamScope scope = TeamScope::Block;
-  int units = 0;      ///< Of a block. A thread has two neighbours, for one sequence.
+  int units = 0;      ///< Hidden units of a block. A thread has two adjacent ones, for one sequence.
   int sequences = 0;  ///< Of a team.
   int blocks = 0;     ///< Of a team. Units and sequences beyond the real ones are zeros.
   int count = 0;
   int per_launch = 0;
 
-  // A warp multiplies `tiles` of the block's `rows` by one slice of the depth.
+  // A warp multiplies `tiles` tiles of the block's `rows` by one slice of K: split-K within the block.
   int rows = 0;
   int tiles = 0;
   int chunks = 0;
   int slices = 0;
   int slice_chunks = 0;  ///< The last slice may have fewer.
 
-  // Shared memory holds a header, the two boards that rounds take turns with, each slice's sums, and weights.
+  // Shared memory is [mbarriers, two boards (unless they are global), each slice's accumulators, weights].
   static constexpr int kHeaderBytes = 128;
   int board_bytes = 0;
   int partials_offset = 0;
   int weights_offset = 0;
   int shared_bytes = 0;
 
-  /// Of the launch that starts with this team.
+  /// The grid size of the launch that starts with this team.
   int blocks_from(int first_team) const { return lesser(per_launch, count - first_team) * blocks; }
 
   /// In floats, from one sequence's sums to the next. The gap keeps a warp's stores on different banks.

@@ -1,7 +1,7 @@
 // ROIAlign over channels-last maps. A thread has a pack of channels, or in backward several.
 //
-// Backward gathers: each pixel sums what the boxes over it owe it, in FP32 and in the boxes' order, and is stored once.
-// That takes no atomics, and no FP32 copy of the maps.
+// Backward gathers: each pixel sums the gradients from the boxes that cover it, in FP32 and in the boxes' order, and is
+// stored once. That takes no atomics, and no FP32 copy of the maps.
 #pragma once
 
 #include "core/kernels/elements.h"
@@ -12,12 +12,12 @@ namespace halftone::detail {
 
 struct Pyramid {
   static constexpr int kMostLevels = 8;
-  static constexpr int kTile = 8;  ///< Backward knows which boxes reach each square of so many pixels a side.
+  static constexpr int kTile = 8;  ///< The side in pixels of the tiles of TileBits.
 
   struct Level {
     int height = 0;
     int width = 0;
-    // Among those of all levels and images.
+    // Where this level starts, when the pixels and the tiles of all levels and images are numbered in one sequence.
     int64_t first_pixel = 0;
     int64_t first_tile = 0;
 
@@ -104,7 +104,7 @@ struct AlignRois : Pyramid {
   }
 };
 
-/// For each tile, a bit for each box.
+/// A bit mask [tiles, words] of the boxes that may touch each tile, so that a pixel visits only those in backward.
 struct TileBits : Pyramid {
   static constexpr int kWordBits = 32;
 
@@ -162,7 +162,7 @@ struct AlignRoisBackward : TileBits {
 
   const SomeWords* bits = nullptr;
   Input grad;
-  bool has_whole_packs = false;  ///< Every thread does, and they are aligned.
+  bool has_whole_packs = false;  ///< Every thread has kPacksTogether whole, aligned packs.
   Output map_grads[kMostLevels];
 
   HT_PORTABLE void operator()(int64_t index) const {

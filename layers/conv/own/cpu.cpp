@@ -5,7 +5,7 @@
 namespace halftone::detail {
 namespace {
 
-/// Room for what a GPU keeps on the chip.
+/// Host memory for the intermediate values that the GPU kernels keep on chip.
 class Scratch {
  public:
   Output take(int64_t count, DType dtype) {

@@ -5,7 +5,7 @@
 
 namespace halftone::detail {
 
-/// A warp takes rows in bands: each lane has one pack of channels in every fourth row.
+/// A warp takes a tile's rows in bands of 16. Eight lanes span a row, so a lane has one pack in every fourth row.
 constexpr int kBandRows = 16;
 constexpr int kRowsPerLane = kBandRows * kPacksPerRow / kWarp;
 __device__ __forceinline__ int row_in_band(int i) { return i * (kWarp / kPacksPerRow) + lane_index() / kPacksPerRow; }
@@ -15,8 +15,8 @@ __device__ __forceinline__ bool is_norm_then(ActivationKind last, const ChainVie
   return chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == last;
 }
 
-/// Calls visit(chain). The commonest forms get their own copies of the code, without the branches: few warps run
-/// these steps, so every instruction counts.
+/// Calls visit(chain). For the commonest chains it passes a copy whose steps are compile-time constants, which removes
+/// their branches: few warps run this code, so every instruction counts.
 template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& visit) {
   ChainView known = chain;
@@ -39,7 +39,7 @@ __device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& 
   }
 }
 
-// The same for a pass, if `is_active`, and otherwise with a pass that does nothing.
+// The same for an epilogue's pass. Unless `is_active`, the pass that is visited has no effect.
 template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
   visit(pass);
@@ -96,7 +96,7 @@ __device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool i
   }
 }
 
-/// The caller leaves padding out, so that it stays zero.
+/// Applies the chain to one pack of loaded activations. The caller skips padding, which must stay zero.
 template <class T>
 __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<T>>& steps, const Pack<T>& source) {
   float values[kPack];
@@ -108,7 +108,7 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < kPack / 2; ++i) {
-      if constexpr (std::is_same_v<T, Float16>) {
+      if constexpr (kIsFp16<T>) {
         asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pack.word[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
         if (is_capped) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pack.word[i]) : "r"(pair_of<T>(6, 6)));
       } else {
@@ -123,7 +123,7 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<
   return pack_of<T>(values);
 }
 
-/// One thread's share of a pass over results that lie in shared memory.
+/// One thread's share of a chain's pass (chain/kernels.h), run on a tile of results in shared memory.
 template <class Pass, class T>
 class Epilogue {
  public:
@@ -139,13 +139,13 @@ class Epilogue {
         has_channels_(first_channel + pack_in_row() * kPack < pass.chain.channels),
         worker_(pass, has_channels_ ? first_channel / kPack + pack_in_row() : 0) {}
 
-  /// For each lane, the result's pixel of that row from a position on: enough for two bands.
+  /// Lane i gets the result pixel of `position` + i, or -1. A warp's 32 pixels make two bands.
   __device__ __forceinline__ int find_pixels(int position, Gather::Phase phase) const {
     const Gather& gather = kernel_.tiling.gather;
     return gather.result_pixel(gather.place(position + lane_index()), phase);
   }
 
-  /// Starts the loads of the first or the second of those bands.
+  /// Issues the global loads of the pass's other inputs for band `which`, 0 or 1, of those two.
   __device__ __forceinline__ Band fetch(int lane_pixel, int which) const {
     Band band;
 #pragma unroll
@@ -157,7 +157,7 @@ class Epilogue {
     return band;
   }
 
-  /// Asks the L2 cache for what both bands will load.
+  /// Prefetches into L2 what fetch() will load for both bands.
   __device__ __forceinline__ void prefetch(int lane_pixel) const {
     const auto ask = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
     const Pass& pass = worker_.kernel;
@@ -165,9 +165,9 @@ class Epilogue {
     if (lane_pixel < 0 || first_channel_ >= channels) return;
 #pragma unroll
     for (int index = 0; index < 2; ++index) {
-      const InputRows stream = pass.loaded_stream(index);
-      if (!stream) continue;
-      const T* first = stream.as<T>() + int64_t{lane_pixel} * stream.pitch + first_channel_;
+      const InputRows input = pass.prefetched_input(index);
+      if (!input) continue;
+      const T* first = input.as<T>() + int64_t{lane_pixel} * input.pitch + first_channel_;
       ask(first);
       if (first_channel_ + kBlock / 2 < channels) ask(first + kBlock / 2);
     }
@@ -176,7 +176,7 @@ class Epilogue {
     }
   }
 
-  /// `rows` is the address of the band's results.
+  /// Runs the pass on a band whose results are at the shared address `rows`, and stores them if they are kept.
   __device__ __forceinline__ void finish(const Band& band, unsigned rows) {
     Pack<T> results[kRowsPerLane];
 #pragma unroll
@@ -214,7 +214,7 @@ class Epilogue {
   int rows_ = 0;
 };
 
-/// Thread `index` merges that channel of the tile.
+/// Thread `index` merges the slots of that channel of the tile, and writes the thread block's partial result.
 template <class Pass>
 __device__ __forceinline__ void merge_partials(const Pass& pass, unsigned table, int slots, int tile_channels,
                                                int first_channel, int part, int index) {
@@ -225,8 +225,8 @@ __device__ __forceinline__ void merge_partials(const Pass& pass, unsigned table,
   pass.partials[int64_t{first_channel + index} * pass.parts + part] = total;
 }
 
-/// Stores the sums that one mma tile's thread holds of a weight gradient: two columns of a block in rows `row` and
-/// `row + 8`.
+/// Stores a thread's four accumulators of one m16n8 tile of a weight gradient: columns `column` and `column + 1` of
+/// rows `row` and `row + 8`.
 __device__ __forceinline__ void store_dense_partials(const FusedWeightGradient& kernel, int split, int row,
                                                      const WeightTiling::ColumnBlock& block, int column,
                                                      float upper_left, float upper_right, float lower_left,
@@ -251,7 +251,7 @@ __device__ __forceinline__ void store_grouped_partial(const FusedWeightGradient&
                           (channel & (width - 1))] = sum;
 }
 
-/// `sums` are those of eight mma tiles side by side, which span a block of columns.
+/// `accum` is a thread's fragments of eight m16n8 tiles side by side, which span one block of 64 columns.
 __device__ __forceinline__ void store_partials(const FusedWeightGradient& kernel, int split, int row,
                                                const WeightTiling::ColumnBlock& block, const float* accum) {
   const int column = lane_index() % 4 * 2;
@@ -269,7 +269,8 @@ __device__ __forceinline__ void store_partials(const FusedWeightGradient& kernel
   }
 }
 
-/// What a block of a weight gradient's grid works on. Neighbours share their positions, and so the cache.
+/// A thread block's tile of a weight gradient. Adjacent blocks have the same split, so they read the same pixels from
+/// L2.
 struct WeightTile {
   int first_out_channel;
   int column_tile;

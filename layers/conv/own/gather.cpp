@@ -19,7 +19,8 @@ GatherAxis forward_axis(const ConvAxis& axis) {
   return made;
 }
 
-/// Tap r carries output (input + padding - r * dilation) / stride to an input, if the division is exact.
+/// In a data gradient, input pixel i gets tap r of output (i + padding - r * dilation) / stride, if that divides
+/// exactly.
 GatherAxis backward_axis(const ConvAxis& axis) {
   GatherAxis made;
   const int common = std::gcd(axis.stride, axis.dilation);
@@ -48,8 +49,8 @@ GatherAxis backward_axis(const ConvAxis& axis) {
   return made;
 }
 
-/// A position plus an offset may run past the end of its line into the next one, provided that both that place and the
-/// one meant are padding. So one line's trailing padding doubles as the next one's leading padding.
+/// Widens the grid for a halo. A position plus an offset may wrap into the next line, provided that both the place
+/// reached and the one meant are padding. So one line's trailing padding doubles as the next one's leading padding.
 void take_in_padding(GatherAxis& axis) {
   const int reach = axis.positions.value() + axis.span;
   const int sharing = greater(axis.extent - axis.lower, reach + axis.lower);

@@ -1,11 +1,14 @@
-// How an implicit GEMM finds its pixels. Positions run over a grid [images, rows, columns]. At each tap a position
-// reads one pixel of the gathered tensor, or padding, and in the end it gives one pixel of the result.
+// The im2col index arithmetic of the implicit GEMMs. A position is one pixel row of the GEMM, numbered over a grid
+// [images, rows, columns], and a tap is one (r, s) of the filter. At each tap a position reads one pixel of the
+// gathered tensor (the input, or for a data gradient the output's gradient) or padding. It gives at most one result
+// pixel.
 //
 // A strided data gradient has a phase for each residue of the stride: a phase uses only some taps, and fills every
 // stride-th pixel of the result.
 //
-// With a halo the grid takes in the padding, so that a tap's pixel is the one that a later position reads without an
-// offset. A run of positions is then loaded once for all taps. The added positions give no result.
+// With a halo (stride 1 only) the grid includes the padding, so that the pixel at a tap is the one that the position
+// shift(tap) further on reads at offset 0. A tile's pixels are then loaded once for all taps. The added positions give
+// no result.
 //
 // With groups, a block of result channels reads only the same block of the gathered tensor, through weights that are
 // zero outside each group (spread_groups.h). Tensor cores multiply those zeros about as fast as memory supplies pixels.
@@ -18,7 +21,7 @@
 
 namespace halftone::detail {
 
-/// Kernels take channels in blocks: 128 bytes of a half type.
+/// Channels are tiled in blocks of 64: 128 bytes of a half type, which is one row of the shared-memory swizzle.
 constexpr int kBlock = 64;
 constexpr int kLargestOwnStride = 8;
 
@@ -42,7 +45,7 @@ struct GatherAxis {
   Taps taps[kLargestOwnStride];  ///< For each phase.
 
   HT_PORTABLE int source(int position, int offset) const { return position * stride + lower + offset; }
-  /// How far the last position lies past the last pixel.
+  /// How far the last position lies past the last pixel: the upper corner of TMA's im2col bounding box.
   int upper() const { return source(positions.value() - 1, 0) + 1 - extent; }
   HT_PORTABLE bool holds(int coordinate) const {
     return static_cast<unsigned>(coordinate) < static_cast<unsigned>(extent);
@@ -54,8 +57,8 @@ struct Gather {
   GatherAxis x;
   int images = 0;
   int positions = 0;
-  /// Read at each tap. Where a filter row's pixels are few and adjacent they count as one tap with more channels than
-  /// a pixel has.
+  /// The channels read at each tap. With few channels and no padding, the adjacent pixels under a filter row are merged
+  /// into one tap, which then has more channels than a pixel.
   int channels = 0;
   int group_width = 0;  ///< A power of two up to kBlock, or 0 for one group.
   int row_pixels = 0;   ///< The gathered tensor's true width.
@@ -106,7 +109,7 @@ struct Gather {
             across.offset + j * x.offset_step};
   }
 
-  // These return -1 for none.
+  // Pixel indices in the gathered tensor and in the result, or -1 for padding and for a position without a result.
   HT_PORTABLE int source_pixel(Place at, Tap tap) const {
     const int row = y.source(at.y, tap.y);
     const int column = x.source(at.x, tap.x);

@@ -1,4 +1,4 @@
-// What moves tiles between the roles of a Hopper kernel: barriers, rings of stages, and the copy engine.
+// The producer-consumer pipeline of the Hopper kernels: rings of shared-memory stages, their mbarriers, and TMA loads.
 #pragma once
 
 #include "core/kernels/barrier.cuh"
@@ -16,8 +16,8 @@ namespace halftone::detail {
 constexpr int kWarpgroupWarps = 4;
 constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarp;
 
-/// One role's place in a ring of stages. A stage is loaded, then made ready by the prologue if there is one, then
-/// multiplied and freed.
+/// One warp's cursor in a ring of stages. A stage has three mbarriers: `full` completes when TMA has loaded it, `ready`
+/// when the prologue, if any, has rewritten it, and `empty` when the consumers have finished with it.
 struct Ring {
   static constexpr int kBytesOfBarriers = kMostStages * 3 * 8;
 
@@ -99,7 +99,7 @@ __device__ __forceinline__ void transform_rows(const ChainSteps<PackedAccess<T>>
   Pack<T> packs[kRows];
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    // Rows come in eights.
+    // `rows` is a multiple of 8: see boxes_for().
     if (i / 2 * 8 < rows) packs[i] = load_shared<T>(address(i));
   }
   const bool is_real = lane_index() < rows && gather.source_pixel(gather.place(position + lane_index()), tap) >= 0;

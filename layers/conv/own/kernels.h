@@ -34,13 +34,13 @@ struct FusedConv : OwnConv {
 struct FusedWeightGradient : OwnConv {
   WeightTiling tiling;
   InputRows output_grad;
-  float* split_k_partials = nullptr;  ///< [splits, weights]. The CPU has one split.
+  float* split_k_partials = nullptr;  ///< [split_k, weights]. On the CPU split_k is 1.
 
   void cpu() const;
   void gpu(GpuStream stream) const;
 };
 
-/// Adds the splits in a fixed order.
+/// Sums the split-K partial results, in a fixed order so that the gradient is deterministic.
 struct SplitKReduce {
   int64_t weights = 0;  ///< A multiple of kPack.
   int split_k = 0;

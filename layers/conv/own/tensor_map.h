@@ -1,4 +1,4 @@
-// Descriptions of tensors for Hopper's copy engine. It fills what lies outside a tensor with zeros.
+// Tensor maps for TMA, which fills whatever lies outside a tensor with zeros. That provides the convolution's padding.
 #pragma once
 
 #include <cuda.h>

@@ -1,4 +1,4 @@
-// How a pass is cut into tiles, and how the tiles and shared memory are shared out.
+// How a convolution's GEMM is cut into tiles, and how the tiles and shared memory are divided among thread blocks.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ constexpr int kBarrierBytes = 1 << 10;
 constexpr int kMostStages = 12;
 constexpr int kPortableWidth = 128;
 
-/// Rows that one request to the copy engine brings, and how many requests fill a stage.
+/// One pipeline stage of pixels is `count` TMA boxes of `rows` rows each.
 struct Boxes {
   int rows = 0;
   int count = 1;
@@ -26,12 +26,12 @@ struct Boxes {
 
 struct TileShape {
   bool on_hopper = false;      ///< Otherwise the portable kernels run it.
-  int width = kPortableWidth;  ///< The N of each warp group's products.
-  int out_blocks = 2;          ///< Blocks of result channels in a tile. With one, the warp groups split the other side.
+  int width = kPortableWidth;  ///< The N of each warpgroup's wgmma.
+  int out_blocks = 2;          ///< Blocks of 64 result channels in a tile. If 1, the warpgroups split N instead.
 };
 
-/// A forward pass or a data gradient. A thread block keeps to one tile of channels, and takes every parts-th tile of
-/// positions in all phases, so that its per-channel sums stay in registers.
+/// A forward pass or a data gradient, on a grid (channel_tiles, parts). A persistent thread block keeps one tile of
+/// channels, so that its per-channel sums stay in registers, and takes every parts-th tile of positions in all phases.
 struct ConvTiling : TileShape {
   Gather gather;
   bool transposes_weights = false;
@@ -45,9 +45,9 @@ struct ConvTiling : TileShape {
   Boxes boxes;
   int pixel_stages = 0;
   int weight_stages = 0;
-  bool skips_padding = false;  ///< The padding is so deep that a tile's filter rows may see nothing else.
+  bool skips_padding = false;  ///< Skips the filter rows that see only padding, as under a large dilation.
 
-  /// The weights are [filters, taps, so many channels] for both passes.
+  /// In both passes the weights are laid out as [filters, taps, weight_channels()].
   HT_PORTABLE int weight_channels() const {
     return gather.is_grouped() ? kBlock : transposes_weights ? out_channels : gather.channels;
   }
@@ -78,7 +78,8 @@ struct ConvTiling : TileShape {
     return rows;
   }
 
-  /// Items are taken from the last down: the kernel before ended there, so those pixels are still in the cache.
+  /// A thread block's work item: one tile of positions in one phase. Kernels count `index` down, because the kernel
+  /// before wrote the last pixels last, and those are still in L2.
   HT_PORTABLE Item item(int part, int index) const {
     const auto [round, phase] = phases.divide(index);
     const auto [phase_y, phase_x] = gather.x.phases.divide(phase);
@@ -86,8 +87,9 @@ struct ConvTiling : TileShape {
   }
 };
 
-/// A weight gradient is [out_channels, columns], summed over positions. Its columns come in blocks, one for each tap
-/// and block of input channels. A thread block takes one tile and every splits-th step of positions.
+/// A weight gradient is the GEMM [out_channels, columns] with K = positions. Its columns come in blocks of 64, one for
+/// each tap and block of input channels. The grid is (out_tiles, column_tiles, split_k): a thread block takes one tile,
+/// and every split_k-th of the `steps` along K.
 struct WeightTiling : TileShape {
   Gather gather;
   int out_channels = 0;
@@ -128,7 +130,7 @@ template <class Tiling>
 struct NamedTiling {
   std::string name;
   Tiling tiling;
-  double cycles = 0;  ///< A rough forecast.
+  double cycles = 0;  ///< A rough estimate of the time, which orders the candidates for autotuning.
 };
 
 // Every way to run a pass, the most promising first. The problem has gatherable groups and whole packs of channels.
