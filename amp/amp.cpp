@@ -10,6 +10,7 @@
 #include "amp/numerics.h"
 #include "amp/scaler.h"
 #include "amp/whole_loss.h"
+#include "core/autograd/loss_kind.h"
 #include "core/autograd/tape.h"
 #include "core/comm/replicas.h"
 #include "core/device/fault.h"
@@ -36,6 +37,9 @@ constexpr std::string_view kFloatLayerPrefix = "float_layer.";
 
 struct Amp::State : std::enable_shared_from_this<State> {
   State(AmpOptions given, Device device) : options(std::move(given)), scaler(options, device) {}
+  ~State() { end_diagnosis(); }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
 
   AmpOptions options;
   LossScaler scaler;
@@ -49,12 +53,13 @@ struct Amp::State : std::enable_shared_from_this<State> {
   /// them.
   unsigned waiting = 0;
 
-  std::unique_ptr<Diagnosis> diagnosis;
+  std::shared_ptr<Diagnosis> diagnosis;
   int alarmed = 0;
   std::optional<int64_t> steps_at_clean_diagnosis;
   std::vector<std::string> pinned;
   std::vector<AmpEvent> pin_events;
 
+  Claim claim(Access access = Access::Write) const { return {"Amp", this, access, "this Amp or its model"}; }
   unsigned all_optimizers() const { return (1U << optimizers.size()) - 1; }
   static bool has(unsigned set, std::size_t optimizer) { return (set >> optimizer & 1) != 0; }
 
@@ -74,15 +79,38 @@ struct Amp::State : std::enable_shared_from_this<State> {
     return replicas != nullptr ? &replicas->ranks : nullptr;
   }
 
+  void start_checking() const {
+    if (!diagnosis) return;
+    Observer::keep_active(diagnosis);
+    diagnosis->set_checking(true);
+  }
+
+  void end_diagnosis() {
+    if (diagnosis) std::exchange(diagnosis, nullptr)->retire();
+  }
+
   void before_forward(bool is_training) const {
-    if (diagnosis) diagnosis->set_checking(true);
+    const Claim using_state = claim(is_training ? Access::Write : Access::Read);
+    start_checking();
     if (is_training) backup->take();
   }
 
   void step(unsigned set) {
+    std::vector<Claim::Item> changed{{this, Access::Write, "this Amp or its model"}};
+    for (const auto& optimizer : optimizers) changed.push_back({optimizer.get(), Access::Write, "this optimizer"});
+    const Claim stepping("Amp::step", std::move(changed));
     const auto self = shared_from_this();
     const bool is_first = observe(self, losses) != Losses::None;
     if (!is_first && (observe(self, waiting) & set) != set) fail("Amp::step", "no Amp::backward came before this step");
+    if (Recorder* recorder = Recorder::active()) {
+      // The thread that replays this step may not be the one that heard the alarm.
+      recorder->before_replay([weak = weak_from_this()] {
+        const auto alive = weak.lock();
+        if (!alive) return;
+        const Claim looking = alive->claim(Access::Read);
+        Observer::keep_active(alive->diagnosis);
+      });
+    }
     if (options.accumulate > 1) {
       if (set != all_optimizers()) fail("Amp::step", "with accumulate above 1, all optimizers must step together");
       assign(self, phase, (observe(self, phase) + 1) % options.accumulate);
@@ -133,15 +161,18 @@ struct Amp::State : std::enable_shared_from_this<State> {
   /// Has the next step checked op by op. This is all that a healthy step pays: a look at host memory.
   /// Ranks must hear it `in_step` with each other.
   void heed_alarm(unsigned set, bool in_step) {
+    const Claim changing = claim();
     const std::optional<int> optimizer = in_step ? scaler.delayed_alarm() : scaler.alarm();
-    if (!optimizer || !has(set, *optimizer) || Observer::active() != nullptr) return;
+    if (!optimizer || !has(set, *optimizer) || diagnosis || Observer::active() != nullptr) return;
     alarmed = *optimizer;
-    diagnosis = std::make_unique<Diagnosis>(models.named(true));
+    diagnosis = std::make_shared<Diagnosis>(models.named(true));
+    Observer::keep_active(diagnosis);
   }
 
   void conclude_diagnosis(unsigned set) {
     if (!has(set, alarmed)) return;
-    std::optional<Finding> finding = std::exchange(diagnosis, nullptr)->verdict();
+    std::optional<Finding> finding = diagnosis->verdict();
+    end_diagnosis();
     if (Communicator* all = ranks()) finding = agree_on_finding(*all, finding);
     const Scaler now = scaler.read();
     const int64_t steps = from_device<StepDecision>(optimizers[alarmed]->decision()).steps;
@@ -207,7 +238,8 @@ Amp::Amp(const std::vector<std::reference_wrapper<Module>>& models,
 Tensor Amp::backward(const Tensor& loss) {
   require_floating("Amp::backward", "loss", loss);
   if (loss.numel() != 1) fail("Amp::backward", "the loss must have one element, but is {}", text_of(loss));
-  const Tensor& targets = TensorImpl::of(loss).mean_count;
+  const Claim claim = state_->claim();
+  const Tensor targets = loss_kind(loss).mean_count;
   const Losses kind = targets.defined() ? Losses::Means : Losses::Sums;
   const Losses so_far = observe(state_, state_->losses);
   if (so_far != Losses::None && so_far != kind) {
@@ -215,10 +247,8 @@ Tensor Amp::backward(const Tensor& loss) {
          "a mean loss and another kind of loss cannot share one step: means are averaged and the others add. Add them "
          "first and call backward once");
   }
-  if (state_->diagnosis) {
-    state_->diagnosis->set_checking(true);
-    state_->diagnosis->suspect(loss);
-  }
+  state_->start_checking();
+  if (state_->diagnosis) state_->diagnosis->suspect(loss);
 
   const Tensor value = loss.to(DType::Float32);
   Communicator* ranks = state_->ranks();
@@ -267,6 +297,7 @@ AmpStatus Amp::status() const {
 }
 
 std::vector<AmpEvent> Amp::take_events() {
+  const Claim claim = state_->claim();
   std::vector<AmpEvent> events = state_->scaler.take_events();
   for (AmpEvent& event : std::exchange(state_->pin_events, {})) events.push_back(std::move(event));
   std::stable_sort(events.begin(), events.end(), [](const auto& a, const auto& b) { return a.step < b.step; });
@@ -274,7 +305,8 @@ std::vector<AmpEvent> Amp::take_events() {
 }
 
 NumericsReport Amp::inspect(const std::function<void()>& steps) {
-  state_->diagnosis.reset();
+  const Claim claim = state_->claim();
+  state_->end_diagnosis();
   NumericsReport report = observe_numerics(state_->models.named(false), steps, [this] {
     int64_t applied = 0;
     for (const auto& optimizer : state_->optimizers) applied += from_device<StepDecision>(optimizer->decision()).steps;
@@ -285,6 +317,7 @@ NumericsReport Amp::inspect(const std::function<void()>& steps) {
 }
 
 StateDict Amp::state_dict() const {
+  const Claim claim = state_->claim(Access::Read);
   if (state_->losses != Losses::None) {
     fail("Amp::state_dict",
          "gradients are waiting for their update, and would be lost. Save after a step that updates");
@@ -298,6 +331,7 @@ StateDict Amp::state_dict() const {
 
 void Amp::load_state_dict(const StateDict& state) {
   forbid_in_capture("Amp::load_state_dict", "loading");
+  const Claim claim = state_->claim();
   state_->scaler.load_state_dict(state);
   for (const auto& [name, entry] : state) {
     if (name.starts_with(kFloatLayerPrefix)) state_->pin(read_text("Amp::load_state_dict", state, name));

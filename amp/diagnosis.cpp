@@ -31,17 +31,13 @@ std::string describe(const Finding& finding, const std::string& state_name, DTyp
           "Half precision is not the cause. Look for a division by zero, the log or root of a negative number, or a "
           "learning rate that is too high";
       break;
-    case Cause::Data:
-      remedy = "Its input was not finite already. Check the data and how it is normalised";
-      break;
+    case Cause::Data: remedy = "Its input was not finite already. Check the data and how it is normalised"; break;
     case Cause::State:
       remedy = fmt::format(
           "{} was not finite already. Go back to earlier weights, or keep it in FP32 if it is too large for FP16",
           state_name);
       break;
-    case Cause::OtherRank:
-      remedy = "They came from another rank";
-      break;
+    case Cause::OtherRank: remedy = "They came from another rank"; break;
   }
   const auto span_of = [](const char* what, const ValueRange& range) {
     return range.count > range.not_finite ? fmt::format("; {} span {:.4g} to {:.4g}", what, range.lowest, range.highest)
@@ -89,15 +85,16 @@ std::optional<Finding> agree_on_finding(Communicator& ranks, const std::optional
 
 Diagnosis::Diagnosis(const std::vector<NamedTensor>& state) {
   for (const auto& [name, tensor] : state) state_names_[TensorImpl::of(tensor).storage] = name;
-  active() = this;
 }
 
-Diagnosis::~Diagnosis() {
-  if (active() == this) active() = nullptr;
+void Diagnosis::set_checking(bool checking) {
+  const std::scoped_lock lock(mutex_);
+  checked_thread_ = checking ? &Context::current() : nullptr;
 }
 
 void Diagnosis::after_launch(const LaunchRecord& record, const std::vector<Declared>& declared) {
-  if (!checking_) return;
+  const std::scoped_lock lock(mutex_);
+  if (checked_thread_ != &Context::current()) return;
   std::optional<std::size_t> origin;
   for (const Declared& each : declared) {
     if (each.access != Access::Write || !is_floating(each.tensor.dtype())) continue;
@@ -139,6 +136,7 @@ std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Dec
 
 void Diagnosis::suspect(const Tensor& tensor) {
   if (!tensor.defined()) return;
+  const std::scoped_lock lock(mutex_);
   const auto origin = origins_.find(TensorImpl::of(tensor).storage);
   const ScopedValue<Observer*> unobserved(active(), nullptr);
   if (origin != origins_.end() && measure(tensor).not_finite > 0)
@@ -146,10 +144,12 @@ void Diagnosis::suspect(const Tensor& tensor) {
 }
 
 std::optional<Finding> Diagnosis::verdict() const {
+  const std::scoped_lock lock(mutex_);
   return verdict_ ? std::optional(findings_[*verdict_]) : std::nullopt;
 }
 
 void Diagnosis::on_out_of_memory() {
+  const std::scoped_lock lock(mutex_);
   if (findings_.empty()) {
     fail("Amp::step",
          "many steps in a row were not finite, and checking one op by op needs more memory than is left. "

@@ -27,12 +27,12 @@ std::optional<Finding> agree_on_finding(Communicator& ranks, const std::optional
 
 class Diagnosis : public Observer {
  public:
-  /// Becomes the active observer. `state` names the parameters and buffers.
+  /// `state` names the parameters and buffers.
   explicit Diagnosis(const std::vector<NamedTensor>& state);
-  ~Diagnosis() override;
 
-  /// Launches are checked only from the start of a differentiable pass until its update.
-  void set_checking(bool checking) { checking_ = checking; }
+  /// Launches are checked only from the start of a differentiable pass until its update, and only on the thread that
+  /// last took part in that.
+  void set_checking(bool checking);
   /// Notes the finding behind a loss, a gradient or a statistic, if it is not finite.
   void suspect(const Tensor& tensor);
   /// The earliest of those noted.
@@ -48,7 +48,9 @@ class Diagnosis : public Observer {
   std::size_t explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
                       const Measurement& output);
 
-  bool checking_ = false;
+  /// A thread that has handed the step on may still be inside after_launch().
+  mutable std::mutex mutex_;
+  const Context* checked_thread_ = nullptr;
   ByStorage<std::string> state_names_;
   ByStorage<std::size_t> origins_;  ///< In `findings_`.
   std::vector<Finding> findings_;

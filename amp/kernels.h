@@ -6,7 +6,6 @@
 namespace halftone::detail {
 
 struct ScalerEvent {
-  /// As AmpEvent::Kind.
   enum Kind : std::int32_t { kOverflow, kBadLoss, kScaleRaised };
 
   int64_t attempt = 0;

@@ -2,6 +2,7 @@
 
 #include "core/comm/replicas.h"
 #include "core/launch/recorder.h"
+#include "core/module/master.h"
 #include "core/module/module_impl.h"
 #include "core/ops/copy.h"
 
@@ -10,29 +11,45 @@ namespace detail {
 namespace {
 
 void convert(const Tensor& parameter, DType dtype, bool keeps_master) {
-  TensorImpl& impl = TensorImpl::of(parameter);
   const bool has_master = is_half(dtype) && keeps_master;
-  if (impl.dtype == dtype && impl.master.defined() == has_master) return;
+  if (parameter.dtype() == dtype && master_of(parameter).defined() == has_master) return;
   const Tensor value = full_precision_copy(parameter);
   replace_data(parameter, with_dtype(value, dtype));
-  impl.master = has_master ? kept_part(parameter, value) : Tensor();
-  mark_use(impl.master, Use::Masters);
+  set_master(parameter, has_master ? kept_part(parameter, value) : Tensor());
 }
 
 std::shared_ptr<const CastPolicy> with_new_id(CastPolicy policy) {
-  static std::uint64_t policies = 0;
+  static std::atomic<std::uint64_t> policies = 0;
   policy.id = ++policies;
   return std::make_shared<const CastPolicy>(std::move(policy));
+}
+
+struct LevelRules {
+  bool half_ops;
+  bool half_weights;
+  bool float_norms;
+  bool master_weights;
+};
+
+LevelRules rules_of(Level level) {
+  switch (level) {
+    case Level::O0: return {false, false, true, true};
+    case Level::O1: return {true, false, true, true};
+    case Level::O2: return {true, true, true, true};
+    case Level::O3: return {true, true, false, false};
+  }
+  fail("Amp", "there is no level {}", static_cast<int>(level));
 }
 
 }  // namespace
 
 bool uses_half(Level level, const AmpOptions& options) {
-  return level != Level::O0 || options.half_weights.value_or(false);
+  return rules_of(level).half_ops || options.half_weights.value_or(false);
 }
 
 bool keep_in_float(ModuleImpl& module) {
   if (!module.policy || module.policy->widens_input) return false;
+  const Claim claim = module.claim_all("Amp", Access::Write);
   CastPolicy policy = *module.policy;
   policy.half.reset();
   policy.overrides.clear();
@@ -48,9 +65,13 @@ bool keep_in_float(ModuleImpl& module) {
 void apply_level(const Models& models, Level level, const AmpOptions& options, CastPolicy policy) {
   forbid_in_capture("Amp", "changing a model's precision");
   if (!is_half(options.half)) fail("Amp", "the half type must be fp16 or bf16, but is {}", name_of(options.half));
-  const bool half_weights = options.half_weights.value_or(level >= Level::O2);
-  const bool float_norms = options.float_norms.value_or(level != Level::O3);
-  const bool master_weights = options.master_weights.value_or(level != Level::O3);
+  const bool half_weights = options.half_weights.value_or(rules_of(level).half_weights);
+  const bool float_norms = options.float_norms.value_or(rules_of(level).float_norms);
+  const bool master_weights = options.master_weights.value_or(rules_of(level).master_weights);
+
+  std::vector<Claim::Item> modules;
+  models.visit([&](const ModuleImpl& module) { modules.push_back({&module, Access::Write, "this model"}); });
+  const Claim claim("Amp", std::move(modules));
 
   std::vector<ModuleImpl*> float_layers;
   for (const std::string& path : options.float_layers) {
@@ -76,7 +97,8 @@ void apply_level(const Models& models, Level level, const AmpOptions& options, C
 
 void set_precision(Module& model, Level level, const AmpOptions& options) {
   // A part of a model that is being trained keeps its ties to the Amp.
-  const auto& present = detail::ModuleImpl::of(model).policy;
+  detail::ModuleImpl& module = detail::ModuleImpl::of(model);
+  const auto present = detail::observe(module.shared_from_this(), module.policy);
   detail::apply_level(detail::Models({model}), level, options, present ? *present : detail::CastPolicy{});
 }
 

@@ -4,9 +4,8 @@
 
 #include "amp/measure.h"
 #include "core/launch/observer.h"
-#include "core/launch/pending.h"
 #include "core/launch/recorder.h"
-#include "core/module/module_impl.h"
+#include "core/module/master.h"
 
 namespace halftone {
 namespace detail {
@@ -69,7 +68,6 @@ std::string concern_about(const NumericsReport::Parameter& parameter) {
 NumericsReport observe_numerics(const std::vector<NamedTensor>& parameters, const std::function<void()>& steps,
                                 const std::function<std::int64_t()>& applied) {
   forbid_in_capture("Amp::inspect", "inspecting steps");
-  force_all();
   std::vector<Tensor> before;
   before.reserve(parameters.size());
   for (const auto& [name, parameter] : parameters) before.push_back(full_precision_copy(parameter));

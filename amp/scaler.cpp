@@ -15,11 +15,21 @@
 namespace halftone::detail {
 namespace {
 
+constexpr int kDelay = 4;
 constexpr std::string_view kLoad = "Amp::load_state_dict";
 
 Tensor floats_at(const Tensor& bytes, std::size_t offset, int64_t count) {
   const auto first = static_cast<int64_t>(offset / sizeof(float));
   return reinterpret(bytes, DType::Float32).slice(0, first, first + count);
+}
+
+AmpEvent::Kind public_kind(ScalerEvent::Kind kind) {
+  switch (kind) {
+    case ScalerEvent::kOverflow: return AmpEvent::Kind::Overflow;
+    case ScalerEvent::kBadLoss: return AmpEvent::Kind::BadLoss;
+    case ScalerEvent::kScaleRaised: return AmpEvent::Kind::ScaleRaised;
+  }
+  __builtin_unreachable();
 }
 
 std::optional<int> optimizer_in(int alarm) { return alarm != 0 ? std::optional(alarm - 1) : std::nullopt; }
@@ -41,7 +51,7 @@ AmpOptions with_scale_bounds(Level level, AmpOptions options) {
 }
 
 LossScaler::LossScaler(AmpOptions options, Device device)
-    : options_(std::move(options)), alarm_(new_host_flag(device)) {
+    : options_(std::move(options)), flags_(new_host_flags(device, 1 + kDelay)) {
   Scaler scaler;
   scaler.scale = static_cast<float>(options_.initial_scale);
   scaler_ = to_device(scaler, device);
@@ -71,28 +81,27 @@ void LossScaler::adjust(const Tensor& decision, int optimizer, bool is_first_of_
   launch->most_hopeless_skips = options_.diagnose_after;
   launch->optimizer = optimizer;
   launch->is_first_of_window = is_first_of_window;
-  launch->alarm = alarm_;
+  launch->alarm = flags_.get();
   launch.read(launch->decision, decision);
   launch.write(launch->scaler, scaler_);
   launch.run();
 }
 
-std::optional<int> LossScaler::alarm() const { return optimizer_in(*alarm_); }
+std::optional<int> LossScaler::alarm() const { return optimizer_in(flags_[0]); }
 
 std::optional<int> LossScaler::delayed_alarm() {
   if (scaler_.device() == Device::CPU) return alarm();
-  constexpr std::size_t kDelay = 4;
   Launch<CopyFlag> launch("copy_alarm");
   int raised = 0;
-  if (alarm_copies_.size() < kDelay) {
-    launch->target = new_host_flag(Device::CUDA);
+  if (std::ssize(alarm_copies_) < kDelay) {
+    launch->target = flags_.get() + 1 + alarm_copies_.size();
   } else {
     alarm_copies_.front().written.wait();
     launch->target = alarm_copies_.front().flag;
     raised = *launch->target;
     alarm_copies_.pop_front();
   }
-  launch->source = alarm_;
+  launch->source = flags_.get();
   launch.read(launch->scaler, scaler_);
   launch.run();
   alarm_copies_.push_back({launch->target, gpu::Event(gpu::stream())});
@@ -105,8 +114,7 @@ void LossScaler::clear_alarm() {
   Scaler scaler = read();
   std::fill(std::begin(scaler.hopeless_skips), std::end(scaler.hopeless_skips), 0);
   write_from_host(scaler_, &scaler);
-  *alarm_ = 0;
-  for (const AlarmCopy& copy : alarm_copies_) *copy.flag = 0;
+  std::fill_n(flags_.get(), 1 + kDelay, 0);
 }
 
 std::vector<AmpEvent> LossScaler::take_events() {
@@ -115,7 +123,7 @@ std::vector<AmpEvent> LossScaler::take_events() {
   for (int64_t number = greater(events_taken_, scaler.event_count - Scaler::kKeptEvents); number < scaler.event_count;
        ++number) {
     const ScalerEvent& event = scaler.events[number % Scaler::kKeptEvents];
-    events.push_back({event.attempt, static_cast<AmpEvent::Kind>(event.kind), event.scale, {}});
+    events.push_back({event.attempt, public_kind(event.kind), event.scale, {}});
   }
   events_taken_ = scaler.event_count;
   return events;

@@ -41,7 +41,8 @@ class LossScaler {
 
   AmpOptions options_;
   Tensor scaler_;  ///< A Scaler, as bytes on the device.
-  volatile int* alarm_;
+  /// In host memory: the alarm, and then a copy of it for each of the steps that delayed_alarm() lags by.
+  std::shared_ptr<volatile int[]> flags_;
   struct AlarmCopy {
     volatile int* flag;
     gpu::Event written;

@@ -15,7 +15,7 @@ function(halftone_set_flags target)
   target_link_libraries(${target} PRIVATE fmt::fmt)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
                                              UNITY_BUILD ${HALFTONE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 12)
-  set(host -Wall -Wextra -Wpedantic -Wshadow -fno-math-errno)
+  set(host -Wall -Wextra -Wpedantic -Wshadow -Werror=switch -fno-math-errno)
   set(cuda -std=c++20 --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra)
   if(HALFTONE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC takes each source of a batch for a header.

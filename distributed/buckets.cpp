@@ -114,7 +114,7 @@ Tensor Buckets::average_gradients(const std::vector<Tensor>& parameters) {
   std::set<const Replicas*> seen{nullptr};
   for (const Tensor& parameter : parameters) {
     if (!parameter.requires_grad()) parameter.clear_grad();
-    const Replicas* replicas = TensorImpl::of(parameter).replicas.get();
+    const Replicas* replicas = replicas_of(parameter);
     if (seen.insert(replicas).second) static_cast<const Buckets*>(replicas)->list_running_statistics(statistics);
   }
   // With their statistics averaged, the ranks score alike, and rank 0's checkpoint is everyone's.

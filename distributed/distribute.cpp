@@ -6,6 +6,7 @@
 
 #include "core/base/check.h"
 #include "core/launch/recorder.h"
+#include "core/module/master.h"
 #include "core/tensor/layout.h"
 #include "core/tensor/tensor_impl.h"
 #include "distributed/buckets.h"
@@ -76,22 +77,22 @@ void distribute(Module& model, const DistributeOptions& options) {
   Communicator* ranks = joined_world();
   if (ranks == nullptr) return;
   for (const auto& [name, parameter] : model.named_parameters()) {
-    if (TensorImpl::of(parameter).replicas) fail(kDistribute, "the parameter {} is distributed already", name);
+    if (replicas_of(parameter) != nullptr) fail(kDistribute, "the parameter {} is distributed already", name);
     if (parameter.device() != ranks->device) {
       fail(kDistribute, "the parameter {} is on {}, but this job's ranks work on {}", name, name_of(parameter.device()),
            name_of(ranks->device));
     }
   }
+  const Claim claim = ModuleImpl::of(model).claim_all(kDistribute, Access::Write);
   const NoGrad no_grad;
   require_same_model(*ranks, model, options);
   take_values_of_rank_0(model);
 
   const auto replicas = std::make_shared<Buckets>(*ranks, model, options);
   for (const Tensor& parameter : model.parameters()) {
-    TensorImpl& impl = TensorImpl::of(parameter);
-    impl.replicas = replicas;
-    if (impl.master.defined()) impl.master = kept_part(parameter, impl.master);
-    mark_use(impl.master, Use::Masters);
+    TensorImpl::of(parameter).attach<Replicas>(replicas);
+    if (const Tensor master = master_of(parameter); master.defined())
+      set_master(parameter, kept_part(parameter, master));
   }
   if (options.sync_batch_norm) convert_sync_batch_norm(model);
 }
@@ -102,7 +103,7 @@ void convert_sync_batch_norm(Module& model, int group_size) {
   if (joined_world() == nullptr) return;
   Communicator& group = group_of(group_size);
   ModuleImpl::of(model).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
-    if (module.is_norm) module.norm_ranks = &group;
+    if (module.is_norm) assign(module.shared_from_this(), module.norm_ranks, &group);
   });
 }
 

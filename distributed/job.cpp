@@ -11,6 +11,7 @@
 
 #include "core/base/check.h"
 #include "core/build_config.h"
+#include "core/device/fault.h"
 #include "core/device/gpu.h"
 #include "core/device/memory.h"
 #include "core/launch/kernel_launch.h"
@@ -186,6 +187,7 @@ void join(const JobOptions& options) {
   std::unique_ptr<Transport> transport;
   job.watchdog.during("joining the job", [&] { transport = connect(job); });
   world() = &add_communicator(job, std::move(transport), placement.size);
+  check_job = +[] { world()->throw_if_failed(); };
   // After the libraries have registered their handlers, so that this one runs before them.
   on_exit(at_exit, nullptr);
   if (launchers_folder.empty()) job.watchdog.post_to(agree_on_status_folder(placement));

@@ -64,12 +64,8 @@ class MpiTransport : public Transport {
         check(MPI_Iallreduce(input == output ? MPI_IN_PLACE : input, output, count, type, sum_of(call.dtype), ranks_,
                              &request));
         break;
-      case Exchange::Gather:
-        check(MPI_Iallgather(input, count, type, output, count, type, ranks_, &request));
-        break;
-      case Exchange::Broadcast:
-        check(MPI_Ibcast(output, count, type, call.root, ranks_, &request));
-        break;
+      case Exchange::Gather: check(MPI_Iallgather(input, count, type, output, count, type, ranks_, &request)); break;
+      case Exchange::Broadcast: check(MPI_Ibcast(output, count, type, call.root, ranks_, &request)); break;
     }
     wait_for(request);
   }

@@ -75,10 +75,8 @@ class NcclTransport : public Transport {
       case Exchange::Sum:
         return check(ncclAllReduce(input, output, call.count, is_floating(call.dtype) ? floating : ncclInt64, ncclSum,
                                    ranks_, stream));
-      case Exchange::Gather:
-        return check(ncclAllGather(input, output, bytes, ncclUint8, ranks_, stream));
-      case Exchange::Broadcast:
-        return check(ncclBroadcast(input, output, bytes, ncclUint8, call.root, ranks_, stream));
+      case Exchange::Gather: return check(ncclAllGather(input, output, bytes, ncclUint8, ranks_, stream));
+      case Exchange::Broadcast: return check(ncclBroadcast(input, output, bytes, ncclUint8, call.root, ranks_, stream));
     }
   }
 

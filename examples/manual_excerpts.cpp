@@ -1,6 +1,7 @@
 // The excerpts of docs/ that are part of no whole example. They are compiled, and not run.
 #include <halftone/halftone.h>
 
+#include <future>
 #include <iostream>
 
 namespace ht = halftone;
@@ -130,4 +131,15 @@ ht::Tensor share(DLManagedTensor* theirs, void (*give_away)(DLManagedTensor*)) {
   ht::Tensor x = ht::from_dlpack(theirs);
   give_away(ht::to_dlpack(relu(x)));
   return x;
+}
+
+void serve(ht::Module& model, const std::vector<ht::Tensor>& requests) {
+  model.eval();
+  auto infer = ht::capture([&](const ht::Tensor& images) {
+    const ht::NoGrad no_grad;
+    return argmax(model(images), 1);
+  });
+  std::vector<std::future<ht::Tensor>> answers;
+  answers.reserve(requests.size());
+  for (const ht::Tensor& images : requests) answers.push_back(std::async(std::launch::async, std::ref(infer), images));
 }

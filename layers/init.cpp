@@ -17,10 +17,8 @@ double fan(std::string_view op, const Tensor& tensor, Fan which) {
   const std::int64_t taps = detail::element_count({tensor.shape().begin() + 2, tensor.shape().end()});
   const auto along = [&](int dim) { return static_cast<double>(std::max<std::int64_t>(tensor.size(dim) * taps, 1)); };
   switch (which) {
-    case Fan::In:
-      return along(1);
-    case Fan::Out:
-      break;
+    case Fan::In: return along(1);
+    case Fan::Out: break;
   }
   return along(0);
 }

@@ -4,7 +4,7 @@
 #include "core/io/state.h"
 #include "core/launch/list_launch.h"
 #include "core/launch/recorder.h"
-#include "core/module/module_impl.h"
+#include "core/module/master.h"
 #include "optim/optimizer_impl.h"
 
 namespace halftone {
@@ -42,7 +42,7 @@ class WeightAverage : public StepFollower, public std::enable_shared_from_this<W
         [](auto& launch, const Entry& each) {
           AveragedTensor& entry = launch->append(ceil_div<int64_t>(each.current.numel(), kPack));
           entry.elements = each.current.numel();
-          const Tensor& master = TensorImpl::of(each.current).master;
+          const Tensor master = master_of(each.current);
           launch.read(entry.current, master.defined() && !is_sharded(each.current) ? master : each.current);
           launch.write(entry.average, each.average);
         });

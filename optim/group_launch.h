@@ -4,6 +4,7 @@
 #include "core/autograd/tape.h"
 #include "core/comm/replicas.h"
 #include "core/launch/kernel_launch.h"
+#include "core/module/master.h"
 #include "optim/kernels.h"
 
 namespace halftone::detail {
@@ -38,7 +39,7 @@ struct UpdatedMember {
     entry.number = number;
     launch.write(entry.parameter, weights);
     launch.read(entry.grad, own_part(parameter, leaf_gradient(parameter)));
-    launch.write(entry.master, TensorImpl::of(parameter).master);
+    launch.write(entry.master, master_of(parameter));
     for (int i = 0; i < 2; ++i) launch.write(entry.moments[i], moments[i]);
   }
 };

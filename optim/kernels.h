@@ -183,10 +183,14 @@ struct Update : TensorList<UpdatedTensor>, GroupStep {
         grads[i] += rule.weight_decay * weights[i];
       }
     }
-    if (rule.algorithm != Algorithm::Sgd) {
-      adam_direction(tensor, span, grads);
-    } else if (tensor.moments[0] != nullptr) {
-      momentum_direction(tensor, span, grads);
+    switch (rule.algorithm) {
+      case Algorithm::Sgd:
+        if (tensor.moments[0] != nullptr) momentum_direction(tensor, span, grads);
+        break;
+      case Algorithm::Adam:
+      case Algorithm::AdamW: adam_direction(tensor, span, grads); break;
+      case Algorithm::Muon:  // It has kernels of its own.
+        break;
     }
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) weights[i] -= rate * grads[i];

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/base/check.h"
-#include "core/device/settings.h"
+#include "core/device/card.h"
 #include "core/ops/matmul.h"
 #include "core/ops/reduce.h"
 #include "optim/muon_kernels.h"
@@ -27,11 +27,9 @@ struct Sides {
   int64_t elements() const { return rows * columns; }
 };
 
-DType product_dtype([[maybe_unused]] Device device) {
-  if constexpr (kCudaBuilt) {
-    if (runs_on_gpu(device) && compiled_capability() < 80) return DType::Float32;
-  }
-  return DType::BFloat16;
+DType product_dtype(Device device) {
+  const Card* card = target_card(device);
+  return card != nullptr && card->capability < 80 ? DType::Float32 : DType::BFloat16;
 }
 
 Tensor orthogonalized(Tensor x, int steps) {

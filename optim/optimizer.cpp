@@ -49,6 +49,7 @@ void add_adam_group(OptimizerImpl& optimizer, const std::vector<Tensor>& paramet
 }  // namespace
 
 void Optimizer::step() {
+  const Claim stepping = impl_->claim();
   const Tensor used = impl_->average_over_ranks();
   impl_->apply(impl_->sum_of_squares({}, {}), {}, used);
   if (Recorder::active() == nullptr) throw_reported_fault();

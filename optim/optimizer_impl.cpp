@@ -17,6 +17,16 @@ namespace {
 
 int64_t packs_of(const Tensor& tensor) { return ceil_div<int64_t>(tensor.numel(), kPack); }
 
+int moment_count(const UpdateRule& rule) {
+  switch (rule.algorithm) {
+    case Algorithm::Sgd: return rule.momentum != 0 ? 1 : 0;
+    case Algorithm::Adam:
+    case Algorithm::AdamW: return 2;
+    case Algorithm::Muon: return 1;
+  }
+  __builtin_unreachable();
+}
+
 void require_rate(std::string_view op, double lr) {
   if (!(lr >= 0 && std::isfinite(lr))) fail(op, "the learning rate must be finite and not negative, but is {}", lr);
 }
@@ -26,6 +36,7 @@ void require_rate(std::string_view op, double lr) {
 void OptimizerImpl::add_group(const std::vector<Tensor>& parameters, double lr, const UpdateRule& rule) {
   forbid_in_capture(name_, "adding parameters to an optimizer");
   require_rate(name_, lr);
+  const Claim changing = claim();
   if (parameters.empty()) fail(name_, "the list of parameters is empty");
   std::vector<Tensor> all = this->parameters();
   all.insert(all.end(), parameters.begin(), parameters.end());
@@ -51,6 +62,7 @@ void OptimizerImpl::add_group(const std::vector<Tensor>& parameters, double lr, 
 }
 
 std::vector<Tensor> OptimizerImpl::parameters() {
+  const Claim reading = claim(Access::Read);
   observe(shared_from_this(), group_count_);
   std::vector<Tensor> all;
   for (const Group& group : groups_) {
@@ -114,9 +126,7 @@ void OptimizerImpl::require_fitting_moments(const Member& member) const {
 
 void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
   Group& group = groups_[group_index];
-  const bool is_muon = group.rule.algorithm == Algorithm::Muon;
-  const bool is_adam = !is_muon && group.rule.algorithm != Algorithm::Sgd;
-  const int moments = is_adam ? 2 : is_muon || group.rule.momentum != 0;
+  const int moments = moment_count(group.rule);
   std::vector<UpdatedMember> active;
   for (std::int32_t number = 0; number < std::ssize(group.members); ++number) {
     Member& member = group.members[number];
@@ -131,36 +141,43 @@ void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
   }
 
   const GroupUpdate shared{group.rule, group_index, decision_, group.lr, used};
-  if (is_muon) return update_with_muon(shared, std::move(active));
-  if (is_adam) {
-    launch_over<CountUpdates>(
-        "count_updates", active,
+  const auto update_elements = [&](std::string_view name) {
+    launch_over<Update>(
+        name, active,
         [&](auto& launch) {
-          launch.read(launch->decision, decision_);
-          launch.read(launch->used, used);
-          launch.write(launch->updates, group.updates);
+          shared.bind(launch);
+          launch.read(launch->updates, group.updates);
         },
-        [](auto& launch, const UpdatedMember& member) { launch->append(1) = member.number; });
+        [](auto& launch, const UpdatedMember& member) {
+          member.bind(launch, launch->append(packs_of(own_part(member.parameter, member.parameter))));
+        });
+  };
+  switch (group.rule.algorithm) {
+    case Algorithm::Sgd: return update_elements("sgd");
+    case Algorithm::Adam:
+    case Algorithm::AdamW:
+      launch_over<CountUpdates>(
+          "count_updates", active,
+          [&](auto& launch) {
+            launch.read(launch->decision, decision_);
+            launch.read(launch->used, used);
+            launch.write(launch->updates, group.updates);
+          },
+          [](auto& launch, const UpdatedMember& member) { launch->append(1) = member.number; });
+      return update_elements("adam");
+    case Algorithm::Muon: return update_with_muon(shared, std::move(active));
   }
-  launch_over<Update>(
-      is_adam ? "adam" : "sgd", active,
-      [&](auto& launch) {
-        shared.bind(launch);
-        launch.read(launch->updates, group.updates);
-      },
-      [](auto& launch, const UpdatedMember& member) {
-        member.bind(launch, launch->append(packs_of(own_part(member.parameter, member.parameter))));
-      });
 }
 
 void OptimizerImpl::add_follower(const std::shared_ptr<StepFollower>& follower) {
+  const Claim changing = claim();
   followers_.push_back(follower);
   follower_count_ = followers_.size();
 }
 
 void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale, const Tensor& used) {
   const NoGrad no_grad;
-  const Tensor& schedule = observe(shared_from_this(), schedule_);
+  const Tensor schedule = observe(shared_from_this(), schedule_);
   Launch<Decide> decide("decide_step");
   decide.read(decide->sum_of_squares, squares);
   decide.read(decide->unscale, unscale);
@@ -190,10 +207,12 @@ OptimizerImpl::Group& OptimizerImpl::group_at(std::string_view op, std::size_t i
 
 void OptimizerImpl::set_lr(double lr, std::size_t group) {
   require_rate("set_lr", lr);
+  const Claim changing = claim();
   group_at("set_lr", group).lr.fill_(lr);
 }
 
 double OptimizerImpl::lr(std::size_t group) {
+  const Claim reading = claim(Access::Read);
   const auto base = group_at("lr", group).lr.item<double>();
   if (!schedule_.defined()) return base;
   const int64_t step = lesser(from_device<StepDecision>(decision_).steps, schedule_.numel() - 1);
@@ -202,6 +221,7 @@ double OptimizerImpl::lr(std::size_t group) {
 
 void OptimizerImpl::set_schedule(const Schedule& schedule) {
   forbid_in_capture("set_schedule", "setting a schedule");
+  const Claim changing = claim();
   schedule_ = tensor(schedule.factors(), {.device = device_});
 }
 

@@ -2,6 +2,7 @@
 
 #include <halftone/optim/optimizer.h>
 
+#include "core/tensor/claim.h"
 #include "optim/kernels.h"
 
 namespace halftone::detail {
@@ -20,6 +21,8 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   static const std::shared_ptr<OptimizerImpl>& of(const Optimizer& optimizer) { return optimizer.impl_; }
 
   const std::string& name() const { return name_; }
+  /// Whoever calls several of the methods below for one step holds this throughout.
+  Claim claim(Access access = Access::Write) const { return {name_, this, access, "this optimizer"}; }
   void add_group(const std::vector<Tensor>& parameters, double lr, const UpdateRule& rule);
   std::vector<Tensor> parameters();
 

@@ -19,6 +19,7 @@ std::string moment_key(std::size_t group, std::size_t member, int moment) {
 }  // namespace
 
 StateDict OptimizerImpl::state_dict() const {
+  const Claim reading = claim(Access::Read);
   StateDict state{{"algorithm", text_entry(name_)},
                   {"groups", integer_entry(std::ssize(groups_))},
                   {"steps", integer_entry(from_device<StepDecision>(decision_).steps)},
@@ -43,6 +44,7 @@ StateDict OptimizerImpl::state_dict() const {
 }
 
 void OptimizerImpl::load_state_dict(const StateDict& state) {
+  const Claim changing = claim();
   const std::string op = name_ + "::load_state_dict";
   forbid_in_capture(op, "loading");
   if (const std::string algorithm = read_text(op, state, "algorithm"); algorithm != name_)

@@ -34,11 +34,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 builds=${BUILDS:-build}
 program=$builds/release/halftone
 tests=("$builds/release/tests/halftone_tests" --device cuda)
-folders=(core ops layers optim amp distributed models data)
+folders=(core ops layers optim amp distributed models data threads)
 # Some tests run out of memory on purpose, which is an API error.
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
-# Jobs run side by side, and threads that spin while they wait would starve each other.
-export OMP_WAIT_POLICY=passive
 mkdir -p "$out"
 rm -f "$out/failed"
 
@@ -65,6 +63,7 @@ cli_tests() {
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
   for topic in commands explain resume few_shot speedrun; do job "tests-$topic" cli_tests "${topic}_test" & done
+  job tests-releases python3 -B tests/cli/main.py "$program" cuda -s tests/releases -k test_interface -k test_stopped_run &
   job tests-char_lm python3 -B tests/examples/char_lm_test.py "$builds/release/examples/char_lm" &
   job tests-custom_op "$builds/release/examples/custom_op" &
   # These spend their time on the host, asking cuDNN about many shapes.

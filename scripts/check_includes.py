@@ -36,6 +36,8 @@ SUBFOLDER_ORDER = {
 SOURCES_MAY_ALSO_INCLUDE = {
     # Whatever computes a value does so with the basic ops.
     *((f"core/{name}", "core/ops") for name in ("tensor", "launch", "autotune", "autograd", "comm", "module")),
+    # A tensor tells the recording in progress that it is used.
+    ("core/tensor", "core/launch"),
     # An activation is a step of a chain, and a resized loss is compiled with the other resizing kernels.
     ("layers/activation", "layers/chain"),
     ("layers/resize", "layers/loss"),

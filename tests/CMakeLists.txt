@@ -14,7 +14,7 @@ if(Catch2_VERSION VERSION_LESS 3)
   target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
 endif()
 
-foreach(folder core ops layers optim amp distributed models data)
+foreach(folder core ops layers optim amp distributed models data threads)
   foreach(device cpu cuda)
     add_test(NAME ${folder}.${device}
              COMMAND halftone_tests --device ${device} --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [${folder}])
@@ -23,6 +23,11 @@ foreach(folder core ops layers optim amp distributed models data)
 endforeach()
 add_test(NAME train.cpu COMMAND halftone_tests --device cpu --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [train])
 set_tests_properties(train.cpu PROPERTIES LABELS cpu)
+
+# The thread tests alone, so that ThreadSanitizer's build need not compile the others.
+add_executable(halftone_thread_tests EXCLUDE_FROM_ALL threads/threads_test.cpp support/compare.cpp support/main.cpp)
+halftone_set_flags(halftone_thread_tests)
+target_link_libraries(halftone_thread_tests PRIVATE halftone_amp halftone_layers Catch2::Catch2 fmt::fmt)
 
 include(cli/tests.cmake)
 include(fuzz/tests.cmake)

@@ -83,10 +83,8 @@ MemoryEstimate estimate_memory(const MemoryOptions& options) {
       return estimate_step([&](const std::vector<Tensor>& batch) { work.train_on(batch[0], batch[1]); },
                            {work.images, work.labels}, options);
     }
-    case ModelKind::FewShot:
-      return estimate_episodes(recipe, recipe.few_shot.value_or(FewShot()), options);
-    case ModelKind::Detector:
-      return estimate_scenes(recipe, recipe.detector.value_or(Detecting()), options);
+    case ModelKind::FewShot: return estimate_episodes(recipe, recipe.few_shot.value_or(FewShot()), options);
+    case ModelKind::Detector: return estimate_scenes(recipe, recipe.detector.value_or(Detecting()), options);
   }
   __builtin_unreachable();
 }

@@ -29,12 +29,9 @@ Workload::Definition define(const std::string& model) {
 
 Optimizer optimizer_for(const Recipe& recipe, const Module& model) {
   switch (recipe.method) {
-    case Method::Sgd:
-      return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
-    case Method::Adam:
-      return Adam(model.parameters(), {.lr = 1e-4});
-    case Method::Muon:
-      return recipe.optimizer_for(model);
+    case Method::Sgd: return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
+    case Method::Adam: return Adam(model.parameters(), {.lr = 1e-4});
+    case Method::Muon: return recipe.optimizer_for(model);
   }
   __builtin_unreachable();
 }

@@ -2,6 +2,7 @@
 #include <halftone/core/ops.h>
 
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,10 +17,13 @@ namespace halftone {
 namespace detail {
 namespace {
 
+constexpr const char* kGradients = "the same tape or the same parameters' gradients";
+
 /// The sum stays pending, so that whoever receives it can fuse the addition.
 Tensor add_contribution(Tensor earlier, Tensor later) {
   if (!earlier.defined()) return later;
-  // Only one level waits: every level keeps its parts alive.
+  // Sums are not nested while pending, because each level would keep its terms in memory.
+  const FusionScope fusing;
   for (const Tensor* part : {&earlier, &later}) {
     if (pending_as<PendingSum>(*part)) force(*part);
   }
@@ -48,6 +52,7 @@ bool is_sole_owner(const Tensor& tensor) {
 
 void accumulate_into_leaf(const Tensor& leaf, Tensor gradient) {
   const TensorImpl& impl = TensorImpl::of(leaf);
+  const Claim claim("backward", &impl, Access::Write, kGradients);
   if (!impl.hooks.empty()) gradient = run_hooks(impl.hooks, gradient.to(DType::Float32));
   Observer::notify([&](Observer& observer) { observer.on_leaf_gradient(leaf, gradient); });
   const Shape strides = dense_strides_like(impl.shape, impl.strides);
@@ -72,18 +77,24 @@ class BackwardPass {
   /// Checks the whole tape before any gradient changes.
   explicit BackwardPass(const std::shared_ptr<Node>& root) : order_{root} {
     std::unordered_set<const Node*> seen{root.get()};
+    std::vector<Claim::Item> changed;
     for (std::size_t next = 0; next < order_.size(); ++next) {
-      const Node& node = *order_[next];
-      const ScopedValue layer(current_layer(), node.layer);
-      if (!node.backward) {
-        fail("backward", "the tape through {} was freed by an earlier backward, and cannot be walked a second time",
-             node.name);
-      }
-      require_unchanged(node);
-      for (const Edge& edge : node.inputs) {
-        if (edge.leaf) ++leaves_[edge.leaf.get()].consumers_left;
+      changed.push_back({order_[next].get(), Access::Write, kGradients});
+      for (const Edge& edge : order_[next]->inputs) {
+        if (edge.leaf && ++leaves_[edge.leaf.get()].consumers_left == 1) {
+          changed.push_back({edge.leaf.get(), Access::Write, kGradients});
+        }
         if (edge.node && seen.insert(edge.node.get()).second) order_.push_back(edge.node);
       }
+    }
+    claim_.emplace("backward", std::move(changed));
+    for (const std::shared_ptr<Node>& node : order_) {
+      const ScopedValue layer(current_layer(), node->layer);
+      if (!node->backward) {
+        fail("backward", "the tape through {} was freed by an earlier backward, and cannot be walked a second time",
+             node->name);
+      }
+      require_unchanged(*node);
     }
     std::sort(order_.begin(), order_.end(), [](const auto& a, const auto& b) { return a->sequence > b->sequence; });
   }
@@ -115,14 +126,16 @@ class BackwardPass {
     require_unchanged(node);
     Backward context{std::exchange(gradients_[&node], {}), {}, {}};
     for (SavedTensor& saved : std::exchange(node.saved, {})) context.saved.push_back(std::move(saved.tensor));
+    node.may_be_bypassed = false;
     const BackwardFunction backward = std::exchange(node.backward, nullptr);
-    if (!node.is_shared) {
+    if (!node.has_several_results) {
       if (!context.grad.defined()) return std::vector<Tensor>(node.inputs.size());
       if (!node.hooks.empty()) context.grad = run_hooks(node.hooks, context.grad.to(node.dtype));
       if (!node.takes_any_dtype) context.grad = context.grad.to(node.dtype);
       Observer::notify([&](Observer& observer) { observer.on_gradient(node.name, context.grad); });
     }
     for (const Edge& edge : node.inputs) context.needs_grad.push_back(edge.wants_gradient());
+    const FusionScope fusing;
     std::vector<Tensor> results = backward(context);
     if (results.size() != node.inputs.size()) {
       fail(node.name, "backward returned {} gradients for {} inputs", results.size(), node.inputs.size());
@@ -149,6 +162,7 @@ class BackwardPass {
   std::vector<std::shared_ptr<Node>> order_;
   std::unordered_map<const Node*, Tensor> gradients_;
   std::unordered_map<const TensorImpl*, LeafSum> leaves_;
+  std::optional<Claim> claim_;
 };
 
 }  // namespace

@@ -38,12 +38,10 @@ bool needs_tape(const std::vector<Tensor>& inputs) {
 
 bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node) {
   const std::shared_ptr<Node>& own = TensorImpl::of(x).node;
-  return own && own == node.lock() && own->hooks.empty() && own->backward;
+  return own && own->may_be_bypassed && own == node.lock();
 }
 
-const Tensor& leaf_gradient(const Tensor& leaf) {
-  return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient);
-}
+Tensor leaf_gradient(const Tensor& leaf) { return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient); }
 
 void set_leaf_gradient(const Tensor& leaf, Tensor gradient) {
   mark_use(gradient, Use::Gradients);
@@ -67,7 +65,7 @@ namespace {
 
 Tensor attach_node(std::string_view name, const Tensor& output, const std::vector<Tensor>& inputs,
                    const std::vector<Tensor>& saved, BackwardFunction backward) {
-  static std::uint64_t sequence = 0;
+  static std::atomic<std::uint64_t> sequence = 0;
   auto node = std::make_shared<Node>();
   node->name = name;
   node->layer = current_layer();
@@ -120,7 +118,7 @@ std::vector<Tensor> detail::with_shared_backward(std::string_view name, const st
                          [grads, backward = std::move(backward)](const Backward& context) {
                            return backward(std::exchange(*grads, {}), context);
                          });
-    TensorImpl::of(shared).node->is_shared = true;
+    TensorImpl::of(shared).node->has_several_results = true;
   }
   std::vector<Tensor> attached;
   for (std::size_t index = 0; index < results.size(); ++index) {
@@ -145,9 +143,10 @@ const Tensor& Tensor::set_requires_grad(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  const Tensor& gradient = detail::leaf_gradient(*this);
+  Tensor gradient = detail::leaf_gradient(*this);
   if (gradient.defined() && gradient.dtype() != DType::Float32) {
-    detail::set_leaf_gradient(*this, detail::copy_as(gradient, DType::Float32));
+    gradient = detail::copy_as(gradient, DType::Float32);
+    detail::set_leaf_gradient(*this, gradient);
   }
   return gradient;
 }
@@ -160,6 +159,13 @@ void Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   if (impl.node && impl.node->bypassed) {
     fail("register_hook", "this result of {} was already fused into a later op. Register the hook before using it",
          impl.node->name);
+  }
+  const void* holder = impl.node ? static_cast<const void*>(impl.node.get()) : &impl;
+  const detail::Claim claim("register_hook", holder, detail::Access::Write, "this tensor's gradient");
+  if (impl.node) {
+    impl.node->may_be_bypassed = false;
+  } else {
+    ++impl.revision;
   }
   (impl.node ? impl.node->hooks : impl.hooks).push_back(std::move(hook));
 }

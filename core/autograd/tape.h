@@ -37,11 +37,13 @@ struct Node {
   BackwardFunction backward;  ///< Null once it has run.
   std::vector<GradientHook> hooks;
   /// A fused op took over this node's work, so some of the output's gradient does not pass through here.
-  bool bypassed = false;
+  Atomic<bool> bypassed = false;
+  /// It has no hook and has not run. Other threads may look at this while one walks the tape.
+  Atomic<bool> may_be_bypassed = true;
   /// The backward function takes a gradient of any floating type, not only the output's.
   bool takes_any_dtype = false;
-  /// It stands behind several results, whose own nodes pass their gradients around the tape.
-  bool is_shared = false;
+  /// Its op has several results. Each has a node of its own, which only stores its gradient for this one to collect.
+  bool has_several_results = false;
 };
 
 /// Whether an op on these inputs is recorded. Undefined ones are passed over.
@@ -58,7 +60,7 @@ std::vector<Tensor> with_shared_backward(std::string_view name, const std::vecto
 /// Whether a gradient may go around `x`: only if it is the result of `node` itself, and no hook waits for it.
 bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node);
 
-const Tensor& leaf_gradient(const Tensor& leaf);
+Tensor leaf_gradient(const Tensor& leaf);
 void set_leaf_gradient(const Tensor& leaf, Tensor gradient);
 
 /// Throws if the write `op` would go behind the tape's back.

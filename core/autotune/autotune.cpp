@@ -34,7 +34,7 @@ std::optional<int64_t> prepare_within_limit(const Candidate& candidate) {
 std::string tuning_mode_prefix() { return settings().deterministic ? "deterministic " : ""; }
 
 bool is_worth_timing(double flops) {
-  return flops >= kFewestFlopsWorthTiming && !settings().deterministic && !settings().estimating;
+  return flops >= kFewestFlopsWorthTiming && !settings().deterministic && assumed_card() == nullptr;
 }
 
 double time_once(const std::function<void()>& queue) {
@@ -68,7 +68,7 @@ std::optional<std::size_t> autotune(const TuningProblem& problem, const std::vec
     }
   }
 
-  const AutotuneScope searching;
+  const AutotuneScope tuning;
   std::vector<Tensor> reads;
   std::vector<Tensor> writes;
   for (const auto& [count, dtype] : problem.reads) reads.push_back(fixed_noise(count, dtype, Device::CUDA));
@@ -83,7 +83,7 @@ std::optional<std::size_t> autotune(const TuningProblem& problem, const std::vec
     if (!workspace) continue;
     writes.back() = new_contiguous({*workspace}, DType::UInt8, Device::CUDA);
     double time = kNotRunnable;
-    launch("search", reads, writes, [&](const LaunchContext& context) {
+    launch("autotune", reads, writes, [&](const LaunchContext& context) {
       if (is_timed) {
         time = time_candidate(candidates[index], context, best);
       } else if (candidates[index].run(context)) {

@@ -1,11 +1,15 @@
-// The timed search between the ways of running one problem on the GPU.
+// Autotuning: timing the ways of running one problem on the GPU, and keeping the fastest.
 #pragma once
 
 #include <halftone/core/launch.h>
 
+#include <map>
+#include <mutex>
 #include <optional>
 
+#include "core/device/card.h"
 #include "core/device/memory.h"
+#include "core/device/settings.h"
 #include "core/launch/observer.h"
 #include "core/launch/profiler.h"
 #include "core/launch/recorder.h"
@@ -36,8 +40,8 @@ struct Candidate {
   bool is_last_resort = false;
 };
 
-/// Returns the index of the winner, which has been prepared, or nothing if no candidate runs. The candidates come
-/// most promising first: a problem too small to be worth timing takes the first that runs.
+/// Call it inside choose_once(). Returns the index of the winner, which has been prepared, or nothing if no candidate
+/// runs. The candidates come most promising first: a problem too small to be worth timing takes the first that runs.
 std::optional<std::size_t> autotune(const TuningProblem& problem, const std::vector<Candidate>& candidates);
 
 /// While one is alive, launches run at once and unprofiled. The scratch memory that they leave in the pool is given
@@ -50,11 +54,25 @@ class AutotuneScope {
   ScopedValue<bool> scratch_{allocating_scratch(), true};
 };
 
-/// Starts the keys of choices held in memory, which deterministic mode must not share with timed ones.
+/// Starts the keys of a library's engines, of which deterministic mode allows only some.
 std::string tuning_mode_prefix();
 
-/// False for tiny problems, and for all of them in deterministic mode or an estimate.
+/// False for tiny problems, and for all of them in deterministic mode or for a card that is not there.
 bool is_worth_timing(double flops);
+
+/// One thread autotunes at a time. That guards the caches, and keeps two trials from slowing each other.
+inline std::recursive_mutex tuning_mutex;
+
+/// What `choose` returned the first time that this call site met `key`, with the same mode and card.
+template <class Choose>
+const auto& choose_once(const std::string& key, const Choose& choose) {
+  // Never destroyed, because the libraries that the choices refer to may be unloaded first.
+  static auto& chosen = *new std::map<std::tuple<std::string, bool, const Card*>, decltype(choose())>;
+  const std::tuple<std::string, bool, const Card*> identity{key, settings().deterministic, assumed_card()};
+  const std::scoped_lock lock(tuning_mutex);
+  const auto known = chosen.find(identity);
+  return (known != chosen.end() ? known : chosen.emplace(identity, choose()).first)->second;
+}
 
 // Both return the milliseconds of what `queue` puts on the main stream. The second is closer, since the host's time
 // to launch a short kernel hides the kernel's own.

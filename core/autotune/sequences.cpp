@@ -8,11 +8,29 @@
 #include "core/ops/random.h"
 
 namespace halftone::detail {
+namespace {
 
-SequenceTimer*& SequenceTimer::active() {
-  static SequenceTimer* rehearsal = nullptr;
-  return rehearsal;
-}
+/// Collects launches with scratch memory in place of their tensors, full of noise where it is read before it is
+/// written, and times them.
+class SequenceTimer : public LaunchCollector {
+ public:
+  void add(LaunchRecord record, const std::vector<Declared>& declared) override;
+  /// Milliseconds for the launches of `sequence` on the GPU.
+  double time(const std::function<void()>& sequence);
+
+ private:
+  struct Step {
+    LaunchRecord record;
+    std::vector<void*> pointers;
+  };
+  struct StandIn {
+    Tensor scratch;
+    bool holds_noise = false;
+  };
+
+  std::vector<Step> steps_;
+  std::map<std::shared_ptr<Storage>, StandIn> stand_ins_;
+};
 
 void SequenceTimer::add(LaunchRecord record, const std::vector<Declared>& declared) {
   const RunNow now;
@@ -27,7 +45,7 @@ void SequenceTimer::add(LaunchRecord record, const std::vector<Declared>& declar
           stand_in.holds_noise ? fixed_noise(count, dtype, Device::CUDA) : new_contiguous({count}, dtype, Device::CUDA);
     }
     Storage& storage = *TensorImpl::of(stand_in.scratch).storage;
-    storage.allocate("search");
+    storage.allocate("autotune");
     step.pointers.push_back(storage.data() + each.region.begin);
   }
   steps_.push_back(std::move(step));
@@ -47,6 +65,8 @@ double SequenceTimer::time(const std::function<void()>& sequence) {
   return time_as_graph(run, time_once(run));
 }
 
+}  // namespace
+
 std::size_t autotune_sequences(const std::string& key, double flops, const std::vector<Sequence>& sequences) {
   if (sequences.size() == 1 || !is_worth_timing(flops)) return 0;
   TuningCache& cache = TuningCache::of_gpu();
@@ -55,12 +75,12 @@ std::size_t autotune_sequences(const std::string& key, double flops, const std::
     if (sequences[index].name == known) return index;
   }
 
-  const AutotuneScope searching;
-  SequenceTimer rehearsal;
+  const AutotuneScope tuning;
+  SequenceTimer timer;
   std::vector<double> times;
   try {
     for (const Sequence& sequence : sequences) {
-      times.push_back(rehearsal.time(sequence.launch));
+      times.push_back(timer.time(sequence.launch));
       log_timing(key, sequence.name, times.back());
     }
   } catch (const OutOfMemory&) {

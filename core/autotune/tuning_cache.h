@@ -6,9 +6,9 @@
 
 namespace halftone::detail {
 
-/// The winners of timed searches, kept in a text file: a line for each, of key, choice and checksum, with tabs
+/// Autotuning's winners, kept in a text file: a line for each, of key, choice and checksum, with tabs
 /// between. Lines are only appended, each in one write, so processes can share the file; damaged lines are passed
-/// over, and a file that cannot be written only costs the next process a search.
+/// over, and a file that cannot be written only makes the next process tune again.
 class TuningCache {
  public:
   explicit TuningCache(std::string path);

@@ -1,11 +1,12 @@
 #include "core/base/check.h"
 
+#include "core/base/threads.h"
+
 namespace halftone::detail {
 
 std::string& current_layer() {
-  // A loader's threads make errors of their own while a layer runs.
-  thread_local std::string layer;
-  return layer;
+  struct Layer : std::string {};
+  return per_thread<Layer>();
 }
 
 std::string describe_failure(std::string_view subject, std::string_view message) {

@@ -6,6 +6,7 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace halftone::detail {
@@ -22,14 +23,14 @@ template <class... Args>
 /// For what is probably a mistake, but runs.
 void warn(std::string_view subject, std::string_view message);
 
-/// The path of the module whose forward or backward is running; empty outside any.
+/// The path of the module whose forward or backward this thread is running; empty outside any.
 std::string& current_layer();
 
 /// Sets a variable for the length of a scope.
 template <class T>
 class ScopedValue {
  public:
-  ScopedValue(T& variable, T value) : variable_(variable), previous_(std::move(variable)) {
+  ScopedValue(T& variable, std::type_identity_t<T> value) : variable_(variable), previous_(std::move(variable)) {
     variable_ = std::move(value);
   }
   ~ScopedValue() { variable_ = std::move(previous_); }

@@ -25,7 +25,7 @@ WriteError::WriteError(const std::string& path, int error_number)
     : Error(fmt::format("{}: cannot be written: {}", path, std::strerror(error_number))) {}
 
 void write_file_atomically(const std::string& path, std::string_view contents) {
-  const std::string partial = fmt::format("{}.{}{}", path, getpid(), kPartialSuffix);
+  const std::string partial = fmt::format("{}.{}{}", path, gettid(), kPartialSuffix);
   const File file(std::fopen(partial.c_str(), "wb"));
   const bool written = file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
                        std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&

@@ -13,10 +13,18 @@
 namespace halftone::detail {
 namespace {
 
+const char* collective_name(Exchange exchange) {
+  switch (exchange) {
+    case Exchange::Sum: return "all_reduce";
+    case Exchange::Gather: return "all_gather";
+    case Exchange::Broadcast: return "broadcast";
+  }
+  __builtin_unreachable();
+}
+
 void launch_collective(Communicator& ranks, Exchange exchange, std::string_view purpose, const Tensor& input,
                        const Tensor& output, int root = 0) {
-  constexpr const char* kNames[] = {"all_reduce", "all_gather", "broadcast"};
-  const char* name = kNames[static_cast<int>(exchange)];
+  const char* name = collective_name(exchange);
   if (input.device() != ranks.device) {
     fail(name, "{} is on {}, but this job's ranks work on {}", text_of(input), name_of(input.device()),
          name_of(ranks.device));
@@ -39,8 +47,8 @@ void launch_collective(Communicator& ranks, Exchange exchange, std::string_view 
 
 }  // namespace
 
-Communicator*& world() {
-  static Communicator* all = nullptr;
+Atomic<Communicator*>& world() {
+  static Atomic<Communicator*> all;
   return all;
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/base/portable.h"
+#include "core/base/threads.h"
 
 namespace halftone::detail {
 
@@ -56,7 +57,7 @@ class Communicator {
 };
 
 /// All ranks; null until the process has joined a job.
-Communicator*& world();
+Atomic<Communicator*>& world();
 inline int joined_rank() { return world() != nullptr ? world()->rank : 0; }
 inline int joined_size() { return world() != nullptr ? world()->size : 1; }
 

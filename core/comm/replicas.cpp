@@ -4,19 +4,13 @@
 
 #include "core/base/check.h"
 #include "core/kernels/elements.h"
-#include "core/launch/recorder.h"
 #include "core/ops/copy.h"
 #include "core/tensor/layout.h"
 #include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
-namespace {
 
-Replicas* replicas_of(const Tensor& parameter) {
-  return observe(TensorImpl::handle(parameter), TensorImpl::of(parameter).replicas).get();
-}
-
-}  // namespace
+Replicas* replicas_of(const Tensor& parameter) { return TensorImpl::of(parameter).attached<Replicas>().get(); }
 
 Replicas* replicas_of(std::string_view op, const std::vector<Tensor>& parameters) {
   Replicas* first = nullptr;

@@ -5,6 +5,7 @@
 
 namespace halftone::detail {
 
+/// Attached to each parameter of a distributed model.
 class Replicas {
  public:
   Replicas(Communicator& all, bool is_sharded) : ranks(all), sharded(is_sharded) {}
@@ -24,6 +25,8 @@ class Replicas {
   const bool sharded;
 };
 
+/// Null unless the parameter is distributed.
+Replicas* replicas_of(const Tensor& parameter);
 /// Those of the first parameter, or null. Throws if only some of the trainable ones have any.
 Replicas* replicas_of(std::string_view op, const std::vector<Tensor>& parameters);
 

@@ -2,51 +2,57 @@
 
 #include <halftone/core/error.h>
 
+#include <mutex>
+
 #include "core/base/check.h"
-#include "core/comm/collective.h"
 #include "core/device/gpu.h"
 
 namespace halftone::detail {
 namespace {
 
-FaultSlot cpu_slot{};
-volatile FaultSlot* gpu_slot = nullptr;
-
 void throw_from(volatile FaultSlot& slot) {
   const char* message = slot.message;
+  if (message == nullptr) return;
   const int64_t value = slot.value;
   const int64_t limit = slot.limit;
   slot.message = nullptr;
   throw Error(fmt::format(fmt::runtime(message), value, limit));
 }
 
+void throw_gpu_fault(const Context& context) {
+  volatile FaultSlot* slot = context.gpu_faults;
+  if (slot == nullptr) return;
+  // Several threads may look at one slot.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (slot->message == nullptr) return;
+  // Steps already queued may meet the same fault. Let them end, so that it is thrown only once.
+  gpu::synchronize();
+  throw_from(*slot);
+}
+
 }  // namespace
 
-Fault make_fault(Device device, const char* message) {
-  if (device == Device::CPU) return {&cpu_slot, message};
-  if (gpu_slot == nullptr) gpu_slot = static_cast<FaultSlot*>(gpu::allocate_mapped(sizeof(FaultSlot)));
-  return {gpu_slot, message};
+volatile FaultSlot* fault_slot(Device device) {
+  Context& context = Context::current();
+  return device == Device::CPU ? &context.cpu_faults : static_cast<volatile FaultSlot*>(context.gpu_faults);
 }
 
-volatile int* new_host_flag(Device device) {
-  constexpr int kFlags = 4096;
-  static int on_cpu[kFlags];
-  static int* on_gpu = nullptr;
-  static int handed_out = 0;
-  if (device == Device::CUDA && on_gpu == nullptr) on_gpu = static_cast<int*>(gpu::allocate_mapped(sizeof(on_cpu)));
-  handed_out = (handed_out + 1) % kFlags;
-  int* flag = (device == Device::CUDA ? on_gpu : on_cpu) + handed_out;
-  *flag = 0;
-  return flag;
+std::shared_ptr<volatile int[]> new_host_flags(Device device, int count) {
+  if (device == Device::CPU) return std::shared_ptr<volatile int[]>(new int[count]());
+  return {static_cast<int*>(gpu::allocate_mapped(count * int64_t{sizeof(int)})), gpu::free_mapped};
 }
 
-void throw_reported_fault() {
-  if (world() != nullptr) world()->throw_if_failed();
-  if (cpu_slot.message != nullptr) throw_from(cpu_slot);
-  if (gpu_slot != nullptr && gpu_slot->message != nullptr) {
-    // Steps already queued may meet the same fault. Let them end, so that it is thrown only once.
-    gpu::synchronize();
-    throw_from(*gpu_slot);
+void throw_reported_fault(Waited waited) {
+  if (void (*check)() = check_job) check();
+  Context& own = Context::current();
+  throw_from(own.cpu_faults);
+  throw_gpu_fault(own);
+  for (const Context* source : own.sources) throw_gpu_fault(*source);
+  if (waited != Waited::ForNothing) own.sources.clear();
+  if (waited != Waited::ForAllThreads) return;
+  for (const Context* other : Context::all()) {
+    if (!other->is_borrowed) throw_gpu_fault(*other);
   }
 }
 

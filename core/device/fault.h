@@ -1,20 +1,28 @@
+// The host's side of the errors that kernels report: see core/kernels/fault.h.
 #pragma once
 
 #include <halftone/core/dtype.h>
 
-#include "core/kernels/fault.h"
+#include <memory>
+
+#include "core/device/context.h"
 
 namespace halftone::detail {
 
-/// `message` must be a string literal.
-Fault make_fault(Device device, const char* message);
+/// Where the kernels that this thread queues report.
+volatile FaultSlot* fault_slot(Device device);
 
-/// A zeroed integer that kernels on `device` can write, and the host read without waiting. After thousands of calls
-/// the oldest ones are handed out again.
-volatile int* new_host_flag(Device device);
+/// Zeroed integers that kernels on `device` can write, and the host read without waiting.
+std::shared_ptr<volatile int[]> new_host_flags(Device device, int count);
 
-/// Throws, once, what a kernel that has already run reported, and always that the job has failed. Does not wait for the
-/// device.
-void throw_reported_fault();
+/// Once the process has joined a job, this throws if the job has failed.
+inline Atomic<void (*)()> check_job;
+
+enum class Waited : std::uint8_t { ForNothing, ForThisThread, ForAllThreads };
+
+/// Throws, once, what a kernel that has already run reported, and always that the job has failed. It looks at this
+/// thread's kernels and those whose results it has taken; after a wait for all threads, also at those of threads that
+/// have ended. It does not wait for the device itself.
+void throw_reported_fault(Waited waited = Waited::ForNothing);
 
 }  // namespace halftone::detail

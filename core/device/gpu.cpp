@@ -4,23 +4,26 @@
 #include <cudnn.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include <array>
 #include <cstring>
+#include <mutex>
 
 #include "core/base/placement.h"
+#include "core/build_config.h"
 #include "core/device/status.h"
 
 namespace halftone::detail::gpu {
 namespace {
 
-struct Context {
+/// What all threads share.
+struct Gpu {
   Properties properties;
-  cudaStream_t main = nullptr;
-  cudaStream_t side = nullptr;
-  cudaStream_t network = nullptr;
+  Card card;
   cudaStream_t upload = nullptr;
   cudaMemPool_t pool = nullptr;
 };
+
+std::recursive_mutex capture_mutex;
+Atomic<void (*)()> prepare_capture;
 
 int device_index() {
   static const int index = read_placement().local_rank % device_count();
@@ -33,10 +36,10 @@ int attribute(cudaDeviceAttr which) {
   return value;
 }
 
-Context make_context() {
+Gpu open_gpu() {
   if (!unavailable_reason().empty()) fail("cuda", "{}", unavailable_reason());
   check(cudaSetDevice(device_index()), "cuda");
-  Context made;
+  Gpu made;
   cudaDeviceProp device{};
   check(cudaGetDeviceProperties(&device, device_index()), "cuda");
   // The clock is in kHz, the width in bits, and data moves on both edges.
@@ -48,12 +51,14 @@ Context make_context() {
                      bandwidth,
                      device_index()};
 
-  int lowest = 0;
-  int highest = 0;
-  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cuda");
-  check(cudaStreamCreateWithPriority(&made.main, cudaStreamNonBlocking, highest), "cuda");
-  check(cudaStreamCreateWithPriority(&made.side, cudaStreamNonBlocking, lowest), "cuda");
-  check(cudaStreamCreateWithPriority(&made.network, cudaStreamNonBlocking, highest), "cuda");
+  const bool has_sm90a_code = std::string_view(kCudaArchitectures).find("90a") != std::string_view::npos;
+  made.card = {compiled_capability(),
+               device.multiProcessorCount,
+               attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+               has_sm90a_code && made.properties.capability == 90,
+               compiled_capability() >= 90 && attribute(cudaDevAttrClusterLaunch) != 0,
+               attribute(cudaDevAttrCooperativeLaunch) != 0,
+               true};
   check(cudaStreamCreateWithFlags(&made.upload, cudaStreamNonBlocking), "cuda");
 
   cudaMemPoolProps pool{};
@@ -68,11 +73,33 @@ Context make_context() {
 }
 
 /// Never destroyed: tensors with static lifetime may be freed after this file's statics.
-const Context& context() {
-  static const Context* const made = new Context(make_context());
+const Gpu& the_gpu() {
+  static const Gpu* const made = new Gpu(open_gpu());
   // Each thread has a current device of its own.
   [[maybe_unused]] thread_local const cudaError_t selected = cudaSetDevice(device_index());
   return *made;
+}
+
+void make_streams(Context& context) {
+  context.gpu_faults = static_cast<FaultSlot*>(allocate_mapped(sizeof(FaultSlot)));
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cuda");
+  for (const auto& [id, priority] :
+       {std::pair{StreamId::Side, lowest}, {StreamId::Network, highest}, {StreamId::Main, highest}}) {
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority), "cuda");
+    context.streams[static_cast<int>(id)] = made;
+  }
+}
+
+/// For destructors. The runtime may be shutting down, and any other error shows at the next call.
+template <class Action>
+void ignoring_errors(const Action& action) noexcept {
+  try {
+    action();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
 }
 
 std::string cuda_version(int code) { return code == 0 ? "" : fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
@@ -114,7 +141,9 @@ int device_count() {
   return devices;
 }
 
-const Properties& properties() { return context().properties; }
+const Properties& properties() { return the_gpu().properties; }
+
+const Card& card() { return the_gpu().card; }
 
 Versions versions() {
   int driver = 0;
@@ -124,26 +153,33 @@ Versions versions() {
 }
 
 GpuStream stream(StreamId id) {
-  const Context& gpu = context();
-  return std::array{gpu.main, gpu.side, gpu.network}[static_cast<int>(id)];
+  the_gpu();
+  Context& context = Context::current();
+  if (context.streams[static_cast<int>(id)] == nullptr) make_streams(context);
+  return context.streams[static_cast<int>(id)];
 }
 
-GpuStream upload_stream() { return context().upload; }
+GpuStream upload_stream() { return the_gpu().upload; }
 
-void synchronize() { check(cudaStreamSynchronize(stream()), "synchronize"); }
+void synchronize() {
+  for (const Context* other : Context::all()) {
+    const bool has_streams = other->streams[static_cast<int>(StreamId::Main)] != nullptr;
+    if (other != &Context::current() && has_streams) end_of_queue(*other).wait();
+  }
+  check(cudaStreamSynchronize(stream()), "synchronize");
+}
 
-// NOLINTNEXTLINE(bugprone-exception-escape): the context was made along with any tensor on the GPU.
-void drain() noexcept { static_cast<void>(cudaStreamSynchronize(context().main)); }
+void drain() noexcept { ignoring_errors(synchronize); }
 
 void order_after(GpuStream waiter, GpuStream leader) { Event(leader).hold_back(waiter); }
 
 char* allocate(int64_t bytes, Pool pool) {
-  const Context& gpu = context();
+  const Gpu& gpu = the_gpu();
   if (bytes > gpu.properties.memory_bytes) return nullptr;
   for (int attempt = 0; attempt < 2; ++attempt) {
     void* data = nullptr;
     const cudaError_t status =
-        pool == Pool::Cached ? cudaMallocFromPoolAsync(&data, bytes, gpu.pool, gpu.main) : cudaMalloc(&data, bytes);
+        pool == Pool::Cached ? cudaMallocFromPoolAsync(&data, bytes, gpu.pool, stream()) : cudaMalloc(&data, bytes);
     if (status != cudaErrorMemoryAllocation) {
       check(status, "allocate");
       return static_cast<char*>(data);
@@ -154,24 +190,25 @@ char* allocate(int64_t bytes, Pool pool) {
   return nullptr;
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only making the context throws, and allocating has made it.
-void free(char* data, Pool pool) noexcept {
-  // Errors are dropped: the runtime may be shutting down, and any other fault shows at the next call.
-  if (pool == Pool::Cached) {
-    static_cast<void>(cudaFreeAsync(data, context().main));
-  } else {
-    static_cast<void>(cudaStreamSynchronize(context().main));
-    static_cast<void>(cudaFree(data));
-  }
+void free(char* data, Pool pool, StreamUses& uses) noexcept {
+  ignoring_errors([&] {
+    if (pool == Pool::Cached) {
+      uses.begin(Access::Write, false);
+      static_cast<void>(cudaFreeAsync(data, stream()));
+    } else {
+      drain();
+      between_captures([&] { static_cast<void>(cudaFree(data)); });
+    }
+  });
 }
 
 void release_cached_memory() {
   synchronize();
-  check(cudaMemPoolTrimTo(context().pool, 0), "allocate");
+  check(cudaMemPoolTrimTo(the_gpu().pool, 0), "allocate");
 }
 
 int64_t free_memory() {
-  context();
+  the_gpu();
   std::size_t unused = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&unused, &total), "cuda");
@@ -180,24 +217,29 @@ int64_t free_memory() {
 
 int64_t pooled_bytes() {
   std::uint64_t bytes = 0;
-  check(cudaMemPoolGetAttribute(context().pool, cudaMemPoolAttrReservedMemCurrent, &bytes), "cuda");
+  check(cudaMemPoolGetAttribute(the_gpu().pool, cudaMemPoolAttrReservedMemCurrent, &bytes), "cuda");
   return static_cast<int64_t>(bytes);
 }
 
 void* allocate_mapped(int64_t bytes) {
-  context();
+  the_gpu();
   void* data = nullptr;
   check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "allocate");
   return std::memset(data, 0, bytes);
 }
 
+void free_mapped(void* data) noexcept {
+  drain();
+  between_captures([&] { static_cast<void>(cudaFreeHost(data)); });
+}
+
 std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t bytes) {
-  context();
+  the_gpu();
   void* data = nullptr;
   check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault), "allocate pinned host memory");
   return {static_cast<std::uint8_t*>(data), [](std::uint8_t* done) {
-            static_cast<void>(cudaStreamSynchronize(context().upload));
-            static_cast<void>(cudaFreeHost(done));
+            static_cast<void>(cudaStreamSynchronize(the_gpu().upload));
+            between_captures([&] { static_cast<void>(cudaFreeHost(done)); });
           }};
 }
 
@@ -241,7 +283,22 @@ double Event::milliseconds_since(const Event& start) const {
   return elapsed;
 }
 
+Event end_of_queue(const Context& context) {
+  the_gpu();
+  const std::scoped_lock lock(capture_mutex);
+  return Event(context.streams[static_cast<int>(StreamId::Main)]);
+}
+
+void between_captures(const std::function<void()>& action) {
+  const std::scoped_lock lock(capture_mutex);
+  action();
+}
+
+void before_each_capture(void (*prepare)()) { prepare_capture = prepare; }
+
 Graph::Graph(const std::function<void()>& queue) {
+  std::unique_lock lock(capture_mutex);
+  if (void (*prepare)() = prepare_capture) prepare();
   // Relaxed, because cuDNN and cuBLASLt may load a kernel at its first use.
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "capture");
   cudaGraph_t graph = nullptr;
@@ -253,6 +310,7 @@ Graph::Graph(const std::function<void()>& queue) {
     throw;
   }
   check(cudaStreamEndCapture(stream(), &graph), "capture");
+  lock.unlock();
   cudaGraphExec_t executable = nullptr;
   const cudaError_t status = cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority);
   static_cast<void>(cudaGraphDestroy(graph));

@@ -1,5 +1,5 @@
-// The CUDA runtime, as far as the rest of the project needs it. cuda/gpu.cpp implements this, or cuda/no_gpu.cpp in
-// a CPU-only build. What needs a GPU throws when there is none.
+// The CUDA runtime, as far as the rest of the project needs it. gpu.cpp implements this, or no_gpu.cpp in a CPU-only
+// build. What needs a GPU throws when there is none.
 #pragma once
 
 #include <functional>
@@ -7,8 +7,9 @@
 #include <string>
 
 #include "core/base/portable.h"
+#include "core/device/card.h"
+#include "core/device/context.h"
 #include "core/device/memory.h"
-#include "core/launch/launch_record.h"
 
 namespace halftone::detail::gpu {
 
@@ -27,6 +28,7 @@ struct Properties {
   int index = 0;                ///< Among the visible cards.
 };
 const Properties& properties();
+const Card& card();
 
 /// As "major.minor[.patch]"; empty for what is not there. Needs no GPU.
 struct Versions {
@@ -37,9 +39,11 @@ struct Versions {
 };
 Versions versions();
 
+/// The calling thread's.
 GpuStream stream(StreamId id = StreamId::Main);
-/// For copies that run beside the streams. Nothing orders it with them but events.
+/// One for all threads, for copies that run beside their streams. Nothing orders it with those but events.
 GpuStream upload_stream();
+/// Waits for what every thread has queued so far.
 void synchronize();
 /// The same for a destructor. It leaves any error to the next call.
 void drain() noexcept;
@@ -48,13 +52,15 @@ void order_after(GpuStream waiter, GpuStream leader);
 
 /// Null if memory has run out.
 char* allocate(int64_t bytes, Pool pool);
-void free(char* data, Pool pool) noexcept;
+/// A cached block is reused only after its `uses`. Freeing any other waits for the device.
+void free(char* data, Pool pool, StreamUses& uses) noexcept;
 void release_cached_memory();
 int64_t free_memory();
 /// What the cached pool holds of the driver's memory, in use or not.
 int64_t pooled_bytes();
-/// Zeroed host memory that kernels can write. It is never freed.
+/// Zeroed host memory that kernels can write. Freeing it waits for the device.
 void* allocate_mapped(int64_t bytes);
+void free_mapped(void* data) noexcept;
 /// Host memory that the device copies from without the host's help. Freeing it waits for the upload stream.
 std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t bytes);
 
@@ -78,6 +84,15 @@ class Event {
  private:
   std::shared_ptr<void> event_;
 };
+
+/// The point that any thread's main stream has been filled to. `context` must have its streams.
+Event end_of_queue(const Context& context);
+
+/// Runs `action` while no thread is capturing a graph. CUDA spoils a capture if anyone waits for the whole device or
+/// touches the capturing stream meanwhile.
+void between_captures(const std::function<void()>& action);
+/// Has every later capture start with `prepare`, which makes what cannot be made inside one.
+void before_each_capture(void (*prepare)());
 
 class Graph {
  public:

@@ -10,13 +10,12 @@
 #include "core/base/check.h"
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
-#include "core/tensor/storage.h"
 
 namespace halftone::detail {
 namespace {
 
-int64_t& allocated(Device device) {
-  static int64_t bytes[2] = {};
+std::atomic<int64_t>& allocated(Device device) {
+  static std::atomic<int64_t> bytes[2] = {};
   return bytes[static_cast<int>(device)];
 }
 
@@ -32,12 +31,12 @@ char* allocate_on_host(int64_t bytes) {
 }  // namespace
 
 bool& allocating_scratch() {
-  static bool is_scratch = false;
+  thread_local bool is_scratch = false;
   return is_scratch;
 }
 
 char* allocate_bytes(std::string_view op, Device device, int64_t bytes, Pool pool) {
-  static bool last_was_scratch = false;
+  thread_local bool last_was_scratch = false;
   if (device == Device::CUDA && std::exchange(last_was_scratch, allocating_scratch()) && !allocating_scratch()) {
     gpu::release_cached_memory();
   }
@@ -54,11 +53,11 @@ char* allocate_bytes(std::string_view op, Device device, int64_t bytes, Pool poo
   return data;
 }
 
-void free_bytes(Device device, char* data, int64_t bytes, Pool pool) noexcept {
+void free_bytes(Device device, char* data, int64_t bytes, Pool pool, StreamUses& uses) noexcept {
   if (data == nullptr) return;
   allocated(device) -= bytes;
   if (device == Device::CUDA) {
-    gpu::free(data, pool);
+    gpu::free(data, pool, uses);
   } else {
     std::free(data);
   }

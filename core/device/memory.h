@@ -6,9 +6,12 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/base/portable.h"
+#include "core/device/context.h"
 
 namespace halftone::detail {
+
+/// Every allocation starts on such a boundary, in the arena too.
+constexpr std::int64_t kStorageAlignment = 256;
 
 enum class Pool : std::uint8_t {
   Cached,  ///< Stream-ordered on the GPU, and kept for reuse when freed.
@@ -17,7 +20,7 @@ enum class Pool : std::uint8_t {
 
 /// Throws OutOfMemory, naming `op`.
 char* allocate_bytes(std::string_view op, Device device, std::int64_t bytes, Pool pool);
-void free_bytes(Device device, char* data, std::int64_t bytes, Pool pool) noexcept;
+void free_bytes(Device device, char* data, std::int64_t bytes, Pool pool, StreamUses& uses) noexcept;
 
 // For use inside a launch. `stream` is null on the CPU, and either pointer may be to the host on the GPU.
 void copy_bytes(void* target, const void* source, std::int64_t bytes, GpuStream stream);

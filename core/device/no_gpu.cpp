@@ -15,10 +15,12 @@ const std::string& unavailable_reason() {
 }
 
 Versions versions() { return {}; }
-void free(char* /*data*/, Pool /*pool*/) noexcept {}
+void free(char* /*data*/, Pool /*pool*/, StreamUses& /*uses*/) noexcept {}
+void free_mapped(void* /*data*/) noexcept {}
 
 int device_count() { refuse(); }
 const Properties& properties() { refuse(); }
+const Card& card() { refuse(); }
 GpuStream stream(StreamId /*id*/) { refuse(); }
 GpuStream upload_stream() { refuse(); }
 void synchronize() { refuse(); }
@@ -37,6 +39,7 @@ Event::Event(GpuStream /*stream*/, bool /*timed*/) { refuse(); }
 void Event::hold_back(GpuStream /*waiter*/) const { refuse(); }
 void Event::wait() const { refuse(); }
 double Event::milliseconds_since(const Event& /*start*/) const { refuse(); }
+Event end_of_queue(const Context& /*context*/) { refuse(); }
 Graph::Graph(const std::function<void()>& /*queue*/) { refuse(); }
 void Graph::launch() const { refuse(); }
 

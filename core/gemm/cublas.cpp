@@ -1,10 +1,9 @@
 // Matrix products through cuBLASLt. It is column-major, so it computes the transposed product: c' = b' a'.
 #include <cublasLt.h>
 
-#include <map>
-
 #include "core/autotune/autotune.h"
 #include "core/base/check.h"
+#include "core/device/gpu.h"
 #include "core/gemm/gemm.h"
 
 namespace halftone::detail {
@@ -24,21 +23,21 @@ void check(cublasStatus_t status) {
 }
 
 cublasLtHandle_t handle() {
-  static cublasLtHandle_t shared = nullptr;
-  if (shared == nullptr) check(cublasLtCreate(&shared));
+  // All threads can share it, because the stream and the workspace come with each call.
+  static auto* const shared = [] {
+    cublasLtHandle_t made = nullptr;
+    gpu::between_captures([&] { check(cublasLtCreate(&made)); });
+    return made;
+  }();
   return shared;
 }
 
 cudaDataType_t cuda_type(DType dtype) {
   switch (dtype) {
-    case DType::Float32:
-      return CUDA_R_32F;
-    case DType::Float16:
-      return CUDA_R_16F;
-    case DType::BFloat16:
-      return CUDA_R_16BF;
-    case HT_INTEGRAL_DTYPES:
-      break;
+    case DType::Float32: return CUDA_R_32F;
+    case DType::Float16: return CUDA_R_16F;
+    case DType::BFloat16: return CUDA_R_16BF;
+    case HT_INTEGRAL_DTYPES: break;
   }
   fail_to_dispatch(dtype);
 }
@@ -135,11 +134,9 @@ GemmEngine autotune_engine(const GemmProblem& p, const std::string& key) {
 }  // namespace
 
 GemmChoice choose_gemm_engine(const GemmProblem& problem) {
-  static std::map<std::string, GemmEngine> engines;
   const std::string key = tuning_mode_prefix() + key_of(problem);
-  auto entry = engines.find(key);
-  if (entry == engines.end()) entry = engines.emplace(key, autotune_engine(problem, key)).first;
-  return {&entry->second, static_cast<int64_t>(entry->second.choice.workspaceSize)};
+  const GemmEngine& engine = choose_once(key, [&] { return autotune_engine(problem, key); });
+  return {&engine, static_cast<int64_t>(engine.choice.workspaceSize)};
 }
 
 void Gemm::gpu(GpuStream stream) const { check(multiply(*engine, a.data, b.data, c.data, workspace, stream)); }

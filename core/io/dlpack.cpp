@@ -19,18 +19,23 @@ namespace {
 constexpr std::string_view kImport = "from_dlpack";
 constexpr std::uint8_t kDlpackBool = 6;  // kDLBool, which headers before 0.8 lack.
 
-constexpr std::pair<DType, std::uint8_t> kDlpackCodes[] = {
-    {DType::Float32, kDLFloat}, {DType::Float16, kDLFloat}, {DType::BFloat16, kDLBfloat}, {DType::Int64, kDLInt},
-    {DType::Int32, kDLInt},     {DType::UInt8, kDLUInt},    {DType::Bool, kDlpackBool}};
-
+/// It has no lanes for a number that is no type, which ends a search through them all.
 DLDataType dlpack_type(DType dtype) {
-  const auto* entry = std::ranges::find(kDlpackCodes, dtype, &std::pair<DType, std::uint8_t>::first);
-  return {entry->second, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  switch (dtype) {
+    case DType::Float32: return {kDLFloat, 32, 1};
+    case DType::Float16: return {kDLFloat, 16, 1};
+    case DType::BFloat16: return {kDLBfloat, 16, 1};
+    case DType::Int64: return {kDLInt, 64, 1};
+    case DType::Int32: return {kDLInt, 32, 1};
+    case DType::UInt8: return {kDLUInt, 8, 1};
+    case DType::Bool: return {kDlpackBool, 8, 1};
+  }
+  return {};
 }
 
 DType imported_type(DLDataType type) {
-  for (const auto& [dtype, code] : kDlpackCodes) {
-    if (code == type.code && 8 * size_of(dtype) == type.bits && type.lanes == 1) return dtype;
+  for (DType dtype{}; dlpack_type(dtype).lanes != 0; dtype = DType(static_cast<int>(dtype) + 1)) {
+    if (dlpack_type(dtype).code == type.code && dlpack_type(dtype).bits == type.bits && type.lanes == 1) return dtype;
   }
   fail(kImport, "no tensor has the type with code {}, {} bits and {} lane(s)", type.code, type.bits, type.lanes);
 }
@@ -61,10 +66,9 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   forbid_in_capture(kExport, "sharing a tensor's memory");
   const TensorImpl& impl = TensorImpl::of(tensor);
   Storage& storage = *impl.storage;
-  force(storage);
-  force_readers(storage);
+  force_before(storage, Access::Write);
   storage.allocate(kExport);
-  storage.is_shared = true;
+  storage.is_exported = true;
   const bool on_gpu = tensor.device() == Device::CUDA;
   if (on_gpu) synchronize();
 

@@ -26,8 +26,19 @@ constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 constexpr std::uint64_t kMostHeaderBytes = 100'000'000;
 constexpr int kMostNesting = 8;
 constexpr const char* kMetadata = "__metadata__";
-/// In the order of DType.
-constexpr std::string_view kTypeNames[] = {"F32", "F16", "BF16", "I64", "I32", "U8", "BOOL"};
+/// Null for a number that is no type, which ends a search through them all.
+const char* safetensors_name(DType dtype) {
+  switch (dtype) {
+    case DType::Float32: return "F32";
+    case DType::Float16: return "F16";
+    case DType::BFloat16: return "BF16";
+    case DType::Int64: return "I64";
+    case DType::Int32: return "I32";
+    case DType::UInt8: return "U8";
+    case DType::Bool: return "BOOL";
+  }
+  return nullptr;
+}
 
 Json parse_header(const std::string& path, std::string_view text) {
   const auto limit_nesting = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
@@ -56,10 +67,11 @@ Tensor read_tensor(const std::string& path, const std::string& name, const Json&
   const Shape shape = sizes_in(path, name, entry, "shape");
   const Shape range = sizes_in(path, name, entry, "data_offsets");
   const Json type_name = entry.value("dtype", Json());
-  const auto* type = std::find(std::begin(kTypeNames), std::end(kTypeNames),
-                               type_name.is_string() ? type_name.get<std::string>() : "");
-  if (type == std::end(kTypeNames)) fail(path, "tensor \"{}\" has the unsupported type {}", name, type_name.dump());
-  const auto dtype = static_cast<DType>(type - std::begin(kTypeNames));
+  DType dtype{};
+  while (safetensors_name(dtype) != nullptr && type_name != safetensors_name(dtype))
+    dtype = DType(static_cast<int>(dtype) + 1);
+  if (safetensors_name(dtype) == nullptr)
+    fail(path, "tensor \"{}\" has the unsupported type {}", name, type_name.dump());
 
   if (range.size() != 2 || range[0] > range[1] || range[1] > std::ssize(data)) {
     fail(path, "tensor \"{}\" lies at bytes {} of only {}: the file is truncated or damaged", name,
@@ -92,9 +104,8 @@ std::string detail::encode_safetensors(const Safetensors& file) {
   std::int64_t data_bytes = 0;
   for (const auto& [name, tensor] : ordered) {
     const std::int64_t begin = std::exchange(data_bytes, data_bytes + detail::byte_count(tensor));
-    header[name] = {{"dtype", kTypeNames[static_cast<int>(tensor.dtype())]},
-                    {"shape", tensor.shape()},
-                    {"data_offsets", {begin, data_bytes}}};
+    header[name] = {
+        {"dtype", safetensors_name(tensor.dtype())}, {"shape", tensor.shape()}, {"data_offsets", {begin, data_bytes}}};
   }
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize(detail::ceil_div(text.size(), kLengthBytes) * kLengthBytes, ' ');

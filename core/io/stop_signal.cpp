@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 namespace halftone {
 namespace {
@@ -11,25 +12,32 @@ std::atomic<int> noted_signal = 0;
 
 void note_signal(int number) { noted_signal = number; }
 
-}  // namespace
-
-struct StopSignal::Previous {
+/// The handlers are the process's, so the first StopSignal sets them and the last one puts the earlier ones back.
+struct SignalHandlers {
+  std::mutex mutex;
+  int users = 0;
   struct sigaction interrupt {};
   struct sigaction terminate {};
-};
+} handlers;
 
-StopSignal::StopSignal() : previous_(std::make_unique<Previous>()) {
+}  // namespace
+
+StopSignal::StopSignal() {
+  const std::scoped_lock lock(handlers.mutex);
+  if (++handlers.users > 1) return;
   noted_signal = 0;
   struct sigaction action {};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART | SA_RESETHAND;
-  sigaction(SIGINT, &action, &previous_->interrupt);
-  sigaction(SIGTERM, &action, &previous_->terminate);
+  sigaction(SIGINT, &action, &handlers.interrupt);
+  sigaction(SIGTERM, &action, &handlers.terminate);
 }
 
 StopSignal::~StopSignal() {
-  sigaction(SIGINT, &previous_->interrupt, nullptr);
-  sigaction(SIGTERM, &previous_->terminate, nullptr);
+  const std::scoped_lock lock(handlers.mutex);
+  if (--handlers.users > 0) return;
+  sigaction(SIGINT, &handlers.interrupt, nullptr);
+  sigaction(SIGTERM, &handlers.terminate, nullptr);
 }
 
 int StopSignal::received() const { return noted_signal; }

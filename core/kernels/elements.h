@@ -130,13 +130,10 @@ HT_PORTABLE bool is_pack_aligned(const void* pointer) { return reinterpret_cast<
 template <class Visit>
 void visit_half(DType dtype, const Visit& visit) {
   switch (dtype) {
-    case DType::Float16:
-      return visit(static_cast<Float16*>(nullptr));
-    case DType::BFloat16:
-      return visit(static_cast<BFloat16*>(nullptr));
+    case DType::Float16: return visit(static_cast<Float16*>(nullptr));
+    case DType::BFloat16: return visit(static_cast<BFloat16*>(nullptr));
     case DType::Float32:
-    case HT_INTEGRAL_DTYPES:
-      fail_to_dispatch(dtype);
+    case HT_INTEGRAL_DTYPES: fail_to_dispatch(dtype);
   }
 }
 
@@ -149,13 +146,10 @@ void visit_floating(DType dtype, const Visit& visit) {
 /// The oldest compute capability whose tensor cores the project's kernels use for `dtype`: 80 for sm_80.
 constexpr int tensor_core_capability(DType dtype) {
   switch (dtype) {
-    case DType::Float16:
-      return 75;
-    case DType::BFloat16:
-      return 80;
+    case DType::Float16: return 75;
+    case DType::BFloat16: return 80;
     case DType::Float32:
-    case HT_INTEGRAL_DTYPES:
-      break;
+    case HT_INTEGRAL_DTYPES: break;
   }
   return INT32_MAX;
 }
@@ -175,19 +169,13 @@ struct Input {
   template <class Value = float>
   HT_PORTABLE Value get(int64_t index) const {
     switch (dtype) {
-      case DType::Float32:
-        return static_cast<Value>(as<float>()[index]);
-      case DType::Float16:
-        return static_cast<Value>(to_float(as<Float16>()[index]));
-      case DType::BFloat16:
-        return static_cast<Value>(to_float(as<BFloat16>()[index]));
-      case DType::Int64:
-        return static_cast<Value>(as<int64_t>()[index]);
-      case DType::Int32:
-        return static_cast<Value>(as<std::int32_t>()[index]);
+      case DType::Float32: return static_cast<Value>(as<float>()[index]);
+      case DType::Float16: return static_cast<Value>(to_float(as<Float16>()[index]));
+      case DType::BFloat16: return static_cast<Value>(to_float(as<BFloat16>()[index]));
+      case DType::Int64: return static_cast<Value>(as<int64_t>()[index]);
+      case DType::Int32: return static_cast<Value>(as<std::int32_t>()[index]);
       case DType::UInt8:
-      case DType::Bool:
-        break;
+      case DType::Bool: break;
     }
     return static_cast<Value>(as<std::uint8_t>()[index]);
   }
@@ -247,27 +235,13 @@ struct Output {
   template <class Value>
   HT_PORTABLE void set(int64_t index, Value value) const {
     switch (dtype) {
-      case DType::Float32:
-        as<float>()[index] = static_cast<float>(value);
-        break;
-      case DType::Float16:
-        as<Float16>()[index] = from_float<Float16>(static_cast<float>(value));
-        break;
-      case DType::BFloat16:
-        as<BFloat16>()[index] = from_float<BFloat16>(static_cast<float>(value));
-        break;
-      case DType::Int64:
-        as<int64_t>()[index] = static_cast<int64_t>(value);
-        break;
-      case DType::Int32:
-        as<std::int32_t>()[index] = static_cast<std::int32_t>(static_cast<int64_t>(value));
-        break;
-      case DType::UInt8:
-        as<std::uint8_t>()[index] = static_cast<std::uint8_t>(static_cast<int64_t>(value));
-        break;
-      case DType::Bool:
-        as<std::uint8_t>()[index] = value != 0 ? 1 : 0;
-        break;
+      case DType::Float32: as<float>()[index] = static_cast<float>(value); break;
+      case DType::Float16: as<Float16>()[index] = from_float<Float16>(static_cast<float>(value)); break;
+      case DType::BFloat16: as<BFloat16>()[index] = from_float<BFloat16>(static_cast<float>(value)); break;
+      case DType::Int64: as<int64_t>()[index] = static_cast<int64_t>(value); break;
+      case DType::Int32: as<std::int32_t>()[index] = static_cast<std::int32_t>(static_cast<int64_t>(value)); break;
+      case DType::UInt8: as<std::uint8_t>()[index] = static_cast<std::uint8_t>(static_cast<int64_t>(value)); break;
+      case DType::Bool: as<std::uint8_t>()[index] = value != 0 ? 1 : 0; break;
     }
   }
 
@@ -308,13 +282,10 @@ struct OutputRows : Output {
 /// `value` as it reads after being stored as a floating `dtype`.
 HT_PORTABLE float rounded_to(DType dtype, float value) {
   switch (dtype) {
-    case DType::Float16:
-      return rounded_to<Float16>(value);
-    case DType::BFloat16:
-      return rounded_to<BFloat16>(value);
+    case DType::Float16: return rounded_to<Float16>(value);
+    case DType::BFloat16: return rounded_to<BFloat16>(value);
     case DType::Float32:
-    case HT_INTEGRAL_DTYPES:
-      break;
+    case HT_INTEGRAL_DTYPES: break;
   }
   return value;
 }

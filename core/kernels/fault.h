@@ -12,19 +12,26 @@ struct FaultSlot {
   int64_t limit;
 };
 
+/// Launch::report() fills it in.
 struct Fault {
   volatile FaultSlot* slot = nullptr;
   /// A host string literal, with {0} for the value and {1} for the limit. Kernels only pass its address on.
   const char* message = nullptr;
 
   HT_PORTABLE void raise(int64_t value, int64_t limit) const {
+#ifdef __CUDA_ARCH__
     if (slot->message != nullptr) return;
     slot->value = value;
     slot->limit = limit;
-#ifdef __CUDA_ARCH__
     __threadfence_system();
-#endif
     slot->message = message;
+#else
+    // One of the kernel's threads wins, and the host looks only after all have ended.
+    const char* none = nullptr;
+    if (!__atomic_compare_exchange_n(&slot->message, &none, message, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return;
+    slot->value = value;
+    slot->limit = limit;
+#endif
   }
 };
 

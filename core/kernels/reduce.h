@@ -51,8 +51,7 @@ struct Reduce {
 
     switch (reducer) {
       case Reducer::Max:
-      case Reducer::Min:
-        break;
+      case Reducer::Min: break;
       case Reducer::Sum: {
         // A lone thread adds far more terms in sequence than a warp's lane does, so it sums in double.
         std::conditional_t<Team::kSize == 1 && std::is_same_v<Value, float>, double, Value> sum = 0;

@@ -16,6 +16,7 @@
 
 #include "core/base/parallel.h"
 #include "core/build_config.h"
+#include "core/device/fault.h"
 #include "core/kernels/elements.h"
 #include "core/kernels/generic.h"
 #include "core/launch/launch_record.h"
@@ -99,6 +100,13 @@ class Launch {
     write(static_cast<Output&>(field), tensor);
   }
 
+  /// Lets the kernel raise an error. `message` must be a string literal. It is thrown on whichever thread runs the
+  /// launch.
+  void report(Fault& field, const char* message) {
+    field.message = message;
+    fault_offsets_.push_back(offset_of(&field));
+  }
+
   /// For the profile's floor.
   void set_flops(double flops) { builder_.record().flops = flops; }
   void set_route(std::string_view route) { builder_.record().route = route; }
@@ -106,10 +114,13 @@ class Launch {
   void set_repeat(Repeat repeat) { builder_.record().repeat = repeat; }
 
   void run() {
-    builder_.submit([kernel = kernel_, offsets = offsets_](const Binding& binding) {
+    builder_.submit([kernel = kernel_, offsets = offsets_, fault_offsets = fault_offsets_](const Binding& binding) {
       Kernel bound = kernel;
       for (std::size_t i = 0; i < offsets.size(); ++i) {
         std::memcpy(reinterpret_cast<char*>(&bound) + offsets[i], &binding.pointers[i], sizeof(void*));
+      }
+      for (const std::ptrdiff_t offset : fault_offsets) {
+        reinterpret_cast<Fault*>(reinterpret_cast<char*>(&bound) + offset)->slot = fault_slot(binding.device);
       }
       if (binding.device == Device::CUDA) {
         run_on_gpu(bound, binding.stream);
@@ -120,15 +131,19 @@ class Launch {
   }
 
  private:
+  std::ptrdiff_t offset_of(const void* field) const {
+    return static_cast<const char*>(field) - reinterpret_cast<const char*>(&kernel_);
+  }
   void bind(const void* field, const Tensor& tensor, Access access) {
     if (!tensor.defined()) return;
-    offsets_.push_back(static_cast<const char*>(field) - reinterpret_cast<const char*>(&kernel_));
+    offsets_.push_back(offset_of(field));
     builder_.declare(tensor, access);
   }
 
   LaunchBuilder builder_;
   Kernel kernel_;
   std::vector<std::ptrdiff_t> offsets_;
+  std::vector<std::ptrdiff_t> fault_offsets_;
 };
 
 }  // namespace halftone::detail

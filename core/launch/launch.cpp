@@ -1,6 +1,5 @@
 #include <halftone/core/launch.h>
 
-#include "core/autotune/sequences.h"
 #include "core/device/fault.h"
 #include "core/device/gpu.h"
 #include "core/launch/launch_record.h"
@@ -11,20 +10,52 @@
 
 namespace halftone {
 namespace detail {
+namespace {
+
+void note_writes(const std::vector<Declared>& declared) {
+  for (const Declared& each : declared) {
+    if (each.access == Access::Write) each.storage->note_write(each.region);
+  }
+}
+
+void run_at_once(const LaunchRecord& record, const std::vector<Declared>& declared) {
+  std::vector<Claim::Item> items;
+  items.reserve(declared.size());
+  for (const Declared& each : declared) items.push_back(Claim::of(*each.storage, each.region, each.access));
+  if (record.collective) items.push_back(claim_on_collectives());
+  const Claim claim(record.name, std::move(items));
+
+  std::vector<void*> pointers;
+  for (const Declared& each : declared) {
+    each.storage->allocate(record.name);
+    each.storage->order_after_other_threads(each.access);
+    pointers.push_back(each.storage->data() + each.region.begin);
+  }
+  note_writes(declared);
+  execute(record, pointers);
+  ++Context::current().queued;
+}
+
+}  // namespace
 
 StreamId& current_stream() {
-  static StreamId stream = StreamId::Main;
+  thread_local StreamId stream = StreamId::Main;
   return stream;
 }
 
 bool& launching_early() {
-  static bool early = false;
+  thread_local bool early = false;
   return early;
 }
 
 bool& in_backward() {
-  static bool walking = false;
+  thread_local bool walking = false;
   return walking;
+}
+
+LaunchCollector*& LaunchCollector::active() {
+  thread_local LaunchCollector* collector = nullptr;
+  return collector;
 }
 
 void LaunchBuilder::declare(const Tensor& tensor, Access access) {
@@ -46,35 +77,21 @@ void LaunchBuilder::declare_host_side(const Tensor& tensor, Access access) {
 
 void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
   record_.function = std::move(function);
-  if (SequenceTimer* rehearsal = SequenceTimer::active()) return rehearsal->add(std::move(record_), declared_);
+  if (LaunchCollector* collector = LaunchCollector::active()) return collector->add(std::move(record_), declared_);
 
-  for (const Declared& each : declared_) {
-    force(*each.storage);
-    if (each.access == Access::Write) force_readers(*each.storage);
-  }
+  for (const Declared& each : declared_) force_before(*each.storage, each.access);
   record_.layer = current_layer();
   record_.stream = current_stream();
   record_.in_backward = in_backward();
   record_.early = launching_early();
 
-  Recorder* recorder = Recorder::active();
-  std::vector<void*> pointers;
-  if (recorder == nullptr) {
-    for (const Declared& each : declared_) {
-      each.storage->allocate(record_.name);
-      pointers.push_back(each.storage->data() + each.region.begin);
-    }
+  if (Recorder* recorder = Recorder::active()) {
+    note_writes(declared_);
+    return recorder->add(std::move(record_), declared_);
   }
-  for (const Declared& each : declared_) {
-    if (each.access == Access::Write) each.storage->note_write(each.region);
-  }
-  if (recorder != nullptr) {
-    recorder->add(std::move(record_), declared_);
-  } else {
-    execute(record_, pointers);
-    if (record_.device == Device::CPU) throw_reported_fault();
-    Observer::notify([&](Observer& observer) { observer.after_launch(record_, declared_); });
-  }
+  run_at_once(record_, declared_);
+  if (record_.device == Device::CPU) throw_reported_fault();
+  Observer::notify([&](Observer& observer) { observer.after_launch(record_, declared_); });
 }
 
 void execute(const LaunchRecord& record, std::span<void* const> pointers, StreamId stream) {

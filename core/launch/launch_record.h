@@ -6,17 +6,12 @@
 #include <span>
 
 #include "core/base/portable.h"
-#include "core/tensor/storage.h"
+#include "core/tensor/claim.h"
 
 namespace halftone::detail {
 
-/// A write may also read what it writes.
-enum class Access : std::uint8_t { Read, Write };
+// This file's variables are the calling thread's own.
 
-/// In a plan, the other streams' launches run beside the main ones as far as their reads and writes allow. Eager mode
-/// has one stream.
-enum class StreamId : std::uint8_t { Main, Side, Network };
-constexpr std::size_t kStreams = 3;
 StreamId& current_stream();
 
 /// While this is set, a plan runs the launches as soon as their inputs are ready, and not where they were recorded.
@@ -39,7 +34,7 @@ struct Collective;
 struct LaunchRecord {
   std::string name;
   std::string layer;
-  std::string route;  ///< What a search chose for it, for the profile.
+  std::string route;  ///< What autotuning chose for it, for the profile.
   StreamId stream = StreamId::Main;
   Repeat repeat = Repeat::OnlyInSegment;
   bool in_backward = false;
@@ -60,6 +55,20 @@ struct Declared {
   Access access;
   Tensor tensor;
 };
+
+/// While one is active, launches are handed to it. They neither run nor are recorded, and nothing pending is computed.
+class LaunchCollector {
+ public:
+  static LaunchCollector*& active();
+  virtual ~LaunchCollector() = default;
+  virtual void add(LaunchRecord record, const std::vector<Declared>& declared) = 0;
+};
+
+/// Every rank must run its collectives in the same order, so only one thread at a time may queue them.
+inline Claim::Item claim_on_collectives() {
+  static const char job = 0;
+  return {&job, Access::Write, "the job's collectives"};
+}
 
 class LaunchBuilder {
  public:

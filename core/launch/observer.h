@@ -5,7 +5,7 @@
 
 namespace halftone::detail {
 
-/// Watches a step op by op. While one is active nothing is fused, and captured functions run eagerly.
+/// Watches one thread's step op by op. While one is active nothing is fused, and captured functions run eagerly.
 class Observer {
  public:
   Observer() = default;
@@ -13,10 +13,13 @@ class Observer {
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
 
-  static Observer*& active() {
-    static Observer* observer = nullptr;
-    return observer;
-  }
+  static Observer*& active();
+  /// Makes `observer` this thread's active one until it retires, unless the thread has one or is recording. It is for
+  /// an observer that waits for the next step, which any thread may come to run.
+  static void keep_active(const std::shared_ptr<Observer>& observer);
+  /// Any thread may call this.
+  void retire() { is_retired_ = true; }
+
   /// Calls tell(observer) if there is one. What it launches meanwhile is not observed.
   template <class Tell>
   static void notify(const Tell& tell) {
@@ -33,6 +36,9 @@ class Observer {
   virtual void on_leaf_gradient(const Tensor& /*leaf*/, const Tensor& /*gradient*/) {}
   /// The step ran out of memory, which it may only have done because it was observed. May throw something more useful.
   virtual void on_out_of_memory() {}
+
+ private:
+  Atomic<bool> is_retired_;
 };
 
 }  // namespace halftone::detail

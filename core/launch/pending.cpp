@@ -3,148 +3,164 @@
 #include <halftone/core/autograd.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "core/base/check.h"
+#include "core/device/card.h"
 #include "core/device/settings.h"
 #include "core/launch/observer.h"
+#include "core/launch/recorder.h"
 #include "core/ops/elementwise.h"
 
 namespace halftone::detail {
 namespace {
 
 using Compute = std::function<void(const std::vector<Tensor>&)>;
-using WeakPendings = std::vector<std::weak_ptr<Pending>>;
 
-WeakPendings& all_pending() {
-  static WeakPendings list;
-  return list;
-}
+thread_local FusionScope* innermost_scope = nullptr;
 
-/// Drops dead entries when the list is full. It is then at most half full, so that an append takes amortised O(1) time.
-void remember(WeakPendings& list, const std::shared_ptr<Pending>& pending) {
-  if (list.size() == list.capacity()) {
-    std::erase_if(list, [](const auto& entry) { return entry.expired(); });
-    list.reserve(2 * list.size());
-  }
-  list.push_back(pending);
-}
+/// Runs launches as they would have run before the recording that is under way began.
+class OutsideRecording {
+  RunNow now_;
+  ScopedValue<Recorder*> hidden_{Recorder::under_way(), nullptr};
+  ScopedValue<const Card*> real_card_{assumed_card(), nullptr};
+};
 
 }  // namespace
+
+FusionScope::FusionScope() : outer_(std::exchange(innermost_scope, this)) {}
+
+FusionScope::~FusionScope() {
+  innermost_scope = outer_;
+  for (const std::shared_ptr<Pending>& pending : seen_) {
+    --pending->lookers_;
+    pending->lookers_.notify_all();
+  }
+}
 
 class PendingAccess {
  public:
   static void attach(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs) {
     pending->layer_ = current_layer();
     pending->segment_ = current_segment();
+    pending->recording_ = Recorder::id_under_way();
     for (const Tensor& output : outputs) {
       const TensorImpl& impl = TensorImpl::of(output);
       pending->results_.push_back({impl.storage, impl.shape, impl.strides, impl.dtype, output.device()});
-      impl.storage->pending = pending;
+      impl.storage->set_pending(pending);
     }
   }
 
-  static bool is_first_output(const Pending& pending, const TensorImpl& impl) {
-    const Pending::Result& first = pending.results_.front();
-    return first.storage.lock() == impl.storage && impl.shape == first.shape && impl.dtype == first.dtype &&
-           same_layout(impl.shape, impl.strides, first.strides);
+  static std::shared_ptr<Pending> look_into(const TensorImpl& impl) {
+    if (innermost_scope == nullptr) fail("pending_of", "the op has no FusionScope");
+    std::shared_ptr<Pending> pending = impl.storage->pending();
+    if (!pending || pending->recording_ != Recorder::id_under_way() || Observer::active() != nullptr) return nullptr;
+    const Pending::Result& first = pending->results_.front();
+    if (first.storage.lock() != impl.storage || impl.shape != first.shape || impl.dtype != first.dtype ||
+        !same_layout(impl.shape, impl.strides, first.strides)) {
+      return nullptr;
+    }
+    // In this order: a writer first starts the value and then counts the lookers, so one of us sees the other.
+    innermost_scope->seen_.push_back(pending);
+    ++pending->lookers_;
+    return pending->is_started_ ? nullptr : pending;
   }
 
-  /// Takes its own reference, because it removes the storages' ones.
-  static void run(std::shared_ptr<Pending> pending, const Compute& compute) {  // NOLINT(performance-*)
-    // The results are cleared first, so that the launches below do not come back here.
-    std::vector<Pending::Result> results = std::exchange(pending->results_, {});
+  static void wait_for_other_lookers(const std::shared_ptr<Pending>& pending) {
+    int64_t own = 0;
+    for (const FusionScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
+      own += std::ranges::count(scope->seen_, pending);
+    }
+    for (int all = pending->lookers_; all > own; all = pending->lookers_) pending->lookers_.wait(all);
+  }
+
+  /// False if the value is computed already, or this thread is in the middle of computing it. The caller must hold a
+  /// reference of its own, because the storages' ones are dropped.
+  static bool run(Pending& pending, const Compute& compute) {
+    const std::scoped_lock lock(pending.computing_);
+    if (pending.is_started_) return false;
+    std::optional<OutsideRecording> outside;
+    if (pending.recording_ != Recorder::id_under_way()) outside.emplace();
     std::vector<Tensor> outputs;
-    for (const Pending::Result& result : results) {
+    for (const Pending::Result& result : pending.results_) {
       outputs.push_back(new_tensor(result.shape, result.strides, result.dtype, result.device));
-      if (const auto storage = result.storage.lock()) {
-        storage->pending.reset();
-        TensorImpl::of(outputs.back()).storage = storage;
-      }
+      if (auto storage = result.storage.lock()) TensorImpl::of(outputs.back()).storage = std::move(storage);
     }
-    if (outputs.empty()) return;
-
-    // The launches write these storages, which must not set off the values that wait to read them.
-    std::vector<WeakPendings> readers(outputs.size());
-    const auto swap_readers = [&] {
-      for (std::size_t i = 0; i < outputs.size(); ++i) std::swap(storage_of(outputs[i]).readers, readers[i]);
-    };
-    swap_readers();
+    pending.is_started_ = true;
     try {
       const NoGrad no_grad;
-      const ScopedValue layer(current_layer(), pending->layer_);
-      const ScopedValue segment(current_segment(), pending->segment_);
-      compute ? compute(outputs) : pending->compute(outputs);
+      const FusionScope fusing;
+      const ScopedValue layer(current_layer(), pending.layer_);
+      const ScopedValue segment(current_segment(), pending.segment_);
+      compute ? compute(outputs) : pending.compute(outputs);
     } catch (...) {
       // After running out of memory, say, the value is still pending and not garbage.
-      swap_readers();
-      pending->results_ = std::move(results);
-      for (const Tensor& output : outputs) storage_of(output).pending = pending;
+      pending.is_started_ = false;
       throw;
     }
-    swap_readers();
-    // To whoever saved these tensors, the value has not changed.
-    for (const Tensor& output : outputs) storage_of(output).forget_writes();
+    for (const Tensor& output : outputs) {
+      // To whoever saved these tensors, the value has not changed.
+      TensorImpl::of(output).storage->forget_writes();
+      TensorImpl::of(output).storage->set_pending(nullptr);
+    }
+    return true;
   }
-
- private:
-  static Storage& storage_of(const Tensor& tensor) { return *TensorImpl::of(tensor).storage; }
 };
-
-namespace {
-
-void force_each(WeakPendings& list) {
-  // Newest first: computing a value may fuse and free the older ones behind it.
-  while (!list.empty()) {
-    const std::weak_ptr<Pending> entry = list.back();
-    list.pop_back();
-    try {
-      if (auto pending = entry.lock()) PendingAccess::run(std::move(pending), nullptr);
-    } catch (...) {
-      list.push_back(entry);
-      throw;
-    }
-  }
-}
-
-}  // namespace
 
 void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs,
            const std::vector<Tensor>& inputs) {
   PendingAccess::attach(pending, outputs);
-  const auto is_shared = [](const Tensor& input) {
-    return input.defined() && TensorImpl::of(input).storage->is_shared;
+  const auto is_exported = [](const Tensor& input) {
+    return input.defined() && TensorImpl::of(input).storage->is_exported;
   };
-  if (!settings().fusion || std::ranges::any_of(inputs, is_shared) || Observer::active() != nullptr) {
-    PendingAccess::run(pending, nullptr);
+  if (!settings().fusion || std::ranges::any_of(inputs, is_exported) || Observer::active() != nullptr) {
+    PendingAccess::run(*pending, nullptr);
     return;
   }
-  remember(all_pending(), pending);
+  if (Recorder* recorder = Recorder::under_way()) recorder->deferred.push_back(pending);
   for (const Tensor& input : inputs) {
-    if (input.defined()) remember(TensorImpl::of(input).storage->readers, pending);
+    if (input.defined()) TensorImpl::of(input).storage->add_reader(pending);
   }
 }
 
-std::shared_ptr<Pending> pending_of(const Tensor& tensor) {
-  const TensorImpl& impl = TensorImpl::of(tensor);
-  const std::shared_ptr<Pending>& pending = impl.storage->pending;
-  return pending && PendingAccess::is_first_output(*pending, impl) ? pending : nullptr;
-}
-
-void force(Storage& storage) {
-  if (storage.pending) PendingAccess::run(storage.pending, nullptr);
-}
+std::shared_ptr<Pending> pending_of(const Tensor& tensor) { return PendingAccess::look_into(TensorImpl::of(tensor)); }
 
 void force(const Tensor& tensor) {
-  if (tensor.defined()) force(*TensorImpl::of(tensor).storage);
+  if (tensor.defined()) force_before(*TensorImpl::of(tensor).storage, Access::Read);
 }
 
-void force_with(const Tensor& tensor, const Compute& compute) {
-  PendingAccess::run(TensorImpl::of(tensor).storage->pending, compute);
+void force_before(Storage& storage, Access access) {
+  if (const std::shared_ptr<Pending> pending = storage.pending()) {
+    PendingAccess::run(*pending, nullptr);
+    // If it is still there, this is the launch that computes it, which the readers are waiting for.
+    if (storage.pending()) return;
+  }
+  if (access == Access::Read || storage.is_append_only) return;
+  // Newest first: computing a value may fuse and free the older ones behind it.
+  while (const std::shared_ptr<Pending> reader = storage.take_reader()) {
+    try {
+      PendingAccess::run(*reader, nullptr);
+    } catch (...) {
+      storage.add_reader(reader);
+      throw;
+    }
+    PendingAccess::wait_for_other_lookers(reader);
+  }
 }
 
-void force_readers(Storage& storage) { force_each(storage.readers); }
+void force_recorded() {
+  std::vector<std::weak_ptr<Pending>>& deferred = Recorder::active()->deferred;
+  while (!deferred.empty()) {
+    const std::shared_ptr<Pending> pending = deferred.back().lock();
+    deferred.pop_back();
+    if (pending) PendingAccess::run(*pending, nullptr);
+  }
+}
 
-void force_all() { force_each(all_pending()); }
+bool force_with(const Tensor& tensor, const Compute& compute) {
+  const std::shared_ptr<Pending> pending = TensorImpl::of(tensor).storage->pending();
+  return pending && PendingAccess::run(*pending, compute);
+}
 
 void PendingSum::compute(const std::vector<Tensor>& outputs) {
   if (earlier_.dtype() == later_.dtype()) {

@@ -1,6 +1,9 @@
 // Values whose shape is known and whose bytes are not computed yet. A later op may look into one and do its work as
 // part of its own kernel; any launch that declares it, or writes what it reads, has it computed first. The tape is
 // built at once either way, so only the bytes wait.
+//
+// To the user such a value is finished, so any thread may use it, and any thread may overwrite what it was made from.
+// One thread computes it while the others wait, and a writer also waits for those that are looking into it.
 #pragma once
 
 #include <halftone/core/tensor.h>
@@ -34,6 +37,7 @@ class Pending {
 
  private:
   friend class PendingAccess;
+  friend class FusionScope;
 
   /// Held weakly, because the storage owns this object.
   struct Result {
@@ -46,6 +50,26 @@ class Pending {
   std::vector<Result> results_;
   std::string layer_;
   std::uint64_t segment_ = 0;
+  std::uint64_t recording_ = 0;  ///< The one that it was made in, or 0.
+
+  std::recursive_mutex computing_;
+  Atomic<bool> is_started_;
+  std::atomic<int> lookers_ = 0;
+};
+
+/// An op needs one in order to look into pending values. What those values read stays unchanged until the scope ends,
+/// by when the op has launched its kernel or deferred a value of its own. compute() and backward functions have one.
+class FusionScope {
+ public:
+  FusionScope();
+  ~FusionScope();
+  FusionScope(const FusionScope&) = delete;
+  FusionScope& operator=(const FusionScope&) = delete;
+
+ private:
+  friend class PendingAccess;
+  FusionScope* outer_;
+  std::vector<std::shared_ptr<Pending>> seen_;
 };
 
 /// Makes new tensors pending. `inputs` lists all that `pending` will read; undefined ones are passed over. With
@@ -53,7 +77,8 @@ class Pending {
 void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& outputs,
            const std::vector<Tensor>& inputs);
 
-/// What will compute `tensor`, if it is the whole first output of a value that is still pending.
+/// What will compute `tensor`, if it is the whole first output of a value that is still pending. Needs a
+/// FusionScope. A recording sees only its own values, since a replay must not compute an older one again.
 std::shared_ptr<Pending> pending_of(const Tensor& tensor);
 
 template <class Kind>
@@ -63,12 +88,14 @@ std::shared_ptr<Kind> pending_as(const Tensor& tensor) {
 
 // These do nothing where nothing is pending.
 void force(const Tensor& tensor);
-void force(Storage& storage);
-void force_readers(Storage& storage);
-void force_all();
+/// Computes the storage's own value and, before a write, the values that wait to read it.
+void force_before(Storage& storage, Access access);
+/// Computes all that the active recording has left pending.
+void force_recorded();
 
-/// Ends `tensor`'s wait by running `compute` in place of its own, for a consumer that has a better kernel.
-void force_with(const Tensor& tensor, const std::function<void(const std::vector<Tensor>&)>& compute);
+/// Ends `tensor`'s wait by running `compute` in place of its own, for a consumer that has a better kernel. False,
+/// without running it, if another thread has computed the value meanwhile.
+[[nodiscard]] bool force_with(const Tensor& tensor, const std::function<void(const std::vector<Tensor>&)>& compute);
 
 /// Two contributions to one gradient. The op that receives it may read both and spare the pass that adds them.
 class PendingSum : public Pending {

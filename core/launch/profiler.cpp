@@ -5,7 +5,7 @@
 namespace halftone::detail {
 
 Profiler*& Profiler::active() {
-  static Profiler* profiler = nullptr;
+  thread_local Profiler* profiler = nullptr;
   return profiler;
 }
 

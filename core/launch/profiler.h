@@ -16,8 +16,8 @@ struct TimedLaunch {
   double milliseconds = 0;
 };
 
-/// Times every launch while it is alive. Plans then replay launch by launch on one stream, so the times add up to
-/// more than a step takes as a graph.
+/// Times every launch of its thread while it is alive. Plans then replay launch by launch on one stream, so the times
+/// add up to more than a step takes as a graph.
 class Profiler {
  public:
   Profiler() { active() = this; }

@@ -1,5 +1,7 @@
 #include "core/launch/recorder.h"
 
+#include <algorithm>
+
 namespace halftone::detail {
 namespace {
 
@@ -11,18 +13,23 @@ bool same_object(const std::weak_ptr<T>& seen, const std::shared_ptr<T>& now) {
 }  // namespace
 
 Recorder::Recorder() {
-  static std::uint64_t recordings = 0;
+  static std::atomic<std::uint64_t> recordings = 0;
   id_ = ++recordings;
-  active() = this;
+  active() = under_way() = this;
 }
 
 Recorder::~Recorder() {
-  active() = nullptr;
+  active() = under_way() = nullptr;
   undo_assignments();
 }
 
 Recorder*& Recorder::active() {
-  static Recorder* recorder = nullptr;
+  thread_local Recorder* recorder = nullptr;
+  return recorder;
+}
+
+Recorder*& Recorder::under_way() {
+  thread_local Recorder* recorder = nullptr;
   return recorder;
 }
 
@@ -50,25 +57,24 @@ void Recorder::add(LaunchRecord record, const std::vector<Declared>& declared) {
 }
 
 void Recorder::depend_on(const std::shared_ptr<TensorImpl>& tensor) {
-  tensor->recording = id_;
+  if (knows(tensor.get())) return;
   note_read(tensor.get(), tensor,
-            [&impl = *tensor, storage = std::weak_ptr(tensor->storage), requires_grad = tensor->requires_grad,
-             master = std::weak_ptr(TensorImpl::handle(tensor->master)), hooks = tensor->hooks.size()] {
-              if (impl.hooks.size() != hooks || !same_object(storage, impl.storage) ||
-                  !same_object(master, TensorImpl::handle(impl.master))) {
-                return Guard::Expired;
-              }
+            [&impl = *tensor, revision = tensor->revision.load(), requires_grad = tensor->requires_grad] {
+              if (impl.revision != revision) return Guard::Expired;
               return impl.requires_grad == requires_grad ? Guard::Holds : Guard::Differs;
             });
 }
 
 void Recorder::note_read(const void* variable, const std::shared_ptr<const void>& owner, std::function<Guard()> guard) {
-  variables_[variable] = {owner, std::move(guard), nullptr, nullptr};
+  variables_[variable] = {owner, std::move(guard), nullptr, nullptr, nullptr};
 }
 
-void Recorder::note_assignment(const void* variable, const std::shared_ptr<const void>& owner,
-                               const Snapshot& snapshot) {
+void Recorder::note_assignment(const void* variable, const std::shared_ptr<const void>& owner, const Snapshot& snapshot,
+                               bool changes) {
   Variable& entry = variables_[variable];
+  if (changes && !entry.claim) {
+    entry.claim = std::make_unique<Claim>("capture", std::vector{claim_on_owner(owner.get(), Access::Write)});
+  }
   if (entry.snapshot) return;
   entry.owner = owner;
   entry.snapshot = snapshot;
@@ -78,26 +84,30 @@ void Recorder::note_assignment(const void* variable, const std::shared_ptr<const
 void Recorder::undo_assignments() {
   for (const auto& [address, variable] : variables_) {
     const auto owner = variable.owner.lock();
-    if (owner && variable.undo) variable.undo();
+    if (owner && variable.claim) variable.undo();
   }
   variables_.clear();
 }
 
 Recording Recorder::finish() {
-  active() = nullptr;
+  active() = under_way() = nullptr;
   for (const auto& [address, variable] : variables_) {
     const std::weak_ptr<const void>& owner = variable.owner;
-    if (owner.expired()) continue;
+    const auto alive = owner.lock();
+    if (!alive) continue;
     if (variable.guard) {
+      // A guard on a whole object reads only what is atomic or never changes.
+      if (address != alive.get()) recording_.guarded.push_back(claim_on_owner(alive.get(), Access::Read));
       recording_.guards.emplace_back(
-          [owner, guard = variable.guard] { return owner.expired() ? Guard::Expired : guard(); });
+          [owner, guard = variable.guard] { return owner.lock() ? guard() : Guard::Expired; });
     }
     if (variable.snapshot) {
       recording_.effects.emplace_back([owner, set = variable.snapshot()] {
-        if (const auto alive = owner.lock()) set();
+        if (const auto kept = owner.lock()) set();
       });
     }
   }
+  std::sort(recording_.guarded.begin(), recording_.guarded.end());
   undo_assignments();
   for (std::size_t index = 0; index < storages_.size(); ++index) {
     recording_.buffers[index].outside = storages_[index].lock();

@@ -4,7 +4,6 @@
 
 #include <unordered_map>
 
-#include "core/autotune/sequences.h"
 #include "core/base/check.h"
 #include "core/launch/launch_record.h"
 #include "core/tensor/tensor_impl.h"
@@ -42,6 +41,9 @@ struct Recording {
   std::vector<Buffer> buffers;
   std::vector<RecordedLaunch> launches;
   std::vector<std::function<Guard()>> guards;
+  std::vector<Claim::Item> guarded;  ///< The objects that the guards read.
+  /// Run before a replay. They may activate an observer, and the step then runs eagerly instead.
+  std::vector<std::function<void()>> preludes;
   std::vector<std::function<void()>> effects;
 };
 
@@ -56,20 +58,29 @@ class Recorder {
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
+  /// The one that takes this thread's launches.
   static Recorder*& active();
+  /// The same, but also while RunNow suspends it.
+  static Recorder*& under_way();
+  /// Its id, or 0.
+  static std::uint64_t id_under_way() { return under_way() != nullptr ? under_way()->id() : 0; }
   std::uint64_t id() const { return id_; }
 
   void add(LaunchRecord record, const std::vector<Declared>& declared);
   BufferUse use_of(const Declared& declared);
   void note_use(const Storage& storage);
+  /// The values that were left pending during this recording, oldest first.
+  std::vector<std::weak_ptr<Pending>> deferred;
+  void before_replay(std::function<void()> prelude) { recording_.preludes.push_back(std::move(prelude)); }
   void after_replay(std::function<void()> effect) { recording_.effects.push_back(std::move(effect)); }
 
-  /// The plan holds only while `tensor` lives, with the same storage, master, hooks and need for a gradient.
+  /// The plan holds only while `tensor` lives, with the same revision and need for a gradient.
   void depend_on(const std::shared_ptr<TensorImpl>& tensor);
   // See observe() and assign().
   bool knows(const void* variable) const { return variables_.contains(variable); }
   void note_read(const void* variable, const std::shared_ptr<const void>& owner, std::function<Guard()> guard);
-  void note_assignment(const void* variable, const std::shared_ptr<const void>& owner, const Snapshot& snapshot);
+  void note_assignment(const void* variable, const std::shared_ptr<const void>& owner, const Snapshot& snapshot,
+                       bool changes);
 
   /// Storages still alive now outlive the step, and need memory of their own. The step's assignments are undone,
   /// until a replay applies its effects.
@@ -81,6 +92,7 @@ class Recorder {
     std::function<Guard()> guard;
     Snapshot snapshot;
     std::function<void()> undo;
+    std::unique_ptr<Claim> claim;  ///< Keeps other threads from seeing a value that will be undone.
   };
 
   void undo_assignments();
@@ -92,18 +104,18 @@ class Recorder {
   std::unordered_map<const void*, Variable> variables_;
 };
 
-/// While one is alive, launches run at once even inside capture: for constants, lasting state and timed searches.
+/// While one is alive, launches run at once even inside capture: for constants, lasting state and autotuning.
 /// They must not touch what the recorded launches write.
 class RunNow {
  public:
   RunNow()
       : suspended_(Recorder::active(), nullptr),
-        rehearsal_(SequenceTimer::active(), nullptr),
+        uncollected_(LaunchCollector::active(), nullptr),
         stream_(current_stream(), StreamId::Main) {}
 
  private:
   ScopedValue<Recorder*> suspended_;
-  ScopedValue<SequenceTimer*> rehearsal_;
+  ScopedValue<LaunchCollector*> uncollected_;
   ScopedValue<StreamId> stream_;
 };
 
@@ -115,23 +127,44 @@ std::function<Guard()> guard_of(const T& variable) {
 }
 std::function<Guard()> guard_of(const Tensor& variable);
 
+/// A claim on the object that a host variable lives in.
+inline Claim::Item claim_on_owner(const void* owner, Access access) {
+  return {owner, access, "this model, optimizer or gradient"};
+}
+
 /// Reads a host variable that lives in `owner`. A plan recorded now is replayed only when the variable has, on
 /// entry, the value that it had on entry this time.
 template <class Owner, class T>
-const T& observe(const std::shared_ptr<Owner>& owner, const T& variable) {
+T observe(const std::shared_ptr<Owner>& owner, const T& variable) {
+  const Claim claim("threads", {claim_on_owner(owner.get(), Access::Read)});
   Recorder* recorder = Recorder::active();
   if (recorder != nullptr && !recorder->knows(&variable)) recorder->note_read(&variable, owner, guard_of(variable));
-  return variable;  // NOLINT(bugprone-return-const-ref-from-parameter): it lives in `owner`
+  return variable;
 }
 
 /// Sets a host variable that lives in `owner`. Replaying a plan recorded now leaves it as the recording left it.
+/// Giving it the value that it has counts as reading it, so that threads can each call eval() on the model they share.
 template <class Owner, class T>
 void assign(const std::shared_ptr<Owner>& owner, T& variable, std::type_identity_t<T> value) {
+  const auto differs = [&variable](const T& other) {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      return TensorImpl::handle(variable) != TensorImpl::handle(other);
+    } else {
+      return variable != other;
+    }
+  };
+  const auto set = [&variable, differs, object = owner.get()](const T& other) {
+    const Claim reading("threads", {claim_on_owner(object, Access::Read)});
+    if (!differs(other)) return;
+    const Claim writing("threads", {claim_on_owner(object, Access::Write)});
+    variable = other;
+  };
   if (Recorder* recorder = Recorder::active()) {
-    recorder->note_assignment(&variable, owner,
-                              [&variable] { return [&variable, kept = variable] { variable = kept; }; });
+    const Claim reading("threads", {claim_on_owner(owner.get(), Access::Read)});
+    recorder->note_assignment(
+        &variable, owner, [&variable, set] { return [set, kept = variable] { set(kept); }; }, differs(value));
   }
-  variable = std::move(value);
+  set(value);
 }
 
 }  // namespace halftone::detail

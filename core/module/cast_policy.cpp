@@ -10,21 +10,24 @@ Precision default_rule(Op op, bool mixed) {
     case Op::Conv:
     case Op::Linear:
     case Op::Matmul:
-    case Op::Recurrent:
-      return Precision::Half;
+    case Op::Recurrent: return Precision::Half;
     case Op::Softmax:
-    case Op::Sum:
-      return Precision::Float;
-    case Op::Exp:
-      return mixed ? Precision::Float : Precision::Input;
-    default:
-      return Precision::Input;
+    case Op::Sum: return Precision::Float;
+    case Op::Exp: return mixed ? Precision::Float : Precision::Input;
+    case Op::Norm:
+    case Op::Activation:
+    case Op::Pool: return Precision::Input;
   }
+  __builtin_unreachable();
 }
 
 DType apply_rule(Precision rule, DType input, DType natural) {
-  if (rule == Precision::Half) return current_cast_policy().half.value_or(natural);
-  return rule == Precision::Float ? DType::Float32 : input;
+  switch (rule) {
+    case Precision::Half: return current_cast_policy().half.value_or(natural);
+    case Precision::Float: return DType::Float32;
+    case Precision::Input: return input;
+  }
+  __builtin_unreachable();
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/comm/replicas.h"
 #include "core/launch/recorder.h"
+#include "core/module/master.h"
 #include "core/module/module_impl.h"
 #include "core/ops/copy.h"
 
@@ -24,7 +24,7 @@ ModuleImpl& ModuleImpl::of(const Module& module) {
 }
 
 const ModuleImpl*& ModuleImpl::governing() {
-  static const ModuleImpl* module = nullptr;
+  thread_local const ModuleImpl* module = nullptr;
   return module;
 }
 
@@ -38,16 +38,18 @@ void ModuleImpl::set_path(const std::string& new_path) {
         new_path + ".");
 }
 
-Tensor full_precision_copy(const Tensor& parameter) {
-  const NoGrad no_grad;
-  if (!TensorImpl::of(parameter).master.defined()) return copy_as(parameter, DType::Float32);
-  const Tensor master = gather_whole(parameter, TensorImpl::of(parameter).master);
-  return where(master.to(parameter.dtype()) == parameter, master, parameter);
+Claim ModuleImpl::claim_all(std::string_view op, Access access) {
+  std::vector<Claim::Item> items;
+  visit([&](ModuleImpl& module, const std::string& /*prefix*/) { items.push_back({&module, access, "this model"}); });
+  return {op, std::move(items)};
 }
 
 }  // namespace detail
 
 namespace {
+
+/// Threads that each call eval() before they share a model take turns, and all but the first find nothing to change.
+std::mutex mode_mutex;
 
 std::vector<NamedTensor> collect(const Module& root, std::vector<NamedTensor> ModuleImpl::*list) {
   std::vector<NamedTensor> all;
@@ -88,13 +90,18 @@ Module::Module(Module&&) noexcept = default;
 Module::Scope::Scope(const Module& module)
     : previous_(ModuleImpl::governing()), previous_segment_(detail::current_segment()) {
   const ModuleImpl& impl = ModuleImpl::of(module);
-  const auto& policy = detail::observe(module.impl_, impl.policy);
+  // Training changes running statistics and gradients, so it takes the module for one thread.
+  const detail::Claim looking("forward", &impl, detail::Access::Read, "this model");
+  const bool trains = impl.training && !impl.frozen;
+  claim_ = std::make_unique<detail::Claim>("forward", &impl, trains ? detail::Access::Write : detail::Access::Read,
+                                           "this model");
+  const auto policy = detail::observe(module.impl_, impl.policy);
   if (policy && policy->before_forward && grad_enabled()) policy->before_forward(module.is_training());
   if (policy) ModuleImpl::governing() = &impl;
   previous_layer_ = std::exchange(detail::current_layer(), impl.path);
-  static std::uint64_t checkpoints = 0;
+  static std::atomic<std::uint64_t> segments = 0;
   if (detail::observe(module.impl_, impl.checkpointed) && previous_segment_ == 0) {
-    detail::current_segment() = ++checkpoints;
+    detail::current_segment() = ++segments;
   }
 }
 
@@ -126,6 +133,7 @@ std::vector<Tensor> Module::parameters() const {
 }
 
 StateDict Module::state_dict() const {
+  const detail::Claim claim = ModuleImpl::of(*this).claim_all("state_dict", detail::Access::Read);
   StateDict state;
   for (const auto& [name, tensor] : collect_state(*this)) {
     state[name] = is_floating(tensor.dtype()) ? detail::full_precision_copy(tensor) : tensor.clone();
@@ -166,6 +174,7 @@ LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
     fail("load_state_dict", "{}", text);
   }
 
+  const detail::Claim claim = impl_->claim_all("load_state_dict", detail::Access::Write);
   const NoGrad no_grad;
   for (const auto& [name, tensor] : fitting) tensor.copy_(state.at(name));
   if (impl_->policy && impl_->policy->after_load) impl_->policy->after_load();
@@ -185,6 +194,7 @@ Module& Module::at(const std::string& path) {
 }
 
 void Module::freeze(bool frozen) {
+  const std::scoped_lock lock(mode_mutex);
   ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
     detail::assign(module.shared_from_this(), module.frozen, frozen);
     for (const auto& [name, parameter] : module.parameters) parameter.set_requires_grad(!frozen);
@@ -192,6 +202,7 @@ void Module::freeze(bool frozen) {
 }
 
 void Module::train(bool training) {
+  const std::scoped_lock lock(mode_mutex);
   ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
     detail::assign(module.shared_from_this(), module.training, training);
   });
@@ -209,12 +220,16 @@ void Module::set_checkpointed(bool checkpointed) {
 void Module::to(Device device) {
   detail::forbid_in_capture("Module::to", "moving a module");
   const NoGrad no_grad;
-  for (const auto& [name, tensor] : collect_state(*this)) {
+  const detail::Claim looking = ModuleImpl::of(*this).claim_all("Module::to", detail::Access::Read);
+  const std::vector<NamedTensor> state = collect_state(*this);
+  if (std::ranges::all_of(state, [&](const NamedTensor& each) { return each.tensor.device() == device; })) return;
+  const detail::Claim moving = impl_->claim_all("Module::to", detail::Access::Write);
+  for (const auto& [name, tensor] : state) {
     if (tensor.device() == device) continue;
     detail::replace_data(tensor, tensor.to(device));
+    if (const Tensor master = detail::master_of(tensor); master.defined())
+      detail::set_master(tensor, master.to(device));
     TensorImpl& impl = TensorImpl::of(tensor);
-    if (impl.master.defined()) impl.master = impl.master.to(device);
-    detail::mark_use(impl.master, detail::Use::Masters);
     if (impl.gradient.defined()) impl.gradient = impl.gradient.to(device);
   }
 }

@@ -3,6 +3,7 @@
 #include <halftone/core/module.h>
 
 #include "core/module/cast_policy.h"
+#include "core/tensor/claim.h"
 
 namespace halftone::detail {
 
@@ -27,8 +28,11 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   std::shared_ptr<const CastPolicy> policy;
 
   static ModuleImpl& of(const Module& module);
-  /// The innermost running module that has a policy.
+  /// The innermost module that this thread is running and that has a policy.
   static const ModuleImpl*& governing();
+
+  /// Claims this module and all below it.
+  Claim claim_all(std::string_view op, Access access);
 
   /// Also renames all below it.
   void set_path(const std::string& new_path);
@@ -36,9 +40,5 @@ struct ModuleImpl : std::enable_shared_from_this<ModuleImpl> {
   /// Calls `visit` on this module and all below it, parents first. The prefix is the path from here, with a final dot.
   void visit(const std::function<void(ModuleImpl&, const std::string& prefix)>& visit, const std::string& prefix = "");
 };
-
-/// A parameter's value in FP32, with the precision of its master where it has one. Always a copy, and a collective
-/// if the master is sharded.
-Tensor full_precision_copy(const Tensor& parameter);
 
 }  // namespace halftone::detail

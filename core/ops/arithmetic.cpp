@@ -52,12 +52,9 @@ Tensor attach_binary(std::string_view name, const Tensor& output, const Operand&
   };
   const auto kept = [&](const Operand& operand, const Operand& other) {
     switch (keeps) {
-      case Keeps::Both:
-        return contents_of(operand).tensor;
-      case Keeps::TheOther:
-        return wants_gradient(other) ? contents_of(operand).tensor : Tensor();
-      case Keeps::Neither:
-        break;
+      case Keeps::Both: return contents_of(operand).tensor;
+      case Keeps::TheOther: return wants_gradient(other) ? contents_of(operand).tensor : Tensor();
+      case Keeps::Neither: break;
     }
     return Tensor();
   };
@@ -90,6 +87,7 @@ Tensor unary(std::string_view name, const Tensor& x, DType dtype, Function funct
 
 Tensor fused_sum(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.device() != b.device()) return {};
+  const FusionScope fusing;
   for (const auto& [self, other] : {std::pair{a, b}, std::pair{b, a}}) {
     const auto pending = pending_of(self);
     Tensor sum = pending ? pending->plus(self, other) : Tensor();

@@ -8,10 +8,9 @@
 namespace halftone::detail {
 namespace {
 
-std::uint64_t current_recording() { return Recorder::active() != nullptr ? Recorder::active()->id() : 0; }
-
 bool starts_with_series(const std::vector<Tensor>& parts, const JoinedSeries& series) {
-  if (series.recording != current_recording() || series.parts.empty() || parts.size() < series.parts.size())
+  if (series.thread != &Context::current() || series.recording != Recorder::id_under_way() || series.parts.empty() ||
+      parts.size() < series.parts.size())
     return false;
   return std::equal(series.parts.begin(), series.parts.end(), parts.begin(), [&](const auto& seen, const Tensor& part) {
     return seen.lock() == TensorImpl::handle(part) &&
@@ -25,8 +24,7 @@ Tensor latest_on_tape(const JoinedSeries& series, const std::vector<Tensor>& par
   // Such a leaf may not have required one then.
   const auto is_trained_leaf = [](const Tensor& part) { return part.requires_grad() && !TensorImpl::of(part).node; };
   // A hook must not see gradients of results that, to the user, have nothing to do with its own.
-  if (!node || !node->backward || !node->hooks.empty() || std::any_of(parts.begin(), parts.end(), is_trained_leaf) ||
-      !grad_enabled()) {
+  if (!node || !node->may_be_bypassed || std::any_of(parts.begin(), parts.end(), is_trained_leaf) || !grad_enabled()) {
     return {};
   }
   node->bypassed = true;
@@ -48,7 +46,13 @@ void PendingConcatenation::compute(const std::vector<Tensor>& outputs) {
   }
 }
 
+std::shared_ptr<PendingConcatenation> own_concatenation(const Tensor& x) {
+  const auto pending = pending_as<PendingConcatenation>(x);
+  return pending && pending->series->thread == &Context::current() ? pending : nullptr;
+}
+
 Tensor join_channels(const std::vector<Tensor>& parts) {
+  const FusionScope fusing;
   Shape shape = parts.front().shape();
   shape[1] = 0;
   for (const Tensor& part : parts) shape[1] += part.size(1);
@@ -57,14 +61,14 @@ Tensor join_channels(const std::vector<Tensor>& parts) {
   std::size_t taken = 0;
 
   // A series goes on as cat({latest, more}), or as cat({a, b, more}) after cat({a, b}).
-  const auto before = pending_as<PendingConcatenation>(parts.front());
+  const auto before = own_concatenation(parts.front());
   if (before && before->series->channels == parts.front().size(1)) {
     pending->series = before->series;
     pending->parts = before->parts;
     taken = 1;
   }
   for (auto last = parts.rbegin(); last != parts.rend() && !pending->series; ++last) {
-    const std::shared_ptr<JoinedSeries>& series = TensorImpl::of(*last).storage->ends_series;
+    const auto series = TensorImpl::of(*last).storage->attachments.find<JoinedSeries>();
     if (!series || !starts_with_series(parts, *series)) continue;
     pending->series = series;
     const auto more = parts.begin() + std::ssize(series->parts);
@@ -88,9 +92,9 @@ Tensor join_channels(const std::vector<Tensor>& parts) {
   series.node = TensorImpl::of(result).node;
   series.channels = shape[1];
   series.time = Storage::now();
-  series.recording = current_recording();
+  series.recording = Recorder::id_under_way();
   ++series.results;
-  TensorImpl::of(parts.back()).storage->ends_series = pending->series;
+  TensorImpl::of(parts.back()).storage->attachments.set(pending->series);
   return result;
 }
 

@@ -9,6 +9,7 @@
 
 namespace halftone::detail {
 
+/// Attached to the storage of its latest result's last part.
 struct JoinedSeries {
   /// The latest result's parts, if they were all given one by one.
   std::vector<std::weak_ptr<TensorImpl>> parts;
@@ -16,6 +17,8 @@ struct JoinedSeries {
   int64_t channels = 0;
   int results = 0;
   std::uint64_t time = 0;  ///< Of the latest result: see Storage::now().
+  /// Only this thread may go on with the series, or touch its other members.
+  const Context* thread = &Context::current();
   std::uint64_t recording = 0;
 
   // A norm's, each with room for more channels. No user can reach them, so they never change.
@@ -32,6 +35,9 @@ class PendingConcatenation : public Pending {
   std::vector<Tensor> parts;  ///< Detached, and none of them an earlier result of the series.
   std::shared_ptr<JoinedSeries> series;
 };
+
+/// What will compute `x`, if it is a pending concatenation whose series this thread may go on with.
+std::shared_ptr<PendingConcatenation> own_concatenation(const Tensor& x);
 
 /// For channels-last parts of one floating type.
 Tensor join_channels(const std::vector<Tensor>& parts);

@@ -8,6 +8,7 @@
 #include "core/device/memory.h"
 #include "core/kernels/transpose.h"
 #include "core/launch/recorder.h"
+#include "core/module/master.h"
 #include "core/ops/elementwise.h"
 
 namespace halftone {
@@ -52,7 +53,7 @@ Tensor transfer(const Tensor& source, Device device) {
   builder.submit([bytes = byte_count(from)](const Binding& binding) {
     copy_bytes(binding.pointers[1], binding.pointers[0], bytes, binding.stream);
   });
-  if (device == Device::CPU && Recorder::active() == nullptr) throw_reported_fault();
+  if (device == Device::CPU && Recorder::active() == nullptr) throw_reported_fault(Waited::ForThisThread);
   return to;
 }
 
@@ -129,7 +130,7 @@ void read_to_host(const Tensor& source, DType dtype, void* host) {
   launch("read", {plain}, {}, [host, bytes = byte_count(plain)](const LaunchContext& context) {
     copy_bytes(host, context.reads[0], bytes, static_cast<GpuStream>(context.stream));
   });
-  throw_reported_fault();
+  throw_reported_fault(source.device() == Device::CUDA ? Waited::ForThisThread : Waited::ForNothing);
 }
 
 void write_from_host(const Tensor& target, const void* host) {
@@ -170,14 +171,16 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   detail::require_writable("copy_", *this, source);
   detail::broadcast_strides("copy_", source, shape());
   const Tensor near = detail::apart_from(*this, source.detach().to(device()));
-  if (impl_->master.defined()) detail::copy_into(impl_->master, detail::part_of_value(*this, near));
+  if (const Tensor master = detail::master_of(*this); master.defined()) {
+    detail::copy_into(master, detail::part_of_value(*this, near));
+  }
   detail::copy_into(*this, near);
   return *this;
 }
 
 const Tensor& Tensor::fill_(double value) const {
   detail::require_writable("fill_", *this);
-  if (impl_->master.defined()) impl_->master.fill_(value);
+  if (const Tensor master = detail::master_of(*this); master.defined()) master.fill_(value);
   if (is_floating(dtype()) || dtype() == DType::Bool) {
     detail::map_into("fill", Arithmetic::Copy, *this, {value});
   } else {

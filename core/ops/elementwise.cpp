@@ -11,16 +11,13 @@ namespace {
 /// promote().
 int kind_of(DType dtype) {
   switch (dtype) {
-    case DType::Bool:
-      return 0;
+    case DType::Bool: return 0;
     case DType::Int64:
     case DType::Int32:
-    case DType::UInt8:
-      return 1;
+    case DType::UInt8: return 1;
     case DType::Float32:
     case DType::Float16:
-    case DType::BFloat16:
-      break;
+    case DType::BFloat16: break;
   }
   return 2;
 }

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
 #include "core/ops/lines.h"
 #include "core/ops/sort.h"
@@ -51,7 +50,7 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   forward->count = index.numel();
   forward->places = make_strided<3>(index.shape(), {index.strides(), output.strides(), across});
   forward->source_length = length_along(x.shape(), dim);
-  forward->fault = make_fault(x.device(), "gather: index {0} is out of range for a dimension of size {1}");
+  forward.report(forward->fault, "gather: index {0} is out of range for a dimension of size {1}");
   forward.read(forward->index, index);
   forward.read(forward->source, x);
   forward.write(forward->output, output);

@@ -3,6 +3,7 @@
 #include <halftone/core/autograd.h>
 
 #include "core/base/check.h"
+#include "core/device/card.h"
 #include "core/device/settings.h"
 #include "core/gemm/gemm.h"
 #include "core/module/cast_policy.h"

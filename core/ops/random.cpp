@@ -1,13 +1,11 @@
 #include "core/ops/random.h"
 
-#include <halftone/core/checkpoint.h>
 #include <halftone/core/ops.h>
 #include <halftone/core/runtime.h>
 
 #include <array>
 
 #include "core/comm/collective.h"
-#include "core/io/state.h"
 #include "core/kernels/generate.h"
 #include "core/launch/kernel_launch.h"
 #include "core/launch/recorder.h"
@@ -20,20 +18,16 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-struct Generators {
+struct Generator {
+  std::mutex mutex;
   std::uint64_t seed = 0;
   std::array<Tensor, 2> of_device;  ///< Made at first use.
 };
 
-Generators& generators() {
-  static auto* const all = new Generators;
-  return *all;
-}
-
-const Tensor& generator_of(Device device) {
-  Tensor& generator = generators().of_device[static_cast<int>(device)];
-  if (!generator.defined()) generator = to_device(RandomState{generators().seed, 0}, device);
-  return generator;
+const std::shared_ptr<Generator>& current_generator() {
+  static const auto* const shared = new std::shared_ptr(std::make_shared<Generator>());
+  const auto& own = per_thread<std::shared_ptr<Generator>>();
+  return own ? own : *shared;
 }
 
 void sample_into(std::string_view name, const Tensor& output, const Tensor& state, Sample kernel) {
@@ -55,8 +49,25 @@ Tensor sample(std::string_view name, const Shape& shape, const TensorOptions& op
 
 }  // namespace
 
+Tensor detail::generator_on(Device device) {
+  const std::shared_ptr<Generator>& generator = current_generator();
+  if (Recorder* recorder = Recorder::active()) {
+    recorder->note_read(generator.get(), generator, [seen = generator.get()] {
+      return current_generator().get() == seen ? Guard::Holds : Guard::Differs;
+    });
+  }
+  const std::scoped_lock lock(generator->mutex);
+  Tensor& state = generator->of_device[static_cast<int>(device)];
+  if (!state.defined()) {
+    const RunNow lasting;
+    state = to_device(RandomState{generator->seed, 0}, device);
+    TensorImpl::of(state).storage->takes_turns = true;
+  }
+  return state;
+}
+
 Tensor detail::draw_random_state(Device device) {
-  const Tensor& generator = generator_of(device);
+  const Tensor generator = generator_on(device);
   Tensor share = new_like(generator, DType::UInt8);
   Launch<AdvanceGenerator> launch("random_state");
   // The generator's own count is the same on every rank, so that any number of ranks can resume from it.
@@ -78,31 +89,21 @@ Tensor detail::fixed_noise(int64_t count, DType dtype, Device device) {
 
 void manual_seed(std::uint64_t seed) {
   forbid_in_capture("manual_seed", "seeding");
-  generators().seed = seed;
+  Generator& generator = *current_generator();
+  const std::scoped_lock lock(generator.mutex);
+  generator.seed = seed;
   const RandomState start{seed, 0};
-  // In place, because plans hold on to the generator.
-  for (const Tensor& generator : generators().of_device) {
-    if (generator.defined()) write_from_host(generator, &start);
+  // In place, because plans hold on to the state.
+  for (const Tensor& state : generator.of_device) {
+    if (state.defined()) write_from_host(state, &start);
   }
 }
 
-StateDict random_state_dict() {
-  const auto draws_on = [](Device device) {
-    return integer_entry(static_cast<int64_t>(from_device<RandomState>(generator_of(device)).stream));
-  };
-  return {{"seed", integer_entry(static_cast<int64_t>(generators().seed))},
-          {"cpu_draws", draws_on(Device::CPU)},
-          {"draws", draws_on(default_device())}};
-}
-
-void load_random_state_dict(const StateDict& state) {
-  constexpr std::string_view kName = "load_random_state_dict";
-  const auto seed = static_cast<std::uint64_t>(read_entry(kName, state, "seed", {}).item<int64_t>());
-  const RandomState on_cpu{seed, static_cast<std::uint64_t>(read_count(kName, state, "cpu_draws"))};
-  const RandomState on_default{seed, static_cast<std::uint64_t>(read_count(kName, state, "draws"))};
+void seed_this_thread(std::uint64_t seed) {
+  forbid_in_capture("seed_this_thread", "seeding");
+  auto& own = per_thread<std::shared_ptr<Generator>>();
+  if (!own) own = std::make_shared<Generator>();
   manual_seed(seed);
-  write_from_host(generator_of(Device::CPU), &on_cpu);
-  write_from_host(generator_of(default_device()), &on_default);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {

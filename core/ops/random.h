@@ -4,6 +4,9 @@
 
 namespace halftone::detail {
 
+/// The RandomState that this thread draws from on `device`, as bytes.
+Tensor generator_on(Device device);
+
 /// A RandomState on the device that no other op will be given. Backward can save it to draw the same numbers again.
 Tensor draw_random_state(Device device);
 

@@ -1,3 +1,5 @@
+#include "core/ops/softmax.h"
+
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
@@ -12,6 +14,10 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
+struct Probabilities {
+  std::uint64_t since = Storage::now();
+};
+
 Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool logarithm) {
   require_floating(name, "input", x);
   dim = wrap_dim(name, dim, x.shape());
@@ -22,7 +28,7 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool 
   forward.read(forward->input, x);
   forward.write(forward->output, output);
   forward.run();
-  TensorImpl::of(output).storage->holds_probabilities = !logarithm;
+  if (!logarithm) TensorImpl::of(output).storage->attachments.set(std::make_shared<Probabilities>());
 
   return with_backward(name, output, {x}, {output}, [=, dtype = x.dtype()](const Backward& context) {
     const Tensor& result = context.saved[0];
@@ -39,6 +45,12 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool 
 }
 
 }  // namespace
+
+bool detail::holds_probabilities(const Tensor& tensor) {
+  const Storage& storage = *TensorImpl::of(tensor).storage;
+  const auto mark = storage.attachments.find<Probabilities>();
+  return mark && !storage.written_since(mark->since, {0, storage.bytes()});
+}
 
 Tensor softmax(const Tensor& x, int64_t dim) { return softmax_or_log("softmax", x, dim, false); }
 

@@ -3,7 +3,6 @@
 #include <list>
 
 #include "core/launch/observer.h"
-#include "core/launch/pending.h"
 #include "core/plan/memory_advice.h"
 #include "core/plan/record_plan.h"
 
@@ -14,7 +13,7 @@ namespace {
 constexpr std::size_t kMostPlans = 256;
 
 std::vector<Tensor> run_observed(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
-  for (const Device device : {Device::CPU, Device::CUDA}) Arena::of(device)->release();
+  for (const Device device : {Device::CPU, Device::CUDA}) ArenaPool::of(device)->release();
   try {
     std::vector<Tensor> outputs = body(inputs);
     for (Tensor& output : outputs) output = output.defined() ? output.detach().clone() : output;
@@ -32,6 +31,8 @@ struct PlanCache::State {
     PlanKey key;
     std::shared_ptr<Plan> plan;
   };
+  /// Held while a plan is found or recorded, but not while it is replayed.
+  std::recursive_mutex mutex;
   std::list<Entry> entries;  ///< Most recently used first.
   int64_t recordings = 0;
 
@@ -44,6 +45,18 @@ struct PlanCache::State {
     }
     return false;
   }
+
+  std::shared_ptr<Plan> plan_for(const std::vector<Tensor>& inputs, const Body& body) {
+    const PlanKey key = key_of(inputs);
+    const std::scoped_lock lock(mutex);
+    if (!bring_to_front(key)) {
+      entries.remove_if([](const Entry& entry) { return entry.plan->check() == Guard::Expired; });
+      ++recordings;
+      entries.push_front({key, record(key, inputs, body)});
+      if (entries.size() > kMostPlans) entries.pop_back();
+    }
+    return entries.front().plan;
+  }
 };
 
 PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
@@ -51,29 +64,29 @@ PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 std::vector<Tensor> PlanCache::run(const std::vector<Tensor>& inputs, const Body& body) {
   if (Recorder::active() != nullptr) return body(inputs);
   if (Observer::active() != nullptr) return run_observed(inputs, body);
-  // A value left pending would otherwise be computed by every replay, or from what a replay has overwritten.
-  force_all();
-  auto& entries = state_->entries;
-  const PlanKey key = key_of(inputs);
+  std::shared_ptr<Plan> plan;
+  Plan::Arenas arenas;
+  bool is_observed = false;
   try {
-    if (!state_->bring_to_front(key)) {
-      entries.remove_if([](const State::Entry& entry) { return entry.plan->check() == Guard::Expired; });
-      ++state_->recordings;
-      entries.push_front({key, record(key, inputs, body)});
-      if (entries.size() > kMostPlans) entries.pop_back();
-    }
-    entries.front().plan->claim_memory();
+    plan = state_->plan_for(inputs, body);
+    plan->run_preludes();
+    is_observed = Observer::active() != nullptr;
+    if (!is_observed) arenas = plan->reserve_memory();
   } catch (const OutOfMemory& error) {
     throw OutOfMemory(error.what() + advice_on_memory(inputs, body));
   }
-  return entries.front().plan->replay(inputs);
+  return is_observed ? run_observed(inputs, body) : plan->replay(inputs, arenas);
 }
 
 PlanSummary PlanCache::last_plan() const {
+  const std::scoped_lock lock(state_->mutex);
   if (state_->entries.empty()) fail("capture", "the step has no plan before its first call");
   return state_->entries.front().plan->summary();
 }
 
-std::int64_t PlanCache::recordings() const { return state_->recordings; }
+std::int64_t PlanCache::recordings() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->recordings;
+}
 
 }  // namespace halftone::detail

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "core/device/card.h"
 #include "core/device/memory.h"
-#include "core/device/settings.h"
 
 namespace halftone {
 namespace detail {
@@ -14,26 +14,16 @@ namespace {
 /// The report's name for a category. Null for a value past the last.
 const char* category_name(Use use) {
   switch (use) {
-    case Use::Weights:
-      return "weights";
-    case Use::HalfCopies:
-      return "half_copies";
-    case Use::Masters:
-      return "masters";
-    case Use::Gradients:
-      return "gradients";
-    case Use::OptimizerState:
-      return "optimizer_state";
-    case Use::Inputs:
-      return "inputs";
-    case Use::Activations:
-      return "activations";
-    case Use::ActivationGradients:
-      return "activation_gradients";
-    case Use::Workspace:
-      return "workspace";
-    case Use::Other:
-      return "other";
+    case Use::Weights: return "weights";
+    case Use::HalfCopies: return "half_copies";
+    case Use::Masters: return "masters";
+    case Use::Gradients: return "gradients";
+    case Use::OptimizerState: return "optimizer_state";
+    case Use::Inputs: return "inputs";
+    case Use::Activations: return "activations";
+    case Use::ActivationGradients: return "activation_gradients";
+    case Use::Workspace: return "workspace";
+    case Use::Other: return "other";
   }
   return nullptr;
 }
@@ -88,7 +78,7 @@ MemoryReport account_memory(const Recording& recording, const std::vector<Lifeti
   for (std::size_t index = 0; index < lifetimes.size(); ++index) {
     const Buffer& buffer = recording.buffers[index];
     const Lifetime& lifetime = lifetimes[index];
-    is_pooled |= plans_for_gpu(buffer.device);
+    is_pooled |= target_card(buffer.device) != nullptr;
     if (buffer.outside || lifetime.first < 0) {
       count(buffer.outside ? buffer.use : Use::Inputs, buffer.bytes);
       lasting += buffer.bytes;

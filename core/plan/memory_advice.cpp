@@ -3,7 +3,6 @@
 
 #include "core/device/memory.h"
 #include "core/launch/observer.h"
-#include "core/launch/pending.h"
 #include "core/plan/record_plan.h"
 
 namespace halftone::detail {
@@ -11,8 +10,7 @@ namespace {
 
 MemoryReport planned_memory(const std::vector<Tensor>& inputs, const PlanCache::Body& body, bool for_gpu) {
   forbid_in_capture("memory", "planning another step");
-  force_all();
-  const ScopedValue estimating(settings().estimating, for_gpu);
+  const ScopedValue card(assumed_card(), for_gpu ? &kAbsentH100 : nullptr);
   const ScopedValue<Observer*> unobserved(Observer::active(), nullptr);
   return record(key_of(inputs), inputs, body)->summary().memory;
 }

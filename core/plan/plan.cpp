@@ -8,12 +8,18 @@
 
 #include "core/device/fault.h"
 #include "core/device/settings.h"
+#include "core/launch/pending.h"
 #include "core/launch/profiler.h"
 #include "core/ops/copy.h"
 #include "core/plan/memory_account.h"
 #include "core/plan/ordering.h"
 
 namespace halftone::detail {
+namespace {
+
+Access access_to(const Buffer& buffer) { return buffer.written ? Access::Write : Access::Read; }
+
+}  // namespace
 
 Plan::Plan(Recording recording, Ports inputs, Ports outputs)
     : recording_(std::move(recording)), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
@@ -28,6 +34,14 @@ Plan::Plan(Recording recording, Ports inputs, Ports outputs)
                        [&](const BufferUse& use) { return recording_.buffers[use.buffer].device == Device::CUDA; });
   };
   gpu_only_ = !launches.empty() && std::all_of(launches.begin(), launches.end(), is_on_gpu);
+
+  for (const Buffer& buffer : recording_.buffers) {
+    if (buffer.outside) claimed_.push_back(Claim::of(*buffer.outside, {0, buffer.bytes}, access_to(buffer)));
+  }
+  if (std::ranges::any_of(launches, [](const RecordedLaunch& launch) { return launch.record.collective != nullptr; })) {
+    claimed_.push_back(claim_on_collectives());
+  }
+  std::sort(claimed_.begin(), claimed_.end());
 }
 
 std::vector<Lifetime> Plan::find_lifetimes() const {
@@ -71,7 +85,7 @@ void Plan::place(const std::vector<Lifetime>& lifetimes) {
     if (members.empty()) continue;
     const Packing packing = pack(blocks);
     for (std::size_t i = 0; i < members.size(); ++i) offsets_[members[i]] = packing.offsets[i];
-    placements_[static_cast<int>(device)] = {Arena::of(device), packing.bytes};
+    placements_[static_cast<int>(device)] = {ArenaPool::of(device), packing.bytes};
   }
 }
 
@@ -98,9 +112,18 @@ void Plan::poison_after_death(const std::vector<Lifetime>& lifetimes) {
 }
 
 Guard Plan::check() const {
-  Guard worst = Guard::Holds;
-  for (const auto& guard : recording_.guards) worst = std::max(worst, guard());
-  return worst;
+  const Claim claim("capture", recording_.guarded);
+  Guard verdict = Guard::Holds;
+  for (const auto& guard : recording_.guards) {
+    const Guard own = guard();
+    if (own == Guard::Expired) return own;
+    if (own == Guard::Differs) verdict = own;
+  }
+  return verdict;
+}
+
+void Plan::run_preludes() const {
+  for (const auto& prelude : recording_.preludes) prelude();
 }
 
 PlanSummary Plan::summary() const {
@@ -111,46 +134,47 @@ PlanSummary Plan::summary() const {
   return summary;
 }
 
-void Plan::claim_memory() {
+Plan::Arenas Plan::reserve_memory() const {
   for (const Buffer& buffer : recording_.buffers) {
-    if (buffer.outside) buffer.outside->allocate("capture");
+    if (!buffer.outside) continue;
+    force_before(*buffer.outside, access_to(buffer));
+    buffer.outside->allocate("capture");
   }
-  for (Placement& placement : placements_) {
-    if (!placement.arena) continue;
-    char* start = placement.arena->reserve(placement.bytes);
-    if (start != placement.start) graph_.reset();
-    placement.start = start;
+  Arenas arenas;
+  for (std::size_t device = 0; device < arenas.size(); ++device) {
+    if (const auto& [pool, bytes] = placements_[device]; pool) arenas[device] = pool->borrow(bytes);
   }
+  return arenas;
 }
 
-char* Plan::address_of(const BufferUse& use) const {
+char* Plan::address_of(const BufferUse& use, const Arenas& arenas) const {
   const Buffer& buffer = recording_.buffers[use.buffer];
-  char* start = buffer.outside ? buffer.outside->data()
-                               : placements_[static_cast<int>(buffer.device)].start + offsets_[use.buffer];
+  char* start =
+      buffer.outside ? buffer.outside->data() : arenas[static_cast<int>(buffer.device)]->start() + offsets_[use.buffer];
   return start + use.region.begin;
 }
 
-void Plan::run_launch(const RecordedLaunch& launch, StreamId stream) const {
+void Plan::run_launch(const RecordedLaunch& launch, StreamId stream, const Arenas& arenas) const {
   std::vector<void*> pointers;
   pointers.reserve(launch.uses.size());
-  for (const BufferUse& use : launch.uses) pointers.push_back(address_of(use));
+  for (const BufferUse& use : launch.uses) pointers.push_back(address_of(use, arenas));
   const ScopedValue layer(current_layer(), launch.record.layer);
   execute(launch.record, pointers, stream);
 }
 
-Region Plan::placed(const BufferUse& use) const {
-  const auto begin = reinterpret_cast<std::intptr_t>(address_of(use));
+Region Plan::placed(const BufferUse& use, const Arenas& arenas) const {
+  const auto begin = reinterpret_cast<std::intptr_t>(address_of(use, arenas));
   return {begin, begin + use.region.end - use.region.begin, use.region.pitch, use.region.width};
 }
 
-std::vector<std::vector<std::size_t>> Plan::waits() const {
+std::vector<std::vector<std::size_t>> Plan::waits(const Arenas& arenas) const {
   // By address, so that two buffers that share a place in the arena conflict as well.
-  return find_waits(launches(), [this](const BufferUse& use) { return placed(use); });
+  return find_waits(launches(), [&](const BufferUse& use) { return placed(use, arenas); });
 }
 
-void Plan::queue_on_streams() const {
+void Plan::queue_on_streams(const Arenas& arenas) const {
   GpuStream main = gpu::stream(StreamId::Main);
-  const std::vector<std::vector<std::size_t>> awaited = waits();
+  const std::vector<std::vector<std::size_t>> awaited = waits(arenas);
   std::map<std::size_t, gpu::Event> ends;
   std::map<StreamId, std::size_t> latest;
   for (std::size_t index = 0; index < launches().size(); ++index) {
@@ -158,7 +182,7 @@ void Plan::queue_on_streams() const {
     GpuStream stream = gpu::stream(id);
     if (id != StreamId::Main) gpu::order_after(stream, main);
     for (const std::size_t earlier : awaited[index]) ends.at(earlier).hold_back(stream);
-    run_launch(launches()[index], id);
+    run_launch(launches()[index], id, arenas);
     if (id == StreamId::Main) continue;
     ends.emplace(index, stream);
     latest[id] = index;
@@ -166,47 +190,61 @@ void Plan::queue_on_streams() const {
   for (const auto& [stream, index] : latest) ends.at(index).hold_back(main);
 }
 
-void Plan::run() {
-  if (gpu_only_ && Profiler::active() == nullptr) {
-    if (!graph_) graph_.emplace([this] { queue_on_streams(); });
-    graph_->launch();
-  } else {
-    for (const RecordedLaunch& launch : recording_.launches) run_launch(launch, StreamId::Main);
+gpu::Graph Plan::graph_for(const Arenas& arenas) {
+  const Arena* arena = arenas[static_cast<int>(Device::CUDA)].get();
+  const char* start = arena != nullptr ? arena->start() : nullptr;
+  const std::scoped_lock lock(graphs_mutex_);
+  PlacedGraph& made = graphs_[{&Context::current(), arena}];
+  if (!made.graph || made.arena_start != start) made.graph.emplace([&] { queue_on_streams(arenas); });
+  made.arena_start = start;
+  return *made.graph;
+}
+
+void Plan::run(const Arenas& arenas) {
+  const Claim claim("capture", claimed_);
+  for (const Buffer& buffer : recording_.buffers) {
+    if (buffer.outside) buffer.outside->order_after_other_threads(access_to(buffer));
   }
+  if (gpu_only_ && Profiler::active() == nullptr) {
+    graph_for(arenas).launch();
+  } else {
+    for (const RecordedLaunch& launch : recording_.launches) run_launch(launch, StreamId::Main, arenas);
+  }
+  ++Context::current().queued;
   for (const Buffer& buffer : recording_.buffers) {
     if (buffer.outside && buffer.written) buffer.outside->note_write({0, buffer.bytes});
   }
   for (const auto& effect : recording_.effects) effect();
 }
 
-void Plan::copy_in(const Tensor& tensor, const Port& port) const {
+void Plan::copy_in(const Tensor& tensor, const Port& port, const Arenas& arenas) const {
   launch("capture_input", {with_strides(tensor, port.strides, port.dtype)}, {},
-         [target = address_of(port.use), bytes = byte_count(tensor)](const LaunchContext& context) {
+         [target = address_of(port.use, arenas), bytes = byte_count(tensor)](const LaunchContext& context) {
            copy_bytes(target, context.reads[0], bytes, static_cast<GpuStream>(context.stream));
          });
 }
 
-Tensor Plan::copy_out(const Port& port) const {
+Tensor Plan::copy_out(const Port& port, const Arenas& arenas) const {
   Tensor tensor = new_tensor(port.shape, port.strides, port.dtype, recording_.buffers[port.use.buffer].device);
   launch("capture_output", {}, {tensor},
-         [source = address_of(port.use), bytes = byte_count(tensor)](const LaunchContext& context) {
+         [source = address_of(port.use, arenas), bytes = byte_count(tensor)](const LaunchContext& context) {
            copy_bytes(context.writes[0], source, bytes, static_cast<GpuStream>(context.stream));
          });
   return tensor;
 }
 
-std::vector<Tensor> Plan::replay(const std::vector<Tensor>& inputs) {
+std::vector<Tensor> Plan::replay(const std::vector<Tensor>& inputs, const Arenas& arenas) {
   const NoGrad no_grad;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    if (const auto& port = inputs_[index]) copy_in(inputs[index], *port);
+    if (const auto& port = inputs_[index]) copy_in(inputs[index], *port, arenas);
   }
-  run();
+  run(arenas);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const auto& port = inputs_[index];
-    if (port && recording_.buffers[port->use.buffer].written) inputs[index].copy_(copy_out(*port));
+    if (port && recording_.buffers[port->use.buffer].written) inputs[index].copy_(copy_out(*port, arenas));
   }
   std::vector<Tensor> outputs;
-  for (const auto& port : outputs_) outputs.push_back(port ? copy_out(*port) : Tensor());
+  for (const auto& port : outputs_) outputs.push_back(port ? copy_out(*port, arenas) : Tensor());
   throw_reported_fault();
   return outputs;
 }

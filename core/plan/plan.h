@@ -4,6 +4,8 @@
 #include <halftone/core/capture.h>
 
 #include <array>
+#include <map>
+#include <mutex>
 #include <optional>
 
 #include "core/device/gpu.h"
@@ -21,44 +23,52 @@ struct Port {
   DType dtype = DType::Float32;
 };
 
+/// Several threads may replay one at the same time, unless it writes something that outlives it.
 class Plan {
  public:
   /// An empty entry stands for a tensor that is not copied: undefined, or an input that is used where it lies.
   using Ports = std::vector<std::optional<Port>>;
 
+  /// What one replay has borrowed, for each device. Null where the step keeps nothing there.
+  using Arenas = std::array<std::shared_ptr<const Arena>, 2>;
+
   Plan(Recording recording, Ports inputs, Ports outputs);
 
-  /// The worst verdict of the guards.
+  /// Expired if any guard has, and otherwise Differs if any does.
   Guard check() const;
-  /// Must come right before each replay. Nothing has changed if it runs out.
-  void claim_memory();
-  std::vector<Tensor> replay(const std::vector<Tensor>& inputs);
+  void run_preludes() const;
+  /// Nothing has changed if it runs out of memory.
+  Arenas reserve_memory() const;
+  std::vector<Tensor> replay(const std::vector<Tensor>& inputs, const Arenas& arenas);
   PlanSummary summary() const;
 
   const std::vector<RecordedLaunch>& launches() const { return recording_.launches; }
-  // These two need the memory to have been claimed.
   /// In addresses.
-  Region placed(const BufferUse& use) const;
+  Region placed(const BufferUse& use, const Arenas& arenas) const;
   /// See find_waits().
-  std::vector<std::vector<std::size_t>> waits() const;
+  std::vector<std::vector<std::size_t>> waits(const Arenas& arenas) const;
 
  private:
   std::vector<Lifetime> find_lifetimes() const;
   void poison_after_death(const std::vector<Lifetime>& lifetimes);
   void place(const std::vector<Lifetime>& lifetimes);
 
-  char* address_of(const BufferUse& use) const;
-  void run_launch(const RecordedLaunch& launch, StreamId stream) const;
-  void queue_on_streams() const;
-  void run();
+  char* address_of(const BufferUse& use, const Arenas& arenas) const;
+  void run_launch(const RecordedLaunch& launch, StreamId stream, const Arenas& arenas) const;
+  void queue_on_streams(const Arenas& arenas) const;
+  gpu::Graph graph_for(const Arenas& arenas);
+  void run(const Arenas& arenas);
 
-  void copy_in(const Tensor& tensor, const Port& port) const;
-  Tensor copy_out(const Port& port) const;
+  void copy_in(const Tensor& tensor, const Port& port, const Arenas& arenas) const;
+  Tensor copy_out(const Port& port, const Arenas& arenas) const;
 
   struct Placement {
-    std::shared_ptr<Arena> arena;  ///< Null if the step keeps nothing on this device.
+    std::shared_ptr<ArenaPool> pool;  ///< Null if the step keeps nothing on this device.
     int64_t bytes = 0;
-    char* start = nullptr;
+  };
+  struct PlacedGraph {
+    const char* arena_start = nullptr;
+    std::optional<gpu::Graph> graph;
   };
 
   Recording recording_;
@@ -68,7 +78,11 @@ class Plan {
   std::array<Placement, 2> placements_;  ///< For each device.
   MemoryReport memory_;
   bool gpu_only_ = false;
-  std::optional<gpu::Graph> graph_;
+  std::vector<Claim::Item> claimed_;  ///< What outlives the step, sorted.
+
+  /// A graph holds addresses: those in its arena, and that of its thread's fault slot.
+  std::map<std::pair<const Context*, const Arena*>, PlacedGraph> graphs_;
+  std::mutex graphs_mutex_;
 };
 
 }  // namespace halftone::detail

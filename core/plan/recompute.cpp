@@ -27,12 +27,9 @@ struct Policy {
 
   bool allows(Repeat kind) const {
     switch (kind) {
-      case Repeat::Activation:
-        return true;
-      case Repeat::Convolution:
-        return repeats_convolutions;
-      case Repeat::OnlyInSegment:
-        return false;
+      case Repeat::Activation: return true;
+      case Repeat::Convolution: return repeats_convolutions;
+      case Repeat::OnlyInSegment: return false;
     }
     fail("capture", "unknown kind of launch");
   }
@@ -40,10 +37,8 @@ struct Policy {
 
 Policy policy_of(MemoryMode mode) {
   switch (mode) {
-    case MemoryMode::Fast:
-      return {false, 0.3, 0.05, 1.25 * 0x1p30, int64_t{1280} << 20};
-    case MemoryMode::Lean:
-      return {true, 2, 0, 0, 0};
+    case MemoryMode::Fast: return {false, 0.3, 0.05, 1.25 * 0x1p30, int64_t{1280} << 20};
+    case MemoryMode::Lean: return {true, 2, 0, 0, 0};
   }
   fail("capture", "unknown memory mode");
 }

@@ -1,5 +1,7 @@
 #include "core/plan/record_plan.h"
 
+#include <halftone/core/autograd.h>
+
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
@@ -41,7 +43,7 @@ void record_body(Recorder& recorder, const PlanKey& key, const std::vector<Tenso
 }  // namespace
 
 PlanKey key_of(const std::vector<Tensor>& inputs) {
-  PlanKey key{{}, settings(), current_cast_policy().id};
+  PlanKey key{{}, settings(), default_device(), grad_enabled(), current_cast_policy().id};
   for (const Tensor& input : inputs) {
     if (!input.defined()) {
       key.inputs.emplace_back();
@@ -63,7 +65,7 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   Plan::Ports output_ports;
   Recorder recorder;
   record_body(recorder, key, inputs, body, input_ports, output_ports);
-  force_all();
+  force_recorded();
   Recording recording = recorder.finish();
   hoist_early_launches(recording);
   merge_agendas(recording);

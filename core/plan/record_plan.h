@@ -21,6 +21,8 @@ struct InputKey {
 struct PlanKey {
   std::vector<InputKey> inputs;
   Settings settings;
+  Device default_device = Device::CPU;
+  bool grad_enabled = true;
   std::uint64_t cast_policy = 0;
 
   bool operator==(const PlanKey&) const = default;

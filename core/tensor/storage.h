@@ -5,16 +5,16 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <vector>
+
+#include "core/device/memory.h"
+#include "core/tensor/attachments.h"
 
 namespace halftone::detail {
 
 class Pending;
-struct JoinedSeries;
-
-/// Every allocation starts on such a boundary, in the arena too.
-constexpr std::int64_t kStorageAlignment = 256;
 
 /// The bytes that a tensor may touch: [begin, end), and of those only the first `width` of every `pitch`, if the
 /// pitch is not 0. That keeps channel slices of one channels-last buffer apart.
@@ -42,17 +42,20 @@ enum class Use : std::uint8_t {
   Other,
 };
 
-/// Numbers the running forward pass of the outermost checkpointed module; 0 outside any.
+/// A segment is one forward pass of a module whose activations are recomputed (Module::set_checkpointed). This numbers
+/// the outermost one that the thread is in, and is 0 outside any.
 std::uint64_t& current_segment();
 
 /// The bytes behind a tensor and its views. Memory comes with the first launch that declares it. A storage that is
 /// born and dies inside a recording never gets any: the plan gives it a place in the arena.
+///
+/// Any thread may call the methods. The bytes themselves are guarded by a Claim.
 class Storage {
  public:
   Storage(Device device, std::int64_t bytes) : device_(device), bytes_(bytes) {}
   /// Over another library's memory, which `release` gives back.
   Storage(Device device, char* data, std::int64_t bytes, std::function<void()> release)
-      : is_shared(true), device_(device), bytes_(bytes), data_(data), release_(std::move(release)) {}
+      : is_exported(true), device_(device), bytes_(bytes), data_(data), release_(std::move(release)) {}
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -64,24 +67,32 @@ class Storage {
   char* data() const { return data_; }
   /// Allocates, unless that is done. `op` is named if memory runs out.
   void allocate(std::string_view op);
+  /// Call this before queueing work on the bytes. See StreamUses::begin().
+  void order_after_other_threads(Access access);
 
   /// A clock that every write advances.
   static std::uint64_t now();
   void note_write(const Region& region);
   bool written_since(std::uint64_t time, const Region& region) const;
-  void forget_writes() { writes_.clear(); }
+  void forget_writes();
 
-  Use use = Use::Other;
+  /// What will compute these bytes, if that has not finished yet.
+  std::shared_ptr<Pending> pending() const;
+  void set_pending(std::shared_ptr<Pending> pending);
+  // The readers are the pending values that must be computed before these bytes change.
+  void add_reader(const std::shared_ptr<Pending>& reader);
+  /// Removes and returns the newest that is still alive, or null.
+  std::shared_ptr<Pending> take_reader();
+
+  Atomic<Use> use = Use::Other;
   /// Another library can reach these bytes unseen, so no value may wait to read them.
-  bool is_shared = false;
-  /// It holds a softmax's result.
-  bool holds_probabilities = false;
-  /// The concatenations whose last part this has been.
-  std::shared_ptr<JoinedSeries> ends_series;
-  /// What will compute these bytes, if that has not happened yet.
-  std::shared_ptr<Pending> pending;
-  /// The pending values that must be computed before these bytes change.
-  std::vector<std::weak_ptr<Pending>> readers;
+  Atomic<bool> is_exported = false;
+  // These two are set before any other thread can see the storage.
+  /// Writes only fill bytes that nothing reads yet, so the readers can stay pending.
+  bool is_append_only = false;
+  /// Threads that write it at the same time wait for each other, where they would otherwise be refused.
+  bool takes_turns = false;
+  Attachments attachments;
 
  private:
   struct Write {
@@ -92,9 +103,14 @@ class Storage {
   Device device_;
   std::int64_t bytes_;
   std::uint64_t segment_ = current_segment();
-  char* data_ = nullptr;
+  Atomic<char*> data_;
   std::function<void()> release_;
+
+  mutable std::mutex mutex_;  ///< For all that follows.
   std::vector<Write> writes_;
+  std::shared_ptr<Pending> pending_;
+  std::vector<std::weak_ptr<Pending>> readers_;
+  StreamUses uses_;
 };
 
 }  // namespace halftone::detail

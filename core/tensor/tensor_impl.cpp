@@ -82,6 +82,8 @@ Tensor reinterpret(const Tensor& base, DType dtype) {
 void replace_data(const Tensor& target, const Tensor& source) {
   TensorImpl& impl = TensorImpl::of(target);
   const TensorImpl& other = TensorImpl::of(source);
+  const Claim claim("to", &impl, Access::Write, "this parameter");
+  ++impl.revision;
   other.storage->use = impl.storage->use;
   impl.storage = other.storage;
   impl.offset = other.offset;

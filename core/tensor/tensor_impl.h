@@ -11,7 +11,6 @@
 namespace halftone::detail {
 
 struct Node;
-class Replicas;
 
 using GradientHook = std::function<Tensor(const Tensor&)>;
 
@@ -22,29 +21,33 @@ struct TensorImpl {
   Shape strides;
   DType dtype = DType::Float32;
 
-  bool requires_grad = false;
+  Atomic<bool> requires_grad = false;
   std::shared_ptr<Node> node;  ///< Null for a leaf.
   /// A leaf's gradient: dense, laid out as the leaf, and in whatever floating type it arrived. Use leaf_gradient().
   Tensor gradient;
   std::vector<GradientHook> hooks;  ///< A leaf's; others are on their node.
 
-  /// At O2, the FP32 copy that the optimizer updates. Where an element no longer rounds to this tensor's, someone
-  /// has written this tensor directly, and its value wins. Of a sharded parameter it is this rank's part.
-  Tensor master;
-  /// Set for the parameters of a distributed model.
-  std::shared_ptr<Replicas> replicas;
-  /// For a mean loss, the FP32 scalar that its sum was divided by.
-  Tensor mean_count;
-  /// A loss function's sum over its targets.
-  bool is_summed_loss = false;
+  /// Rises when the storage, the hooks or an attachment change, which ends the plans that use this tensor.
+  std::atomic<std::uint64_t> revision = 0;
+  std::uint64_t recording = 0;  ///< The one that it was made in, or 0.
 
-  /// The latest recording that knows this tensor.
-  std::uint64_t recording = 0;
+  template <class T>
+  std::shared_ptr<T> attached() const {
+    return attachments_.find<T>();
+  }
+  template <class T>
+  void attach(std::shared_ptr<T> value) {
+    attachments_.set(std::move(value));
+    ++revision;
+  }
 
   /// Throws for an undefined tensor. Tells a recording in progress that its plan depends on the tensor.
   static TensorImpl& of(const Tensor& tensor);
   static const std::shared_ptr<TensorImpl>& handle(const Tensor& tensor) { return tensor.impl_; }
   static Tensor wrap(std::shared_ptr<TensorImpl> impl);
+
+ private:
+  Attachments attachments_;
 };
 
 /// Uninitialised. `strides` must be dense.

@@ -87,8 +87,7 @@ class PickledDict::Reader {
         if (const auto known = memo_.find(number(opcode == 'h' ? 1 : 4)); known != memo_.end())
           return stack_.push_back(known->second);
         refuse("it recalls a value that was never stored");
-      default:
-        refuse(fmt::format("the opcode {:#04x} is not among those of plain data in protocols 2 to 4", opcode));
+      default: refuse(fmt::format("the opcode {:#04x} is not among those of plain data in protocols 2 to 4", opcode));
     }
   }
 

@@ -135,9 +135,12 @@ Tensor FrameStream::upload(HostBuffer& buffer, int64_t bytes) {
     if (device_ == Device::CPU) return copy_bytes(context.writes[0], buffer.bytes.get(), bytes, nullptr);
     auto* main = static_cast<GpuStream>(context.stream);
     // The target's last readers were queued before the previous fetch, so the copy need not wait for the step that
-    // came after that. New memory is ours only from this point of the main stream on.
+    // came after that. New memory is ours only from this point of the main stream on, and so is memory that
+    // another thread read last.
+    if (std::exchange(previous_stream_, main) != main) fetches_on_stream_ = 0;
+    const bool was_read_here = !is_new && fetches_on_stream_++ >= targets_.size();
     const gpu::Event now(main);
-    (is_new ? now : previous_fetch_.value_or(now)).hold_back(gpu::upload_stream());
+    (was_read_here ? previous_fetch_.value_or(now) : now).hold_back(gpu::upload_stream());
     previous_fetch_ = now;
     gpu::copy(context.writes[0], buffer.bytes.get(), bytes, gpu::upload_stream());
     buffer.uploaded.emplace(gpu::upload_stream()).hold_back(main);

@@ -61,6 +61,8 @@ class FrameStream {
   std::array<Tensor, 2> targets_;  ///< One is filled while the other is read.
   std::size_t uploads_ = 0;
   std::optional<gpu::Event> previous_fetch_;  ///< In the main stream.
+  GpuStream previous_stream_ = nullptr;
+  std::size_t fetches_on_stream_ = 0;  ///< In a row. The loader may be handed to another thread.
 
   std::mutex mutex_;  ///< For the two members below, and the jobs' counts.
   std::deque<std::unique_ptr<Job>> jobs_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/device/memory.h"
 #include "core/io/state.h"
 #include "core/launch/kernel_launch.h"
@@ -92,6 +91,7 @@ struct DataLoader::State {
     if (dataset.size() * source->shape().bytes() <= room) resident_pixels = upload_whole_set(*source, device);
   }
 
+  detail::Claim claim() const { return {"DataLoader", this, detail::Access::Write, "this loader"}; }
   Tensor device_samples(std::int64_t epoch, std::int64_t index);
   /// The epoch is `known_epoch`, unless `epoch` is defined.
   Batch assemble(const Tensor& samples, const Tensor& pixels, std::int64_t known_epoch, const Tensor& epoch) const;
@@ -127,21 +127,20 @@ Batch DataLoader::State::assemble(const Tensor& samples, const Tensor& pixels, s
   const std::int64_t count = samples.numel();
   const Tensor images = empty({count, height, width, channels}, {.device = device});
   const Tensor labels = empty({count}, {.dtype = DType::Int64, .device = device});
-  detail::Launch<AssembleBatch> launch(
-      "assemble_batch", {.count = count * height * width,
-                         .channels = channels,
-                         .height = height,
-                         .width = width,
-                         .set_size = source->size(),
-                         .resident = resident_pixels.defined(),
-                         .flip = options.flip,
-                         .alternate_flips = options.alternate_flips,
-                         .shift = options.shift,
-                         .reflect = options.reflect,
-                         .jitter = static_cast<float>(options.jitter),
-                         .first_epoch = sampler.augmentation(0),
-                         .known_epoch = known_epoch,
-                         .no_such_sample = detail::make_fault(device, "DataLoader: there is no sample {0} among {1}")});
+  detail::Launch<AssembleBatch> launch("assemble_batch", {.count = count * height * width,
+                                                          .channels = channels,
+                                                          .height = height,
+                                                          .width = width,
+                                                          .set_size = source->size(),
+                                                          .resident = resident_pixels.defined(),
+                                                          .flip = options.flip,
+                                                          .alternate_flips = options.alternate_flips,
+                                                          .shift = options.shift,
+                                                          .reflect = options.reflect,
+                                                          .jitter = static_cast<float>(options.jitter),
+                                                          .first_epoch = sampler.augmentation(0),
+                                                          .known_epoch = known_epoch});
+  launch.report(launch->no_such_sample, "DataLoader: there is no sample {0} among {1}");
   launch.read(launch->samples, samples);
   launch.read(launch->epoch, epoch);
   launch.read(launch->set_labels, set_labels);
@@ -181,6 +180,7 @@ DataLoader::DataLoader(const Dataset& dataset, const LoaderOptions& options) {
 std::int64_t DataLoader::size() const { return state_->sampler.batches(); }
 
 Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
+  const detail::Claim claim = state_->claim();
   State& state = *state_;
   state.check_position(epoch, index);
   Batch made = state.frames ? state.frames->batch(state.sampler, epoch, index) : state.labelled_images(epoch, index);
@@ -189,6 +189,7 @@ Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
 }
 
 Tensor DataLoader::samples(std::int64_t epoch, std::int64_t index) {
+  const detail::Claim claim = state_->claim();
   state_->check_position(epoch, index);
   state_->require_resident_labels();
   position_ = epoch * size() + index + 1;
@@ -209,9 +210,13 @@ Batch DataLoader::assemble(const Tensor& samples, const Tensor& epoch) const {
   return state_->assemble(samples.contiguous(), state_->resident_pixels, 0, epoch);
 }
 
-DataLoader::Iterator DataLoader::begin() { return {*this, next_epoch_++, std::exchange(first_index_, 0)}; }
+DataLoader::Iterator DataLoader::begin() {
+  const detail::Claim claim = state_->claim();
+  return {*this, next_epoch_++, std::exchange(first_index_, 0)};
+}
 
 StateDict DataLoader::state_dict() const {
+  const detail::Claim claim = state_->claim();
   return {{"batches", detail::integer_entry(position_)}, {"batches_per_epoch", detail::integer_entry(size())}};
 }
 
@@ -220,6 +225,7 @@ void DataLoader::load_state_dict(const StateDict& state) {
   if (const std::int64_t saved = detail::read_count(kName, state, "batches_per_epoch"); saved != size()) {
     fail(kName, "the state is of epochs of {} batches, and this loader's have {}", saved, size());
   }
+  const detail::Claim claim = state_->claim();
   position_ = detail::read_count(kName, state, "batches");
   next_epoch_ = position_ / size();
   first_index_ = position_ % size();

@@ -161,6 +161,7 @@ SceneBatch SceneLoader::batch(int64_t epoch, int64_t index) {
     fail(kLoaderName, "a captured step would repeat one batch for ever. Give it the batch as its arguments");
   }
   State& state = *state_;
+  const detail::Claim claim(kLoaderName, &state, detail::Access::Write, "this loader");
   const detail::SceneSampler::Draw draw = state.sampler.epoch(epoch)[index];
   const Tensor views = state.views_of(epoch, index);
   const Tensor frames = state.stream.fetch(state.upcoming(epoch, index));

@@ -21,12 +21,10 @@ bool has_objects(Format format) {
     case Format::ImageFolder:
     case Format::Omniglot:
     case Format::Cityscapes:
-    case Format::MaskFolder:
-      return false;
+    case Format::MaskFolder: return false;
     case Format::Coco:
     case Format::CityscapesInstances:
-    case Format::InstanceFolder:
-      return true;
+    case Format::InstanceFolder: return true;
   }
   __builtin_unreachable();
 }
@@ -72,30 +70,21 @@ Listing list_dataset(const Detected& detected, const DatasetOptions& options) {
   check_dataset_options(detected, options);
   const Folder& folder = detected.folder;
   switch (detected.format) {
-    case Format::Cifar10:
-      return open_cifar10(folder, detected.archive);
-    case Format::Cifar100:
-      return open_cifar100(folder, detected.archive);
-    case Format::Idx:
-      return open_idx(folder);
-    case Format::ImageFolder:
-      return list_images(folder, options.separate_classes);
+    case Format::Cifar10: return open_cifar10(folder, detected.archive);
+    case Format::Cifar100: return open_cifar100(folder, detected.archive);
+    case Format::Idx: return open_idx(folder);
+    case Format::ImageFolder: return list_images(folder, options.separate_classes);
     case Format::Omniglot:
       if (options.separate_classes) return list_omniglot(folder);
       fail(folder.path,
            "is Omniglot, whose splits each have their own classes. It needs a few-shot model such as matching, or in "
            "C++ "
            "the option separate_classes");
-    case Format::Cityscapes:
-      return list_cityscapes(folder);
-    case Format::MaskFolder:
-      return list_mask_folders(folder, options);
-    case Format::Coco:
-      return with_warnings(list_coco(folder));
-    case Format::CityscapesInstances:
-      return with_warnings(list_cityscapes_instances(folder));
-    case Format::InstanceFolder:
-      return with_warnings(list_instance_folders(folder, options));
+    case Format::Cityscapes: return list_cityscapes(folder);
+    case Format::MaskFolder: return list_mask_folders(folder, options);
+    case Format::Coco: return with_warnings(list_coco(folder));
+    case Format::CityscapesInstances: return with_warnings(list_cityscapes_instances(folder));
+    case Format::InstanceFolder: return with_warnings(list_instance_folders(folder, options));
   }
   __builtin_unreachable();
 }

@@ -22,22 +22,14 @@ struct ActivationTraits {
 
 constexpr ActivationTraits traits_of(ActivationKind kind) {
   switch (kind) {
-    case ActivationKind::None:
-      return {"", Curves::None, true};
-    case ActivationKind::Relu:
-      return {"relu", Curves::None, true};
-    case ActivationKind::LeakyRelu:
-      return {"leaky_relu", Curves::None, true};
-    case ActivationKind::Relu6:
-      return {"relu6", Curves::None, false};
-    case ActivationKind::Gelu:
-      return {"gelu", Curves::Gated, false};
-    case ActivationKind::Silu:
-      return {"silu", Curves::Gated, false};
-    case ActivationKind::Sigmoid:
-      return {"sigmoid", Curves::All, false};
-    case ActivationKind::Tanh:
-      return {"tanh", Curves::All, false};
+    case ActivationKind::None: return {"", Curves::None, true};
+    case ActivationKind::Relu: return {"relu", Curves::None, true};
+    case ActivationKind::LeakyRelu: return {"leaky_relu", Curves::None, true};
+    case ActivationKind::Relu6: return {"relu6", Curves::None, false};
+    case ActivationKind::Gelu: return {"gelu", Curves::Gated, false};
+    case ActivationKind::Silu: return {"silu", Curves::Gated, false};
+    case ActivationKind::Sigmoid: return {"sigmoid", Curves::All, false};
+    case ActivationKind::Tanh: return {"tanh", Curves::All, false};
   }
   return {};
 }

@@ -1,7 +1,6 @@
 #include <halftone/core/ops.h>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
 #include "core/ops/random.h"
 #include "core/ops/sort.h"
@@ -69,8 +68,7 @@ Tensor match_boxes(const Tensor& candidates, const Tensor& objects, const MatchO
   paired.valid_objects = as_validity(kMatch, "valid_objects", options.valid_objects, list_shape(objects));
 
   auto check = paired.start<CheckObjects>("check_objects", objects.numel() / 4);
-  check->fault = make_fault(objects.device(),
-                            "match_boxes: box {0} of image {1} has no area. It needs finite x0 < x1 and y0 < y1");
+  check.report(check->fault, "match_boxes: box {0} of image {1} has no area. It needs finite x0 < x1 and y0 < y1");
   check.run();
 
   auto launch = paired.start<MatchCandidates>(kMatch, matches.numel());

@@ -3,7 +3,6 @@
 #include <halftone/layers/boxes.h>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
@@ -27,7 +26,7 @@ Tensor take_rows(const Tensor& lists, const Tensor& positions, double fill) {
   const Tensor output = new_contiguous(shape, lists.dtype(), lists.device());
   const Taking taking{output.numel(), lists.size(1), shape[1], element_count({shape.begin() + 2, shape.end()})};
   Launch<TakeRows> forward(kName, {taking, static_cast<float>(fill), {}, {}, {}});
-  forward->fault = make_fault(lists.device(), "take_rows: position {0} is out of range for lists of {1}");
+  forward.report(forward->fault, "take_rows: position {0} is out of range for lists of {1}");
   forward.read(forward->positions, places);
   forward.read(forward->source, lists.detach().contiguous());
   forward.write(forward->output, output);

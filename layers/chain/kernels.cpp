@@ -1,20 +1,19 @@
 #include "layers/chain/kernels.h"
 
-#include "core/device/gpu.h"
-#include "core/device/settings.h"
+#include "core/device/card.h"
 #include "layers/chain/walk.h"
 
 namespace halftone::detail {
 
 int chain_parts(const ChainView& chain, Device device) {
   if (chain.rows == 0 || chain.channels == 0) return 0;
-  if (!plans_for_gpu(device)) return static_cast<int>(ceil_div(chain.rows, rows_per_cpu_part(chain)));
+  const Card* card = target_card(device);
+  if (card == nullptr) return static_cast<int>(ceil_div(chain.rows, rows_per_cpu_part(chain)));
   // As many blocks as can run at once, unless that leaves a thread fewer than a few rows.
   constexpr int kFewestRowsPerThread = 8;
   const int columns = ceil_div(chain.packs(), kMostPacksPerBlock);
   const int thread_rows = kChainBlockThreads / ceil_div(chain.packs(), columns);
-  const int multiprocessors = runs_on_gpu(device) ? gpu::properties().multiprocessors : kEstimatedMultiprocessors;
-  const int resident = greater(multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);
+  const int resident = greater(card->multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);
   return static_cast<int>(lesser<int64_t>(resident, ceil_div<int64_t>(chain.rows, thread_rows * kFewestRowsPerThread)));
 }
 

@@ -21,6 +21,7 @@ constexpr std::string_view kConv2d = "conv2d";
 Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& conv) {
   const Tensor x = conv.input.fold(input);
   const Tensor w = conv.weight.fold(weight);
+  const FusionScope fusing;
   Tensor saved_input;
   if (needs_tape({weight})) saved_input = pending_of(x) ? cheapest_to_save(input) : x;
 

@@ -57,6 +57,7 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
       fold_conv(make_conv_problem(output_shape(input, weight, options), weight.shape(), plain, dtype));
   const Tensor x = as_rows(input, dtype);
   const Tensor w = conv.weight.fold(weight);
+  const FusionScope fusing;
   Tensor saved_input;
   if (needs_tape({weight})) saved_input = pending_of(x) ? cheapest_to_save(input) : x;
   const auto backward = [conv](const Backward& context) {

@@ -130,12 +130,9 @@ void LibraryConv::cpu() const {
             FloatWriter(result, 0, result_count).data());
   };
   switch (pass) {
-    case ConvPass::Forward:
-      return run(forward, p.input_count(), p.weight_count(), p.output_count());
-    case ConvPass::DataGradient:
-      return run(data_gradient, p.weight_count(), p.output_count(), p.input_count());
-    case ConvPass::WeightGradient:
-      return run(weight_gradient, p.input_count(), p.output_count(), p.weight_count());
+    case ConvPass::Forward: return run(forward, p.input_count(), p.weight_count(), p.output_count());
+    case ConvPass::DataGradient: return run(data_gradient, p.weight_count(), p.output_count(), p.input_count());
+    case ConvPass::WeightGradient: return run(weight_gradient, p.input_count(), p.output_count(), p.weight_count());
   }
 }
 

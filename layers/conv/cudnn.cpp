@@ -16,12 +16,16 @@ namespace {
 using cudnn::check;
 using cudnn::Descriptor;
 
-/// One for each stream, so that convolutions that run side by side share no state.
+/// One for each of a thread's streams, so that convolutions that run side by side share no state.
 cudnnHandle_t handle_for(GpuStream stream) {
+  static std::mutex mutex;
   static std::map<GpuStream, cudnnHandle_t> handles;
+  std::unique_lock lock(mutex);
+  // Only the thread that has the stream touches its entry.
   cudnnHandle_t& handle = handles[stream];
+  lock.unlock();
   if (handle == nullptr) {
-    check(cudnnCreate(&handle));
+    gpu::between_captures([&] { check(cudnnCreate(&handle)); });
     check(cudnnSetStream(handle, stream));
   }
   return handle;
@@ -71,14 +75,10 @@ PassAttributes attributes_of(ConvPass pass) {
 
 cudnnDataType_t cudnn_type_of(DType dtype) {
   switch (dtype) {
-    case DType::Float32:
-      return CUDNN_DATA_FLOAT;
-    case DType::Float16:
-      return CUDNN_DATA_HALF;
-    case DType::BFloat16:
-      return CUDNN_DATA_BFLOAT16;
-    case HT_INTEGRAL_DTYPES:
-      break;
+    case DType::Float32: return CUDNN_DATA_FLOAT;
+    case DType::Float16: return CUDNN_DATA_HALF;
+    case DType::BFloat16: return CUDNN_DATA_BFLOAT16;
+    case HT_INTEGRAL_DTYPES: break;
   }
   fail("conv2d", "cuDNN cannot convolve {}", name_of(dtype));
 }
@@ -226,6 +226,8 @@ cudnnStatus_t execute_plan(const Descriptor& plan, ConvPass pass, std::vector<co
 struct CudnnEngine {
   Descriptor plan;
   int64_t workspace_bytes;
+  /// cuDNN does not promise that two threads can execute one plan at the same time.
+  std::shared_ptr<std::mutex> executing = std::make_shared<std::mutex>();
 };
 
 namespace {
@@ -240,8 +242,10 @@ std::optional<CudnnEngine> build_engine(const Descriptor& configuration) {
 
 std::optional<CudnnEngine> autotune_engine(const ConvProblem& p, ConvPass pass, const LibraryEpilogue& epilogue,
                                            const std::string& key) {
-  // Made now, because a handle cannot be made while a graph is being captured.
-  handle_for(gpu::stream(StreamId::Side));
+  // A handle cannot be made while a graph is being captured, and any thread may come to replay this engine.
+  gpu::before_each_capture([] {
+    for (const StreamId id : {StreamId::Main, StreamId::Side}) handle_for(gpu::stream(id));
+  });
   const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass, epilogue), p, pass);
   std::vector<std::optional<CudnnEngine>> engines(configurations.size());
   std::vector<Candidate> candidates;
@@ -274,17 +278,16 @@ std::optional<CudnnEngine> autotune_engine(const ConvProblem& p, ConvPass pass, 
 }  // namespace
 
 ConvChoice choose_cudnn_engine(const ConvProblem& problem, ConvPass pass, const LibraryEpilogue& epilogue) {
-  // Never destroyed, because cuDNN may be unloaded first.
-  static auto& engines = *new std::map<std::string, std::optional<CudnnEngine>>;
   const std::string key = tuning_mode_prefix() + key_of(problem, pass) + (epilogue.bias ? " bias" : "") +
                           (epilogue.addend ? " add" : "") + (epilogue.relu ? " relu" : "");
-  auto entry = engines.find(key);
-  if (entry == engines.end()) entry = engines.emplace(key, autotune_engine(problem, pass, epilogue, key)).first;
-  const std::optional<CudnnEngine>& engine = entry->second;
+  const auto& engine = choose_once(key, [&] { return autotune_engine(problem, pass, epilogue, key); });
   return engine ? ConvChoice{&*engine, engine->workspace_bytes} : ConvChoice{};
 }
 
 void LibraryConv::gpu(GpuStream stream) const {
+  // First, because making a handle waits for other threads' captures, which may need this engine.
+  handle_for(stream);
+  const std::scoped_lock lock(*engine->executing);
   check(execute_plan(engine->plan, pass, {first.data, second.data, result.data, bias.data, addend.data}, workspace,
                      stream));
 }

@@ -34,7 +34,7 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
   launch.read(launch->bias, bias);
   launch.read(launch->addend, addend);
   launch.write(launch->result, result);
-  if (settings().estimating) {
+  if (const Card* card = target_card(result.device()); card != nullptr && !card->is_present) {
     launch.write(launch->workspace,
                  new_contiguous({estimated_workspace(operands.problem)}, DType::UInt8, result.device()));
   }
@@ -53,7 +53,7 @@ void run_library_conv(const ConvOperands& operands, const std::string& name, con
 
 bool is_too_large_for_library(const ConvOperands& operands) {
   const Device device = operands.activations.device();
-  if (!plans_for_gpu(device) || operands.problem.batch == 1) return false;
+  if (target_card(device) == nullptr || operands.problem.batch == 1) return false;
   if (bytes_that_cudnn_copies(operands.problem) > kMostWorkspaceBytes * 7 / 8) return true;
   if constexpr (kCudaBuilt) {
     if (runs_on_gpu(device)) return choose_cudnn_engine(operands.problem, operands.pass, {}).engine == nullptr;

@@ -3,7 +3,7 @@
 #include <halftone/core/autograd.h>
 
 #include "core/base/check.h"
-#include "core/device/settings.h"
+#include "core/device/card.h"
 #include "layers/conv/operands.h"
 #include "layers/conv/own/spread_groups.h"
 
@@ -60,11 +60,10 @@ class PendingPass : public ChainSource {
   bool take(Call& call) const {
     if (!call.chain.is_packed(call.leading)) return false;
     const ConvRoute& route = choose(call);
-    if (!call.keeps_leading && (route.tiling || route.library_fuses_epilogue)) {
-      run(route, call, {});
-    } else {
-      force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(route, call, outputs[0]); });
+    if (call.keeps_leading || !(route.tiling || route.library_fuses_epilogue)) {
+      return force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(route, call, outputs[0]); });
     }
+    run(route, call, {});
     return true;
   }
 
@@ -97,7 +96,7 @@ class PendingPass : public ChainSource {
     launch->runs_epilogue = !call.name.empty();
     launch.read(launch->weight, weight);
     launch.write(launch->result, result);
-    const bool on_gpu = plans_for_gpu(call.leading.device());
+    const bool on_gpu = target_card(call.leading.device()) != nullptr;
     call.bind(launch, launch->epilogue, on_gpu ? std::optional(route.tiling->parts) : std::nullopt);
     launch.run();
   }

@@ -6,12 +6,9 @@ namespace halftone::detail {
 
 std::string name_of(ConvPass pass) {
   switch (pass) {
-    case ConvPass::Forward:
-      return "conv";
-    case ConvPass::DataGradient:
-      return "conv_data_gradient";
-    case ConvPass::WeightGradient:
-      return "conv_weight_gradient";
+    case ConvPass::Forward: return "conv";
+    case ConvPass::DataGradient: return "conv_data_gradient";
+    case ConvPass::WeightGradient: return "conv_weight_gradient";
   }
   __builtin_unreachable();
 }

@@ -3,31 +3,20 @@
 #include <algorithm>
 #include <map>
 
+#include "core/autotune/autotune.h"
 #include "core/autotune/sequences.h"
 #include "core/base/check.h"
-#include "core/build_config.h"
-#include "core/device/gpu.h"
-#include "core/device/settings.h"
 
 namespace halftone::detail {
 namespace {
 
 const char* tuning_key_of(ConvKernels kernels) {
   switch (kernels) {
-    case ConvKernels::Auto:
-      return "auto";
-    case ConvKernels::Own:
-      return "own";
-    case ConvKernels::Cudnn:
-      return "cudnn";
+    case ConvKernels::Auto: return "auto";
+    case ConvKernels::Own: return "own";
+    case ConvKernels::Cudnn: return "cudnn";
   }
   __builtin_unreachable();
-}
-
-int kernel_capability() {
-  if (settings().estimating) return 90;
-  if constexpr (kCudaBuilt) return compiled_capability();
-  return 0;
 }
 
 /// Whether the project's own kernels, or their stand-ins on the CPU, may take the problem under the present settings.
@@ -36,13 +25,8 @@ bool may_use_own_kernels(const ConvProblem& problem, Device device) {
       problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
     return false;
   }
-  return !plans_for_gpu(device) || kernel_capability() >= tensor_core_capability(problem.dtype);
-}
-
-OwnCard this_card() {
-  if (settings().estimating) return {kEstimatedMultiprocessors, true};
-  const bool is_built = std::string_view(kCudaArchitectures).find("90a") != std::string_view::npos;
-  return {gpu::properties().multiprocessors, is_built && gpu::properties().capability == 90};
+  const Card* card = target_card(device);
+  return card == nullptr || card->capability >= tensor_core_capability(problem.dtype);
 }
 
 template <class Tiling>
@@ -57,7 +41,8 @@ std::vector<NamedTiling<Tiling>> tilings_for(const RouteRequest& request, bool h
 /// In order of their forecast time.
 template <class Tiling>
 std::vector<Route<Tiling>> own_routes(const RouteRequest& request) {
-  const OwnCard card = this_card();
+  const Card& target = *target_card(request.device);
+  const OwnCard card{target.multiprocessors, target.runs_sm90a};
   std::multimap<double, Route<Tiling>> by_cycles;
   for (const auto& each : tilings_for<Tiling>(request, request.has_prologue, card)) {
     by_cycles.emplace(each.cycles, Route<Tiling>{each.name, each.tiling, request.has_prologue});
@@ -103,24 +88,23 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,
                                   const std::function<void(const Route<Tiling>&)>& submit_trial) {
-  if (!plans_for_gpu(request.device)) {
+  const Card* card = target_card(request.device);
+  if (card == nullptr) {
     static const Route<Tiling> library{"eigen", std::nullopt};
     static const Route<Tiling> own[] = {{"eigen", Tiling{}, false}, {"eigen", Tiling{}, true}};
     return may_use_own_kernels(request.problem, Device::CPU) ? own[request.has_prologue ? 1 : 0] : library;
   }
-  const Settings& now = settings();
-  const std::string key = fmt::format("{} {} {} sm{}", key_of(request.problem, request.pass), request.fusions,
-                                      tuning_key_of(now.conv_kernels), kernel_capability());
-  static std::map<std::tuple<std::string, std::string, bool, bool>, Route<Tiling>> chosen;
-  const std::tuple identity{key, now.conv_route, now.deterministic, now.estimating};
-  if (const auto known = chosen.find(identity); known != chosen.end()) return known->second;
-
-  const std::vector<Route<Tiling>> routes = gpu_routes<Tiling>(request);
-  std::vector<Sequence> sequences;
-  sequences.reserve(routes.size());
-  for (const Route<Tiling>& route : routes) sequences.push_back({route.name, [&] { submit_trial(route); }});
-  const std::size_t winner = autotune_sequences(key, request.problem.flops(), sequences);
-  return chosen[identity] = routes[winner];
+  // All that decides which routes there are must be in the key.
+  const std::string key =
+      fmt::format("{} {}{} {} sm{}", key_of(request.problem, request.pass), request.fusions,
+                  request.library_can_fuse ? " fusable" : "", tuning_key_of(settings().conv_kernels), card->capability);
+  return choose_once(key + settings().conv_route, [&] {
+    const std::vector<Route<Tiling>> routes = gpu_routes<Tiling>(request);
+    std::vector<Sequence> sequences;
+    sequences.reserve(routes.size());
+    for (const Route<Tiling>& route : routes) sequences.push_back({route.name, [&] { submit_trial(route); }});
+    return routes[autotune_sequences(key, request.problem.flops(), sequences)];
+  });
 }
 
 template const Route<ConvTiling>& choose_route(const RouteRequest&,

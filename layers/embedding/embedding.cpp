@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/embedding/kernels.h"
@@ -102,7 +101,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
   const Tensor listed = indices.contiguous();
   const Tensor rows = weight.detach().contiguous();
   auto launch = start<LookUpRows>(kEmbedding, table, table.lookups * table.packs());
-  launch->fault = make_fault(weight.device(), "embedding: index {0} is out of range for a table of {1} rows");
+  launch.report(launch->fault, "embedding: index {0} is out of range for a table of {1} rows");
   launch.read(launch->indices, listed);
   launch.read(launch->table, rows);
   launch.write(launch->output, output);

@@ -2,11 +2,12 @@
 #include <halftone/core/autograd.h>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
+#include "core/launch/pending.h"
 #include "core/ops/copy.h"
 #include "core/ops/lines.h"
 #include "core/ops/reduce.h"
+#include "core/ops/softmax.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/loss/kernels.h"
 #include "layers/loss/reduction.h"
@@ -67,7 +68,7 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
                   const CrossEntropyOptions& options) {
   const std::string name(variant.name);
   check_arguments(name, scores, target, options);
-  if (TensorImpl::of(scores).storage->holds_probabilities) {
+  if (holds_probabilities(scores)) {
     warn(name, variant.takes_logits ? "the input comes from softmax, so softmax is applied twice. Pass the logits"
                                     : "the input comes from softmax, but must be log-probabilities. Use log_softmax");
   }
@@ -80,16 +81,16 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
   // Side by side, so that one reduction sums both.
   const Tensor terms = new_contiguous({2, target.numel()}, DType::Float32, scores.device());
   Tensor loss = terms.select(0, 0).reshape(target.shape());
-  const Fault fault = make_fault(scores.device(), variant.bad_label);
+  const FusionScope fusing;
   const std::optional<Resampled> resized = variant.takes_logits ? bypass_resampling(scores) : std::nullopt;
   std::optional<ResizedCrossEntropy> fused;
   std::vector<Tensor> saved{scores, target, weight};
   if (resized) {
     fused = {resized->axes, settings, scores.size(1), scores.dtype()};
-    saved = fused->forward(resized->input, target, weight, fault, terms);
+    saved = fused->forward(resized->input, target, weight, variant.bad_label, terms);
   } else {
     auto forward = start_launch<ClassLossForward>(name, settings, saved, loss, scores);
-    forward->fault = fault;
+    forward.report(forward->fault, variant.bad_label);
     forward.write(forward->losses, loss);
     forward.write(forward->target_weights, terms.select(0, 1));
     forward.run();

@@ -126,15 +126,13 @@ struct PointLoss {
     const float y = target.get(at.of[1]);
     const float error = x - y;
     switch (kind) {
-      case PointLossKind::Squared:
-        return {error * error, 2 * error, -2 * error};
+      case PointLossKind::Squared: return {error * error, 2 * error, -2 * error};
       case PointLossKind::SmoothL1: {
         if (fabsf(error) < beta) return {0.5F * error * error / beta, error / beta, -error / beta};
         const float sign = error > 0 ? 1 : (error < 0 ? -1 : error);
         return {fabsf(error) - 0.5F * beta, sign, -sign};
       }
-      case PointLossKind::Logistic:
-        break;
+      case PointLossKind::Logistic: break;
     }
     // -log(sigmoid(x)) and -log(sigmoid(-x)), in the form that overflows for neither sign.
     const float tail = log1pf(expf(-fabsf(x)));

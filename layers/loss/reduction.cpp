@@ -1,5 +1,6 @@
 #include "layers/loss/reduction.h"
 
+#include "core/autograd/loss_kind.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/loss/kernels.h"
@@ -8,12 +9,9 @@ namespace halftone::detail {
 
 ReductionSteps steps_of(Reduction reduction) {
   switch (reduction) {
-    case Reduction::Mean:
-      return {true, true};
-    case Reduction::Sum:
-      return {true, false};
-    case Reduction::None:
-      break;
+    case Reduction::Mean: return {true, true};
+    case Reduction::Sum: return {true, false};
+    case Reduction::None: break;
   }
   return {false, false};
 }
@@ -29,8 +27,7 @@ Tensor mean_or_zero(const Tensor& sum, const Tensor& count) {
 }
 
 Tensor marked_as(Reduction reduction, const Tensor& loss, const Tensor& count) {
-  TensorImpl::of(loss).is_summed_loss = reduction == Reduction::Sum;
-  TensorImpl::of(loss).mean_count = count;
+  set_loss_kind(loss, {count, reduction == Reduction::Sum});
   return loss;
 }
 

@@ -24,7 +24,8 @@ Launch<Kernel> start_launch(std::string_view name, const ResizedCrossEntropy& lo
 }  // namespace
 
 std::vector<Tensor> ResizedCrossEntropy::forward(const Tensor& scores, const Tensor& target,
-                                                 const Tensor& class_weights, Fault fault, const Tensor& terms) const {
+                                                 const Tensor& class_weights, const char* bad_label,
+                                                 const Tensor& terms) const {
   const NoGrad no_grad;
   Shape shape = scores.shape();
   shape[1] = ceil_div<int64_t>(classes, kPack) * kPack;
@@ -36,7 +37,7 @@ std::vector<Tensor> ResizedCrossEntropy::forward(const Tensor& scores, const Ten
 
   auto launch = start_launch<ResizedLossForward>("interpolate_cross_entropy", *this, saved);
   launch->count = target.numel();
-  launch->fault = fault;
+  launch.report(launch->fault, bad_label);
   launch.read(launch->targets, target.contiguous());
   launch.write(launch->losses, terms.select(0, 0));
   launch.write(launch->target_weights, terms.select(0, 1));

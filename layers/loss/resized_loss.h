@@ -14,8 +14,8 @@ struct ResizedCrossEntropy {
   DType dtype = DType::Float32;  ///< Of the scores.
 
   /// Fills `terms`, which are the targets' losses and then their weights. Returns what backward() needs.
-  std::vector<Tensor> forward(const Tensor& scores, const Tensor& target, const Tensor& class_weights, Fault fault,
-                              const Tensor& terms) const;
+  std::vector<Tensor> forward(const Tensor& scores, const Tensor& target, const Tensor& class_weights,
+                              const char* bad_label, const Tensor& terms) const;
   /// The gradient of the scores before resizing. `divisor` is a mean's.
   Tensor backward(const std::vector<Tensor>& saved, const Tensor& grad, const Tensor& divisor) const;
 };

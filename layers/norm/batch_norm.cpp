@@ -5,7 +5,6 @@
 #include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/comm/collective.h"
-#include "core/device/fault.h"
 #include "core/launch/recorder.h"
 #include "core/module/cast_policy.h"
 #include "core/module/module_impl.h"
@@ -82,9 +81,8 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
   if (measured) {
     if (state.ranks != nullptr) {
       launch->ranks = state.ranks->size;
-      launch->lone_value =
-          make_fault(x.device(),
-                     "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
+      launch.report(launch->lone_value,
+                    "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
       launch.read(launch->moments_by_rank,
                   gather_over(*state.ranks, kBatchNorm, merge_moments(*measured, launch->rows)));
     } else {
@@ -114,6 +112,7 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   check_options(options);
   check_arguments(input, state, training);
   const Tensor x = input.to(op_dtype(Op::Norm, input.dtype()));
+  const FusionScope fusing;
   const std::optional<Chain> pending = Chain::behind(x);
   const bool extends = pending && pending->can_take_norm();
   const std::optional<JoinedInput> joined = take_joined(x, training);

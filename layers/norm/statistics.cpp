@@ -20,6 +20,7 @@ void make_room(JoinedSeries& series, const Tensor& x) {
   Shape shape = x.shape();
   shape[1] *= series.buffer.defined() ? 2 : 1;
   const Tensor buffer = new_channels_last(shape, x.dtype(), x.device());
+  TensorImpl::of(buffer).storage->is_append_only = true;
   const Tensor moments = new_table(shape[1], x.device());
   if (const int64_t kept = series.stored_channels; kept > 0) {
     Chain plain;
@@ -36,9 +37,6 @@ void make_room(JoinedSeries& series, const Tensor& x) {
 
 /// Copies the parts that the buffer lacks into it and, if `measures`, takes their moments in the same pass.
 Measurements bring_up_to_date(JoinedSeries& series, const std::vector<Tensor>& parts, bool measures) {
-  // A write normally computes the storage's pending readers first. These read only channels that are already there.
-  const ScopedValue<std::vector<std::weak_ptr<Pending>>> undisturbed(TensorImpl::of(series.buffer).storage->readers,
-                                                                     {});
   Measurements measured{series.moments, series.measured_channels, {}};
   int64_t end = 0;
   for (const Tensor& part : parts) {
@@ -79,7 +77,7 @@ Tensor merge_moments(const Measurements& measured, float rows) {
 }
 
 std::optional<JoinedInput> take_joined(const Tensor& x, bool measures) {
-  const auto pending = pending_as<PendingConcatenation>(x);
+  const auto pending = own_concatenation(x);
   const auto has_whole_packs = [](const Tensor& part) { return part.size(1) % kPack == 0; };
   if (!pending || !std::all_of(pending->parts.begin(), pending->parts.end(), has_whole_packs) ||
       2 * x.numel() / kPack > kMostPacks) {

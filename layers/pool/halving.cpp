@@ -32,10 +32,9 @@ class PendingHalving : public ChainSource {
   bool take(Call& call) const {
     if (!call.chain.outline(call.leading).suits_gated_access()) return false;
     if (call.keeps_leading || has_winners_) {
-      force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(call, outputs); });
-    } else {
-      run(call, {});
+      return force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(call, outputs); });
     }
+    run(call, {});
     return true;
   }
 

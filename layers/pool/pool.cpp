@@ -164,6 +164,7 @@ Tensor max_pool_backward(std::string_view name, const Windows& windows, const Te
 
 Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windows) {
   const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
+  const FusionScope fusing;
   const std::optional<Chain> pending = loadable_chain(x);
   const Chain chain = pending ? *pending : Chain::starting_at(x.detach());
   const Tensor output = new_sized(x, windows.height.output, windows.width.output);

@@ -40,8 +40,7 @@ struct ResizeAxis {
         break;
       case AxisMap::Nearest:  // These three are monotonic, which covering() and bypass_resampling() rely on.
       case AxisMap::Linear:
-      case AxisMap::Replicate:
-        break;
+      case AxisMap::Replicate: break;
     }
     place = greater(place, 0.0F);
     const int first = lesser(static_cast<int>(place), input - 1);

@@ -34,12 +34,8 @@ ResizeAxis resized_axis(int64_t input, int64_t output, const InterpolateOptions&
   const int64_t span = aligns ? output - 1 : output;
   axis.scale = span > 0 ? static_cast<float>(aligns ? input - 1 : input) / static_cast<float>(span) : 0;
   switch (options.mode) {
-    case Interpolation::Nearest:
-      axis.shift = aligns ? 0.5F : 0;
-      break;
-    case Interpolation::NearestExact:
-      axis.shift = aligns ? 0.5F : axis.scale / 2;
-      break;
+    case Interpolation::Nearest: axis.shift = aligns ? 0.5F : 0; break;
+    case Interpolation::NearestExact: axis.shift = aligns ? 0.5F : axis.scale / 2; break;
     case Interpolation::Bilinear:
       axis.map = AxisMap::Linear;
       axis.shift = aligns ? 0 : axis.scale / 2 - 0.5F;
@@ -116,12 +112,9 @@ Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options)
     added[i + 1] = greater<int64_t>(amounts[i + 1], 0);
   }
   switch (options.mode) {
-    case PadMode::Reflect:
-      return pad_with_pixels(cropped, added, AxisMap::Reflect);
-    case PadMode::Replicate:
-      return pad_with_pixels(cropped, added, AxisMap::Replicate);
-    case PadMode::Constant:
-      break;
+    case PadMode::Reflect: return pad_with_pixels(cropped, added, AxisMap::Reflect);
+    case PadMode::Replicate: return pad_with_pixels(cropped, added, AxisMap::Replicate);
+    case PadMode::Constant: break;
   }
   return pad_with_value(cropped, added, options.value);
 }

@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
 #include "core/module/cast_policy.h"
 #include "core/tensor/tensor_impl.h"
@@ -83,7 +82,7 @@ Tensor checked_lengths(const Tensor& given, int64_t steps, int64_t batch, Device
   Launch<CheckLengths> launch("lstm_lengths");
   launch->count = batch;
   launch->steps = static_cast<int>(steps);
-  launch->fault = make_fault(device, "lstm: a sequence's length is {0}, but must be from 0 to the input's {1} steps");
+  launch.report(launch->fault, "lstm: a sequence's length is {0}, but must be from 0 to the input's {1} steps");
   launch.read(launch->given, given.to(device).contiguous());
   launch.write(launch->lengths, lengths);
   launch.run();

@@ -106,8 +106,7 @@ void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launc
   const Teams& teams = launch.teams;
   cudaLaunchAttribute together{};
   switch (teams.scope) {
-    case TeamScope::Block:
-      break;
+    case TeamScope::Block: break;
     case TeamScope::Cluster:
       together.id = cudaLaunchAttributeClusterDimension;
       together.val.clusterDim = {static_cast<unsigned>(teams.blocks), 1, 1};
@@ -125,27 +124,11 @@ void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launc
   config.attrs = &together;
   config.numAttrs = teams.scope == TeamScope::Block ? 0 : 1;
   // The most, and not this launch's need: launches in a graph share the setting.
-  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, this_team_card().shared_bytes);
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, target_card(Device::CUDA)->shared_bytes);
   cudaLaunchKernelEx(&config, kernel, launch);
 }
 
 }  // namespace
-
-TeamCard this_team_card() {
-  static const TeamCard card = [] {
-    const auto attribute = [](cudaDeviceAttr which) {
-      int device = 0;
-      int value = 0;
-      cudaGetDevice(&device);
-      cudaDeviceGetAttribute(&value, which, device);
-      return value;
-    };
-    return TeamCard{attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-                    compiled_capability() >= 90 && attribute(cudaDevAttrClusterLaunch) != 0,
-                    attribute(cudaDevAttrCooperativeLaunch) != 0};
-  }();
-  return card;
-}
 
 template <class Pass>
 void run_teams(const Pass& pass, const Teams& teams, void* workspace, GpuStream stream) {

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 
+#include "core/autotune/autotune.h"
 #include "core/autotune/sequences.h"
 #include "core/base/check.h"
-#include "core/device/settings.h"
 #include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
@@ -15,12 +14,6 @@ namespace {
 constexpr const char* kStepByStep = "steps";
 /// Enough to tell the routes apart. Longer sequences share one choice, so that each new length is not tuned again.
 constexpr unsigned kMostTimedSteps = 32;
-
-bool has_tensor_cores_for(DType dtype) {
-  if (settings().estimating) return true;
-  if constexpr (kCudaBuilt) return compiled_capability() >= tensor_core_capability(dtype);
-  return false;
-}
 
 /// On the scale of the teams' forecasts.
 double cycles_step_by_step(const LstmShape& shape) {
@@ -32,9 +25,9 @@ double cycles_step_by_step(const LstmShape& shape) {
 }
 
 /// In order of their forecast time.
-std::vector<NamedTeams> gpu_routes(const LstmShape& shape, bool is_backward) {
+std::vector<NamedTeams> gpu_routes(const LstmShape& shape, bool is_backward, const Card& card) {
   std::vector<NamedTeams> routes;
-  if (has_tensor_cores_for(shape.dtype)) routes = ways_to_divide(shape, is_backward, planned_team_card());
+  if (card.capability >= tensor_core_capability(shape.dtype)) routes = ways_to_divide(shape, is_backward, card);
   routes.push_back({kStepByStep, {}, cycles_step_by_step(shape)});
   std::stable_sort(routes.begin(), routes.end(), [](const auto& a, const auto& b) { return a.cycles < b.cycles; });
   if (const std::string& forced = settings().lstm_route; !forced.empty()) {
@@ -74,35 +67,25 @@ void submit(const NamedTeams& route, const LstmShape& shape, Device device, cons
 
 }  // namespace
 
-TeamCard planned_team_card() {
-  if constexpr (kCudaBuilt) {
-    if (!settings().estimating) return this_team_card();
-  }
-  return {kEstimatedMultiprocessors, 227 << 10, true, true};
-}
-
 template <class Pass>
 void run_recurrence(const LstmShape& shape, Device device, const Tensor& lengths,
                     const std::function<void(Launch<Recurrence<Pass>>&)>& bind) {
-  if (!plans_for_gpu(device) || shape.flops() == 0) return submit({kStepByStep, {}}, shape, device, lengths, bind);
+  const Card* card = target_card(device);
+  if (card == nullptr || shape.flops() == 0) return submit({kStepByStep, {}}, shape, device, lengths, bind);
 
   LstmShape timed = shape;
   timed.steps = static_cast<int>(std::bit_floor(std::min<unsigned>(shape.steps, kMostTimedSteps)));
-  const Settings& now = settings();
   const std::string key = fmt::format("lstm {} {}x{}x{}x{} {}", Pass::kIsBackward ? "backward" : "forward", timed.steps,
                                       shape.batch, shape.directions, shape.hidden, name_of(shape.dtype));
-  static std::map<std::tuple<std::string, std::string, bool, bool>, NamedTeams> chosen;
-  const std::tuple identity{key, now.lstm_route, now.deterministic, now.estimating};
-  if (!chosen.contains(identity)) {
-    const std::vector<NamedTeams> routes = gpu_routes(timed, Pass::kIsBackward);
+  const NamedTeams& winner = choose_once(key + settings().lstm_route, [&] {
+    const std::vector<NamedTeams> routes = gpu_routes(timed, Pass::kIsBackward, *card);
     std::vector<Sequence> sequences;
     // A trial's inputs are random bytes, which are not valid sequence lengths, so it runs without lengths.
     for (const NamedTeams& route : routes)
       sequences.push_back({route.name, [&] { submit(route, timed, device, {}, bind); }});
-    const std::size_t winner = autotune_sequences(key, timed.flops(), sequences);
-    chosen[identity] = routes[winner];
-  }
-  submit(chosen[identity], shape, device, lengths, bind);
+    return routes[autotune_sequences(key, timed.flops(), sequences)];
+  });
+  submit(winner, shape, device, lengths, bind);
 }
 
 template void run_recurrence(const LstmShape&, Device, const Tensor&,

@@ -13,7 +13,4 @@ template <class Pass>
 void run_recurrence(const LstmShape& shape, Device device, const Tensor& lengths,
                     const std::function<void(Launch<Recurrence<Pass>>&)>& bind);
 
-/// The card that plans are made for: an H100 in an estimate.
-TeamCard planned_team_card();
-
 }  // namespace halftone::detail

@@ -61,11 +61,8 @@ class Board {
       case TeamScope::Grid:
         if (Machine::thread() == 0) Machine::await_count(counter_, (round + 1U) * teams_.blocks);
         return Machine::sync_block();
-      case TeamScope::Cluster:
-        Machine::await(mbarrier(round), round / 2 % 2);
-        break;
-      case TeamScope::Block:
-        break;
+      case TeamScope::Cluster: Machine::await(mbarrier(round), round / 2 % 2); break;
+      case TeamScope::Block: break;
     }
     Machine::sync_warp();
   }

@@ -36,24 +36,22 @@ struct ScopeTraits {
   bool fits;
 };
 
-ScopeTraits traits_of(const Teams& teams, const TeamCard& card) {
+ScopeTraits traits_of(const Teams& teams, const Card& card) {
   const bool has_room = teams.shared_bytes <= card.shared_bytes && teams.blocks <= card.multiprocessors;
   switch (teams.scope) {
-    case TeamScope::Block:
-      return {"block", 500, has_room && teams.blocks == 1};
+    case TeamScope::Block: return {"block", 500, has_room && teams.blocks == 1};
     case TeamScope::Cluster:
       // A block's part of the board is sent as one piece, which it is if it fills whole chunks.
       return {"cluster", 1300,
               has_room && card.has_clusters && teams.blocks > 1 && teams.blocks <= kLargestCluster &&
                   teams.units >= kChunkK};
-    case TeamScope::Grid:
-      return {"grid", 3000, has_room && card.has_grid_barrier && teams.blocks > 1};
+    case TeamScope::Grid: return {"grid", 3000, has_room && card.has_grid_barrier && teams.blocks > 1};
   }
   __builtin_unreachable();
 }
 
 /// A rough time on an H100, which orders the candidates and decides when autotuning is off.
-double forecast_cycles(const Teams& teams, int steps, const TeamCard& card) {
+double forecast_cycles(const Teams& teams, int steps, const Card& card) {
   constexpr double kPerTile = 26;  // Two products, in each of the two warps that share a tensor core.
   constexpr double kSharedBytesPerCycle = 128;
   constexpr double kCachedBytesPerCycle = 24;
@@ -69,7 +67,7 @@ double forecast_cycles(const Teams& teams, int steps, const TeamCard& card) {
 
 }  // namespace
 
-std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward, const TeamCard& card) {
+std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward, const Card& card) {
   std::vector<NamedTeams> ways;
   if (!is_half(shape.dtype) || shape.hidden % kPack != 0 || shape.hidden > kMostUnits || shape.flops() == 0)
     return ways;

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "core/device/card.h"
 #include "layers/rnn/operands.h"
 
 namespace halftone::detail {
@@ -73,13 +74,6 @@ struct Teams {
   int64_t workspace_bytes() const { return scope == TeamScope::Grid ? boards_offset(count) : 0; }
 };
 
-struct TeamCard {
-  int multiprocessors = 0;
-  int shared_bytes = 0;  ///< The most that a block can have.
-  bool has_clusters = false;
-  bool has_grid_barrier = false;
-};
-
 struct NamedTeams {
   std::string name;  ///< It starts with "block", "cluster" or "grid".
   Teams teams;
@@ -87,9 +81,6 @@ struct NamedTeams {
 };
 
 /// Every way that fits the card. There is none unless `shape` is of a half type, with whole packs of units.
-std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward, const TeamCard& card);
-
-/// Only a CUDA build defines this.
-TeamCard this_team_card();
+std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward, const Card& card);
 
 }  // namespace halftone::detail

@@ -2,7 +2,6 @@
 #include <halftone/layers/roi_align.h>
 
 #include "core/base/check.h"
-#include "core/device/fault.h"
 #include "core/launch/kernel_launch.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
@@ -87,9 +86,8 @@ Tensor place_rois(const Pyramid& pyramid, const Tensor& boxes, const RoiAlignOpt
   launch->first_level = static_cast<float>(std::round(-std::log2(options.spatial_scale)));
   launch->sampling_ratio = static_cast<int>(greater<int64_t>(options.sampling_ratio, 0));
   launch->aligned = options.aligned;
-  launch->bad_image =
-      make_fault(boxes.device(), "roi_align: box {0} does not start with the number of one of the {1} image(s)");
-  launch->not_finite = make_fault(boxes.device(), "roi_align: box {0} is not finite");
+  launch.report(launch->bad_image, "roi_align: box {0} does not start with the number of one of the {1} image(s)");
+  launch.report(launch->not_finite, "roi_align: box {0} is not finite");
   launch.read(launch->boxes, with_strides(boxes, contiguous_strides(boxes.shape()), DType::Float32));
   launch.read(launch->valid.flags, as_validity(kRoiAlign, "valid", options.valid, list_shape(boxes)));
   launch.write(launch->rois, rois);
@@ -183,7 +181,7 @@ Tensor crop_masks(const Tensor& packed, const Tensor& objects, const Tensor& box
   Launch<CropMasks> launch(
       kCropping, {crops.numel(), own.size(1), packed.size(1), static_cast<int>(packed.size(2)),
                   static_cast<int>(packed.size(3)), static_cast<int>(size.height), static_cast<int>(size.width)});
-  launch->fault = make_fault(own.device(), "crop_masks: object {0} is not among the {1} that the masks hold");
+  launch.report(launch->fault, "crop_masks: object {0} is not among the {1} that the masks hold");
   launch.read(launch->packed, packed.contiguous());
   launch.read(launch->objects, as_integers(kCropping, "objects", objects, list_shape(own)));
   launch.read(launch->boxes, own);

@@ -125,4 +125,27 @@ TEST_CASE("A frozen part keeps its weights and statistics in every mode", "[amp]
   });
 }
 
+TEST_CASE("T19: an Amp never hears the alarm of another, however many there have been", "[amp][device]") {
+  Linear healthy = dot_product({1});
+  SGD optimizer(healthy.parameters(), {.lr = 0.01});
+  Amp amp(healthy, optimizer, Level::O0);
+  int eager_runs = 0;
+  auto step = capture([&] {
+    ++eager_runs;
+    amp.backward(sum(healthy(row({1}))));
+    amp.step();
+  });
+  Linear broken = dot_product({NAN});
+  SGD other(broken.parameters());
+  for (int made = 0; made < 4100; ++made) {
+    Amp alarmed(broken, other, Level::O0, {.diagnose_after = 1});
+    alarmed.backward(sum(broken(row({1}))));
+    alarmed.step();
+  }
+  synchronize();
+  for (int round = 0; round < 3; ++round) step();
+  // An alarm would have had a step checked op by op.
+  CHECK(eager_runs == 1);
+}
+
 }  // namespace halftone::test

@@ -26,14 +26,14 @@ class RecordedStep {
     options.bucket_bytes = kBucketBytes;
     distribute(*model_, options);
     const detail::ScopedValue unpoisoned(detail::settings().poison, false);
-    const detail::ScopedValue as_on_gpu(detail::settings().estimating, true);
+    const detail::ScopedValue as_on_gpu(detail::assumed_card(), &detail::kAbsentH100);
     const std::vector inputs{empty({4, 3, 16, 16}), empty({4}, {.dtype = DType::Int64})};
     plan_ = detail::record(detail::key_of(inputs), inputs, [&](const std::vector<Tensor>& batch) {
       for (int pass = 0; pass < passes; ++pass) amp_.backward(cross_entropy((*model_)(batch[0]), batch[1]));
       amp_.step();
       return std::vector<Tensor>();
     });
-    plan_->claim_memory();
+    arenas_ = plan_->reserve_memory();
     find_predecessors();
   }
 
@@ -46,7 +46,7 @@ class RecordedStep {
     for (const BufferUse& first : (*this)[a].uses) {
       for (const BufferUse& second : (*this)[b].uses) {
         const bool writes = first.access == Access::Write || second.access == Access::Write;
-        if (writes && plan_->placed(first).overlaps(plan_->placed(second))) return true;
+        if (writes && plan_->placed(first, arenas_).overlaps(plan_->placed(second, arenas_))) return true;
       }
     }
     return false;
@@ -91,7 +91,7 @@ class RecordedStep {
  private:
   void find_predecessors() {
     std::map<StreamId, std::size_t> latest;
-    for (std::vector<std::size_t> direct : plan_->waits()) {
+    for (std::vector<std::size_t> direct : plan_->waits(arenas_)) {
       const StreamId stream = (*this)[predecessors_.size()].record.stream;
       for (const StreamId followed : {stream, StreamId::Main}) {
         if (latest.contains(followed)) direct.push_back(latest[followed]);
@@ -107,6 +107,7 @@ class RecordedStep {
   SGD optimizer_{model_->parameters(), {.momentum = 0.9}};
   Amp amp_{*model_, optimizer_, Level::O2};
   std::shared_ptr<detail::Plan> plan_;
+  detail::Plan::Arenas arenas_;
   std::vector<std::set<std::size_t>> predecessors_;  ///< All that a launch waits for, directly or not.
 };
 

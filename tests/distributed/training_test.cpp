@@ -1,6 +1,7 @@
 // Several ranks against one process that has their whole batch.
 #include "core/base/check.h"
 #include "core/device/settings.h"
+#include "core/module/master.h"
 #include "core/tensor/tensor_impl.h"
 #include "tests/distributed/ranks.h"
 
@@ -167,7 +168,7 @@ TEST_CASE("A sharded optimizer holds a share, and gives the same bits", "[.][any
   require_equal(sharded.model.state_dict(), whole.model.state_dict());
   require_equal(sharded.optimizer.state_dict(), whole.optimizer.state_dict());
   const Tensor& weight = sharded.model.conv2.weight();
-  CHECK(detail::TensorImpl::of(weight).master.numel() == weight.numel() / world_size());
+  CHECK(detail::master_of(weight).numel() == weight.numel() / world_size());
   // These norms are not synchronised.
   require_same_on_all_ranks(sharded.model.state_dict());
   set_deterministic(false);

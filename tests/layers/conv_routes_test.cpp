@@ -189,7 +189,8 @@ std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains) 
   SGD optimizer(model.parameters(), {.lr = 0});
   const Amp amp(model, optimizer, Level::O2, {.half = dtype});
   const Tensor x = randn({3, 11, 10, Forms::kWidth}).permute({0, 3, 1, 2}).to(dtype).set_requires_grad();
-  const ScopedValue grad(settings().grad, trains);
+  std::optional<NoGrad> no_grad;
+  if (!trains) no_grad.emplace();
   const Tensor y = model.run(form, x);
   std::vector<Tensor> results{y.detach().clone()};
   if (!trains) return results;
@@ -328,6 +329,18 @@ TEST_CASE("An FP32 batch too large for cuDNN's workspace gives the results of it
 
 TEST_CASE("cuDNN's fused engines agree with separate passes", "[layers][gpu]") {
   for_each_route({"cudnn fused"}, [] { require_same_as_library(3, DType::Float16, true, false); });
+}
+
+TEST_CASE("T18: a shape that cuDNN fused with a half bias is right with an FP32 bias afterwards", "[layers][gpu]") {
+  const Tensor x = randn({2, 32, 9, 9}).to(DType::Float16);
+  const Tensor weight = (randn({48, 32, 3, 3}) * 0.1).to(DType::Float16);
+  const Tensor bias = randn({48}).to(DType::Float16);
+  const Tensor expected = relu(conv2d(x.to(DType::Float32), weight.to(DType::Float32), bias.to(DType::Float32)));
+  for_each_route({"cudnn fused"}, [&] {
+    for (const DType dtype : {DType::Float16, DType::Float32}) {
+      require_close(relu(conv2d(x, weight, bias.to(dtype))), expected, 3e-3);
+    }
+  });
 }
 
 TEST_CASE("N1: fused statistics keep a small variance beside a large mean", "[layers][routes][device]") {

@@ -18,8 +18,6 @@ namespace {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
-constexpr TeamCard kH100{132, 227 << 10, true, true};
-
 LstmShape shape_of(int steps, int batch, int hidden, int directions, DType dtype, bool batch_first = false) {
   return {steps, batch, hidden, directions, batch_first ? 1 : batch, batch_first ? steps : 1, dtype};
 }
@@ -140,7 +138,7 @@ std::vector<Tensor> emulated(const LstmShape& shape, bool has_options, const Tea
 
 /// Of every way whose name starts with `wanted`.
 template <class Pass>
-void check_emulated(const LstmShape& shape, bool has_options, const TeamCard& card, const std::string& wanted) {
+void check_emulated(const LstmShape& shape, bool has_options, const Card& card, const std::string& wanted) {
   const std::vector<Tensor> expected = step_by_step<Pass>(shape, has_options);
   int ways = 0;
   for (const NamedTeams& way : ways_to_divide(shape, Pass::kIsBackward, card)) {
@@ -157,7 +155,7 @@ void check_emulated(const LstmShape& shape, bool has_options, const TeamCard& ca
 }
 
 void check_both_passes(const LstmShape& shape, bool has_options, const std::string& wanted,
-                       const TeamCard& card = kH100) {
+                       const Card& card = kAbsentH100) {
   check_emulated<LstmForward>(shape, has_options, card, wanted);
   check_emulated<LstmBackward>(shape, has_options, card, wanted);
 }
@@ -218,7 +216,7 @@ std::set<std::string> route_names(const LstmShape& shape, bool with_library) {
   std::set<std::string> names;
   if (with_library) names.insert("steps");
   for (const bool is_backward : {false, true}) {
-    for (const NamedTeams& way : ways_to_divide(shape, is_backward, planned_team_card())) names.insert(way.name);
+    for (const NamedTeams& way : ways_to_divide(shape, is_backward, *target_card(Device::CUDA))) names.insert(way.name);
   }
   return names;
 }
@@ -247,11 +245,11 @@ TEST_CASE("The emulated persistent kernel agrees with the step-by-step route", "
     check_both_passes(shape_of(5, 10, 72, 1, DType::Float16, true), true, "");
   }
   SECTION("two directions, in several launches on a small card") {
-    check_both_passes(shape_of(3, 17, 40, 2, DType::BFloat16), true, "grid", {4, 64 << 10, false, true});
+    check_both_passes(shape_of(3, 17, 40, 2, DType::BFloat16), true, "grid", {80, 4, 64 << 10, false, false, true});
   }
   SECTION("weights in shared memory") {
     const LstmShape shape = shape_of(3, 2, 296, 1, DType::Float16);
-    for (const NamedTeams& way : ways_to_divide(shape, false, kH100)) {
+    for (const NamedTeams& way : ways_to_divide(shape, false, kAbsentH100)) {
       if (way.teams.units == 64) REQUIRE(way.teams.slice_chunks * way.teams.tiles > kHeldTiles);
     }
     check_both_passes(shape, false, "cluster 64");
@@ -267,7 +265,7 @@ TEST_CASE("The emulated persistent kernel takes large layers", "[.][lstm-large][
 
 TEST_CASE("An H100 holds the weights of up to 2,112 units on chip", "[layers][lstm][host]") {
   const auto nearest_reach = [](int hidden, bool is_backward) {
-    const auto ways = ways_to_divide(shape_of(9, 64, hidden, 1, DType::Float16), is_backward, kH100);
+    const auto ways = ways_to_divide(shape_of(9, 64, hidden, 1, DType::Float16), is_backward, kAbsentH100);
     return ways.empty() ? "none" : ways.front().name.substr(0, ways.front().name.find(' '));
   };
   for (const bool is_backward : {false, true}) {

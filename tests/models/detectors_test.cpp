@@ -38,7 +38,7 @@ Tensor stacked(const models::DetectorLosses& losses) {
 
 /// The many shapes of a detector would each start a timed search.
 class Untimed {
-  detail::ScopedValue<bool> by_rule_{detail::settings().deterministic, true};
+  detail::ScopedValue<detail::Atomic<bool>> by_rule_{detail::settings().deterministic, true};
 };
 
 /// Of a training step of mask_rcnn on one image of 800 x 1344.

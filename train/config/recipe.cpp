@@ -31,14 +31,10 @@ Recipe speedrun_recipe() {
 
 const char* name_of_kind(ModelKind kind) {
   switch (kind) {
-    case ModelKind::Classifier:
-      return "classifier";
-    case ModelKind::Segmenter:
-      return "segmenter";
-    case ModelKind::FewShot:
-      return "few-shot model";
-    case ModelKind::Detector:
-      return "detector";
+    case ModelKind::Classifier: return "classifier";
+    case ModelKind::Segmenter: return "segmenter";
+    case ModelKind::FewShot: return "few-shot model";
+    case ModelKind::Detector: return "detector";
   }
   __builtin_unreachable();
 }
@@ -47,12 +43,9 @@ const char* name_of_kind(ModelKind kind) {
 
 std::string name_of(Method method) {
   switch (method) {
-    case Method::Sgd:
-      return "sgd";
-    case Method::Adam:
-      return "adam";
-    case Method::Muon:
-      return "muon";
+    case Method::Sgd: return "sgd";
+    case Method::Adam: return "adam";
+    case Method::Muon: return "muon";
   }
   __builtin_unreachable();
 }
@@ -75,10 +68,8 @@ Optimizer Recipe::optimizer_for(const Module& module) const {
     case Method::Sgd:
       return SGD(module.parameters(),
                  {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
-    case Method::Adam:
-      return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
-    case Method::Muon:
-      return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
+    case Method::Adam: return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
+    case Method::Muon: return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
   }
   __builtin_unreachable();
 }
@@ -100,8 +91,7 @@ void Recipe::use(Method other) {
       lr = detector ? kDetectorLr : 1e-3;
       weight_decay = 0;
       return;
-    case Method::Muon:
-      detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
+    case Method::Muon: detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
   }
 }
 
@@ -194,22 +184,17 @@ std::string Execution::dtype_name() const {
 
 std::string name_of(ConvKernels kernels) {
   switch (kernels) {
-    case ConvKernels::Auto:
-      return "auto";
-    case ConvKernels::Own:
-      return "own";
-    case ConvKernels::Cudnn:
-      return "cudnn";
+    case ConvKernels::Auto: return "auto";
+    case ConvKernels::Own: return "own";
+    case ConvKernels::Cudnn: return "cudnn";
   }
   __builtin_unreachable();
 }
 
 std::string name_of(MemoryMode mode) {
   switch (mode) {
-    case MemoryMode::Fast:
-      return "fast";
-    case MemoryMode::Lean:
-      return "lean";
+    case MemoryMode::Fast: return "fast";
+    case MemoryMode::Lean: return "lean";
   }
   __builtin_unreachable();
 }
@@ -230,14 +215,10 @@ std::int64_t parameter_count(const Module& model) {
 
 std::string name_of(Level level) {
   switch (level) {
-    case Level::O0:
-      return "O0";
-    case Level::O1:
-      return "O1";
-    case Level::O2:
-      return "O2";
-    case Level::O3:
-      return "O3";
+    case Level::O0: return "O0";
+    case Level::O1: return "O1";
+    case Level::O2: return "O2";
+    case Level::O3: return "O3";
   }
   __builtin_unreachable();
 }

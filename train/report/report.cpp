@@ -52,14 +52,10 @@ std::string events_section(const std::vector<Record>& events) {
 
 const char* event_name(AmpEvent::Kind kind) {
   switch (kind) {
-    case AmpEvent::Kind::Overflow:
-      return "overflow";
-    case AmpEvent::Kind::BadLoss:
-      return "bad_loss";
-    case AmpEvent::Kind::ScaleRaised:
-      return "scale_raised";
-    case AmpEvent::Kind::Pinned:
-      return "pinned";
+    case AmpEvent::Kind::Overflow: return "overflow";
+    case AmpEvent::Kind::BadLoss: return "bad_loss";
+    case AmpEvent::Kind::ScaleRaised: return "scale_raised";
+    case AmpEvent::Kind::Pinned: return "pinned";
   }
   __builtin_unreachable();
 }

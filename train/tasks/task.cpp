@@ -15,14 +15,10 @@ Record Evaluator::run() {
 const Task& task_for(const std::string& model) {
   const Recipe& recipe = recipe_for(model);
   switch (recipe.kind) {
-    case ModelKind::Classifier:
-      return classification();
-    case ModelKind::Segmenter:
-      return segmentation();
-    case ModelKind::FewShot:
-      return few_shot();
-    case ModelKind::Detector:
-      return detection(recipe.detector && recipe.detector->masks);
+    case ModelKind::Classifier: return classification();
+    case ModelKind::Segmenter: return segmentation();
+    case ModelKind::FewShot: return few_shot();
+    case ModelKind::Detector: return detection(recipe.detector && recipe.detector->masks);
   }
   __builtin_unreachable();
 }

@@ -6,7 +6,7 @@
 
 namespace halftone {
 
-/// While one is alive, ops record nothing for backward.
+/// While one is alive, its thread's ops record nothing for backward.
 class NoGrad {
  public:
   NoGrad();

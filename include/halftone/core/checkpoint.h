@@ -21,6 +21,7 @@ StateDict random_state_dict();
 void load_random_state_dict(const StateDict& state);
 
 /// While one is alive, the first SIGINT and the first SIGTERM are only noted, so that a loop can save and leave.
+/// All that are alive, on any thread, receive it.
 class StopSignal {
  public:
   StopSignal();
@@ -30,10 +31,6 @@ class StopSignal {
 
   /// The signal's number, or 0.
   int received() const;
-
- private:
-  struct Previous;
-  std::unique_ptr<Previous> previous_;
 };
 
 }  // namespace halftone

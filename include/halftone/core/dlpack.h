@@ -7,8 +7,8 @@ struct DLManagedTensor;
 
 namespace halftone {
 
-/// Waits for the tensor's value. The memory stays valid until the result's deleter is called, which counts as a use of
-/// tensors for the rule of one thread at a time. Call synchronize() before the other side reads what ops wrote later,
+/// Waits for the tensor's value. The memory stays valid until the result's deleter is called, on any thread.
+/// Call synchronize() before the other side reads what ops wrote later,
 /// or writes what they still read.
 DLManagedTensor* to_dlpack(const Tensor& tensor);
 

@@ -13,17 +13,13 @@ enum class Device : std::uint8_t { CPU, CUDA };
 /// Bytes per element.
 constexpr int size_of(DType dtype) {
   switch (dtype) {
-    case DType::Int64:
-      return 8;
+    case DType::Int64: return 8;
     case DType::Float32:
-    case DType::Int32:
-      return 4;
+    case DType::Int32: return 4;
     case DType::Float16:
-    case DType::BFloat16:
-      return 2;
+    case DType::BFloat16: return 2;
     case DType::UInt8:
-    case DType::Bool:
-      break;
+    case DType::Bool: break;
   }
   return 1;
 }
@@ -32,13 +28,11 @@ constexpr bool is_floating(DType dtype) {
   switch (dtype) {
     case DType::Float32:
     case DType::Float16:
-    case DType::BFloat16:
-      return true;
+    case DType::BFloat16: return true;
     case DType::Int64:
     case DType::Int32:
     case DType::UInt8:
-    case DType::Bool:
-      break;
+    case DType::Bool: break;
   }
   return false;
 }

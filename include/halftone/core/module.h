@@ -8,8 +8,9 @@
 namespace halftone {
 
 namespace detail {
+class Claim;
 struct ModuleImpl;
-}
+}  // namespace detail
 
 struct NamedTensor {
   std::string name;  ///< The path from the module that was asked, such as "layer1.0.conv1.weight".
@@ -97,6 +98,7 @@ class Module {
     Scope& operator=(const Scope&) = delete;
 
    private:
+    std::unique_ptr<detail::Claim> claim_;
     const detail::ModuleImpl* previous_;
     std::string previous_layer_;
     std::uint64_t previous_segment_;

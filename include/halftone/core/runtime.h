@@ -1,4 +1,4 @@
-// Process-wide settings. One thread at a time may use tensors.
+// Settings, which hold for all threads, and random numbers.
 #pragma once
 
 #include <halftone/core/dtype.h>
@@ -16,12 +16,18 @@ bool cuda_available();
 Device default_device();
 void set_default_device(Device device);
 
-/// Waits for all queued work, then throws any error that a kernel found (a label out of range, say).
+/// Waits for the work that all threads have queued, then throws any error that a kernel found (a label out of
+/// range, say). An error in the work of another thread that still runs is left to that thread.
 void synchronize();
 
 /// Restarts the random numbers of both devices. The same seed gives the same numbers on either. Once a
 /// process has joined a job, each rank draws numbers of its own from that seed.
 void manual_seed(std::uint64_t seed);
+
+/// Gives the calling thread a generator of its own, so that its random numbers do not depend on what other threads
+/// draw. They are those that manual_seed(seed) would give. From then on, manual_seed() and random_state_dict() in this
+/// thread mean that generator. Threads that do not call this share one.
+void seed_this_thread(std::uint64_t seed);
 
 /// Lets FP32 convolutions and matrix products round their inputs to TF32 and use tensor cores. Off at first.
 void set_tf32(bool enabled);

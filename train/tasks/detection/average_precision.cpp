@@ -32,10 +32,8 @@ std::uint64_t bit_of(std::size_t range, int threshold) { return std::uint64_t{1}
 
 bool is_mask(Outline outline) {
   switch (outline) {
-    case Outline::Box:
-      return false;
-    case Outline::Mask:
-      return true;
+    case Outline::Box: return false;
+    case Outline::Mask: return true;
   }
   __builtin_unreachable();
 }

@@ -17,12 +17,8 @@ Record coco_result(const detail::SceneSource& set, std::int64_t image, const Fin
   const detail::Scene& scene = set.scenes()[image];
   Record result{{"image_id", scene.id}, {"category_id", set.category_ids()[finding.label]}, {"score", finding.score}};
   switch (outline) {
-    case Outline::Box:
-      result["bbox"] = record_of(finding.box);
-      break;
-    case Outline::Mask:
-      result["segmentation"] = record_of(finding.mask, scene.shape);
-      break;
+    case Outline::Box: result["bbox"] = record_of(finding.box); break;
+    case Outline::Mask: result["segmentation"] = record_of(finding.mask, scene.shape); break;
   }
   return result;
 }

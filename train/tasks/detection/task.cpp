@@ -3,7 +3,7 @@
 
 #include <halftone/core/ops.h>
 
-#include "core/tensor/tensor_impl.h"
+#include "core/autograd/loss_kind.h"
 #include "train/config/recipe.h"
 #include "train/tasks/detection/evaluator.h"
 #include "train/tasks/detection/predictor.h"
@@ -87,7 +87,7 @@ class Detection final : public Task {
   Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
     Tensor total = losses_on(dynamic_cast<Detector&>(model), batch).total();
     // Its parts are means over different things, so ranks are weighted by their images.
-    detail::TensorImpl::of(total).mean_count = full({}, static_cast<double>(batch.front().size(0)));
+    detail::set_loss_kind(total, {full({}, static_cast<double>(batch.front().size(0)))});
     return total;
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,

@@ -4,7 +4,7 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
-#include "core/tensor/tensor_impl.h"
+#include "core/autograd/loss_kind.h"
 #include "data/sources/image_source.h"
 #include "train/config/recipe.h"
 #include "train/tasks/segmentation/evaluator.h"
@@ -83,7 +83,7 @@ class Segmentation final : public Task {
     if (!aux.defined()) return main;
     Tensor both = main + kAuxiliaryWeight * cross_entropy(aux, labels, {.ignore_index = kIgnoredLabel});
     // Both are means over the same pixels, so the sum is one too, and ranks stay weighted by their counts of them.
-    detail::TensorImpl::of(both).mean_count = detail::TensorImpl::of(main).mean_count;
+    detail::set_loss_kind(both, detail::loss_kind(main));
     return both;
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
