@@ -4,7 +4,7 @@ add_executable(halftone_tests ${test_sources})
 halftone_set_flags(halftone_tests)
 target_include_directories(halftone_tests PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(halftone_tests PRIVATE halftone_tools Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json PNG::PNG
-                                             JPEG::JPEG dlpack::dlpack ZLIB::ZLIB OpenMP::OpenMP_CXX)
+                                             JPEG::JPEG dlpack::dlpack ZLIB::ZLIB)
 
 # The time goes into compiling assertions, not into running them.
 target_compile_options(halftone_tests PRIVATE -O0)

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/base/check.h"
+#include "core/base/threads.h"
 
 namespace halftone::detail {
 namespace {
@@ -46,7 +47,12 @@ struct ParallelLoop {
 
 }  // namespace
 
-int thread_count() { return omp_get_max_threads(); }
+Atomic<int>& thread_limit() {
+  static Atomic<int> limit = omp_get_max_threads();
+  return limit;
+}
+
+int thread_count() { return thread_limit(); }
 
 void parallel_for(std::int64_t count, std::int64_t grain, const std::function<void(std::int64_t, std::int64_t)>& body) {
   if (count <= 0) return;

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "core/base/threads.h"
+
 namespace halftone::detail {
 
 /// Splits [0, count) into one range for each thread, none shorter than `grain`, and calls body(begin, end) on each.
@@ -11,5 +13,7 @@ void parallel_for(std::int64_t count, std::int64_t grain, const std::function<vo
 
 /// The cores that this process may use, or OMP_NUM_THREADS.
 int thread_count();
+/// The same, for tests to change.
+Atomic<int>& thread_limit();
 
 }  // namespace halftone::detail

@@ -21,6 +21,8 @@ struct ContextLoan {
     const auto idle = std::ranges::find_if(contexts(), [](const Context* each) { return !each->is_borrowed; });
     context = idle != contexts().end() ? *idle : contexts().emplace_back(new Context);
     context->is_borrowed = true;
+    // The results that an earlier thread took are nothing to this one.
+    context->sources.clear();
   }
   ~ContextLoan() { context->is_borrowed = false; }
   ContextLoan(const ContextLoan&) = delete;

@@ -1,8 +1,9 @@
-#include <omp.h>
 
 #include <set>
 
+#include "core/base/check.h"
 #include "core/base/files.h"
+#include "core/base/parallel.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -202,8 +203,7 @@ TEST_CASE("D5: every sample draws its own numbers, whatever the threads, also af
   const Dataset set(images, arange(64), 64);
   using Draws = std::vector<std::pair<std::int64_t, std::int64_t>>;
   const auto draws_of = [&](int threads, int batches, StateDict& position) {
-    const int usual = omp_get_max_threads();
-    omp_set_num_threads(threads);
+    const detail::ScopedValue limit(detail::thread_limit(), threads);
     DataLoader loader(set, {.batch_size = 16, .shuffle = true, .shift = kSide / 2, .resident_bytes = 0});
     if (!position.empty()) loader.load_state_dict(position);
     Draws draws;
@@ -216,7 +216,6 @@ TEST_CASE("D5: every sample draws its own numbers, whatever the threads, also af
         position = loader.state_dict();
       }
     }
-    omp_set_num_threads(usual);
     return draws;
   };
   StateDict position;

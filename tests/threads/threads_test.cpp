@@ -279,7 +279,7 @@ TEST_CASE("Steps that are not finite are diagnosed though each runs on another t
   const auto run = [&] { return step(full({1, 2}, NAN), zeros({1}, {.dtype = DType::Int64})); };
   throws_with(
       [&] {
-        for (int round = 0; round < 12; ++round) on_another_thread(run, round % 2);
+        for (int round = 0; round < 12; ++round) on_another_thread(run, round % 2).item();
       },
       {"in layer 0", "Check the data"});
 }
