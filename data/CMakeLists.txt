@@ -1,12 +1,10 @@
 halftone_add_library(data
   SOURCES
     augment/resize.cpp
-    codecs/image_file.cpp codecs/jpeg_decoder.cpp codecs/orientation.cpp codecs/pixel_runs.cpp codecs/png_decoder.cpp
-    codecs/png_encoder.cpp
+    codecs/image_file.cpp codecs/jpeg_decoder.cpp codecs/orientation.cpp codecs/pixel_runs.cpp codecs/png_codec.cpp
     files/files.cpp files/gzip_file.cpp files/pickle.cpp files/tar_file.cpp
     formats/cifar.cpp formats/cityscapes.cpp formats/coco.cpp formats/coco_file.cpp formats/idx.cpp
-    formats/image_folder.cpp formats/instance_masks.cpp formats/mask_classes.cpp formats/mask_files.cpp
-    formats/mask_folder.cpp formats/omniglot.cpp
+    formats/image_folder.cpp formats/instance_masks.cpp formats/mask_files.cpp formats/mask_folder.cpp
     loading/device_images.cpp loading/episode_sampler.cpp loading/episodes.cpp loading/frame_batches.cpp
     loading/frame_cache.cpp loading/frame_stream.cpp loading/loader.cpp loading/sampler.cpp loading/scene_loader.cpp
     loading/scene_sampler.cpp

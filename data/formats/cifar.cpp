@@ -1,11 +1,9 @@
-#include "data/formats/cifar.h"
-
 #include <algorithm>
 
 #include "core/base/check.h"
 #include "data/files/pickle.h"
 #include "data/files/tar_file.h"
-#include "data/sources/image_source.h"
+#include "data/formats/readers.h"
 
 namespace halftone::detail {
 namespace {

@@ -1,11 +1,10 @@
-#include "data/formats/coco.h"
-
 #include <filesystem>
 #include <utility>
 
 #include "core/base/check.h"
 #include "data/codecs/image_file.h"
 #include "data/formats/coco_file.h"
+#include "data/formats/readers.h"
 
 namespace halftone::detail {
 namespace {

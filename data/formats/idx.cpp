@@ -1,10 +1,8 @@
-#include "data/formats/idx.h"
-
 #include <algorithm>
 
 #include "core/base/check.h"
 #include "data/files/gzip_file.h"
-#include "data/sources/image_source.h"
+#include "data/formats/readers.h"
 
 namespace halftone::detail {
 namespace {

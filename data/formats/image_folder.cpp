@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "core/base/check.h"
 #include "core/base/parallel.h"
@@ -15,6 +16,8 @@ namespace {
 constexpr int kMaxNesting = 16;
 /// In order of preference.
 constexpr std::array<std::string_view, 4> kTestFolders{"test", "val", "valid", "validation"};
+constexpr std::string_view kBackground = "images_background";
+constexpr std::string_view kEvaluation = "images_evaluation";
 
 /// Lists the images in class folders, and collects the entries that it skips for the warnings.
 class Lister {
@@ -28,6 +31,7 @@ class Lister {
     return finish();
   }
 
+  /// For a training split and perhaps a test split, each with classes of its own in GROUP/CLASS folders.
   ImageListing list_grouped(const std::vector<Folder>& splits) {
     listing_.train = list_groups(splits.front());
     if (splits.size() > 1) listing_.test = list_groups(splits.back());
@@ -148,6 +152,12 @@ ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
   return common;
 }
 
+/// Some programs unpack an archive into a folder of its name, which then holds another.
+Folder part_of(const Folder& folder, std::string_view name) {
+  const std::string found = folder.find_folder(name);
+  return found.empty() ? folder : Folder(folder.path_of(found));
+}
+
 }  // namespace
 
 bool holds_split_folders(const Folder& folder) {
@@ -161,8 +171,6 @@ bool holds_split_folders(const Folder& folder) {
 ImageListing list_images(const Folder& folder, bool separate_classes) {
   return Lister().list(folder, separate_classes);
 }
-
-ImageListing list_grouped_images(const std::vector<Folder>& splits) { return Lister().list_grouped(splits); }
 
 DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options) {
   const ImageShape shape = common_shape(listing, options.image_size);
@@ -184,6 +192,25 @@ DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options
                                                                  std::move(files.class_names), files.folder));
   };
   return {listing.format, to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings)};
+}
+
+bool holds_omniglot(const Folder& folder) {
+  std::error_code ignored;
+  const std::string own = lower_case(std::filesystem::canonical(folder.path, ignored).filename().string());
+  return own == kBackground || own == kEvaluation || !folder.find_folder(kBackground).empty() ||
+         !folder.find_folder(kEvaluation).empty();
+}
+
+ImageListing list_omniglot(const Folder& folder) {
+  std::vector<Folder> parts;
+  for (const std::string_view name : {kBackground, kEvaluation}) {
+    if (!folder.find_folder(name).empty()) parts.push_back(part_of(part_of(folder, name), name));
+  }
+  if (parts.empty()) parts.push_back(folder);
+  ImageListing listing = Lister().list_grouped(parts);
+  listing.format = "omniglot";
+  listing.drawings = true;
+  return listing;
 }
 
 }  // namespace halftone::detail

@@ -26,13 +26,16 @@ struct ImageListing {
 /// Whether it has a train/ that is a split, and not a class named "train".
 bool holds_split_folders(const Folder& folder);
 
-// These open no file.
-/// See DatasetOptions for `separate_classes`.
+/// Opens no file. See DatasetOptions for `separate_classes`.
 ImageListing list_images(const Folder& folder, bool separate_classes);
-/// For a training split and perhaps a test split, each with classes of its own in GROUP/CLASS folders.
-ImageListing list_grouped_images(const std::vector<Folder>& splits);
 
 /// Reads headers to find the shape. Pixels are decoded when they are asked for.
 DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options);
+
+/// Omniglot has images_background/ALPHABET/CHARACTER/*.png, and the same in images_evaluation/. This is also true of
+/// one of the two parts, whose alphabets would otherwise be taken for classes.
+bool holds_omniglot(const Folder& folder);
+/// A class is named ALPHABET/CHARACTER. A part that is alone is the training split.
+ImageListing list_omniglot(const Folder& folder);
 
 }  // namespace halftone::detail

@@ -1,10 +1,9 @@
-#include "data/formats/instance_masks.h"
 
 #include <map>
 
 #include "data/codecs/image_file.h"
 #include "data/formats/cityscapes.h"
-#include "data/formats/mask_folder.h"
+#include "data/formats/readers.h"
 
 namespace halftone::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "data/sources/frames.h"
+#include "data/sources/frame_source.h"
 
 namespace halftone::detail {
 

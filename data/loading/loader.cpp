@@ -21,8 +21,6 @@ using detail::ImageSource;
 
 namespace {
 
-constexpr std::int64_t kMaxShift = std::int64_t{1} << 20;
-
 void check_options(const Dataset& dataset, const LoaderOptions& options) {
   if (dataset.size() == 0) fail("DataLoader", "the data set has no images");
   if (dataset.has_objects()) fail("DataLoader", "the data set has objects, so it needs a SceneLoader");
@@ -31,15 +29,12 @@ void check_options(const Dataset& dataset, const LoaderOptions& options) {
     fail("DataLoader", "drop_last leaves no batch: batch_size is {} and the data set has {} images", options.batch_size,
          dataset.size());
   }
-  if (options.shift < 0 || options.shift > kMaxShift) {
-    fail("DataLoader", "shift is {}; it must be 0 to {}", options.shift, kMaxShift);
-  }
+  detail::require_range("DataLoader", "shift", options.shift, 0, 1 << 20);
   if (options.reflect && !dataset.has_masks() && options.shift >= std::min(dataset.height(), dataset.width())) {
     fail("DataLoader", "a shift of {} cannot be filled by reflecting images of {}x{}", options.shift, dataset.height(),
          dataset.width());
   }
-  if (!(options.jitter >= 0 && options.jitter <= 1))
-    fail("DataLoader", "jitter is {}; it must be 0 to 1", options.jitter);
+  detail::require_range("DataLoader", "jitter", options.jitter, 0, 1);
   if (options.resident_bytes && *options.resident_bytes < 0) {
     fail("DataLoader", "resident_bytes is {}; it must not be negative", *options.resident_bytes);
   }
@@ -69,8 +64,7 @@ void check_mask_options(const Dataset& dataset, const LoaderOptions& options) {
     fail("DataLoader", "the scale is {} to {}; it must be a range above 0 and up to {}", min_scale, max_scale,
          kMaxScale);
   }
-  if (!(color_jitter >= 0 && color_jitter <= 1))
-    fail("DataLoader", "color_jitter is {}; it must be 0 to 1", color_jitter);
+  detail::require_range("DataLoader", "color_jitter", color_jitter, 0, 1);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kLoaderName = "SceneLoader";
 
-/// Lays scenes out as kernels.h says.
+/// Lays scenes out as scene_kernels.h says.
 class SceneFrames final : public Frames {
  public:
   SceneFrames(std::shared_ptr<const SceneSource> source, bool has_masks)

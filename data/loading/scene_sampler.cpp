@@ -10,15 +10,12 @@ constexpr std::string_view kSceneLoader = "SceneLoader";
 
 void check_options(const Dataset& dataset, const SceneOptions& options) {
   if (!dataset.has_objects()) fail(kSceneLoader, "the data set has no objects. Open it with the option `objects`");
-  const auto require = [](const char* name, int64_t value, int64_t least, int64_t most) {
-    if (value < least || value > most) fail(kSceneLoader, "{} is {}; it must be {} to {}", name, value, least, most);
-  };
   constexpr int64_t kLongestSide = 16'384;
-  require("batch_size", options.batch_size, 1, 1 << 16);
-  require("min_size", options.min_size, 1, kLongestSide);
-  require("max_size", options.max_size, options.min_size, kLongestSide);
-  require("buckets", options.buckets, 1, 64);
-  require("cache_bytes", options.cache_bytes.value_or(0), 0, INT64_MAX);
+  require_range(kSceneLoader, "batch_size", options.batch_size, 1, 1 << 16);
+  require_range(kSceneLoader, "min_size", options.min_size, 1, kLongestSide);
+  require_range(kSceneLoader, "max_size", options.max_size, options.min_size, kLongestSide);
+  require_range(kSceneLoader, "buckets", options.buckets, 1, 64);
+  require_range(kSceneLoader, "cache_bytes", options.cache_bytes.value_or(0), 0, INT64_MAX);
 }
 
 /// Orders by aspect ratio, which nearly determines the size after scaling, so neighbours need little padding.

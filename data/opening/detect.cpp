@@ -1,18 +1,11 @@
-#include "data/opening/detect.h"
-
 #include <filesystem>
 #include <optional>
 #include <set>
 
 #include "core/base/check.h"
-#include "data/formats/cifar.h"
 #include "data/formats/cityscapes.h"
-#include "data/formats/coco.h"
-#include "data/formats/idx.h"
-#include "data/formats/image_folder.h"
-#include "data/formats/instance_masks.h"
-#include "data/formats/mask_folder.h"
-#include "data/formats/omniglot.h"
+#include "data/formats/readers.h"
+#include "data/opening/open_dataset.h"
 
 namespace halftone::detail {
 namespace {

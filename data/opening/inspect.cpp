@@ -5,7 +5,6 @@
 
 #include "core/base/check.h"
 #include "data/codecs/image_file.h"
-#include "data/formats/image_folder.h"
 #include "data/opening/open_dataset.h"
 #include "data/sources/image_source.h"
 

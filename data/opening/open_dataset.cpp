@@ -1,13 +1,9 @@
 #include "data/opening/open_dataset.h"
 
 #include "core/base/check.h"
-#include "data/formats/cifar.h"
 #include "data/formats/cityscapes.h"
-#include "data/formats/coco.h"
-#include "data/formats/idx.h"
-#include "data/formats/instance_masks.h"
-#include "data/formats/mask_folder.h"
-#include "data/formats/omniglot.h"
+#include "data/formats/image_folder.h"
+#include "data/formats/readers.h"
 
 namespace halftone {
 namespace detail {
@@ -39,17 +35,8 @@ void check_dataset_options(const Detected& detected, const DatasetOptions& optio
     fail(detected.folder.path,
          "has classes of its own. A class count and a void label are for folders of images and masks");
   }
-  if (options.classes && (*options.classes < 1 || *options.classes > kIgnoredLabel)) {
-    fail("open_dataset", "classes is {}; it must be 1 to {}", *options.classes, kIgnoredLabel);
-  }
-  if (options.void_label && (*options.void_label < 0 || *options.void_label > kIgnoredLabel)) {
-    fail("open_dataset", "void_label is {}; it must be 0 to {}", *options.void_label, kIgnoredLabel);
-  }
-}
-
-SceneListing with_warnings(SceneListing listing) {
-  if (listing.problems.empty()) warn_of_unusable_objects(listing);
-  return listing;
+  require_range("open_dataset", "classes", options.classes.value_or(1), 1, kIgnoredLabel);
+  require_range("open_dataset", "void_label", options.void_label.value_or(0), 0, kIgnoredLabel);
 }
 
 struct Opener {
@@ -78,13 +65,12 @@ Listing list_dataset(const Detected& detected, const DatasetOptions& options) {
       if (options.separate_classes) return list_omniglot(folder);
       fail(folder.path,
            "is Omniglot, whose splits each have their own classes. It needs a few-shot model such as matching, or in "
-           "C++ "
-           "the option separate_classes");
+           "C++ the option separate_classes");
     case Format::Cityscapes: return list_cityscapes(folder);
     case Format::MaskFolder: return list_mask_folders(folder, options);
-    case Format::Coco: return with_warnings(list_coco(folder));
-    case Format::CityscapesInstances: return with_warnings(list_cityscapes_instances(folder));
-    case Format::InstanceFolder: return with_warnings(list_instance_folders(folder, options));
+    case Format::Coco: return with_object_warnings(list_coco(folder));
+    case Format::CityscapesInstances: return with_object_warnings(list_cityscapes_instances(folder));
+    case Format::InstanceFolder: return with_object_warnings(list_instance_folders(folder, options));
   }
   __builtin_unreachable();
 }
@@ -109,10 +95,7 @@ void warn_of_gaps(const std::vector<std::string>& class_names, const std::vector
 }  // namespace detail
 
 DataSplits open_dataset(const std::string& path, const DatasetOptions& options) {
-  constexpr std::int64_t kMaxImageSize = 16'384;
-  if (options.image_size < 0 || options.image_size > kMaxImageSize) {
-    detail::fail("open_dataset", "image_size is {}; it must be 0 to {}", options.image_size, kMaxImageSize);
-  }
+  detail::require_range("open_dataset", "image_size", options.image_size, 0, 16'384);
   return std::visit(detail::Opener{options},
                     detail::list_dataset(detail::detect_dataset(path, options.objects), options));
 }

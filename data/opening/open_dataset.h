@@ -1,16 +1,36 @@
-// What open_dataset and inspect_dataset share.
+// The steps that open_dataset and inspect_dataset share: finding the data set, and listing it.
 #pragma once
-
-#include <halftone/data/dataset.h>
 
 #include <variant>
 
 #include "data/formats/image_folder.h"
 #include "data/formats/mask_files.h"
-#include "data/opening/detect.h"
 #include "data/sources/scene.h"
 
 namespace halftone::detail {
+
+enum class Format : std::uint8_t {
+  Cifar10,
+  Cifar100,
+  Idx,
+  ImageFolder,
+  Omniglot,
+  Cityscapes,
+  MaskFolder,
+  Coco,
+  CityscapesInstances,
+  InstanceFolder
+};
+
+struct Detected {
+  Format format;
+  Folder folder;
+  std::string archive{};  ///< The name of the file in that folder which holds the set, if it is packed.
+};
+
+/// Finds the data set at or just below `path`, and throws if there is none or more than one. See DatasetOptions for
+/// `objects`.
+Detected detect_dataset(const std::string& path, bool objects);
 
 /// What a format's reader returns. CIFAR and IDX are read whole; the others list files that are decoded later.
 using Listing = std::variant<DataSplits, ImageListing, MaskListing, SceneListing>;

@@ -1,10 +1,19 @@
 // The implementation of a Dataset with masks. Its frames hold an image's bytes, followed by its mask's.
 #pragma once
 
-#include "data/sources/frames.h"
 #include "data/sources/image_source.h"
 
 namespace halftone::detail {
+
+/// A frame is a decoded sample as one block of bytes, ready for upload. Any number of threads may read them.
+class Frames {
+ public:
+  virtual ~Frames() = default;
+
+  virtual std::int64_t frame_count() const = 0;
+  virtual std::int64_t frame_bytes(std::int64_t index) const = 0;
+  virtual void read_frame(std::int64_t index, std::uint8_t* frame) const = 0;
+};
 
 /// The images have the same number of channels, but their sizes may differ.
 class FrameSource final : public ImageSource, public Frames {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/check.h"
 #include "core/base/parallel.h"
 
 namespace halftone::detail {
@@ -34,8 +33,7 @@ std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<s
 }
 
 void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks) {
-  constexpr std::int64_t kMostLabels = std::int64_t{1} << 24;
-  if (classes < 1 || classes > kMostLabels) fail("Dataset", "classes is {}; it must be 1 to {}", classes, kMostLabels);
+  require_range("Dataset", "classes", classes, 1, 1 << 24);
   if (with_masks && classes > kIgnoredLabel)
     fail("Dataset", "classes is {}; masks can have at most {}", classes, kIgnoredLabel);
   for (std::size_t i = 0; i < labels.size(); ++i) {

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "core/base/check.h"
 #include "data/codecs/image.h"
 
 namespace halftone::detail {
@@ -66,6 +67,12 @@ struct DecodedImages {
 /// Treats `bytes` as equal blocks, one for each index.
 DatasetSource::Reader block_reader(std::vector<std::uint8_t> bytes);
 std::shared_ptr<const ImageSource> in_memory(DecodedImages images, std::vector<std::string> class_names);
+
+/// For an option that a user gives. NaN is out of any range.
+template <class T>
+void require_range(std::string_view subject, const char* name, T value, std::int64_t least, std::int64_t most) {
+  if (!(value >= least && value <= most)) fail(subject, "{} is {}; it must be {} to {}", name, value, least, most);
+}
 
 // For the labels that a user gives to a Dataset.
 void require_labels(const std::vector<std::int64_t>& labels, std::int64_t classes, bool with_masks);

@@ -66,7 +66,8 @@ void SceneSource::read(std::int64_t index, std::uint8_t* pixels) const {
   copy_pixels(image, scene.shape.channels, pixels);
 }
 
-void warn_of_unusable_objects(SceneListing& listing) {
+SceneListing with_object_warnings(SceneListing listing) {
+  if (!listing.problems.empty()) return listing;
   const std::vector<std::string>& names = listing.categories.names;
   std::vector<bool> is_seen(names.size());
   std::vector<std::string> flat;
@@ -84,6 +85,7 @@ void warn_of_unusable_objects(SceneListing& listing) {
     if (!is_seen[label]) unseen.push_back("'" + names[label] + "'");
   }
   warn_of(unseen, "no training objects in class", listing.warnings);
+  return listing;
 }
 
 DataSplits open_scenes(SceneListing listing) {

@@ -83,7 +83,7 @@ struct SceneListing {
 };
 
 /// Adds the warnings that apply to every format with objects.
-void warn_of_unusable_objects(SceneListing& listing);
+SceneListing with_object_warnings(SceneListing listing);
 /// Throws the first problem.
 DataSplits open_scenes(SceneListing listing);
 
