@@ -12,7 +12,7 @@ namespace {
 /// Reads lines of "steps batch hidden", and prints a result for each.
 void time_sizes() {
   const ht::train::BenchOptions options{{.device = ht::default_device(), .level = ht::Level::O2}, {}};
-  for (ht::train::LstmWorkload::Sizes sizes{}; std::cin >> sizes.steps >> sizes.batch >> sizes.hidden;) {
+  for (ht::train::LstmSizes sizes{}; std::cin >> sizes.steps >> sizes.batch >> sizes.hidden;) {
     sizes.features = sizes.hidden;
     std::cout << ht::train::to_text(ht::train::run_lstm_workload("lstm", sizes, options)) << '\n' << std::flush;
   }
@@ -34,19 +34,17 @@ void compute(const std::string& given_path, const std::string& result_path) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    const std::vector<std::string> arguments(argv + 1, argv + argc);
-    if (arguments.size() == 1 && arguments[0] == "time") {
-      time_sizes();
-    } else if (arguments.size() == 3 && arguments[0] == "compute") {
-      compute(arguments[1], arguments[2]);
-    } else {
-      std::cerr << "usage: lstm_probe time | lstm_probe compute GIVEN.safetensors RESULTS.safetensors\n";
-      return 2;
-    }
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
+int main(int argc, char** argv) try {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (arguments.size() == 1 && arguments[0] == "time") {
+    time_sizes();
+  } else if (arguments.size() == 3 && arguments[0] == "compute") {
+    compute(arguments[1], arguments[2]);
+  } else {
+    std::cerr << "usage: lstm_probe time | lstm_probe compute GIVEN.safetensors RESULTS.safetensors\n";
+    return 2;
   }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -1,7 +1,7 @@
 # The work of the commands that train nothing.
 halftone_add_library(tools
   SOURCES
-    bench/bench.cpp bench/detection_workloads.cpp bench/lstm_workload.cpp bench/memory_estimate.cpp bench/workload.cpp
+    bench/bench.cpp bench/memory_estimate.cpp bench/workload.cpp
     doctor/hardware.cpp
     download/download.cpp
   USES train

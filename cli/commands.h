@@ -4,8 +4,7 @@
 #include "cli/bench/bench.h"
 #include "cli/bench/memory_estimate.h"
 #include "cli/download/download.h"
-#include "train/inference/evaluation.h"
-#include "train/inference/prediction.h"
+#include "train/inference/inference.h"
 #include "train/loop/training.h"
 
 namespace halftone::cli {
@@ -25,5 +24,19 @@ int doctor_command(bool json);
 // In data_commands.cpp.
 int data_check_command(const std::string& path, const DatasetOptions& options, bool json);
 int data_download_command(const train::DownloadOptions& options, bool json);
+
+// In ranks.cpp.
+struct RankFlags {
+  std::optional<std::int64_t> count;
+  JobOptions job;
+};
+
+/// Runs `program` with its arguments as the ranks, and returns the exit status.
+int launch_command(const RankFlags& flags, Device device, std::vector<std::string> program);
+
+/// Runs `command` in this process, as one rank of a job if a launcher started it. With --nproc this process is that
+/// launcher, and starts itself again with the same `arguments`.
+int run_on_ranks(const RankFlags& flags, Device device, std::vector<std::string> arguments,
+                 const std::function<int()>& command);
 
 }  // namespace halftone::cli

@@ -64,6 +64,50 @@ void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
       ->group(kSegmenterFlags);
 }
 
+void add_data(CLI::App& command, std::string& value) {
+  command
+      .add_option("--data", value,
+                  "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, COCO "
+                  "JSON, or images with masks; or \"synthetic\"")
+      ->type_name("PATH");
+}
+
+void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
+  add_size(command, "--window", options.window, "Slide a window of this size over each image");
+  add_size(command, "--stride", options.stride, "The window's step (default: two thirds of it)");
+  command.add_option("--scales", options.scales, "Average the probabilities over these scales, such as 0.75,1,1.25")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("SCALE,...")
+      ->group(kSegmenterFlags);
+  command
+      .add_option("--views", options.views,
+                  "Average a classifier's logits over the image (1), its mirror image (2), and both moved by a pixel "
+                  "each way (6). Default: 1, or 6 for speedrun")
+      ->check(CLI::IsMember({1, 2, 6}));
+  command.add_flag("--flip", options.flip, "Average with the mirrored image's")->group(kSegmenterFlags);
+}
+
+void add_episode_flags(CLI::App& command, train::FewShotFlags& flags) {
+  add_count(command, "--ways", flags.ways, "Classes in an episode (default: 5, or the run's)", kMostWaysOrShots, 2)
+      ->group(kFewShotFlags);
+  add_count(command, "--shots", flags.shots, "Labelled images of each class (default: 1, or the run's)",
+            kMostWaysOrShots)
+      ->group(kFewShotFlags);
+}
+
+/// The detector flags that may differ between training and inference.
+void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
+  const auto add = [&](const char* flag, std::optional<std::int64_t>& value, const char* help, std::int64_t most) {
+    add_count(command, flag, value, help, most)->group(kDetectorFlags);
+  };
+  add("--min-size", flags.min_size, "Scale each image's shorter side to this (default: 800, or the run's)", 8192);
+  add("--max-size", flags.max_size, "But its longer side to at most this (default: 1333, or in that ratio)", 16'384);
+  add("--proposals", flags.proposals, "Regions to look at, and twice as many in training (default: 1000, or the run's)",
+      16'384);
+  add("--detections", flags.detections, "The most objects to find in an image (default: 100, or the run's)", 16'384);
+}
+
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
   for (const train::Recipe& recipe : train::recipes()) {
@@ -130,14 +174,6 @@ void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
   add_count(command, "--batch-size", value, "Images or episodes in a step, over all ranks", 1 << 24);
 }
 
-void add_data(CLI::App& command, std::string& value) {
-  command
-      .add_option("--data", value,
-                  "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, COCO "
-                  "JSON, or images with masks; or \"synthetic\"")
-      ->type_name("PATH");
-}
-
 CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
                        const std::string& help) {
   const std::map<std::string, std::int64_t> units{
@@ -157,46 +193,11 @@ void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, st
       ->group(kSegmenterFlags);
 }
 
-void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
-  add_size(command, "--window", options.window, "Slide a window of this size over each image");
-  add_size(command, "--stride", options.stride, "The window's step (default: two thirds of it)");
-  command.add_option("--scales", options.scales, "Average the probabilities over these scales, such as 0.75,1,1.25")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->type_name("SCALE,...")
-      ->group(kSegmenterFlags);
-  command
-      .add_option("--views", options.views,
-                  "Average a classifier's logits over the image (1), its mirror image (2), and both moved by a pixel "
-                  "each way (6). Default: 1, or 6 for speedrun")
-      ->check(CLI::IsMember({1, 2, 6}));
-  command.add_flag("--flip", options.flip, "Average with the mirrored image's")->group(kSegmenterFlags);
-}
-
-void add_episode_flags(CLI::App& command, train::FewShotFlags& flags) {
-  add_count(command, "--ways", flags.ways, "Classes in an episode (default: 5, or the run's)", kMostWaysOrShots, 2)
-      ->group(kFewShotFlags);
-  add_count(command, "--shots", flags.shots, "Labelled images of each class (default: 1, or the run's)",
-            kMostWaysOrShots)
-      ->group(kFewShotFlags);
-}
-
 void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
   add_episode_flags(command, flags);
   add_count(command, "--attention-steps", flags.attention_steps,
             "Refine each query with so many steps of an LSTM that attends to the support set (default: 0)", 256, 0)
       ->group(kFewShotFlags);
-}
-
-void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
-  const auto add = [&](const char* flag, std::optional<std::int64_t>& value, const char* help, std::int64_t most) {
-    add_count(command, flag, value, help, most)->group(kDetectorFlags);
-  };
-  add("--min-size", flags.min_size, "Scale each image's shorter side to this (default: 800, or the run's)", 8192);
-  add("--max-size", flags.max_size, "But its longer side to at most this (default: 1333, or in that ratio)", 16'384);
-  add("--proposals", flags.proposals, "Regions to look at, and twice as many in training (default: 1000, or the run's)",
-      16'384);
-  add("--detections", flags.detections, "The most objects to find in an image (default: 100, or the run's)", 16'384);
 }
 
 void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
@@ -208,28 +209,6 @@ void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
       .add_flag("--train-backbone", flags.train_backbone,
                 "Do not freeze a pretrained backbone's norms, stem and first stage")
       ->group(kDetectorFlags);
-}
-
-void add_results_flag(CLI::App& command, std::string& folder) {
-  command.add_option("--out", folder, "Write COCO results files, and the truth that they are scored against")
-      ->type_name("FOLDER")
-      ->group(kDetectorFlags);
-}
-
-void add_threshold_flag(CLI::App& command, std::optional<double>& percent) {
-  command.add_option("--threshold", percent, "Show the objects that score at least this (default: 50)")
-      ->check(CLI::Range(0.0, 100.0).description(""))
-      ->type_name("PERCENT")
-      ->group(kDetectorFlags);
-}
-
-void add_support_flags(CLI::App& command, train::Predicting& wanted) {
-  command.add_option("--support", wanted.support, "Required: the classes to choose from, as CLASS/IMAGE.png")
-      ->type_name("FOLDER")
-      ->group(kFewShotFlags);
-  add_count(command, "--shots", wanted.shots, "Use the first N images of each (default: as many as the smallest has)",
-            kMostWaysOrShots)
-      ->group(kFewShotFlags);
 }
 
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
@@ -278,6 +257,42 @@ void add_output_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_option("--checkpoint-every", options.checkpoint_seconds, "Seconds between checkpoints (default: 60)")
       ->check(CLI::NonNegativeNumber.description(""))
       ->type_name("SECONDS");
+}
+
+void add_eval_flags(CLI::App& command, train::EvalOptions& options) {
+  command.add_option("RUN", options.run, "The folder that train wrote");
+  add_data(command, options.data);
+  add_batch_size(command, options.batch_size);
+  add_scan_flags(command, options.scan);
+  add_episode_flags(command, options.few_shot);
+  add_finding_flags(command, options.detector);
+  command.add_option("--out", options.out, "Write COCO results files, and the truth that they are scored against")
+      ->type_name("FOLDER")
+      ->group(kDetectorFlags);
+}
+
+void add_predict_flags(CLI::App& command, train::PredictOptions& options) {
+  train::Predicting& wanted = options.wanted;
+  command.add_option("RUN", options.run, "The folder that train wrote, or with --weights a model's name");
+  command.add_option("IMAGE", options.images, "PNG or JPEG files")->required();
+  command.add_option("--weights", options.weights, "Bare weights for resnet18, resnet50, a segmenter or a detector")
+      ->type_name("FILE");
+  command.add_option("--top", wanted.top, "Classes for each image (default: 3)")->check(CLI::PositiveNumber);
+  command.add_flag("--logits", wanted.logits, "With --json, also print every class's logit");
+  command.add_option("--out", wanted.out, "For overlays, and a segmenter's labels (default: predictions)")
+      ->type_name("FOLDER");
+  add_scan_flags(command, wanted.scan);
+  command.add_option("--support", wanted.support, "Required: the classes to choose from, as CLASS/IMAGE.png")
+      ->type_name("FOLDER")
+      ->group(kFewShotFlags);
+  add_count(command, "--shots", wanted.shots, "Use the first N images of each (default: as many as the smallest has)",
+            kMostWaysOrShots)
+      ->group(kFewShotFlags);
+  add_finding_flags(command, options.detector);
+  command.add_option("--threshold", wanted.threshold, "Show the objects that score at least this (default: 50)")
+      ->check(CLI::Range(0.0, 100.0).description(""))
+      ->type_name("PERCENT")
+      ->group(kDetectorFlags);
 }
 
 }  // namespace halftone::cli

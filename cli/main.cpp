@@ -5,8 +5,8 @@
 #include "cli/config_file.h"
 #include "cli/console.h"
 #include "cli/flags.h"
-#include "cli/ranks.h"
 #include "core/build_config.h"
+#include "distributed/launcher.h"
 #include "train/run/run_folder.h"
 
 namespace halftone::cli {
@@ -43,30 +43,12 @@ int run(int argc, char** argv) {
 
   train::EvalOptions evaluation;
   CLI::App* eval = app.add_subcommand("eval", "Score a finished run");
-  eval->add_option("RUN", evaluation.run, "The folder that train wrote");
-  add_data(*eval, evaluation.data);
-  add_batch_size(*eval, evaluation.batch_size);
-  add_scan_flags(*eval, evaluation.scan);
-  add_episode_flags(*eval, evaluation.few_shot);
-  add_finding_flags(*eval, evaluation.detector);
-  add_results_flag(*eval, evaluation.out);
+  add_eval_flags(*eval, evaluation);
 
   train::PredictOptions prediction;
   CLI::App* predict =
       app.add_subcommand("predict", "Print the likeliest classes or the objects of images, and draw overlays");
-  predict->add_option("RUN", prediction.run, "The folder that train wrote, or with --weights a model's name");
-  predict->add_option("IMAGE", prediction.images, "PNG or JPEG files")->required();
-  predict->add_option("--weights", prediction.weights, "Bare weights for resnet18, resnet50, a segmenter or a detector")
-      ->type_name("FILE");
-  predict->add_option("--top", prediction.wanted.top, "Classes for each image (default: 3)")
-      ->check(CLI::PositiveNumber);
-  predict->add_flag("--logits", prediction.wanted.logits, "With --json, also print every class's logit");
-  predict->add_option("--out", prediction.wanted.out, "For overlays, and a segmenter's labels (default: predictions)")
-      ->type_name("FOLDER");
-  add_scan_flags(*predict, prediction.wanted.scan);
-  add_support_flags(*predict, prediction.wanted);
-  add_finding_flags(*predict, prediction.detector);
-  add_threshold_flag(*predict, prediction.wanted.threshold);
+  add_predict_flags(*predict, prediction);
 
   train::MemoryOptions estimate;
   CLI::App* memory =
@@ -105,14 +87,20 @@ int run(int argc, char** argv) {
   download->add_option("--sha256", wanted.sha256, "The checksum of a URL's file")->type_name("HEX");
 
   RankFlags ranks;
+  const auto add_ranks = [&](CLI::App& command) {
+    return add_count(command, "--nproc", ranks.count, "Start so many ranks on this machine, each on a GPU of its own",
+                     detail::kMostLocalRanks);
+  };
   CLI::App* launch = app.add_subcommand("launch", "Run a program of your own as several ranks on this machine");
-  ranks.add_count_to(*launch)->required();
+  add_ranks(*launch)->required();
   execution.add_device_to(*launch);
   // The program's arguments are taken raw, because a CLI11 option would split one in brackets into a list.
   launch->prefix_command()->footer("The program and its arguments follow the flags.");
   for (CLI::App* command : {train, compare, numerics, eval, bench}) {
-    ranks.add_count_to(*command);
-    ranks.add_timeout_to(*command);
+    add_ranks(*command);
+    command->add_option("--timeout", ranks.job.timeout_seconds, "How long a rank waits for the others (default: 600)")
+        ->check(CLI::Range(1.0, 1e9).description(""))
+        ->type_name("SECONDS");
     if (command != eval) execution.add_sharing_to(*command);
   }
 

@@ -1,29 +1,17 @@
-#include "cli/ranks.h"
-
+// Running a command as several ranks.
 #include <halftone/amp/amp.h>
 #include <halftone/core/runtime.h>
 
 #include <filesystem>
 
+#include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/flags.h"
 #include "core/base/check.h"
 #include "core/base/placement.h"
 #include "distributed/job.h"
 #include "distributed/launcher.h"
 
 namespace halftone::cli {
-
-CLI::Option* RankFlags::add_count_to(CLI::App& command) {
-  return add_count(command, "--nproc", count, "Start so many ranks on this machine, each on a GPU of its own",
-                   detail::kMostLocalRanks);
-}
-
-void RankFlags::add_timeout_to(CLI::App& command) {
-  command.add_option("--timeout", job.timeout_seconds, "How long a rank waits for the others (default: 600)")
-      ->check(CLI::Range(1.0, 1e9).description(""))
-      ->type_name("SECONDS");
-}
 
 int launch_command(const RankFlags& flags, Device device, std::vector<std::string> program) {
   if (!program.empty() && program.front() == "--") program.erase(program.begin());

@@ -1,6 +1,6 @@
 halftone_add_library(distributed
   SOURCES
-    blame.cpp buckets.cpp collectives.cpp distribute.cpp job.cpp launcher.cpp rendezvous.cpp status_board.cpp
+    buckets.cpp collectives.cpp distribute.cpp job.cpp launcher.cpp rendezvous.cpp status_board.cpp
     watchdog.cpp
   CUDA_SOURCES kernels.cu
   USES core

@@ -11,7 +11,6 @@
 
 #include "core/base/check.h"
 #include "core/build_config.h"
-#include "core/device/fault.h"
 #include "core/device/gpu.h"
 #include "core/device/memory.h"
 #include "core/launch/kernel_launch.h"

@@ -19,7 +19,7 @@
 #include "core/base/check.h"
 #include "core/base/placement.h"
 #include "core/build_config.h"
-#include "distributed/blame.h"
+#include "distributed/status_board.h"
 
 namespace halftone::detail {
 namespace {

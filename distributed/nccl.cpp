@@ -7,7 +7,6 @@
 #include "core/base/check.h"
 #include "core/build_config.h"
 #include "core/device/gpu.h"
-#include "distributed/rendezvous.h"
 #include "distributed/transport.h"
 
 namespace halftone::detail {

@@ -1,8 +1,7 @@
-#include "distributed/rendezvous.h"
-
 #include <cstdlib>
 
 #include "core/base/check.h"
+#include "distributed/transport.h"
 
 namespace halftone::detail {
 namespace {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace halftone::detail {
 
@@ -66,5 +67,14 @@ class StatusBoard {
 };
 
 const std::string& host_name();
+
+/// What each rank has posted, from which the functions below say who holds up a job.
+using Statuses = std::vector<std::optional<RankStatus>>;
+
+/// Names a rank that has died or exited, or repeats why one has given up. Empty if there is none.
+std::string blame_the_departed(const Statuses& now);
+
+/// After a timeout. `earlier` was read long enough ago for every live rank to have beaten since.
+std::string blame_the_stuck(const Statuses& earlier, const Statuses& now);
 
 }  // namespace halftone::detail

@@ -1,4 +1,4 @@
-// The libraries that move the bytes.
+// The libraries that move the bytes, and where their ranks meet.
 #pragma once
 
 #include <memory>
@@ -35,5 +35,8 @@ std::unique_ptr<Transport> connect_mpi(const Placement& placement);
 std::unique_ptr<Transport> connect_nccl(const Placement& placement);
 /// Starts MPI, gives every rank the bytes of rank 0, and ends MPI.
 void broadcast_once_through_mpi(std::span<char> bytes);
+
+/// "HOST:PORT" where rank 0 will wait for the others, as the launcher's environment gives it. Empty if it does not.
+std::string rendezvous_address(const Placement& placement);
 
 }  // namespace halftone::detail

@@ -7,8 +7,8 @@
 #include <map>
 #include <mutex>
 
-#include "distributed/blame.h"
 #include "distributed/kernels.h"
+#include "distributed/status_board.h"
 #include "distributed/transport.h"
 
 namespace halftone::detail {

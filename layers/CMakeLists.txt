@@ -7,7 +7,7 @@ halftone_add_library(layers
     roi/roi_align.cpp embedding/embedding.cpp norm/layer_norm.cpp norm/similarity.cpp
     dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
     loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp
-    pool/halved.cpp pool/halving.cpp pool/pool.cpp pool/unpooled.cpp views.cpp whitening.cpp
+    pool/halving.cpp pool/pool.cpp pool/unpooled.cpp views.cpp whitening.cpp
     resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp rnn/route.cpp rnn/teams.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu

@@ -1,9 +1,5 @@
 #include <halftone/core/ops.h>
-#include <halftone/layers/activation.h>
-#include <halftone/layers/container.h>
-#include <halftone/layers/conv.h>
 #include <halftone/layers/linear.h>
-#include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
 #include <halftone/models/classifiers.h>
 
@@ -60,32 +56,26 @@ class ResNet : public Module {
   Linear* fc_ = nullptr;
 };
 
-template <class Block>
-std::unique_ptr<Module> resnet(const ClassifierOptions& options, Stem stem, int64_t width,
-                               const std::vector<int>& blocks) {
-  return std::make_unique<ResNet<Block>>(options, stem, width, blocks);
-}
-
 }  // namespace
 
 std::unique_ptr<Module> resnet8(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, kCifarStem, 16, {1, 1, 1});
+  return std::make_unique<ResNet<BasicBlock>>(options, kCifarStem, 16, std::vector{1, 1, 1});
 }
 
 std::unique_ptr<Module> resnet20(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, kCifarStem, 16, {3, 3, 3});
+  return std::make_unique<ResNet<BasicBlock>>(options, kCifarStem, 16, std::vector{3, 3, 3});
 }
 
 std::unique_ptr<Module> resnet18_cifar(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, kCifarStem, 64, {2, 2, 2, 2});
+  return std::make_unique<ResNet<BasicBlock>>(options, kCifarStem, 64, std::vector{2, 2, 2, 2});
 }
 
 std::unique_ptr<Module> resnet18(const ClassifierOptions& options) {
-  return resnet<BasicBlock>(options, kImageNetStem, 64, {2, 2, 2, 2});
+  return std::make_unique<ResNet<BasicBlock>>(options, kImageNetStem, 64, std::vector{2, 2, 2, 2});
 }
 
 std::unique_ptr<Module> resnet50(const ClassifierOptions& options) {
-  return resnet<Bottleneck>(options, kImageNetStem, 64, {3, 4, 6, 3});
+  return std::make_unique<ResNet<Bottleneck>>(options, kImageNetStem, 64, std::vector{3, 4, 6, 3});
 }
 
 }  // namespace halftone::models

@@ -1,18 +1,18 @@
 halftone_add_library(train
   SOURCES
     base/ranks.cpp base/record.cpp
-    config/data_source.cpp config/detection.cpp config/recipe.cpp
-    inference/evaluation.cpp inference/prediction.cpp
-    loop/comparison.cpp loop/feed.cpp loop/learner.cpp loop/numerics.cpp loop/options.cpp loop/run_config.cpp
+    config/data_source.cpp config/recipe.cpp config/task_settings.cpp
+    inference/inference.cpp
+    loop/feed.cpp loop/learner.cpp loop/options.cpp loop/run_config.cpp
     loop/run_state.cpp loop/trainer.cpp loop/training.cpp
     report/html.cpp report/report.cpp
     run/run_folder.cpp run/tensorboard.cpp
-    tasks/output_folder.cpp tasks/prediction_input.cpp tasks/task.cpp
+    tasks/prediction_input.cpp tasks/prediction_output.cpp tasks/task.cpp
     tasks/classification/accuracy.cpp tasks/classification/task.cpp
-    tasks/detection/average_precision.cpp tasks/detection/coco_results.cpp tasks/detection/evaluator.cpp
+    tasks/detection/average_precision.cpp tasks/detection/evaluator.cpp
     tasks/detection/findings.cpp tasks/detection/predictor.cpp tasks/detection/task.cpp
     tasks/few_shot/task.cpp
-    tasks/segmentation/confusion.cpp tasks/segmentation/evaluator.cpp tasks/segmentation/predictor.cpp
+    tasks/segmentation/evaluator.cpp tasks/segmentation/predictor.cpp
     tasks/segmentation/scanner.cpp tasks/segmentation/task.cpp
   CUDA_SOURCES tasks/segmentation/kernels.cu
   USES models layers amp optim distributed data core

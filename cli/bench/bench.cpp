@@ -1,8 +1,12 @@
 #include "cli/bench/bench.h"
 
+#include <halftone/core/ops.h>
+#include <halftone/layers/lstm.h>
+#include <halftone/layers/resize.h>
+#include <halftone/layers/roi_align.h>
+
 #include <algorithm>
 
-#include "cli/bench/detection_workloads.h"
 #include "cli/bench/workload.h"
 #include "cli/doctor/hardware.h"
 #include "core/comm/collective.h"
@@ -10,11 +14,16 @@
 #include "core/device/memory.h"
 #include "core/launch/profiler.h"
 #include "train/base/stopwatch.h"
+#include "train/tasks/task.h"
 
 namespace halftone::train {
 namespace {
 
 using std::int64_t;
+
+constexpr std::pair<const char*, LstmSizes> kLstmWorkloads[] = {{"lstm_small", {26, 32, 64, 32, true}},
+                                                                {"lstm_medium", {256, 64, 256, 256}},
+                                                                {"lstm_large", {256, 64, 1024, 1024}}};
 
 double median(std::vector<double> values) {
   std::nth_element(values.begin(), values.begin() + std::ssize(values) / 2, values.end());
@@ -127,46 +136,115 @@ Record run_measured(const std::string& name, const BenchOptions& options,
   return result;
 }
 
-Record run_detector(const std::string& name, int64_t whole_batch, const BenchOptions& options) {
-  return run_measured(name, options, [&](Record& result) {
-    DetectorWorkload work(name, options.execution, own_share(whole_batch));
-    Tensor loss;
-    const Usage usage =
-        time_steps([&] { loss = work.step(); }, parameter_count(*work.model), whole_batch, options, result);
-    result.update(training_keys(work.plans.last_plan(), loss, work.amp));
-    return usage;
-  });
+/// Times the step of a single layer, which has no loss and no update.
+Usage time_layer(const std::function<void()>& body, int64_t parameters, int64_t batch_size, const BenchOptions& options,
+                 Record& result) {
+  auto step = capture(body);
+  const Usage usage = time_steps([&] { step(); }, parameters, batch_size, options, result);
+  result["arena_mib"] = arena_mib(step.last_plan());
+  return usage;
 }
 
-Record run_roi_align(const BenchOptions& options) {
-  const int64_t whole_batch = options.batch_size.value_or(RoiAlignWorkload::kImages);
-  return run_measured("roi_align", options, [&](Record& result) {
-    RoiAlignWorkload work(options.execution, own_share(whole_batch));
-    const Usage usage = time_steps([&] { work.step(); }, 0, whole_batch, options, result);
-    result["arena_mib"] = arena_mib(work.step.last_plan());
-    return usage;
+DType input_dtype(const Execution& execution) { return execution.level == Level::O0 ? DType::Float32 : execution.half; }
+
+constexpr int64_t kFrameHeight = 1024;
+constexpr int64_t kFrameWidth = 2048;
+
+/// Pads to 672 x 1344, the next multiples of 32.
+Tensor padded(const Tensor& scaled) { return pad(scaled, {0, 11, 0, 6}); }
+
+Tensor masks_of(const Tensor& boxes) {
+  const auto is_between = [&](int64_t side, int64_t axis) {
+    const Tensor places = arange(side);
+    return logical_and(places >= boxes.slice(2, axis, axis + 1), places < boxes.slice(2, axis + 2, axis + 3));
+  };
+  return logical_and(is_between(kFrameHeight, 1).unsqueeze(3), is_between(kFrameWidth, 0).unsqueeze(2));
+}
+
+/// Nearest-neighbour resizing along one dimension.
+Tensor shrunk(const Tensor& masks, int64_t dim, int64_t side) {
+  Shape line(masks.dim(), 1);
+  Shape shape = masks.shape();
+  line[dim] = shape[dim] = side;
+  return gather(masks, dim, (arange(side) * masks.size(dim) / side).to(DType::Int64).reshape(line).expand(shape));
+}
+
+/// A training step on frames with 16 objects each, which it first scales to 666 x 1333, as torchvision's models do.
+/// Every layer trains, and batch norms use batch statistics.
+Usage time_detector(const Recipe& recipe, int64_t whole_batch, const BenchOptions& options, Record& result) {
+  constexpr int64_t kClasses = 9;
+  constexpr int64_t kObjects = 16;
+  constexpr int64_t kScaledHeight = 666;
+  constexpr int64_t kScaledWidth = 1333;
+  const int64_t count = own_share(whole_batch);
+  const std::unique_ptr<models::Detector> model = recipe.build_detector({.classes = kClasses});
+  Adam optimizer(model->parameters(), {.lr = 1e-4});
+  Amp amp(*model, optimizer, options.execution.level, {.half = options.execution.half, .initial_scale = 256});
+  const Tensor means = tensor(imagenet_normalization().mean).reshape({3, 1, 1});
+  const Tensor deviations = tensor(imagenet_normalization().std).reshape({3, 1, 1});
+  const Tensor sizes = tensor({kScaledHeight, kScaledWidth}).to(DType::Float32).expand({count, 2}).contiguous();
+  const Tensor box_scales = tensor({kScaledWidth, kScaledHeight, kScaledWidth, kScaledHeight}) /
+                            tensor({kFrameWidth, kFrameHeight, kFrameWidth, kFrameHeight});
+  options.execution.sharing.apply_to(*model);
+  const Tensor corners = rand({count, kObjects, 2}) * tensor({1700.0, 700.0});
+  const Tensor boxes = cat({corners, corners + 32 + 268 * rand(corners.shape())}, 2);
+  const Tensor frames = rand({count, 3, kFrameHeight, kFrameWidth});
+  const Tensor labels = randint(1, kClasses, {count, kObjects});
+  const Tensor masks = recipe.detector && recipe.detector->masks ? masks_of(boxes) : Tensor();
+
+  // As in the PyTorch baseline, the step reads its inputs in place. Arguments of a captured step are copied.
+  auto step = capture([&] {
+    const Tensor scaled = interpolate(frames, {kScaledHeight, kScaledWidth}, {.mode = Interpolation::Bilinear});
+    models::Objects objects{boxes * box_scales, labels};
+    if (masks.defined()) objects.masks = padded(shrunk(shrunk(pack_masks(masks), 2, kScaledHeight), 3, kScaledWidth));
+    Tensor loss = amp.backward(model->losses(padded((scaled - means) / deviations), sizes, objects).total());
+    amp.step();
+    return loss;
   });
+  Tensor loss;
+  const Usage usage = time_steps([&] { loss = step(); }, parameter_count(*model), whole_batch, options, result);
+  result.update(training_keys(step.last_plan(), loss, amp));
+  return usage;
+}
+
+/// Forward and backward of 512 boxes an image, pooled to 7 x 7 from four levels of images of 800 x 1344.
+Usage time_roi_align(int64_t whole_batch, const BenchOptions& options, Record& result) {
+  constexpr int64_t kBoxes = 512;
+  const int64_t images = own_share(whole_batch);
+  const auto random_maps = [&](int64_t count, int64_t height, int64_t width) {
+    return randn({count, height, width, 256}, {.dtype = input_dtype(options.execution)}).permute({0, 3, 1, 2});
+  };
+  std::vector<Tensor> levels;
+  for (const int64_t stride : {4, 8, 16, 32})
+    levels.push_back(random_maps(images, 800 / stride, 1344 / stride).set_requires_grad());
+  const Tensor extents = 16 * pow(2, 5 * rand({images, kBoxes, 1})) * (0.7 + 0.6 * rand({images, kBoxes, 2}));
+  const Tensor corners = rand(extents.shape()) * (tensor({1344.0, 800.0}) - extents);
+  const Tensor boxes = cat({corners, corners + extents}, 2);
+  const Tensor output_grad = random_maps(images * kBoxes, 7, 7) / 16;
+  const auto step = [&] {
+    pyramid_roi_align(levels, boxes, 7, {.spatial_scale = 0.25, .sampling_ratio = 2}).backward(output_grad);
+    for (const Tensor& level : levels) level.clear_grad();
+  };
+  return time_layer(step, 0, whole_batch, options, result);
 }
 
 }  // namespace
 
 std::vector<std::string> workload_names() {
   std::vector<std::string> names{"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
-  for (const auto& [name, sizes] : LstmWorkload::named()) names.push_back(name);
-  for (const auto& [name, batch_size] : DetectorWorkload::named()) names.push_back(name);
-  names.insert(names.end(), {"roi_align", "speedrun"});
+  for (const auto& [name, sizes] : kLstmWorkloads) names.emplace_back(name);
+  names.insert(names.end(), {"faster_rcnn", "mask_rcnn", "roi_align", "speedrun"});
   return names;
 }
 
 Record run_workload(const std::string& name, const BenchOptions& options) {
-  for (const auto& [known, sizes] : LstmWorkload::named()) {
+  for (const auto& [known, sizes] : kLstmWorkloads) {
     if (known == name) return run_lstm_workload(name, sizes, options);
   }
-  for (const auto& [known, batch_size] : DetectorWorkload::named()) {
-    if (known == name) return run_detector(name, options.batch_size.value_or(batch_size), options);
-  }
-  if (name == "roi_align") return run_roi_align(options);
   return run_measured(name, options, [&](Record& result) {
+    if (name == "faster_rcnn") return time_detector(recipe_for(name), options.batch_size.value_or(1), options, result);
+    if (name == "mask_rcnn") return time_detector(recipe_for(name), options.batch_size.value_or(2), options, result);
+    if (name == "roi_align") return time_roi_align(options.batch_size.value_or(2), options, result);
     Workload work(name, options.execution, options.batch_size);
     work.fill_inputs();
     Tensor loss;
@@ -177,14 +255,22 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
   });
 }
 
-Record run_lstm_workload(const std::string& name, LstmWorkload::Sizes sizes, const BenchOptions& options) {
+Record run_lstm_workload(const std::string& name, const LstmSizes& sizes, const BenchOptions& options) {
   const int64_t whole_batch = options.batch_size.value_or(sizes.batch);
-  sizes.batch = own_share(whole_batch);
+  const int64_t batch = own_share(whole_batch);
+  const DType dtype = input_dtype(options.execution);
   return run_measured(name, options, [&](Record& result) {
-    LstmWorkload work(sizes, options.execution);
-    const Usage usage = time_steps([&] { work.step(); }, parameter_count(work.model), whole_batch, options, result);
-    result["arena_mib"] = arena_mib(work.step.last_plan());
-    return usage;
+    LSTM model(sizes.features, sizes.hidden, {.bidirectional = sizes.bidirectional});
+    set_precision(model, options.execution.level, {.half = options.execution.half});
+    const Tensor input = randn({sizes.steps, batch, sizes.features}, {.dtype = dtype, .requires_grad = true});
+    const Tensor grad =
+        randn({sizes.steps, batch, sizes.hidden * (sizes.bidirectional ? 2 : 1)}, {.dtype = dtype}) / 16;
+    const auto step = [&] {
+      model(input).output.backward(grad);
+      input.clear_grad();
+      for (const Tensor& parameter : model.parameters()) parameter.clear_grad();
+    };
+    return time_layer(step, parameter_count(model), whole_batch, options, result);
   });
 }
 

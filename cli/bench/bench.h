@@ -1,8 +1,7 @@
 // Whole training steps on random data, defined as in benchmarks/torch_baseline.py.
 #pragma once
 
-#include "cli/bench/lstm_workload.h"
-#include "train/base/record.h"
+#include "train/config/recipe.h"
 
 namespace halftone::train {
 
@@ -16,6 +15,15 @@ struct BenchOptions {
 
 /// With `profile`, the result also has "launches": each kernel's name, layer, ms and roofline bound (floor_ms).
 Record run_workload(const std::string& name, const BenchOptions& options);
-Record run_lstm_workload(const std::string& name, LstmWorkload::Sizes sizes, const BenchOptions& options);
+
+struct LstmSizes {
+  std::int64_t steps;
+  std::int64_t batch;
+  std::int64_t features;
+  std::int64_t hidden;
+  bool bidirectional = false;
+};
+/// One layer's forward and backward pass: the gradients of the input and the weights from a random one of the output.
+Record run_lstm_workload(const std::string& name, const LstmSizes& sizes, const BenchOptions& options);
 
 }  // namespace halftone::train

@@ -11,20 +11,17 @@ namespace {
 
 Workload::Definition define(const std::string& model) {
   const Recipe& recipe = recipe_for(model);
-  if (recipe.segments()) {
-    constexpr std::int64_t kStreetClasses = 19;
-    const auto build = [&recipe](const Tensor& /*images*/) {
-      return recipe.build_segmenter({.classes = kStreetClasses});
-    };
-    return {build, true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
-  }
-  const std::int64_t classes = recipe.image_size > 0 ? 1000 : 10;
-  const auto build = [&recipe, classes](const Tensor& x) {
-    std::unique_ptr<Module> built = recipe.build({classes, x.size(1), x.size(2), x.size(3)});
-    if (recipe.speedrun) built->at("whiten").freeze();
-    return built;
-  };
-  return {build, false, classes, recipe.batch_size, recipe.image_size > 0 ? recipe.image_size : 32};
+  constexpr std::int64_t kStreetClasses = 19;
+  if (recipe.segments()) return {true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
+  if (recipe.image_size > 0) return {false, 1000, recipe.batch_size, recipe.image_size};
+  return {false, 10, recipe.batch_size, 32};
+}
+
+std::unique_ptr<Module> build(const Recipe& recipe, std::int64_t classes, const Tensor& images) {
+  if (recipe.segments()) return recipe.build_segmenter({.classes = classes});
+  std::unique_ptr<Module> model = recipe.build({classes, images.size(1), images.size(2), images.size(3)});
+  if (recipe.speedrun) model->at("whiten").freeze();
+  return model;
 }
 
 Optimizer optimizer_for(const Recipe& recipe, const Module& model) {
@@ -51,7 +48,7 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
       labels(empty(
           definition.labels_pixels ? Shape{images.size(0), images.size(2), images.size(3)} : Shape{images.size(0)},
           {.dtype = DType::Int64})),
-      model(definition.build(images)),
+      model(build(recipe_for(model_name), definition.classes, images)),
       optimizer(optimizer_for(recipe_for(model_name), *model)),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
       step([this](const Tensor& x, const Tensor& y) { return train_on(x, y); }) {

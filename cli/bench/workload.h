@@ -10,7 +10,6 @@ namespace halftone::train {
 class Workload {
  public:
   struct Definition {
-    std::function<std::unique_ptr<Module>(const Tensor& images)> build;
     bool labels_pixels;
     std::int64_t classes;
     std::int64_t batch_size;

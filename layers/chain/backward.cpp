@@ -5,7 +5,6 @@
 #include "core/base/check.h"
 #include "core/comm/collective.h"
 #include "core/ops/copy.h"
-#include "layers/chain/calls.h"
 #include "layers/chain/finish.h"
 
 namespace halftone::detail {

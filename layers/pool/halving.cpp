@@ -1,6 +1,7 @@
 #include "layers/pool/halving.h"
 
 #include "layers/chain/backward.h"
+#include "layers/chain/walk.h"
 #include "layers/pool/halved.h"
 
 namespace halftone::detail {
@@ -54,6 +55,18 @@ class PendingHalving : public ChainSource {
 };
 
 }  // namespace
+
+template <class Pass>
+void AfterHalving<Pass>::cpu() const {
+  visit_gated_access(this->chain, [this](auto access) { walk_on_cpu<decltype(access)>(*this); });
+}
+
+template void AfterHalving<ChainStatistics>::cpu() const;
+template void AfterHalving<ChainForward>::cpu() const;
+
+void HalvingBackward::cpu() const {
+  visit_gated_access(chain, [this](auto access) { walk_on_cpu<decltype(access)>(*this); });
+}
 
 bool can_halve(const Tensor& input) {
   return is_half(input.dtype()) && input.numel() > 0 && input.size(1) % kPack == 0 &&

@@ -1,9 +1,8 @@
 // What needs no job: reading launchers' environments, and laying blame.
 #include <cstdlib>
-#include <map>
 
-#include "distributed/blame.h"
-#include "distributed/rendezvous.h"
+#include "distributed/status_board.h"
+#include "distributed/transport.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {

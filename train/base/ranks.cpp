@@ -12,12 +12,6 @@ void Sharing::apply_to(Module& model) const {
   if (sync_bn || sync_bn_group) convert_sync_batch_norm(model, static_cast<int>(sync_bn_group.value_or(0)));
 }
 
-Record Sharing::settings() const {
-  Record record{{"sync-bn", sync_bn}, {"half-reduction", half_reduction}, {"shard-optimizer", shard_optimizer}};
-  if (sync_bn_group) record["sync-bn-group"] = *sync_bn_group;
-  return record;
-}
-
 bool is_leader() { return detail::joined_rank() == 0; }
 
 std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& own) {

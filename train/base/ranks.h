@@ -5,8 +5,6 @@
 
 #include <optional>
 
-#include "train/base/record.h"
-
 namespace halftone::train {
 
 /// How the ranks share a model. With one rank none of it matters.
@@ -18,8 +16,6 @@ struct Sharing {
 
   /// Distributes the model, if the process has joined a job.
   void apply_to(Module& model) const;
-  /// Returns the options keyed by their flags' names.
-  Record settings() const;
 };
 
 /// Whether this is the one rank that prints and writes.

@@ -1,7 +1,5 @@
 #include "train/config/recipe.h"
 
-#include <halftone/core/runtime.h>
-
 #include <utility>
 
 #include "core/base/check.h"
@@ -26,6 +24,12 @@ Recipe speedrun_recipe() {
   recipe.views = 6;
   recipe.label_smoothing = 0.1;
   recipe.speedrun = Speedrun();
+  return recipe;
+}
+
+Recipe matching_recipe() {
+  Recipe recipe{"matching", ModelKind::FewShot, nullptr, Method::Adam, 1e-3, 0, 32, 4, false, 0, 28};
+  recipe.few_shot = FewShot();
   return recipe;
 }
 
@@ -115,23 +119,7 @@ const std::vector<Recipe>& recipes() {
       speedrun_recipe(),
       {"deeplabv3", Segmenter, nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
       {"densenet121_seg", Segmenter, nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
-      {"matching",
-       FewShot,
-       nullptr,
-       Method::Adam,
-       1e-3,
-       0,
-       32,
-       4,
-       false,
-       0,
-       28,
-       nullptr,
-       false,
-       0,
-       {},
-       false,
-       train::FewShot()},
+      matching_recipe(),
       detector_recipe("faster_rcnn", models::faster_rcnn, false, 2),
       detector_recipe("mask_rcnn", models::mask_rcnn, true, 2),
       detector_recipe("mask_rcnn_x152", models::mask_rcnn_x152, true, 1),
@@ -154,17 +142,6 @@ void refuse_unless(ModelKind kind, const std::string& model, const std::vector<s
     if (is_given && own != kind)
       detail::fail(flag, "is for {}s, and {} is a {}", name_of_kind(kind), model, name_of_kind(own));
   }
-}
-
-void apply_flags(const FewShotFlags& flags, const std::string& model, std::optional<FewShot>& settings) {
-  refuse_unless(ModelKind::FewShot, model,
-                {{"--ways", flags.ways.has_value()},
-                 {"--shots", flags.shots.has_value()},
-                 {"--attention-steps", flags.attention_steps.has_value()}});
-  if (!settings) return;
-  settings->ways = flags.ways.value_or(settings->ways);
-  settings->shots = flags.shots.value_or(settings->shots);
-  settings->attention_steps = flags.attention_steps.value_or(settings->attention_steps);
 }
 
 void Execution::activate() const {

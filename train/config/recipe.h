@@ -9,9 +9,8 @@
 #include <halftone/models/segmenters.h>
 
 #include "train/base/ranks.h"
-#include "train/config/detection.h"
-#include "train/config/few_shot.h"
 #include "train/config/speedrun.h"
+#include "train/config/task_settings.h"
 
 namespace halftone::train {
 

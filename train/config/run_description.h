@@ -4,8 +4,7 @@
 #include <halftone/layers/size2d.h>
 
 #include "core/base/check.h"
-#include "train/config/detection.h"
-#include "train/config/few_shot.h"
+#include "train/config/task_settings.h"
 
 namespace halftone::train {
 

@@ -98,8 +98,11 @@ Record settings_of(const TrainOptions& options, const Recipe& recipe, std::int64
                   {"deterministic", execution.deterministic},
                   {"float-layer", options.float_layers},
                   {"pin-overflows", options.pin_overflows},
-                  {"checkpoint-every", options.checkpoint_seconds}};
-  settings.update(execution.sharing.settings());
+                  {"checkpoint-every", options.checkpoint_seconds},
+                  {"sync-bn", execution.sharing.sync_bn},
+                  {"half-reduction", execution.sharing.half_reduction},
+                  {"shard-optimizer", execution.sharing.shard_optimizer}};
+  if (execution.sharing.sync_bn_group) settings["sync-bn-group"] = *execution.sharing.sync_bn_group;
   if (recipe.image_size > 0) settings["image-size"] = recipe.image_size;
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
   if (options.growth_interval) settings["growth-interval"] = *options.growth_interval;

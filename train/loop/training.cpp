@@ -1,7 +1,9 @@
-// Starts or resumes a run: opens the data, builds the model and prepares the folder.
+// Each of these opens the data, builds the model and prepares the folder. trainer.cpp has the loop itself.
 #include "train/loop/training.h"
 
+#include "core/base/files.h"
 #include "core/comm/collective.h"
+#include "core/device/memory.h"
 #include "train/loop/trainer.h"
 
 namespace halftone::train {
@@ -71,6 +73,63 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
                   folder.path().string()));
   run_steps(options, config, learner, *evaluator, state, observer);
   return std::move(state.outcome);
+}
+
+std::string compare_levels(TrainOptions options, const TrainObserver& observer,
+                           const std::function<void(const Record&)>& level_done) {
+  constexpr std::pair<Level, DType> kLevels[] = {{Level::O0, DType::Float16},
+                                                 {Level::O1, DType::Float16},
+                                                 {Level::O2, DType::Float16},
+                                                 {Level::O3, DType::Float16},
+                                                 {Level::O2, DType::BFloat16}};
+  recipe_for(options.model);
+  const bool is_fresh = options.out.empty() && is_leader();
+  const RunFolder folder = is_fresh ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
+  if (!options.overwrite && is_leader()) folder.require_available(false);
+
+  std::vector<Outcome> runs;
+  Execution& execution = options.execution;
+  for (const auto& [level, half] : kLevels) {
+    execution.level = level;
+    execution.half = half;
+    options.out = folder.path() / (name_of(level) + "-" + execution.dtype_name());
+    const auto note_failure = [&](const Error& problem) {
+      observer.warn(problem.what());
+      Record& result = runs.emplace_back().result = result_heading(options.model, execution);
+      result.update({{"data", options.data}, {"error", problem.what()}});
+    };
+    try {
+      runs.push_back(train_model(options, observer));
+    } catch (const NotFinite& problem) {
+      note_failure(problem);
+    } catch (const OutOfMemory& problem) {
+      note_failure(problem);
+    }
+    detail::release_cached_memory(execution.device);
+    if (is_leader()) {
+      std::filesystem::create_directories(folder.path());
+      detail::write_file_atomically(folder.report_path(), comparison_report(runs));
+    }
+    level_done(runs.back().result);
+    if (runs.back().result.contains("signal")) break;
+  }
+  return folder.report_path();
+}
+
+NumericsReport inspect_numerics(const TrainOptions& options, const TrainObserver& observer) {
+  // Long enough for the loss scale to settle.
+  constexpr std::int64_t kUsualSteps = 20;
+  constexpr std::int64_t kInspectedSteps = 3;
+  options.execution.activate();
+  TrainOptions whole_recipe = options;
+  whole_recipe.steps.reset();
+  const RunConfig config(whole_recipe, observer.warn);
+  Learner learner(options, config, observer.warn);
+  const std::int64_t steps = options.steps.value_or(kUsualSteps);
+  while (learner.steps_done() < steps - kInspectedSteps) learner.step();
+  return learner.amp().inspect([&] {
+    while (learner.steps_done() < steps) learner.step();
+  });
 }
 
 }  // namespace halftone::train

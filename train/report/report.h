@@ -4,7 +4,7 @@
 #include <halftone/amp/amp.h>
 #include <halftone/core/memory_report.h>
 
-#include "train/run/history.h"
+#include "train/run/run_folder.h"
 
 namespace halftone::train {
 

@@ -7,10 +7,17 @@
 
 #include <filesystem>
 
+#include "train/base/record.h"
 #include "train/config/run_description.h"
-#include "train/run/history.h"
 
 namespace halftone::train {
+
+/// What a run has logged. Every entry has `steps` (done so far) and `time` (Unix seconds).
+struct History {
+  std::vector<Record> epochs;
+  std::vector<Record> points;  ///< The loss, rate and scale, at least fifty times a run.
+  std::vector<Record> events;  ///< Skipped steps, changes of the loss scale, and pinned layers.
+};
 
 class RunFolder {
  public:

@@ -74,7 +74,7 @@ class Task {
 
   /// Throws if the data's labels are of another kind.
   virtual DataSplits open(const DataRequest& request) const = 0;
-  virtual Normalization normalization(const Dataset& images) const = 0;
+  virtual Normalization normalization(const Dataset& images) const { return measure_normalization(images); }
 
   virtual std::unique_ptr<Module> build(const RunDescription& run) const = 0;
   /// Pretrained weights, under the names that this task's models have for them.

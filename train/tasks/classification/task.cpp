@@ -67,7 +67,6 @@ class Classification final : public Task {
       fail(request.path, "has objects in its images, so it needs a detector such as mask_rcnn, and not a classifier");
     return data;
   }
-  Normalization normalization(const Dataset& images) const override { return measure_normalization(images); }
 
   std::unique_ptr<Module> build(const RunDescription& run) const override {
     return recipe_for(run.model).build({std::ssize(run.class_names), run.channels, run.height, run.width});

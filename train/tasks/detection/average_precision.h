@@ -1,6 +1,7 @@
-// COCO's average precision (Lin and others, 2014), with the conventions of pycocotools.
+// COCO's average precision (Lin and others, 2014), with the conventions of pycocotools and the files that it reads.
 #pragma once
 
+#include "train/base/record.h"
 #include "train/tasks/detection/findings.h"
 
 namespace halftone::train {
@@ -26,5 +27,11 @@ constexpr std::array<const char*, 6> kPrecisionNames{"ap", "ap50", "ap75", "ap_s
 /// From 0 to 1, or NaN where there are no such objects. The order of the images' matches does not matter.
 std::array<double, kPrecisionNames.size()> average_precisions(const std::vector<detail::Scene>& scenes,
                                                               std::vector<Match> matches);
+
+/// An entry of a results file. One with a mask has no box, from which pycocotools would take its area.
+Record coco_result(const detail::SceneSource& set, std::int64_t image, const Finding& finding, Outline outline);
+
+/// The set's own objects, whatever format they were read from.
+Record coco_annotations(const detail::SceneSource& set);
 
 }  // namespace halftone::train

@@ -9,8 +9,8 @@
 #include "core/comm/collective.h"
 #include "data/loading/scene_sampler.h"
 #include "train/base/ranks.h"
-#include "train/tasks/detection/coco_results.h"
-#include "train/tasks/output_folder.h"
+#include "train/tasks/detection/average_precision.h"
+#include "train/tasks/prediction_output.h"
 
 namespace halftone::train {
 namespace {

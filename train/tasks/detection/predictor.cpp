@@ -2,7 +2,6 @@
 
 #include "data/codecs/image_file.h"
 #include "data/loading/scene_sampler.h"
-#include "train/tasks/overlay.h"
 
 namespace halftone::train {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/tasks/detection/findings.h"
-#include "train/tasks/output_folder.h"
+#include "train/tasks/prediction_output.h"
 #include "train/tasks/task.h"
 
 namespace halftone::train {

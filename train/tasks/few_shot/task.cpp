@@ -131,7 +131,6 @@ class FewShotClassification final : public Task {
     separate.options.separate_classes = true;
     return classification().open(separate);
   }
-  Normalization normalization(const Dataset& images) const override { return measure_normalization(images); }
 
   std::unique_ptr<Module> build(const RunDescription& run) const override {
     if (!run.few_shot) fail(run.model, "the run does not say what its episodes are");

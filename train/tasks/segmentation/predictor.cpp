@@ -7,7 +7,6 @@
 #include "data/codecs/image_file.h"
 #include "data/formats/cityscapes.h"
 #include "data/loading/sampler.h"
-#include "train/tasks/overlay.h"
 #include "train/tasks/prediction_input.h"
 
 namespace halftone::train {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/tasks/output_folder.h"
+#include "train/tasks/prediction_output.h"
 #include "train/tasks/segmentation/scanner.h"
 
 namespace halftone::train {

@@ -1,4 +1,4 @@
-#include "train/config/detection.h"
+#include "train/config/task_settings.h"
 
 #include "core/base/check.h"
 #include "train/config/recipe.h"
@@ -47,6 +47,17 @@ void apply_flags(const DetectorFlags& flags, const std::string& model, std::opti
   if (!flags.min_size) own.min_size = std::min(own.min_size, own.max_size);
   if (own.max_size < own.min_size)
     detail::fail("--max-size", "is {}, below the --min-size {}", own.max_size, own.min_size);
+}
+
+void apply_flags(const FewShotFlags& flags, const std::string& model, std::optional<FewShot>& settings) {
+  refuse_unless(ModelKind::FewShot, model,
+                {{"--ways", flags.ways.has_value()},
+                 {"--shots", flags.shots.has_value()},
+                 {"--attention-steps", flags.attention_steps.has_value()}});
+  if (!settings) return;
+  settings->ways = flags.ways.value_or(settings->ways);
+  settings->shots = flags.shots.value_or(settings->shots);
+  settings->attention_steps = flags.attention_steps.value_or(settings->attention_steps);
 }
 
 }  // namespace halftone::train

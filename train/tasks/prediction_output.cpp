@@ -1,4 +1,4 @@
-#include "train/tasks/output_folder.h"
+#include "train/tasks/prediction_output.h"
 
 #include "core/base/check.h"
 #include "data/formats/cityscapes.h"
