@@ -1,7 +1,3 @@
-#include <halftone/halftone.h>
-
-#include <cmath>
-
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -26,23 +22,18 @@ void require_types(const Module& network, DType weights, DType norms) {
 
 TEST_CASE("Each level stores and computes in its types, and learns", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Sequential network = small_network();
-    Adam optimizer(network.parameters(), {.lr = 0.02});
-    Amp amp(network, optimizer, setup.level, {.half = setup.half});
-    CHECK(amp.status().loss_scale == (setup.scales_dynamically() ? 65536 : 1));
+    Rig rig(setup, small_network(), AdamOptions{.lr = 0.02});
+    CHECK(rig.amp.status().loss_scale == (setup.scales_dynamically() ? 65536 : 1));
     const Step step = setup.wrap([&](const Tensor& input, const Tensor& labels) {
-      const Tensor logits = network(input);
+      const Tensor logits = rig.model(input);
       CHECK(logits.dtype() == setup.dtype());
-      Tensor loss = cross_entropy(logits, labels);
-      amp.backward(loss);
-      amp.step();
-      return loss;
+      return take_step(rig.amp, cross_entropy(logits, labels));
     });
     const Tensor input = small_images();
     const float first = step(input, tensor({3, 1})).item();
     for (int i = 0; i < 20; ++i) step(input, tensor({3, 1}));
     CHECK(step(input, tensor({3, 1})).item() < 0.05 * first);
-    require_types(network, setup.level >= Level::O2 ? setup.half : kFloat,
+    require_types(rig.model, setup.level >= Level::O2 ? setup.half : kFloat,
                   setup.level == Level::O3 ? setup.half : kFloat);
   });
 }
@@ -74,14 +65,13 @@ TEST_CASE("A state dict holds the master weights, where there are any", "[amp][d
   const bool overridden = GENERATE(false, true);
   const bool has_masters = (level == Level::O2) != overridden;
   CAPTURE(level, overridden);
-  Linear model = dot_product({1.0001});
-  SGD optimizer(model.parameters());
-  const Amp amp(model, optimizer, level, {.master_weights = overridden ? std::optional(has_masters) : std::nullopt});
-  require_values(model.weight(), {1});
-  require_values(weights_of(model), {has_masters ? 1.0001F : 1});
-  model.load_state_dict({{"weight", row({2.0001})}});
-  require_values(model.weight(), {2});
-  require_values(weights_of(model), {has_masters ? 2.0001F : 2});
+  Rig rig({level}, dot_product({1.0001}), {},
+          {.master_weights = overridden ? std::optional(has_masters) : std::nullopt});
+  require_values(rig.model.weight(), {1});
+  require_values(weights_of(rig.model), {has_masters ? 1.0001F : 1});
+  rig.model.load_state_dict({{"weight", row({2.0001})}});
+  require_values(rig.model.weight(), {2});
+  require_values(weights_of(rig.model), {has_masters ? 2.0001F : 2});
 }
 
 using Function = Tensor (*)(const Tensor&);
@@ -194,15 +184,11 @@ TEST_CASE("A level belongs to its model, not to the process", "[amp][device]") {
 
 TEST_CASE("The loss scale grows, backs off and keeps within its bounds", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters());
-    Amp amp(model, optimizer, setup.level,
-            {.half = setup.half, .initial_scale = 2, .growth_interval = 3, .min_scale = 0.5, .max_scale = 4});
-    const Step step = descend_output(setup, model, amp);
+    Rig rig(setup, dot_product({1}), {}, {.initial_scale = 2, .growth_interval = 3, .min_scale = 0.5, .max_scale = 4});
     const auto scales_after = [&](double input, double factor, const std::vector<double>& expected) {
       for (const double scale : expected) {
-        step(row({input}), scalar(factor));
-        CHECK(amp.status().loss_scale == (setup.scales_dynamically() ? scale : 1));
+        rig.descend(row({input}), scalar(factor));
+        CHECK(rig.amp.status().loss_scale == (setup.scales_dynamically() ? scale : 1));
       }
     };
     scales_after(1, 1, {2, 2, 4, 4, 4, 4, 4, 4});
@@ -211,37 +197,31 @@ TEST_CASE("The loss scale grows, backs off and keeps within its bounds", "[amp][
     scales_after(std::nan(""), 1, {4, 4});  // No scale mends a forward pass.
     scales_after(1, HUGE_VAL, {2, 1, 0.5, 0.5});
     scales_after(1, 1, {0.5, 0.5, 1});
-    CHECK(amp.status().steps == 14);
-    CHECK(amp.status().skipped_steps == 7);
-    require_values(optimizer.grad_norm(), {1}, 1e-6);
+    CHECK(rig.amp.status().steps == 14);
+    CHECK(rig.amp.status().skipped_steps == 7);
+    require_values(rig.optimizer.grad_norm(), {1}, 1e-6);
   });
 }
 
 TEST_CASE("The default scale saves tiny FP16 gradients and backs off from large ones", "[amp][device]") {
   const Setup setup{GENERATE(Level::O1, Level::O2, Level::O3), DType::Float16, GENERATE(false, true)};
-  Linear model = dot_product({1});
-  SGD optimizer(model.parameters());
-  Amp amp(model, optimizer, setup.level);
-  const Step step = descend_output(setup, model, amp);
-  step(row({1}), scalar(0x1p-28));
-  require_values(optimizer.grad_norm(), {0x1p-28}, 1e-6);
-  for (int i = 0; i < 5; ++i) step(row({1}), scalar(4));
-  CHECK(amp.status().loss_scale == 8192);
-  CHECK(amp.status().skipped_steps == 3);
+  Rig rig(setup, dot_product({1}));
+  rig.descend(row({1}), scalar(0x1p-28));
+  require_values(rig.optimizer.grad_norm(), {0x1p-28}, 1e-6);
+  for (int i = 0; i < 5; ++i) rig.descend(row({1}), scalar(4));
+  CHECK(rig.amp.status().loss_scale == 8192);
+  CHECK(rig.amp.status().skipped_steps == 3);
 }
 
 TEST_CASE("A static scale stays as it is, and still skips", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 0.25});
-    Amp amp(model, optimizer, setup.level, {.half = setup.half, .loss_scale = 128, .growth_interval = 1});
-    const Step step = descend_output(setup, model, amp);
-    for (const double factor : {1.0, HUGE_VAL, 1.0, std::nan("")}) step(row({1}), scalar(factor));
-    require_values(weights_of(model), {0.5});
-    CHECK(amp.status().loss_scale == 128);
-    CHECK(amp.status().skipped_steps == 2);
-    amp.backward(sum(model(row({3}))));
-    require_values(model.weight().grad(), {3 * 128});
+    Rig rig(setup, dot_product({1}), {.lr = 0.25}, {.loss_scale = 128, .growth_interval = 1});
+    for (const double factor : {1.0, HUGE_VAL, 1.0, std::nan("")}) rig.descend(row({1}), scalar(factor));
+    require_values(weights_of(rig.model), {0.5});
+    CHECK(rig.amp.status().loss_scale == 128);
+    CHECK(rig.amp.status().skipped_steps == 2);
+    rig.amp.backward(sum(rig.model(row({3}))));
+    require_values(rig.model.weight().grad(), {3 * 128});
   });
 }
 
@@ -254,19 +234,15 @@ TEST_CASE("Micro-batches give the update of the unsplit batch", "[amp][device]")
     const Tensor labels = tensor({2, -100, -100, -100, 0, 1, 3, 1, -100, -100, -100, -100});
     const auto train = [&](std::int64_t parts) {
       manual_seed(3);
-      Linear model(5, 4);
-      SGD optimizer(model.parameters(), {.lr = 0.25, .momentum = 0.5});
-      AmpOptions options = setup.options();
-      options.accumulate = parts;
-      Amp amp(model, optimizer, setup.level, options);
-      const Step step = descend_cross_entropy(setup, model, amp, {.reduction = reduction});
+      Rig rig(setup, Linear(5, 4), {.lr = 0.25, .momentum = 0.5}, {.initial_scale = 1024, .accumulate = parts});
+      const Step step = descend_cross_entropy(setup, rig.model, rig.amp, {.reduction = reduction});
       const std::int64_t rows = 12 / parts;
       for (std::int64_t call = 0; call < 2 * parts; ++call) {
-        CHECK(amp.status().steps == call / parts);
+        CHECK(rig.amp.status().steps == call / parts);
         const std::int64_t start = call % parts * rows;
         step(input.slice(0, start, start + rows), labels.slice(0, start, start + rows));
       }
-      return std::pair{weights_of(model), optimizer.grad_norm()};
+      return std::pair{weights_of(rig.model), rig.optimizer.grad_norm()};
     };
     const auto whole = train(1);
     const auto split = train(3);
@@ -277,15 +253,10 @@ TEST_CASE("Micro-batches give the update of the unsplit batch", "[amp][device]")
 
 TEST_CASE("One bad micro-batch skips its whole update, and no other", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 0.25});
-    AmpOptions options = setup.options();
-    options.accumulate = 2;
-    Amp amp(model, optimizer, setup.level, options);
-    const Step step = descend_output(setup, model, amp);
-    for (const double factor : {HUGE_VAL, 8.0, 1.0, 2.0}) step(row({1}), scalar(factor));
-    require_values(weights_of(model), {0.25});
-    CHECK(amp.status().skipped_steps == 1);
+    Rig rig(setup, dot_product({1}), {.lr = 0.25}, {.initial_scale = 1024, .accumulate = 2});
+    for (const double factor : {HUGE_VAL, 8.0, 1.0, 2.0}) rig.descend(row({1}), scalar(factor));
+    require_values(weights_of(rig.model), {0.25});
+    CHECK(rig.amp.status().skipped_steps == 1);
   });
 }
 

@@ -1,7 +1,3 @@
-
-#include <set>
-
-#include "core/base/check.h"
 #include "core/base/files.h"
 #include "core/base/parallel.h"
 #include "tests/support/steps.h"
@@ -89,20 +85,16 @@ TEST_CASE("P11: a resumed run repeats the unbroken one bit for bit", "[amp][devi
 
 TEST_CASE("P11: a master of 1.0001 and a second moment of 1e-10 survive", "[amp][device]") {
   const TemporaryFolder folder;
-  Linear model = dot_product({1.0001});
-  Adam adam(model.parameters(), {.lr = 0, .beta2 = 0.99});
-  Amp amp(model, adam, Level::O2);
-  descend_output({Level::O2, DType::Float16, false}, model, amp)(row({1}), scalar(1e-4));
-  save_checkpoint(folder.file("saved"), {{"model", model.state_dict()}, {"optimizer", adam.state_dict()}});
+  Rig rig({Level::O2}, dot_product({1.0001}), AdamOptions{.lr = 0, .beta2 = 0.99});
+  rig.descend(row({1}), scalar(1e-4));
+  save_checkpoint(folder.file("saved"), {{"model", rig.model.state_dict()}, {"optimizer", rig.optimizer.state_dict()}});
 
-  Linear later = dot_product({0});
-  Adam later_adam(later.parameters());
-  const Amp later_amp(later, later_adam, Level::O2);
+  Rig later({Level::O2}, dot_product({0}), AdamOptions());
   const Checkpoint saved = load_checkpoint(folder.file("saved"));
-  later.load_state_dict(saved.at("model"));
-  later_adam.load_state_dict(saved.at("optimizer"));
-  CHECK(weights_of(later).item() == 1.0001F);
-  require_values(later_adam.state_dict().at("group0.parameter0.moment2"), {1e-10}, 1e-3);
+  later.model.load_state_dict(saved.at("model"));
+  later.optimizer.load_state_dict(saved.at("optimizer"));
+  CHECK(weights_of(later.model).item() == 1.0001F);
+  require_values(later.optimizer.state_dict().at("group0.parameter0.moment2"), {1e-10}, 1e-3);
 }
 
 TEST_CASE("A checkpoint resumes at another level and on another device", "[amp][device]") {
@@ -131,7 +123,7 @@ TEST_CASE("A checkpoint resumes at another level and on another device", "[amp][
 
 // A fixture that a release has shipped is never written again: a new format gets a new file.
 TEST_CASE("Write the checkpoint fixture", "[.][host]") {
-  Run run({Level::O2, DType::Float16, false}, 1);
+  Run run({Level::O2}, 1);
   run.train(5);
   Checkpoint saved = run.state();
   // So that the next loop takes up the epoch where this one left it.
@@ -139,12 +131,12 @@ TEST_CASE("Write the checkpoint fixture", "[.][host]") {
   run.losses.clear();
   run.train(4);
   saved["expected"] = {{"losses", tensor(run.losses)}};
-  save_checkpoint(fixture_folder() + "/checkpoint_format_1.safetensors", saved);
+  save_checkpoint(fixture_folder + "/checkpoint_format_1.safetensors", saved);
   CHECK(run.losses.size() == 4);
 }
 
 TEST_CASE("A checkpoint of format 1 opens whole, and trains on as it did", "[amp][device]") {
-  const Checkpoint saved = load_checkpoint(fixture_folder() + "/checkpoint_format_1.safetensors");
+  const Checkpoint saved = load_checkpoint(fixture_folder + "/checkpoint_format_1.safetensors");
   Run run({Level::O2, DType::Float16, true}, 2);
   run.load(saved);
   for (const char* part : {"model", "optimizer", "amp", "ema", "loader"})
@@ -185,14 +177,13 @@ TEST_CASE("State that does not fit is refused, or reported", "[amp][device]") {
   CHECK(report.missing.size() == 3);
   require_equal(wider[0].state_dict(), model[0].state_dict());
 
-  Adam adam(model.parameters());
-  Amp amp(model, adam, Level::O0, {.accumulate = 2});
-  const Step step = descend_output({Level::O0, DType::Float16, false}, model, amp);
-  step(randn({2, 3}), scalar(1));
-  throws_with([&] { amp.state_dict(); }, {"gradients are waiting"});
-  step(randn({2, 3}), scalar(1));
-  throws_with([&] { Adam(wider.parameters()).load_state_dict(adam.state_dict()); }, {"parameter2", "[2, 4]", "[5, 4]"});
-  throws_with([&] { SGD(model.parameters()).load_state_dict(adam.state_dict()); }, {"SGD", "Adam"});
+  Rig rig({Level::O0}, model, AdamOptions(), {.accumulate = 2});
+  rig.descend(randn({2, 3}), scalar(1));
+  throws_with([&] { rig.amp.state_dict(); }, {"gradients are waiting"});
+  rig.descend(randn({2, 3}), scalar(1));
+  throws_with([&] { Adam(wider.parameters()).load_state_dict(rig.optimizer.state_dict()); },
+              {"parameter2", "[2, 4]", "[5, 4]"});
+  throws_with([&] { SGD(model.parameters()).load_state_dict(rig.optimizer.state_dict()); }, {"SGD", "Adam"});
 }
 
 TEST_CASE("D5: every sample draws its own numbers, whatever the threads, also after resuming", "[amp][device]") {

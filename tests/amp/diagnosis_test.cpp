@@ -74,29 +74,27 @@ struct FaultyNetwork {
 TEST_CASE("P6: NaN in every input harms nothing, and is traced to the first layer", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
     FaultyNetwork network;
-    Adam adam(network.model.parameters());
-    Amp amp(network.model, adam, setup.level, setup.options());
-    const Step step = descend_cross_entropy(setup, network.model, amp);
+    Rig rig(setup, network.model, AdamOptions(), setup.options());
     const Tensor labels = randint(0, 4, {6});
-    step(randn({6, 3, 8, 8}), labels);
+    rig.classify(randn({6, 3, 8, 8}), labels);
     const StateDict weights = network.model.state_dict();
-    const StateDict moments = adam.state_dict();
-    const double scale = amp.status().loss_scale;
+    const StateDict moments = rig.optimizer.state_dict();
+    const double scale = rig.amp.status().loss_scale;
 
     const Tensor images = randn({6, 3, 8, 8});
     images.select(0, 2).select(0, 1).select(0, 3).select(0, 4).fill_(std::nan(""));
-    const NotFinite failure = require_failure(16, [&] { step(images, labels); });
+    const NotFinite failure = require_failure(16, [&] { rig.classify(images, labels); });
     INFO(failure.what());
     CHECK(failure.layer == "0");
     CHECK(!failure.in_backward);
     CHECK((mentions(failure, "The forward pass is at fault") && mentions(failure, "Check the data")));
     // A loop that catches the error and carries on is stopped again and again, and still harms nothing.
-    for (int round = 0; round < 2; ++round) require_failure(100, [&] { step(images, labels); });
+    for (int round = 0; round < 2; ++round) require_failure(100, [&] { rig.classify(images, labels); });
     require_equal(network.model.state_dict(), weights);
-    require_equal(adam.state_dict(), moments);
-    CHECK(amp.status().loss_scale == scale);
-    step(randn({6, 3, 8, 8}), labels);
-    CHECK(!amp.status().last_step_skipped);
+    require_equal(rig.optimizer.state_dict(), moments);
+    CHECK(rig.amp.status().loss_scale == scale);
+    rig.classify(randn({6, 3, 8, 8}), labels);
+    CHECK(!rig.amp.status().last_step_skipped);
   });
 }
 
@@ -107,11 +105,8 @@ TEST_CASE("A fault planted in any layer is located there, forward and backward",
       const std::string& path = entry.first;
       FaultyNetwork network;
       *network.faults[path] = pass;
-      SGD optimizer(network.model.parameters());
-      Amp amp(network.model, optimizer, setup.level,
-              {.half = setup.half, .initial_scale = 4, .min_scale = 1, .diagnose_after = 2});
-      const Step step = descend_cross_entropy(setup, network.model, amp);
-      const NotFinite failure = require_failure(12, [&] { step(randn({6, 3, 8, 8}), randint(0, 4, {6})); });
+      Rig rig(setup, network.model, {}, {.initial_scale = 4, .min_scale = 1, .diagnose_after = 2});
+      const NotFinite failure = require_failure(12, [&] { rig.classify(randn({6, 3, 8, 8}), randint(0, 4, {6})); });
       CAPTURE(pass, path, failure.what());
       CHECK(failure.layer == path);
       CHECK(failure.in_backward == (pass == "backward"));
@@ -126,13 +121,11 @@ TEST_CASE("A weight that overflows its own layer is found there, and one that is
     for (const double value : {6e4, std::nan("")}) {
       manual_seed(0);
       FaultyNetwork network;
-      SGD optimizer(network.model.parameters());
-      Amp amp(network.model, optimizer, setup.level, setup.options());
+      Rig rig(setup, network.model, {}, setup.options());
       StateDict state = network.model.state_dict();
       state[name].fill_(value);
       network.model.load_state_dict(state);
-      const Step step = descend_cross_entropy(setup, network.model, amp);
-      const NotFinite failure = require_failure(16, [&] { step(randn({6, 3, 8, 8}), randint(0, 4, {6})); });
+      const NotFinite failure = require_failure(16, [&] { rig.classify(randn({6, 3, 8, 8}), randint(0, 4, {6})); });
       CAPTURE(name, value, failure.what());
       CHECK(failure.layer + ".weight" == name);
       CHECK(mentions(failure, std::isnan(value) ? name + " was not finite" : "outgrew FP16"));
@@ -149,20 +142,14 @@ TEST_CASE("An infinity that does no harm is not blamed", "[amp][device]") {
   *model.last.fault = "forward";
   // Fine-tuning often runs in eval mode.
   model.train(GENERATE(true, false));
-  SGD optimizer(model.parameters());
-  Amp amp(model, optimizer, Level::O1);
-  const Step step = descend_output({Level::O1, DType::Float16, true}, model, amp);
-  CHECK(require_failure(16, [&] { step(row({1, 2, -3, 4}), scalar(1)); }).layer == "last");
+  Rig rig({Level::O1, DType::Float16, true}, model);
+  CHECK(require_failure(16, [&] { rig.descend(row({1, 2, -3, 4}), scalar(1)); }).layer == "last");
 }
 
 TEST_CASE("Bad batches now and then are skipped and logged, and cost no diagnosis", "[amp][device]") {
-  Linear model = dot_product({1});
-  SGD optimizer(model.parameters());
-  Amp amp(model, optimizer, Level::O2, {.initial_scale = 1024, .growth_interval = 2, .diagnose_after = 2});
-  auto step = capture([&](const Tensor& x, const Tensor& factor) {
-    amp.backward(amplify_gradient(sum(model(x)), factor));
-    amp.step();
-  });
+  Rig rig({Level::O2}, dot_product({1}), {}, {.initial_scale = 1024, .growth_interval = 2, .diagnose_after = 2});
+  auto step = capture(
+      [&](const Tensor& x, const Tensor& factor) { take_step(rig.amp, amplify_gradient(sum(rig.model(x)), factor)); });
   for (const auto& [input, factor] : {std::pair{1.0, 1.0},
                                       {std::nan(""), 1.0},
                                       {1.0, HUGE_VAL},
@@ -173,12 +160,12 @@ TEST_CASE("Bad batches now and then are skipped and logged, and cost no diagnosi
     step(row({input}), scalar(factor));
   }
   std::vector<std::tuple<std::int64_t, Kind, double>> events;
-  for (const AmpEvent& event : amp.take_events()) events.emplace_back(event.step, event.kind, event.loss_scale);
+  for (const AmpEvent& event : rig.amp.take_events()) events.emplace_back(event.step, event.kind, event.loss_scale);
   CHECK(events == decltype(events){{2, Kind::BadLoss, 1024},
                                    {3, Kind::Overflow, 512},
                                    {5, Kind::ScaleRaised, 1024},
                                    {6, Kind::BadLoss, 1024}});
-  CHECK(amp.take_events().empty());
+  CHECK(rig.amp.take_events().empty());
   CHECK(step.recordings() == 1);
 }
 
@@ -192,41 +179,36 @@ TEST_CASE("A layer that overflows is pinned to FP32, and stays so after resuming
     model.load_state_dict(state);
     return model;
   };
-  Sequential model = build();
-  SGD optimizer(model.parameters(), {.lr = 0.1});
   // FP16 could not hold this layer's variance either.
   const AmpOptions options{.float_norms = true, .initial_scale = 1024, .pin_overflows = true};
-  Amp amp(model, optimizer, setup.level, options);
-  const Step step = descend_cross_entropy(setup, model, amp);
+  Rig rig(setup, build(), {.lr = 0.1}, options);
   const Tensor x = 100 * randn({32, 4});
   const Tensor labels = (x.select(1, 0) > 0).to(DType::Int64);
-  REQUIRE(!failure_within(60, [&] { step(x, labels); }));
-  CHECK(step(x, labels).item() < 0.5);
+  REQUIRE(!failure_within(60, [&] { rig.classify(x, labels); }));
+  CHECK(rig.classify(x, labels).item() < 0.5);
   std::vector<std::string> pinned;
-  for (const AmpEvent& event : amp.take_events()) {
+  for (const AmpEvent& event : rig.amp.take_events()) {
     if (event.kind == Kind::Pinned) pinned.push_back(event.layer);
   }
   CHECK(pinned == std::vector<std::string>{"1"});
 
   Sequential later = build();
-  SGD later_optimizer(later.parameters());
-  Amp(later, later_optimizer, setup.level, options).load_state_dict(amp.state_dict());
+  Rig(setup, later, {}, options).amp.load_state_dict(rig.amp.state_dict());
   CHECK(later[1](later[0](x)).dtype() == DType::Float32);
   CHECK(later[0](x).dtype() == DType::Float16);
 }
 
 TEST_CASE("Parts of a model take their own precision", "[amp][device]") {
-  Sequential model(Linear(4, 4), Sequential(Linear(4, 4), ReLU()), Linear(4, 4), Linear(4, 2));
-  SGD optimizer(model.parameters(), {.lr = 0.1});
-  Amp amp(model, optimizer, Level::O2, {.float_layers = {"1"}, .initial_scale = 8});
-  set_precision(model.at("2"), Level::O1, {.half = DType::BFloat16});
-  const Step step = descend_output({Level::O2, DType::Float16, true}, model, amp);
+  Rig rig({Level::O2, DType::Float16, true},
+          Sequential(Linear(4, 4), Sequential(Linear(4, 4), ReLU()), Linear(4, 4), Linear(4, 2)), {.lr = 0.1},
+          {.float_layers = {"1"}, .initial_scale = 8});
+  set_precision(rig.model.at("2"), Level::O1, {.half = DType::BFloat16});
   std::vector<DType> types;
-  for (const auto& op : amp.inspect([&] { step(randn({5, 4}), scalar(1)); }).ops) {
+  for (const auto& op : rig.amp.inspect([&] { rig.descend(randn({5, 4}), scalar(1)); }).ops) {
     if (op.name == "linear" || op.name == "relu") types.push_back(op.dtype);
   }
   CHECK(types == std::vector{DType::Float16, DType::Float32, DType::Float32, DType::BFloat16, DType::Float16});
-  throws_with([&] { Amp(model, optimizer, Level::O2, {.float_layers = {"1.7"}}); }, {"1.7", "no such layer"});
+  throws_with([&] { Amp(rig.model, rig.optimizer, Level::O2, {.float_layers = {"1.7"}}); }, {"1.7", "no such layer"});
 }
 
 TEST_CASE("The numerics report gives ranges, underflow and idle parameters", "[amp][device]") {
@@ -242,10 +224,7 @@ TEST_CASE("The numerics report gives ranges, underflow and idle parameters", "[a
   constexpr std::int64_t kRows = 10000;
   const Tensor factors = (zeros({kRows, 4}) + tensor({0.0, 1e-9, -1e-6, 1.0})).reshape({-1, 1});
   const Tensor x = (arange(4 * kRows) - 100).unsqueeze(1) * ones({1, 2});
-  auto step = capture([&] {
-    amp.backward(sum(model(x) * factors));
-    amp.step();
-  });
+  auto step = capture([&] { take_step(amp, sum(model(x) * factors)); });
   const NumericsReport report = amp.inspect([&] { step(); });
 
   const NumericsReport::Op& first = report.ops.at(0);

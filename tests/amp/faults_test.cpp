@@ -1,8 +1,4 @@
 // Faults that users of other frameworks have met, each reduced to a few numbers.
-#include <halftone/halftone.h>
-
-#include <cmath>
-
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -10,64 +6,51 @@ namespace {
 
 TEST_CASE("P1: gradients are cleared without being asked", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 0.1});
-    Amp amp(model, optimizer, setup.level, setup.options());
+    Rig rig(setup, dot_product({1}), {.lr = 0.1}, setup.options());
     const Step step = setup.wrap([&](const Tensor& input, const Tensor& target) {
-      Tensor loss = mse_loss(model(input), target) / 2;
-      amp.backward(loss);
-      amp.step();
-      return loss;
+      return take_step(rig.amp, mse_loss(rig.model(input), target) / 2);
     });
     for (const double expected : {0.9, 0.81, 0.729}) {
       step(row({1}), row({0}));
-      require_values(weights_of(model), {expected}, setup.tolerance());
+      require_values(weights_of(rig.model), {expected}, setup.tolerance());
     }
   });
 }
 
 TEST_CASE("P2: Adam's epsilon survives half weights", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1, 1});
-    Adam optimizer(model.parameters(), {.lr = 0.01});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    descend_output(setup, model, amp)(row({0, 0.001}), scalar(1));
-    require_values(weights_of(model), {1, 0.99}, {0, setup.level == Level::O3 ? rounding_error(setup.half) : 1e-6});
+    Rig rig(setup, dot_product({1, 1}), AdamOptions{.lr = 0.01}, setup.options());
+    rig.descend(row({0, 0.001}), scalar(1));
+    require_values(weights_of(rig.model), {1, 0.99}, {0, setup.level == Level::O3 ? rounding_error(setup.half) : 1e-6});
   });
 }
 
 TEST_CASE("P3: no half copy of a weight goes stale", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 0.25});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_output(setup, model, amp);
-    for (const double expected : {1.0, 0.75, 0.5}) require_values(step(row({1}), scalar(1)), {expected});
-    model.load_state_dict({{"weight", row({5})}});
-    for (const double expected : {5.0, 4.75}) require_values(step(row({1}), scalar(1)), {expected});
-    init::constant_(model.weight(), 8);
-    for (const double expected : {8.0, 7.75}) require_values(step(row({1}), scalar(1)), {expected});
+    Rig rig(setup, dot_product({1}), {.lr = 0.25}, setup.options());
+    for (const double expected : {1.0, 0.75, 0.5}) require_values(rig.descend(row({1}), scalar(1)), {expected});
+    rig.model.load_state_dict({{"weight", row({5})}});
+    for (const double expected : {5.0, 4.75}) require_values(rig.descend(row({1}), scalar(1)), {expected});
+    init::constant_(rig.model.weight(), 8);
+    for (const double expected : {8.0, 7.75}) require_values(rig.descend(row({1}), scalar(1)), {expected});
   });
 }
 
 TEST_CASE("P4: a forward pass without a tape does not detach the next one", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({2});
-    SGD optimizer(model.parameters(), {.lr = 1});
-    Amp amp(model, optimizer, setup.level, setup.options());
+    Rig rig(setup, dot_product({2}), {.lr = 1}, setup.options());
     const Step step = setup.wrap([&](const Tensor& peeked, const Tensor& input) {
       Tensor peek;
       {
         const NoGrad no_grad;
-        peek = model(peeked);
+        peek = rig.model(peeked);
       }
-      amp.backward(sum(model(input)));
-      amp.step();
+      take_step(rig.amp, sum(rig.model(input)));
       return peek;
     });
     require_values(step(row({3}), row({3})), {6});
-    require_values(optimizer.grad_norm(), {3}, 1e-6);
-    require_values(weights_of(model), {-1});
+    require_values(rig.optimizer.grad_norm(), {3}, 1e-6);
+    require_values(weights_of(rig.model), {-1});
   });
 }
 
@@ -75,13 +58,10 @@ TEST_CASE("P5: updates too small for half add up", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
     // At O3 only the mean of many weights can be expected to arrive.
     const std::vector<double> all_ones(setup.level == Level::O3 ? 4096 : 1, 1);
-    Linear model = dot_product(all_ones);
-    SGD optimizer(model.parameters(), {.lr = 1e-4});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_output(setup, model, amp);
-    for (int i = 0; i < 100; ++i) step(row(all_ones), scalar(1));
+    Rig rig(setup, dot_product(all_ones), {.lr = 1e-4}, setup.options());
+    for (int i = 0; i < 100; ++i) rig.descend(row(all_ones), scalar(1));
 
-    const Moments weights = moments_of(weights_of(model));
+    const Moments weights = moments_of(weights_of(rig.model));
     if (setup.level == Level::O3) {
       // Each weight falls by a binomial number of steps of the type's spacing, independently of the others.
       const double spacing = rounding_error(setup.half);
@@ -90,40 +70,34 @@ TEST_CASE("P5: updates too small for half add up", "[amp][device]") {
       CHECK(weights.deviation == Approx(deviation).epsilon(0.1));
     } else {
       CHECK(weights.mean == Approx(0.99).margin(1e-5));
-      require_equal(model(row({1})), weights_of(model).to(setup.dtype()));
+      require_equal(rig.model(row({1})), weights_of(rig.model).to(setup.dtype()));
     }
   });
 }
 
 TEST_CASE("P7: the loss scale stops at its ceiling", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 1});
-    Amp amp(model, optimizer, setup.level, {.half = setup.half, .growth_interval = 1});
-    const Step step = descend_output(setup, model, amp);
-    for (int i = 0; i < 200; ++i) step(row({1}), scalar(0));
-    CHECK(amp.status().loss_scale == (setup.scales_dynamically() ? 0x1p24 : 1));
-    CHECK(amp.status().steps == 200);
-    require_values(weights_of(model), {1});
+    Rig rig(setup, dot_product({1}), {.lr = 1}, {.growth_interval = 1});
+    for (int i = 0; i < 200; ++i) rig.descend(row({1}), scalar(0));
+    CHECK(rig.amp.status().loss_scale == (setup.scales_dynamically() ? 0x1p24 : 1));
+    CHECK(rig.amp.status().steps == 200);
+    require_values(weights_of(rig.model), {1});
   });
 }
 
 TEST_CASE("P8: a skipped step is reported, and the schedule waits for it", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({0});
-    SGD optimizer(model.parameters(), {.lr = 0.1});
-    optimizer.set_schedule(Schedule::multi_step({1, 2, 3}));
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_output(setup, model, amp);
+    Rig rig(setup, dot_product({0}), {.lr = 0.1}, setup.options());
+    rig.optimizer.set_schedule(Schedule::multi_step({1, 2, 3}));
     for (int attempt = 0; attempt < 4; ++attempt) {
-      step(row({1}), scalar(attempt == 1 ? HUGE_VAL : 1));
-      CHECK(amp.status().last_step_skipped == (attempt == 1));
-      if (attempt <= 1) CHECK(optimizer.lr() == Approx(0.01));
+      rig.descend(row({1}), scalar(attempt == 1 ? HUGE_VAL : 1));
+      CHECK(rig.amp.status().last_step_skipped == (attempt == 1));
+      if (attempt <= 1) CHECK(rig.optimizer.lr() == Approx(0.01));
     }
-    require_values(weights_of(model), {-0.111}, setup.level == Level::O3 ? setup.tolerance() : 1e-6);
-    CHECK(amp.status().steps == 3);
-    CHECK(amp.status().skipped_steps == 1);
-    CHECK(optimizer.steps() == 3);
+    require_values(weights_of(rig.model), {-0.111}, setup.level == Level::O3 ? setup.tolerance() : 1e-6);
+    CHECK(rig.amp.status().steps == 3);
+    CHECK(rig.amp.status().skipped_steps == 1);
+    CHECK(rig.optimizer.steps() == 3);
   });
 }
 
@@ -155,16 +129,13 @@ TEST_CASE("P9: clipping sees the whole unscaled gradient, once", "[amp][device]"
   const std::int64_t parts = GENERATE(1, 2);
   CAPTURE(parts);
   for_each_setup([&](const Setup& setup) {
-    Linear model = dot_product({0, 0});
-    SGD optimizer(model.parameters(), {.lr = 1});
-    optimizer.set_max_grad_norm(1);
-    Amp amp(model, optimizer, setup.level, {.half = setup.half, .loss_scale = 1024, .accumulate = parts});
-    const Step step = descend_output(setup, model, amp);
+    Rig rig(setup, dot_product({0, 0}), {.lr = 1}, {.loss_scale = 1024, .accumulate = parts});
+    rig.optimizer.set_max_grad_norm(1);
     for (const double updates : {1, 2}) {
-      if (parts == 2) step(row({3, 0}), scalar(1));
-      step(parts == 2 ? row({0, 4}) : row({3, 4}), scalar(1));
-      require_values(optimizer.grad_norm(), {5}, 1e-6);
-      require_values(weights_of(model), {-0.6 * updates, -0.8 * updates},
+      if (parts == 2) rig.descend(row({3, 0}), scalar(1));
+      rig.descend(parts == 2 ? row({0, 4}) : row({3, 4}), scalar(1));
+      require_values(rig.optimizer.grad_norm(), {5}, 1e-6);
+      require_values(weights_of(rig.model), {-0.6 * updates, -0.8 * updates},
                      setup.level == Level::O3 ? setup.tolerance() : 1e-6);
     }
   });
@@ -190,21 +161,18 @@ TEST_CASE("N1: a large mean does not swallow the variance", "[amp][device]") {
 
 TEST_CASE("N2: an overflowing batch leaves the running statistics alone", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Sequential model(dot_product({2}), BatchNorm1d(1));
-    SGD optimizer(model.parameters(), {.lr = 0.1});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_output(setup, model, amp);
-    const StateDict before = model.state_dict();
-    const double scale = amp.status().loss_scale;
+    Rig rig(setup, Sequential(dot_product({2}), BatchNorm1d(1)), {.lr = 0.1}, setup.options());
+    const StateDict before = rig.model.state_dict();
+    const double scale = rig.amp.status().loss_scale;
 
-    step(column({setup.dtype() == DType::Float16 ? 40000 : 3e38, 1}), scalar(1));
-    CHECK(amp.status().last_step_skipped);
-    CHECK(amp.status().loss_scale == scale);
-    require_equal(model.state_dict(), before);
+    rig.descend(column({setup.dtype() == DType::Float16 ? 40000 : 3e38, 1}), scalar(1));
+    CHECK(rig.amp.status().last_step_skipped);
+    CHECK(rig.amp.status().loss_scale == scale);
+    require_equal(rig.model.state_dict(), before);
 
-    step(column({1, 3}), scalar(1));
-    CHECK_FALSE(amp.status().last_step_skipped);
-    const StateDict after = model.state_dict();
+    rig.descend(column({1, 3}), scalar(1));
+    CHECK_FALSE(rig.amp.status().last_step_skipped);
+    const StateDict after = rig.model.state_dict();
     require_values(after.at("1.running_mean"), {0.4}, 1e-6);
     require_values(after.at("1.running_var"), {1.7}, 1e-6);
     require_values(after.at("1.num_batches_tracked"), {1});
@@ -237,37 +205,33 @@ TEST_CASE("L1: a mean over many pixels does not overflow", "[amp][device]") {
 
 TEST_CASE("L2: a batch with every label ignored does no harm", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model(3, 19);
-    SGD optimizer(model.parameters(), {.lr = 1});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_cross_entropy(setup, model, amp, {.ignore_index = 255});
-    const StateDict before = model.state_dict();
-    const double scale = amp.status().loss_scale;
+    Rig rig(setup, Linear(3, 19), {.lr = 1}, setup.options());
+    const Step step = descend_cross_entropy(setup, rig.model, rig.amp, {.ignore_index = 255});
+    const StateDict before = rig.model.state_dict();
+    const double scale = rig.amp.status().loss_scale;
 
     require_values(step(randn({2, 3}), tensor({255, 255})), {0});
-    require_values(optimizer.grad_norm(), {0});
-    require_equal(model.state_dict(), before);
-    CHECK(amp.status().loss_scale == scale);
-    CHECK(amp.status().skipped_steps == 0);
+    require_values(rig.optimizer.grad_norm(), {0});
+    require_equal(rig.model.state_dict(), before);
+    CHECK(rig.amp.status().loss_scale == scale);
+    CHECK(rig.amp.status().skipped_steps == 0);
     CHECK(step(randn({2, 3}), tensor({255, 4})).item() > 0);
-    CHECK(optimizer.grad_norm().item() > 0);
+    CHECK(rig.optimizer.grad_norm().item() > 0);
   });
 }
 
 TEST_CASE("L3: a label out of range is named, and training can go on", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Linear model(3, 19);
-    SGD optimizer(model.parameters(), {.lr = 0.1});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_cross_entropy(setup, model, amp, {.ignore_index = 255});
+    Rig rig(setup, Linear(3, 19), {.lr = 0.1}, setup.options());
+    const Step step = descend_cross_entropy(setup, rig.model, rig.amp, {.ignore_index = 255});
     const Tensor input = randn({2, 3});
-    const StateDict before = model.state_dict();
+    const StateDict before = rig.model.state_dict();
 
     throws_with([&] { step(input, tensor({4, 33})).item(); }, {"cross_entropy", "33", "19"});
-    require_equal(model.state_dict(), before);
+    require_equal(rig.model.state_dict(), before);
     const float first = step(input, tensor({4, 18})).item();
     CHECK(step(input, tensor({4, 18})).item() < first);
-    CHECK(amp.status().steps == 2);
+    CHECK(rig.amp.status().steps == 2);
   });
 }
 

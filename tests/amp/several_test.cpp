@@ -10,11 +10,8 @@ TEST_CASE("P10: micro-batches are weighted by their valid pixels", "[amp][device
     const double of_one = std::log(std::expm1(1.0));
     Conv2d model(1, 2, 1, {.bias = false});
     model.load_state_dict({{"weight", tensor({1.0, 0.0}).reshape({2, 1, 1, 1})}});
-    SGD optimizer(model.parameters(), {.lr = 0.125});
-    AmpOptions options = setup.options();
-    options.accumulate = 2;
-    Amp amp(model, optimizer, setup.level, options);
-    const Step step = descend_cross_entropy(setup, model, amp, {.ignore_index = 255});
+    Rig rig(setup, model, {.lr = 0.125}, {.initial_scale = 1024, .accumulate = 2});
+    const Step step = descend_cross_entropy(setup, model, rig.amp, {.ignore_index = 255});
     const Tensor images = cat({full({1, 1, 1, 3}, of_four), full({1, 1, 1, 3}, of_one)});
     const Tensor labels = tensor({1, 255, 255, 1, 1, 1}).reshape({2, 1, 3});
     {
@@ -86,17 +83,14 @@ TEST_CASE("Alternating optimizers drop each other's gradients, and are diagnosed
 TEST_CASE("A weight average follows applied steps only", "[amp][device]") {
   const bool warm_up = GENERATE(false, true);
   for_each_setup([&](const Setup& setup) {
-    Linear model = dot_product(std::vector<double>(19, 1));
-    SGD optimizer(model.parameters(), {.lr = 0.25});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    const Step step = descend_output(setup, model, amp);
-    step(ones({1, 19}), scalar(1));
-    const Ema ema(model, optimizer, {.decay = 0.3, .warm_up = warm_up});
+    Rig rig(setup, dot_product(std::vector<double>(19, 1)), {.lr = 0.25}, setup.options());
+    rig.descend(ones({1, 19}), scalar(1));
+    const Ema ema(rig.model, rig.optimizer, {.decay = 0.3, .warm_up = warm_up});
     double weight = 0.75;
     double average = weight;
     for (int t = 2; t < 6; ++t) {
-      step(ones({1, 19}), scalar(HUGE_VAL));
-      step(ones({1, 19}), scalar(1));
+      rig.descend(ones({1, 19}), scalar(HUGE_VAL));
+      rig.descend(ones({1, 19}), scalar(1));
       const double decay = warm_up ? std::min(0.3, (1.0 + t) / (10 + t)) : 0.3;
       weight -= 0.25;
       average = decay * average + (1 - decay) * weight;
@@ -107,40 +101,34 @@ TEST_CASE("A weight average follows applied steps only", "[amp][device]") {
 
 TEST_CASE("A frozen part keeps its weights and statistics in every mode", "[amp][device]") {
   for_each_setup([](const Setup& setup) {
-    Sequential model(Sequential(Linear(3, 8), BatchNorm1d(8)), BatchNorm1d(8), Linear(8, 2));
-    SGD optimizer(model.parameters(), {.lr = 0.1, .weight_decay = 0.1});
-    Amp amp(model, optimizer, setup.level, {.half = setup.half, .initial_scale = 4});
-    const Step step = descend_output(setup, model, amp);
-    step(randn({6, 3}), scalar(1));
-    model.at("0").freeze();
-    model.train();
-    const StateDict frozen = model[0].state_dict();
-    step(randn({6, 3}), scalar(1));
-    require_equal(model[0].state_dict(), frozen);
-    CHECK(model.state_dict().at("1.num_batches_tracked").item() == 2);
-    model.at("0").freeze(false);
-    step(randn({6, 3}), scalar(1));
-    CHECK(model.state_dict().at("0.1.num_batches_tracked").item() == 2);
-    throws_with([&] { model.at("0.5"); }, {"no layer \"5\"", "0, 1"});
+    Rig rig(setup, Sequential(Sequential(Linear(3, 8), BatchNorm1d(8)), BatchNorm1d(8), Linear(8, 2)),
+            {.lr = 0.1, .weight_decay = 0.1}, {.initial_scale = 4});
+    rig.descend(randn({6, 3}), scalar(1));
+    rig.model.at("0").freeze();
+    rig.model.train();
+    const StateDict frozen = rig.model[0].state_dict();
+    rig.descend(randn({6, 3}), scalar(1));
+    require_equal(rig.model[0].state_dict(), frozen);
+    CHECK(rig.model.state_dict().at("1.num_batches_tracked").item() == 2);
+    rig.model.at("0").freeze(false);
+    rig.descend(randn({6, 3}), scalar(1));
+    CHECK(rig.model.state_dict().at("0.1.num_batches_tracked").item() == 2);
+    throws_with([&] { rig.model.at("0.5"); }, {"no layer \"5\"", "0, 1"});
   });
 }
 
 TEST_CASE("T19: an Amp never hears the alarm of another, however many there have been", "[amp][device]") {
-  Linear healthy = dot_product({1});
-  SGD optimizer(healthy.parameters(), {.lr = 0.01});
-  Amp amp(healthy, optimizer, Level::O0);
+  Rig rig({Level::O0}, dot_product({1}), {.lr = 0.01});
   int eager_runs = 0;
   auto step = capture([&] {
     ++eager_runs;
-    amp.backward(sum(healthy(row({1}))));
-    amp.step();
+    take_step(rig.amp, sum(rig.model(row({1}))));
   });
   Linear broken = dot_product({NAN});
   SGD other(broken.parameters());
   for (int made = 0; made < 4100; ++made) {
     Amp alarmed(broken, other, Level::O0, {.diagnose_after = 1});
-    alarmed.backward(sum(broken(row({1}))));
-    alarmed.step();
+    take_step(alarmed, sum(broken(row({1}))));
   }
   synchronize();
   for (int round = 0; round < 3; ++round) step();

@@ -1,10 +1,9 @@
 """CIFAR's archives, as Python's tarfile writes them in each of tar's formats."""
 
 import gzip
-import io
 import tarfile
 
-from files import cifar_pickle
+from files import cifar_pickle, tar_of
 from program import ProgramTest
 
 TEN = "cifar-10-binary.tar.gz"
@@ -13,16 +12,6 @@ PLANES = bytes(i % 251 for i in range(3072))
 
 def records(*labels: list[int]) -> bytes:
     return b"".join(bytes(label) + PLANES for label in labels)
-
-
-def tar_of(files: dict[str, bytes], form: int = tarfile.GNU_FORMAT) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=form) as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mtime = len(content), 1.5
-            archive.addfile(member, io.BytesIO(content))
-    return packed.getvalue()
 
 
 FILES = {f"cifar-10-batches-bin/data_batch_{n}.bin": records([n], [9]) for n in range(1, 6)} | {

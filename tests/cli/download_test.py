@@ -1,14 +1,10 @@
 """`halftone data download`, against a server on this machine."""
 
-import functools
 import gzip
 import hashlib
 import http.server
-import os
 import random
-import threading
 from pathlib import Path
-from unittest import mock
 
 from program import ProgramTest
 
@@ -41,12 +37,7 @@ class DownloadTest(ProgramTest):
         self.served = self.folder / "served"
         self.served.mkdir()
         (self.served / "set.bin").write_bytes(CONTENT)
-        server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=self.served))
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        self.addCleanup(server.server_close)
-        self.addCleanup(server.shutdown)
-        self.enterContext(mock.patch.dict(os.environ, no_proxy="127.0.0.1"))
-        self.url = f"http://127.0.0.1:{server.server_port}"
+        self.url = self.serve(self.served, Handler)
 
     def test_a_file_arrives_whole_and_only_once(self) -> None:
         command = f"data download {self.url}/moved/set.bin?version=2 --sha256 {SUM.upper()} --out a/b"

@@ -1,8 +1,10 @@
-"""PNG, safetensors and CIFAR files, without any package."""
+"""PNG, safetensors, tar and CIFAR files, without any package."""
 
+import io
 import json
 import pickle
 import struct
+import tarfile
 import zlib
 from pathlib import Path
 
@@ -47,6 +49,16 @@ def read_safetensors(path: Path) -> dict[str, tuple[dict, bytes]]:
     start = 8 + struct.unpack_from("<Q", data)[0]
     entries = {name: entry for name, entry in json.loads(data[8:start]).items() if name != "__metadata__"}
     return {name: (e, data[start + e["data_offsets"][0] : start + e["data_offsets"][1]]) for name, e in entries.items()}
+
+
+def tar_of(files: dict[str, bytes], form: int = tarfile.GNU_FORMAT) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", format=form) as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = len(content), 1.5
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
 
 
 class Rebuilt:

@@ -1,20 +1,23 @@
 """Runs the program as a user would. main.py says which program, and on which device."""
 
+import functools
+import http.server
 import json
 import os
 import random
 import struct
 import subprocess
 import tempfile
+import threading
 import unittest
 from pathlib import Path
+from unittest import mock
 
 PROGRAM, DEVICE = os.environ["HALFTONE_PROGRAM"], os.environ["HALFTONE_DEVICE"]
 BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
 
-needs_ranks = unittest.skipUnless(
-    BUILD["nccl" if DEVICE == "cuda" else "mpi"], "this build cannot run several ranks there"
-)
+HAS_RANKS = BUILD["nccl" if DEVICE == "cuda" else "mpi"]
+needs_ranks = unittest.skipUnless(HAS_RANKS, "this build cannot run several ranks there")
 
 
 def write_idx_set(folder: Path, size: int = 12, classes: int = 3) -> None:
@@ -39,6 +42,14 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(temporary.cleanup)
         self.folder = Path(temporary.name)
         write_idx_set(self.folder / "data")
+
+    def serve(self, folder: Path, handler: type = http.server.SimpleHTTPRequestHandler) -> str:
+        """The address of a server on this machine, which lasts as long as the test."""
+        server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(handler, directory=folder))
+        threading.Thread(target=self.enterContext(server).serve_forever, args=(0.01,), daemon=True).start()
+        self.addCleanup(server.shutdown)
+        self.enterContext(mock.patch.dict(os.environ, no_proxy="127.0.0.1"))
+        return f"http://127.0.0.1:{server.server_port}"
 
     def call(self, arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

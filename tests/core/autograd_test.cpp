@@ -1,6 +1,3 @@
-#include <halftone/halftone.h>
-
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {

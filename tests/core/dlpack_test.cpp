@@ -1,7 +1,5 @@
 #include <dlpack/dlpack.h>
-#include <halftone/halftone.h>
 
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {

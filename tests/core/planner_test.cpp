@@ -1,13 +1,11 @@
 // The planner's passes on seeded random inputs, against simple quadratic versions of them.
-#include <map>
-#include <numeric>
 #include <random>
 
 #include "core/comm/collective.h"
 #include "core/plan/ordering.h"
 #include "core/plan/packing.h"
 #include "core/plan/recompute_schedule.h"
-#include "tests/support/catch.h"
+#include "tests/support/compare.h"
 
 namespace halftone::detail {
 namespace {

@@ -1,14 +1,8 @@
-#include <halftone/halftone.h>
-
-#include <cmath>
 #include <filesystem>
 #include <fstream>
-#include <numeric>
-#include <set>
 #include <sstream>
 
 #include "core/kernels/philox.h"
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {

@@ -1,19 +1,8 @@
-#include <halftone/core/ops.h>
-#include <halftone/data/episodes.h>
-
-#include <cmath>
-#include <map>
-#include <set>
-
 #include "data/opening/inspect.h"
 #include "tests/data/sample_files.h"
-#include "tests/support/catch.h"
-#include "tests/support/compare.h"
 
 namespace halftone::test {
 namespace {
-
-using Names = std::vector<std::string>;
 
 /// Classes of 4, 3, 3 and 3 images, interleaved. Image n is 2x2, with 4n to 4n + 3 in its pixels.
 Dataset numbered_images() {
@@ -121,13 +110,13 @@ TEST_CASE("Omniglot is read as Pillow prepares it, with a class for each charact
     CHECK(data.test.class_names() == Names{"Tengwar/character01"});
     CHECK(bytes_of(DataLoader(data.test, {}).batch(0, 0).images) == recorded.at(std::to_string(size)).to_vector<int>());
     throws_with([&] { EpisodeLoader(data.train, {.ways = 2}); },
-                {folder.path("omniglot/images_background/Latin/character01"), "1 image(s)"});
+                {folder.file("omniglot/images_background/Latin/character01"), "1 image(s)"});
   }
   CHECK(detail::inspect_dataset(folder.path()).splits.at(1).class_counts.at(0).first == "Tengwar/character01");
   CHECK(
-      open_dataset(folder.path("omniglot/images_background/"), {.separate_classes = true}).train.class_names().at(0) ==
+      open_dataset(folder.file("omniglot/images_background/"), {.separate_classes = true}).train.class_names().at(0) ==
       "Greek/character02");
-  throws_with([&] { open_dataset(folder.path()); }, {folder.path("omniglot"), "few-shot"});
+  throws_with([&] { open_dataset(folder.path()); }, {folder.file("omniglot"), "few-shot"});
 }
 
 TEST_CASE("Class folders may have other classes to test on, when that is asked for", "[data][host]") {
@@ -136,7 +125,7 @@ TEST_CASE("Class folders may have other classes to test on, when that is asked f
     folder.write(name, samples::grey_dot(9));
   const DataSplits data = open_dataset(folder.path(), {.separate_classes = true});
   CHECK(data.test.class_names() == Names{"cat"});
-  throws_with([&] { EpisodeLoader(data.test, {}); }, {folder.path("val"), "1 classes"});
+  throws_with([&] { EpisodeLoader(data.test, {}); }, {folder.file("val"), "1 classes"});
   throws_with([&] { open_dataset(folder.path()); }, {"no class 'cat'"});
   CHECK_THAT(detail::inspect_dataset(folder.path()).warnings.at(0), Contains("only a few-shot model"));
   folder.write("val/bee/1.png", samples::grey_dot(9));

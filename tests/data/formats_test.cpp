@@ -1,12 +1,7 @@
-#include <halftone/data/loader.h>
-
-#include <algorithm>
-#include <cmath>
 #include <filesystem>
 
 #include "data/opening/inspect.h"
 #include "tests/data/sample_files.h"
-#include "tests/support/catch.h"
 
 namespace ht = halftone;
 using namespace samples;
@@ -15,7 +10,6 @@ namespace {
 
 using Values = std::vector<int>;
 using Labels = std::vector<std::int64_t>;
-using Names = std::vector<std::string>;
 
 /// Every image as the loader gives it, back in bytes: N, H, W, C.
 Values pixels_of(const ht::Dataset& dataset) {
@@ -122,7 +116,7 @@ TEST_CASE("CIFAR-10 is read in order, also from its parent folder", "[data][host
   const Names names{"a", "b c", "d", "e", "f", "g", "h", "i", "j", "лошадь"};
   folder.write(set + "batches.meta.txt", text("\xEF\xBB\xBF"
                                               "a\r\nb c \r\n\r\nd\re\nf\n\tg\nh\ni\nj\nлошадь"));
-  CHECK(ht::open_dataset(folder.path(set)).test.class_names() == names);
+  CHECK(ht::open_dataset(folder.file(set)).test.class_names() == names);
   const std::string file = folder.write(set + "batches.meta.txt", text("a\nb\n"));
   check_refused(folder.path(), file, "names 2 classes, not 10");
   folder.write(set + "batches.meta.txt", {0xFF, 0xFE, 'a', 0});
@@ -147,7 +141,7 @@ TEST_CASE("CIFAR-100 takes the fine label", "[data][host]") {
 
 TEST_CASE("a path that is not one data set says what to do", "[data][host]") {
   const Scratch folder;
-  check_refused(folder.path("absent"), folder.path("absent"), "No such file");
+  check_refused(folder.file("absent"), folder.file("absent"), "No such file");
   check_refused(folder.path(), folder.path(), "holds no data set");
   const std::string archive = folder.write("flowers.tar.gz", {});
   check_refused(archive, archive, "unpack it");
@@ -156,7 +150,7 @@ TEST_CASE("a path that is not one data set says what to do", "[data][host]") {
   check_refused(file, file, "give the folder");
   check_refused(folder.path(), file, "is empty");
   write_idx_train(folder, "MNIST/raw/");
-  CHECK(ht::open_dataset(folder.path("MNIST")).format == "idx");
+  CHECK(ht::open_dataset(folder.file("MNIST")).format == "idx");
   check_refused(folder.path(), folder.path(), "holds 2 data sets");
   CHECK_THROWS_WITH(ht::open_dataset(folder.path(), {.image_size = -1}), Contains("image_size is -1"));
 }
@@ -243,7 +237,7 @@ TEST_CASE("class folders are read in torchvision's order, without the clutter", 
   CHECK_THAT(all_of(splits.warnings), Contains("LICENSE and 1 more") && Contains(".thumbnails and 1 more"));
 
   folder.write("set/" + test + "/bee/1.png", grey_dot(8));
-  check_refused(folder.path(), folder.path("set/" + test + "/bee"), "no class 'bee'");
+  check_refused(folder.path(), folder.file("set/" + test + "/bee"), "no class 'bee'");
 }
 
 TEST_CASE("the layout of class folders is told apart", "[data][host]") {
@@ -261,24 +255,24 @@ TEST_CASE("the layout of class folders is told apart", "[data][host]") {
     folder.write("val/a/1.png", grey_dot(3));
     const ht::DataSplits splits = ht::open_dataset(folder.path());
     CHECK(pixels_of(splits.test) == Values{3});
-    CHECK_THAT(all_of(splits.warnings), Contains("ignored " + folder.path("test")));
+    CHECK_THAT(all_of(splits.warnings), Contains("ignored " + folder.file("test")));
   }
   SECTION("splits are not mistaken for classes") {
     folder.write("train/1.png", grey_dot(1));
     folder.write("test/1.png", grey_dot(2));
-    check_refused(folder.path(), folder.path("train"), "no class folders");
+    check_refused(folder.path(), folder.file("train"), "no class folders");
   }
   SECTION("a loop of links ends") {
     folder.write("train/a/1.png", grey_dot(1));
-    std::filesystem::create_directory_symlink(".", folder.path("train/a/loop"));
+    std::filesystem::create_directory_symlink(".", folder.file("train/a/loop"));
     check_refused(folder.path(), "loop/loop", "loop of links");
   }
   SECTION("links that multiply end") {
     folder.write("train/a/1.png", grey_dot(1));
     for (int level = 0; level < 6; ++level) {
-      const std::string next = folder.path(".level" + std::to_string(level + 1));
+      const std::string next = folder.file(".level" + std::to_string(level + 1));
       std::filesystem::create_directory(next);
-      const std::string here = level == 0 ? folder.path("train/a") : folder.path(".level" + std::to_string(level));
+      const std::string here = level == 0 ? folder.file("train/a") : folder.file(".level" + std::to_string(level));
       for (int link = 0; link < 20; ++link)
         std::filesystem::create_directory_symlink(next, here + "/" + std::to_string(link));
     }

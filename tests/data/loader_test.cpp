@@ -1,17 +1,6 @@
-#include <halftone/core/capture.h>
-#include <halftone/core/ops.h>
-#include <halftone/core/runtime.h>
-#include <halftone/data/loader.h>
+#include "tests/support/compare.h"
 
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <numeric>
-
-#include "tests/support/catch.h"
-
-namespace ht = halftone;
-
+namespace halftone::test {
 namespace {
 
 constexpr int kHeight = 5;
@@ -26,19 +15,18 @@ std::uint8_t byte_at(int sample, int channel, int y, int x) {
 }
 
 /// Each image's label is its index.
-ht::Dataset make_set(int count, int channels) {
+Dataset make_set(int count, int channels) {
   std::vector<std::uint8_t> bytes;
   for (int sample = 0; sample < count; ++sample) {
     for (int i = 0; i < channels * kHeight * kWidth; ++i) {
       bytes.push_back(byte_at(sample, i / (kHeight * kWidth), i / kWidth % kHeight, i % kWidth));
     }
   }
-  return {ht::from_memory(bytes.data(), ht::DType::UInt8, {count, channels, kHeight, kWidth}), ht::arange(count),
-          count};
+  return {from_memory(bytes.data(), DType::UInt8, {count, channels, kHeight, kWidth}), arange(count), count};
 }
 
 /// The textbook way, in C, H, W order: normalise, mirror, pad with zeros, then crop at (top, left).
-Pixels reference(int sample, const ht::Normalization& normalization, bool mirror, int pad, int top, int left) {
+Pixels reference(int sample, const Normalization& normalization, bool mirror, int pad, int top, int left) {
   Pixels image;
   for (int c = 0; c < std::ssize(normalization.mean); ++c) {
     std::vector<Pixels> padded(kHeight + 2 * pad, Pixels(kWidth + 2 * pad));
@@ -64,7 +52,7 @@ struct Epoch {
   Order batch_sizes;
   std::map<std::int64_t, Pixels> images;  ///< By sample.
 
-  void add(const ht::Batch& batch) {
+  void add(const Batch& batch) {
     const Pixels values = batch.images.to_vector();
     const std::int64_t length = batch.images.numel() / batch.images.size(0);
     auto next = values.begin();
@@ -77,15 +65,27 @@ struct Epoch {
   }
 };
 
-Epoch next_epoch(ht::DataLoader& loader) {
+Epoch next_epoch(DataLoader& loader) {
   Epoch epoch;
-  for (const ht::Batch& batch : loader) epoch.add(batch);
+  for (const Batch& batch : loader) epoch.add(batch);
   return epoch;
 }
 
-Epoch first_epoch(const ht::Dataset& dataset, const ht::LoaderOptions& options) {
-  ht::DataLoader loader(dataset, options);
+Epoch first_epoch(const Dataset& dataset, const LoaderOptions& options) {
+  DataLoader loader(dataset, options);
   return next_epoch(loader);
+}
+
+/// Image i holds 12 i, 12 i + 1, and so on.
+DatasetSource counting_source() {
+  return {.size = 5,
+          .channels = 3,
+          .height = 2,
+          .width = 2,
+          .classes = 9,
+          .read_image = [](std::int64_t index, std::span<std::uint8_t> pixels) {
+            std::iota(pixels.begin(), pixels.end(), 12 * index);
+          }};
 }
 
 }  // namespace
@@ -93,13 +93,13 @@ Epoch first_epoch(const ht::Dataset& dataset, const ht::LoaderOptions& options) 
 TEST_CASE("a plain epoch gives every image in order, normalised", "[data][device]") {
   const int channels = GENERATE(1, 3, 19);
   const bool normalise = GENERATE(false, true);
-  ht::Normalization normalization;
+  Normalization normalization;
   for (int c = 0; c < channels; ++c) {
     normalization.mean.push_back(normalise ? 0.4 + 0.01 * c : 0);
     normalization.std.push_back(normalise ? 0.2 + 0.03 * c : 1);
   }
-  ht::DataLoader loader(make_set(7, channels),
-                        {.batch_size = 3, .normalization = normalise ? normalization : ht::Normalization{}});
+  DataLoader loader(make_set(7, channels),
+                    {.batch_size = 3, .normalization = normalise ? normalization : Normalization{}});
   const Epoch epoch = next_epoch(loader);
   CHECK(epoch.order == Order{0, 1, 2, 3, 4, 5, 6});
   CHECK(epoch.batch_sizes == Order{3, 3, 1});
@@ -107,12 +107,12 @@ TEST_CASE("a plain epoch gives every image in order, normalised", "[data][device
     CHECK(nearly_equal(epoch.images.at(sample), reference(sample, normalization, false, 0, 0, 0)));
   }
 
-  const ht::Batch batch = loader.batch(0, 1);
-  CHECK(batch.images.shape() == ht::Shape{3, channels, kHeight, kWidth});
+  const Batch batch = loader.batch(0, 1);
+  CHECK(batch.images.shape() == Shape{3, channels, kHeight, kWidth});
   CHECK(batch.images.permute({0, 2, 3, 1}).is_contiguous());
-  CHECK(batch.images.dtype() == ht::DType::Float32);
-  CHECK(batch.labels.dtype() == ht::DType::Int64);
-  CHECK(batch.images.device() == ht::default_device());
+  CHECK(batch.images.dtype() == DType::Float32);
+  CHECK(batch.labels.dtype() == DType::Int64);
+  CHECK(batch.images.device() == default_device());
 }
 
 TEST_CASE("drop_last drops only a short batch", "[data][device]") {
@@ -125,7 +125,7 @@ TEST_CASE("augmented images are crops of the padded image, all equally likely", 
   const bool flip = GENERATE(false, true);
   const int shift = GENERATE(0, 1);
   constexpr int kSamples = 900;
-  const ht::Normalization normalization{{0.5, 0.3}, {0.25, 0.5}};
+  const Normalization normalization{{0.5, 0.3}, {0.25, 0.5}};
   const Epoch epoch =
       first_epoch(make_set(kSamples, 2),
                   {.batch_size = 128, .shuffle = true, .normalization = normalization, .flip = flip, .shift = shift});
@@ -146,9 +146,9 @@ TEST_CASE("augmented images are crops of the padded image, all equally likely", 
 }
 
 TEST_CASE("order and augmentation depend only on the seed, the epoch and the sample", "[data][device]") {
-  const ht::Dataset dataset = make_set(64, 3);
-  const ht::LoaderOptions options{.batch_size = 10, .shuffle = true, .flip = true, .shift = 9, .seed = 5};
-  ht::DataLoader loader(dataset, options);
+  const Dataset dataset = make_set(64, 3);
+  const LoaderOptions options{.batch_size = 10, .shuffle = true, .flip = true, .shift = 9, .seed = 5};
+  DataLoader loader(dataset, options);
   const Epoch first = next_epoch(loader);
   const Epoch second = next_epoch(loader);
   CHECK(first.order.size() == 64);
@@ -156,17 +156,17 @@ TEST_CASE("order and augmentation depend only on the seed, the epoch and the sam
   CHECK(first.order != second.order);
   CHECK((first.images != second.images));
 
-  ht::LoaderOptions changed = options;
+  LoaderOptions changed = options;
   SECTION("resuming in the middle of an epoch") {
     Epoch resumed;
-    resumed.add(ht::DataLoader(dataset, options).batch(1, 4));
+    resumed.add(DataLoader(dataset, options).batch(1, 4));
     CHECK(resumed.order == Order(second.order.begin() + 40, second.order.begin() + 50));
     for (const std::int64_t sample : resumed.order) CHECK(resumed.images.at(sample) == second.images.at(sample));
   }
   SECTION("another batch size, device or residence") {
     const int change = GENERATE(0, 1, 2);
     if (change == 0) changed.batch_size = 7;
-    if (change == 1) changed.device = ht::Device::CPU;
+    if (change == 1) changed.device = Device::CPU;
     if (change == 2) changed.resident_bytes = 0;
     const Epoch again = first_epoch(dataset, changed);
     CHECK(again.order == first.order);
@@ -185,7 +185,7 @@ TEST_CASE("order and augmentation depend only on the seed, the epoch and the sam
 }
 
 TEST_CASE("shuffling reaches every order equally often", "[data][device]") {
-  ht::DataLoader loader(make_set(3, 1), {.batch_size = 3, .shuffle = true});
+  DataLoader loader(make_set(3, 1), {.batch_size = 3, .shuffle = true});
   std::map<Order, int> counts;
   for (int epoch = 0; epoch < 600; ++epoch) ++counts[loader.batch(epoch, 0).labels.to_vector<std::int64_t>()];
   CHECK(counts.size() == 6);
@@ -193,8 +193,8 @@ TEST_CASE("shuffling reaches every order equally often", "[data][device]") {
 }
 
 TEST_CASE("a batch keeps its values while later ones are made", "[data][device]") {
-  ht::DataLoader loader(make_set(8, 1), {.batch_size = 4, .shuffle = true});
-  const ht::Batch kept = loader.batch(0, 0);
+  DataLoader loader(make_set(8, 1), {.batch_size = 4, .shuffle = true});
+  const Batch kept = loader.batch(0, 0);
   loader.batch(1, 0);
   loader.batch(1, 1);
   CHECK(kept.images.to_vector() == loader.batch(0, 0).images.to_vector());
@@ -202,8 +202,8 @@ TEST_CASE("a batch keeps its values while later ones are made", "[data][device]"
 
 TEST_CASE("normalization is measured for each channel", "[data][device]") {
   const std::vector<std::uint8_t> bytes{0, 255, 51, 51, 255, 255, 51, 51};
-  const ht::Normalization small =
-      ht::measure_normalization({ht::from_memory(bytes.data(), ht::DType::UInt8, {2, 2, 1, 2}), ht::tensor({0, 0}), 1});
+  const Normalization small =
+      measure_normalization({from_memory(bytes.data(), DType::UInt8, {2, 2, 1, 2}), tensor({0, 0}), 1});
   CHECK(small.mean.at(0) == Approx(0.75));
   CHECK(small.std.at(0) == Approx(std::sqrt(0.75 * 0.25)));
   CHECK(small.mean.at(1) == Approx(0.2));
@@ -212,25 +212,25 @@ TEST_CASE("normalization is measured for each channel", "[data][device]") {
   // A set sorted by class: its first 10,000 images are all black.
   std::vector<std::uint8_t> sorted(40'000, 255);
   std::fill_n(sorted.begin(), 10'000, 0);
-  const ht::Dataset large(ht::from_memory(sorted.data(), ht::DType::UInt8, {40'000, 1, 1, 1}),
-                          ht::zeros({40'000}, {.dtype = ht::DType::Int32}), 1);
-  CHECK(ht::measure_normalization(large).mean.at(0) == Approx(0.75));
+  const Dataset large(from_memory(sorted.data(), DType::UInt8, {40'000, 1, 1, 1}),
+                      zeros({40'000}, {.dtype = DType::Int32}), 1);
+  CHECK(measure_normalization(large).mean.at(0) == Approx(0.75));
 }
 
 TEST_CASE("bad data sets and loader options are refused with their values", "[data][device]") {
-  const ht::Tensor images = ht::zeros({2, 1, 2, 2}, {.dtype = ht::DType::UInt8});
-  const ht::Tensor labels = ht::tensor({0, 3});
-  CHECK_THROWS_WITH(ht::Dataset(ht::zeros({2, 1, 2, 2}), labels, 4), Contains("not fp32"));
-  CHECK_THROWS_WITH(ht::Dataset(images, ht::zeros({2}), 4), Contains("labels must be integers"));
-  CHECK_THROWS_WITH(ht::Dataset(images, ht::tensor({0, 1, 2}), 4), Contains("2 images but 3 labels"));
-  CHECK_THROWS_WITH(ht::Dataset(images, labels, 3), Contains("image 1 has label 3"));
-  CHECK_THROWS_WITH(ht::Dataset(images, labels, 0), Contains("classes is 0"));
-  CHECK_THROWS_WITH(ht::DataLoader(ht::Dataset(), {}), Contains("no images"));
-  CHECK_THROWS_WITH(ht::measure_normalization(ht::Dataset()), Contains("no images"));
+  const Tensor images = zeros({2, 1, 2, 2}, {.dtype = DType::UInt8});
+  const Tensor labels = tensor({0, 3});
+  CHECK_THROWS_WITH(Dataset(zeros({2, 1, 2, 2}), labels, 4), Contains("not fp32"));
+  CHECK_THROWS_WITH(Dataset(images, zeros({2}), 4), Contains("labels must be integers"));
+  CHECK_THROWS_WITH(Dataset(images, tensor({0, 1, 2}), 4), Contains("2 images but 3 labels"));
+  CHECK_THROWS_WITH(Dataset(images, labels, 3), Contains("image 1 has label 3"));
+  CHECK_THROWS_WITH(Dataset(images, labels, 0), Contains("classes is 0"));
+  CHECK_THROWS_WITH(DataLoader(Dataset(), {}), Contains("no images"));
+  CHECK_THROWS_WITH(measure_normalization(Dataset()), Contains("no images"));
 
-  const ht::Dataset dataset(images, labels, 4);
-  const auto check_refused = [&](const ht::LoaderOptions& options, const std::string& cause) {
-    CHECK_THROWS_WITH(ht::DataLoader(dataset, options), Contains("DataLoader: ") && Contains(cause));
+  const Dataset dataset(images, labels, 4);
+  const auto check_refused = [&](const LoaderOptions& options, const std::string& cause) {
+    CHECK_THROWS_WITH(DataLoader(dataset, options), Contains("DataLoader: ") && Contains(cause));
   };
   check_refused({.batch_size = 0}, "batch_size is 0");
   check_refused({.batch_size = 3, .drop_last = true}, "drop_last leaves no batch");
@@ -240,14 +240,13 @@ TEST_CASE("bad data sets and loader options are refused with their values", "[da
   check_refused({.normalization = {{NAN}, {1}}}, "mean nan");
   check_refused({.shift = -1}, "shift is -1");
   check_refused({.resident_bytes = -1}, "resident_bytes is -1");
-  CHECK_THROWS_WITH(ht::DataLoader(dataset, {}).batch(0, 2), Contains("no batch 2"));
-  CHECK_THROWS_WITH(ht::DataLoader(dataset, {}).batch(-1, 0), Contains("epoch -1"));
+  CHECK_THROWS_WITH(DataLoader(dataset, {}).batch(0, 2), Contains("no batch 2"));
+  CHECK_THROWS_WITH(DataLoader(dataset, {}).batch(-1, 0), Contains("epoch -1"));
 }
 
 TEST_CASE("alternating flips show each image both ways in any two epochs", "[data][device]") {
   constexpr int kSamples = 200;
-  ht::DataLoader loader(make_set(kSamples, 1),
-                        {.batch_size = 64, .shuffle = true, .flip = true, .alternate_flips = true});
+  DataLoader loader(make_set(kSamples, 1), {.batch_size = 64, .shuffle = true, .flip = true, .alternate_flips = true});
   const Epoch epochs[] = {next_epoch(loader), next_epoch(loader), next_epoch(loader)};
   int mirrored_first = 0;
   for (int sample = 0; sample < kSamples; ++sample) {
@@ -277,7 +276,7 @@ TEST_CASE("a shift can fill with the image's reflection", "[data][device]") {
     REQUIRE(matches == 1);
   }
   CHECK(seen.size() == 25);
-  CHECK_THROWS_WITH(ht::DataLoader(make_set(2, 1), {.shift = kHeight, .reflect = true}), Contains("5x7"));
+  CHECK_THROWS_WITH(DataLoader(make_set(2, 1), {.shift = kHeight, .reflect = true}), Contains("5x7"));
 }
 
 TEST_CASE("jitter gives each image one brightness and one contrast", "[data][device]") {
@@ -295,21 +294,58 @@ TEST_CASE("jitter gives each image one brightness and one contrast", "[data][dev
 }
 
 TEST_CASE("a batch assembled inside a captured step is the same", "[data][device]") {
-  const ht::LoaderOptions options{
+  const LoaderOptions options{
       .batch_size = 4, .shuffle = true, .flip = true, .shift = 1, .alternate_flips = true, .jitter = 0.1};
-  ht::DataLoader loader(make_set(12, 3), options);
-  auto assemble = ht::capture([&](const ht::Tensor& samples, const ht::Tensor& epoch) {
-    const ht::Batch batch = loader.assemble(samples, epoch);
+  DataLoader loader(make_set(12, 3), options);
+  auto assemble = capture([&](const Tensor& samples, const Tensor& epoch) {
+    const Batch batch = loader.assemble(samples, epoch);
     return std::vector{batch.images, batch.labels};
   });
-  const ht::Tensor epochs = ht::arange(3);
+  const Tensor epochs = arange(3);
   for (int step = 0; step < 9; ++step) {
-    const std::vector<ht::Tensor> made = assemble(loader.samples(step / 3, step % 3), epochs.select(0, step / 3));
-    const ht::Batch expected = loader.batch(step / 3, step % 3);
+    const std::vector<Tensor> made = assemble(loader.samples(step / 3, step % 3), epochs.select(0, step / 3));
+    const Batch expected = loader.batch(step / 3, step % 3);
     REQUIRE(made[0].to_vector() == expected.images.to_vector());
     REQUIRE(made[1].to_vector() == expected.labels.to_vector());
   }
-  CHECK_THROWS_WITH(loader.assemble(ht::tensor({3, 12}), epochs.select(0, 0)).images.to_vector(),
+  CHECK_THROWS_WITH(loader.assemble(tensor({3, 12}), epochs.select(0, 0)).images.to_vector(),
                     Contains("no sample 12 among 12"));
-  CHECK_THROWS_WITH(ht::DataLoader(make_set(2, 1), {.resident_bytes = 0}).samples(0, 0), Contains("resident_bytes"));
+  CHECK_THROWS_WITH(DataLoader(make_set(2, 1), {.resident_bytes = 0}).samples(0, 0), Contains("resident_bytes"));
 }
+
+TEST_CASE("A user's readers feed the loader, resident or not", "[data][device]") {
+  const std::int64_t resident_bytes = GENERATE(0, 1 << 20);
+  const bool with_masks = GENERATE(false, true);
+  DatasetSource source = counting_source();
+  if (with_masks) {
+    source.read_mask = [](std::int64_t index, std::span<std::uint8_t> mask) {
+      std::iota(mask.begin(), mask.end(), index);
+      mask[3] = kIgnoredLabel;
+    };
+  } else {
+    source.labels = {8, 7, 6, 5, 4};
+  }
+  const Batch batch = DataLoader(Dataset(source), {.batch_size = 3, .resident_bytes = resident_bytes}).batch(0, 1);
+  require_close(batch.images * 255, (arange(24) + 36).reshape({2, 2, 2, 3}).permute({0, 3, 1, 2}), 1e-6);
+  require_values(batch.labels,
+                 with_masks ? std::vector<double>{3, 4, 5, 255, 4, 5, 6, 255} : std::vector<double>{5, 4});
+}
+
+TEST_CASE("A user's source is checked, and its errors reach the loop", "[data][device]") {
+  DatasetSource source = counting_source();
+  const auto load = [&] { DataLoader(Dataset(source), {.batch_size = 5, .resident_bytes = 0}).batch(0, 0); };
+  throws_with(load, {"5 images have 0 labels"});
+  source.labels = {0, 1, 2, 9, 4};
+  throws_with(load, {"image 3 has label 9"});
+  source.labels.clear();
+  source.read_mask = [](std::int64_t index, std::span<std::uint8_t> mask) {
+    std::ranges::fill(mask, index == 2 ? 9 : 0);
+  };
+  throws_with(load, {"mask 2 has label 9"});
+  source.read_mask = [](std::int64_t /*index*/, std::span<std::uint8_t> /*mask*/) { throw Error("the disk is gone"); };
+  throws_with(load, {"the disk is gone"});
+  source.width = 0;
+  throws_with(load, {"3x2x0"});
+}
+
+}  // namespace halftone::test

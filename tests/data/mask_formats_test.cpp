@@ -1,12 +1,7 @@
-#include <halftone/data/loader.h>
-
 #include <filesystem>
-#include <set>
 
 #include "data/opening/inspect.h"
 #include "tests/data/sample_files.h"
-#include "tests/support/catch.h"
-#include "tests/support/compare.h"
 
 namespace ht = halftone;
 using namespace samples;
@@ -15,7 +10,6 @@ using ht::test::throws_with;
 namespace {
 
 using Values = std::vector<int>;
-using Names = std::vector<std::string>;
 
 Bytes row_of(const Bytes& values) { return encode(Png{.width = static_cast<int>(values.size()), .values = values}); }
 
@@ -42,7 +36,7 @@ TEST_CASE("L6: Cityscapes ids become train ids, and resizing makes no new ones",
   write_city(folder, "train", "labelIds", {0, 7, 8, 26, 33});
   write_city(folder, "val", "labelTrainIds", {18, 255, 7, 8, 0});
   write_city(folder, "test", "labelIds", {0, 1, 2, 3, 3});
-  const ht::DataSplits data = ht::open_dataset(folder.path(GENERATE("sets/city", "sets", "")));
+  const ht::DataSplits data = ht::open_dataset(folder.file(GENERATE("sets/city", "sets", "")));
   CHECK(data.format == "cityscapes");
   CHECK(data.test_name == "val");
   CHECK(data.warnings.empty());
@@ -67,14 +61,14 @@ TEST_CASE("an incomplete Cityscapes says what it lacks", "[data][host]") {
   throws_with(open, {"ulm_000001_000019_leftImg8bit.png", "ulm_000001_000019_gtFine_labelIds.png is missing"});
   write_city(folder, "train", "labelIds", {7, 34});
   throws_with(open, {"gtFine_labelIds.png", "label 34", "column 1"});
-  throws_with([&] { ht::open_dataset(folder.path("sets/city/leftImg8bit")); }, {"one part of Cityscapes"});
+  throws_with([&] { ht::open_dataset(folder.file("sets/city/leftImg8bit")); }, {"one part of Cityscapes"});
   throws_with([&] { ht::open_dataset(folder.path(), {.classes = 5}); }, {"classes of its own"});
 
   write_city(folder, "train", "labelIds", {7, 8});
-  std::filesystem::rename(folder.path("sets/city/gtFine"), folder.path("sets/city/other"));
+  std::filesystem::rename(folder.file("sets/city/gtFine"), folder.file("sets/city/other"));
   throws_with(open, {"gtFine_trainvaltest.zip"});
   folder.make_folder("sets/city/gtFine_trainvaltest");
-  std::filesystem::rename(folder.path("sets/city/other"), folder.path("sets/city/gtFine_trainvaltest/gtFine"));
+  std::filesystem::rename(folder.file("sets/city/other"), folder.file("sets/city/gtFine_trainvaltest/gtFine"));
   CHECK(masks_of(ht::open_dataset(folder.path()).train) == Values{0, 1});
 }
 

@@ -26,7 +26,7 @@ Bytes big_endian_word(std::uint32_t word) {
 }  // namespace
 
 std::string Scratch::write(const std::string& name, const Bytes& bytes) const {
-  std::string file = path(name);
+  std::string file = this->file(name);
   std::filesystem::create_directories(std::filesystem::path(file).parent_path());
   std::ofstream stream(file, std::ios::binary);
   stream.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
@@ -34,7 +34,7 @@ std::string Scratch::write(const std::string& name, const Bytes& bytes) const {
   return file;
 }
 
-void Scratch::make_folder(const std::string& name) const { std::filesystem::create_directories(path(name)); }
+void Scratch::make_folder(const std::string& name) const { std::filesystem::create_directories(file(name)); }
 
 Bytes text(const std::string& characters) { return {characters.begin(), characters.end()}; }
 
@@ -44,10 +44,7 @@ Bytes joined(const std::vector<Bytes>& parts) {
   return whole;
 }
 
-Bytes without_last(Bytes bytes, std::size_t count) {
-  bytes.resize(bytes.size() - count);
-  return bytes;
-}
+Bytes without_last(const Bytes& bytes, std::size_t count) { return {bytes.begin(), bytes.end() - count}; }
 
 Bytes gzip(const Bytes& bytes) {
   constexpr int kGzipWrapper = 16;

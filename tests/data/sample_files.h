@@ -1,32 +1,23 @@
 // Writes the files that the data tests read.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
-
 #include "tests/support/compare.h"
 
 namespace samples {
 
+using halftone::test::Names;
 using Bytes = std::vector<std::uint8_t>;
 
 /// A temporary folder to write files into.
-class Scratch {
- public:
-  const std::string& path() const { return folder_.path(); }
-  std::string path(const std::string& name) const { return folder_.file(name); }
+struct Scratch : halftone::test::TemporaryFolder {
   /// Makes the folders on the way, and returns the file's path.
   std::string write(const std::string& name, const Bytes& bytes) const;
   void make_folder(const std::string& name) const;
-
- private:
-  halftone::test::TemporaryFolder folder_;
 };
 
 Bytes text(const std::string& characters);
 Bytes joined(const std::vector<Bytes>& parts);
-Bytes without_last(Bytes bytes, std::size_t count);
+Bytes without_last(const Bytes& bytes, std::size_t count);
 Bytes gzip(const Bytes& bytes);
 
 /// Three constant planes after the label bytes.
@@ -65,5 +56,22 @@ struct Jpeg {
 Bytes encode(const Jpeg& jpeg);
 /// An APP1 segment with one unrelated tag, then the orientation.
 Bytes exif(int orientation, bool big_endian);
+
+// The made-up COCO set of scripts/fixtures/coco.py.
+constexpr int kCocoHeight = 120;
+constexpr int kCocoWidth = 150;
+
+inline std::string coco_text(const std::string& name) {
+  const Bytes bytes = halftone::test::fixture("coco").at(name).to_vector<std::uint8_t>();
+  return {bytes.begin(), bytes.end()};
+}
+
+/// `images` ends in a slash, unless it is empty.
+inline void write_coco(const Scratch& folder, const std::string& json, const std::string& images) {
+  folder.write(json, text(coco_text("annotations")));
+  const Bytes grey =
+      encode(Png{.height = kCocoHeight, .width = kCocoWidth, .values = Bytes(kCocoHeight * kCocoWidth, 7)});
+  for (const int id : {40, 3, 11, 12, 25, 31, 9, 100}) folder.write(images + std::to_string(id) + ".png", grey);
+}
 
 }  // namespace samples

@@ -1,21 +1,18 @@
 #include <fmt/core.h>
-#include <halftone/data/scenes.h>
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
 
 #include "data/opening/inspect.h"
 #include "data/sources/scene.h"
-#include "tests/data/coco_fixture.h"
-#include "tests/support/catch.h"
+#include "tests/data/sample_files.h"
 
 namespace halftone::test {
 namespace {
 
 using detail::Scene;
 using detail::SceneObject;
-using samples::Scratch;
-using Names = std::vector<std::string>;
+using namespace samples;
 
 const std::vector<Scene>& scenes_of(const Dataset& dataset) { return detail::SceneSource::of(dataset)->scenes(); }
 
@@ -24,8 +21,8 @@ std::vector<double> numbers_of(const SceneObject& object) {
   return {static_cast<double>(object.label), left, top, width, height, object.area, object.is_crowd ? 1.0 : 0.0};
 }
 
-samples::Bytes blank(int height, int width) {
-  return samples::encode(samples::Png{.height = height, .width = width, .values = samples::Bytes(height * width)});
+Bytes blank(int height, int width) {
+  return encode(Png{.height = height, .width = width, .values = Bytes(height * width)});
 }
 
 /// One image of 3 x 4, with one annotation that has these members.
@@ -38,7 +35,7 @@ std::string small_file(const std::string& members) {
 DataSplits open_text(const std::string& json) {
   const Scratch folder;
   folder.write("a.png", blank(3, 4));
-  folder.write("labels.json", samples::text(json));
+  folder.write("labels.json", text(json));
   return open_dataset(folder.path());
 }
 
@@ -81,12 +78,12 @@ TEST_CASE("COCO is found in the layouts that people have", "[data][scenes][host]
   write_coco(folder, layout[0], layout[1]);
   write_coco(folder, layout[2], layout[3]);
   const std::string beside = std::filesystem::path(layout[0]).parent_path();
-  folder.write(beside + "/captions_train2017.json", samples::text(coco_text("annotations")));
-  folder.write(beside + "/notes.json", samples::text(R"({"images": 8})"));
+  folder.write(beside + "/captions_train2017.json", text(coco_text("annotations")));
+  folder.write(beside + "/notes.json", text(R"({"images": 8})"));
   const DataSplits data = open_dataset(folder.path());
   REQUIRE(data.test_name == "val");
-  REQUIRE(scenes_of(data.train).at(0).path == folder.path(layout[1] + "3.png"));
-  REQUIRE(scenes_of(data.test).at(7).path == folder.path(layout[3] + "100.png"));
+  REQUIRE(scenes_of(data.train).at(0).path == folder.file(layout[1] + "3.png"));
+  REQUIRE(scenes_of(data.test).at(7).path == folder.file(layout[3] + "100.png"));
 }
 
 TEST_CASE("COCO files read alike however they were exported", "[data][scenes][host]") {
@@ -141,14 +138,14 @@ TEST_CASE("A bad COCO file is refused with the place and the cause", "[data][sce
 
 TEST_CASE("Masks that would take gigabytes for one image are refused", "[data][scenes][host]") {
   const Scratch folder;
-  folder.write("a.png", samples::with_png_size(blank(3, 4), 16'000, 16'000));
+  folder.write("a.png", with_png_size(blank(3, 4), 16'000, 16'000));
   nlohmann::json file{{"images", {{{"id", 1}, {"file_name", "a.png"}}}},
                       {"categories", {{{"id", 5}, {"name", "cat"}}}}};
   for (int id = 0; id < 100; ++id) {
     file["annotations"].push_back(nlohmann::json::parse(
         fmt::format(R"({{"id": {}, "segmentation": [[0, 1, 2, 1, 2, 3]], {}}})", id, kPlainMembers)));
   }
-  folder.write("labels.json", samples::text(file.dump()));
+  folder.write("labels.json", text(file.dump()));
   const Dataset data = open_dataset(folder.path()).train;
   throws_with([&] { SceneLoader(data, {}); }, {"a.png", "100 objects", "limit"});
 }
@@ -156,7 +153,7 @@ TEST_CASE("Masks that would take gigabytes for one image are refused", "[data][s
 TEST_CASE("COCO's images must exist, with the size that the file says", "[data][scenes][host]") {
   const Scratch folder;
   write_coco(folder, "labels.json", "");
-  std::filesystem::remove(folder.path("9.png"));
+  std::filesystem::remove(folder.file("9.png"));
   folder.write("11.png", blank(kCocoWidth, kCocoHeight));
   throws_with([&] { open_dataset(folder.path()); }, {"lists the image 9.png"});
   const Names problems = detail::inspect_dataset(folder.path()).problems;
@@ -172,13 +169,13 @@ TEST_CASE("A box without an area is named, and kept for scoring (B6)", "[data][s
 
 TEST_CASE("Cityscapes' instances come in eight classes, with groups as crowds", "[data][scenes][host]") {
   const Scratch folder;
-  samples::Png ids{.height = 2, .width = 4, .depth = 16};
+  Png ids{.height = 2, .width = 4, .depth = 16};
   // Road, two cars, a group of persons, a caravan, and a bicycle.
   for (const int id : {7, 26000, 26000, 26001, 24, 26000, 29000, 33002}) {
     ids.values.insert(ids.values.end(), {static_cast<std::uint8_t>(id >> 8), static_cast<std::uint8_t>(id)});
   }
   folder.write("leftImg8bit/train/ulm/ulm_1_leftImg8bit.png", blank(2, 4));
-  folder.write("gtFine/train/ulm/ulm_1_gtFine_instanceIds.png", samples::encode(ids));
+  folder.write("gtFine/train/ulm/ulm_1_gtFine_instanceIds.png", encode(ids));
   const DataSplits data = open_dataset(folder.path(), {.objects = true});
   REQUIRE(data.train.class_names() ==
           Names{"background", "person", "rider", "car", "truck", "bus", "train", "motorcycle", "bicycle"});
@@ -189,7 +186,7 @@ TEST_CASE("Cityscapes' instances come in eight classes, with groups as crowds", 
 }
 
 TEST_CASE("Folders of masks number their objects, and Penn-Fudan holds out every third", "[data][scenes][host]") {
-  const samples::Bytes mask = samples::encode(samples::Png{.height = 1, .width = 4, .values = {0, 9, 255, 9}});
+  const Bytes mask = encode(Png{.height = 1, .width = 4, .values = {0, 9, 255, 9}});
   const Scratch penn;
   for (int i = 0; i < 170; ++i) {
     penn.write(fmt::format("PNGImages/{:03}.png", i), blank(1, 4));
@@ -199,7 +196,7 @@ TEST_CASE("Folders of masks number their objects, and Penn-Fudan holds out every
   REQUIRE(data.warnings.empty());
   REQUIRE(data.train.size() == 120);
   REQUIRE(scenes_of(data.test).size() == 50);
-  REQUIRE(scenes_of(data.test).back().path == penn.path("PNGImages/147.png"));
+  REQUIRE(scenes_of(data.test).back().path == penn.file("PNGImages/147.png"));
   REQUIRE(scenes_of(data.train).at(0).objects.size() == 2);
 
   const Scratch plain;

@@ -1,21 +1,10 @@
-#include <halftone/core/capture.h>
-#include <halftone/core/ops.h>
-#include <halftone/data/loader.h>
-#include <halftone/data/scenes.h>
-#include <halftone/layers/resize.h>
-#include <halftone/layers/roi_align.h>
-
-#include <set>
-
 #include "data/sources/scene.h"
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {
 namespace {
 
 using detail::Scene;
-using std::int64_t;
 
 int level_at(int64_t sample, int64_t byte) { return static_cast<int>((byte * 37 + sample * 11) % 256); }
 

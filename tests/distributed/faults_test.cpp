@@ -1,4 +1,8 @@
 // Faults that users of other frameworks met with several ranks.
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
 #include "tests/distributed/ranks.h"
 
 namespace halftone::test {
@@ -24,6 +28,19 @@ struct Scalars : Module {
   }
 };
 
+/// Ten steps, of which the last rank does three before it calls `fault`.
+void train_until(const std::function<void()>& fault) {
+  join_job({.timeout_seconds = default_device() == Device::CPU ? 3.0 : 12.0});
+  Rig rig({Level::O0, DType::Float16, true}, dot_product({1}));
+  distribute(rig.model);
+  for (int done = 0; done < 10; ++done) {
+    if (done == 3 && rank() == world_size() - 1) fault();
+    rig.descend(row({1}), scalar(1));
+    synchronize();
+  }
+  FAIL("the job went on");
+}
+
 }  // namespace
 
 TEST_CASE("N1: a large mean does not swamp a variance that is merged over ranks", "[.][two-ranks]") {
@@ -41,12 +58,11 @@ TEST_CASE("N4: converting to SyncBN keeps a frozen norm frozen, and an optimizer
   for_each_setup([](const Setup& setup) {
     Sequential model(BatchNorm1d(1), BatchNorm1d(1));
     model[0].freeze();
-    SGD optimizer(model.parameters(), {.lr = 0.125});
-    Amp amp(model, optimizer, setup.level, setup.options());
+    Rig rig(setup, model, {.lr = 0.125}, setup.options());
     const StateDict frozen = model[0].state_dict();
     distribute(model, {.sync_batch_norm = true});
     model.train();
-    descend_output(setup, model, amp)(column(by_rank<Values>({{0, 2}, {4, 6}})), scalar(1));
+    rig.descend(column(by_rank<Values>({{0, 2}, {4, 6}})), scalar(1));
 
     require_equal(model[0].state_dict(), frozen);
     require_values(model[1].state_dict().at("bias"), {-0.25}, setup.tolerance());
@@ -105,21 +121,17 @@ TEST_CASE("N6: a rank may hold one value, or none", "[.][two-ranks]") {
 
 TEST_CASE("P10: ranks are weighted by their valid targets", "[.][two-ranks]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 0.25});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    distribute(model);
+    Rig rig(setup, dot_product({1}), {.lr = 0.25}, setup.options());
+    distribute(rig.model);
     const Reduction reduction = GENERATE(Reduction::Mean, Reduction::Sum);
     // With one class, the loss of a valid pixel is minus its score.
     const Tensor loss = setup.wrap([&](const Tensor& pixels, const Tensor& labels) {
-      Tensor whole = amp.backward(nll_loss(model(pixels), labels, {.ignore_index = 255, .reduction = reduction}));
-      amp.step();
-      return whole;
+      return take_step(rig.amp, nll_loss(rig.model(pixels), labels, {.ignore_index = 255, .reduction = reduction}));
     })(column(by_rank<Values>({{-4, -9, -9}, {-1, -1, -1}})),
        tensor(by_rank<std::vector<int>>({{0, 255, 255}, {0, 0, 0}})));
     const double expected = reduction == Reduction::Mean ? 1.75 : 7;
     require_values(loss, {expected}, 1e-6);
-    require_values(weights_of(model), {1 - 0.25 * expected}, setup.tolerance());
+    require_values(weights_of(rig.model), {1 - 0.25 * expected}, setup.tolerance());
   });
 }
 
@@ -132,9 +144,7 @@ TEST_CASE("D3: a parameter may be unused on one rank, or on all", "[.][two-ranks
     Amp amp(model, optimizer, setup.level, setup.options());
     distribute(model, {.bucket_bytes = 1});
     const Step step = setup.wrap([&](const Tensor& /*unused*/, const Tensor& /*unused*/) {
-      Tensor loss = amp.backward(rank() == 0 ? 2 * model.a + 4 * model.b : 6 * model.a);
-      amp.step();
-      return loss;
+      return take_step(amp, rank() == 0 ? 2 * model.a + 4 * model.b : 6 * model.a);
     });
     require_values(step({}, {}), {6});
     require_values(model.values(), {1 - 0.125 * 4, 1 - 0.125 * 2, 1});
@@ -172,65 +182,53 @@ TEST_CASE("A layer that one rank leaves out does not upset the order of collecti
 
 TEST_CASE("D4: when one rank overflows, all skip and keep the same scale", "[.][two-ranks]") {
   for_each_setup([](const Setup& setup) {
-    Linear model = dot_product({1});
-    SGD optimizer(model.parameters(), {.lr = 0.25});
-    Amp amp(model, optimizer, setup.level, setup.options());
-    distribute(model);
-    const Step step = descend_output(setup, model, amp);
+    Rig rig(setup, dot_product({1}), {.lr = 0.25}, setup.options());
+    distribute(rig.model);
     const double scale = setup.scales_dynamically() ? 512 : 1;
     const auto require_skips = [&](std::int64_t skips) {
-      CHECK(amp.status().skipped_steps == skips);
-      CHECK(amp.status().loss_scale == scale);
-      require_values(weights_of(model), {1});
+      CHECK(rig.amp.status().skipped_steps == skips);
+      CHECK(rig.amp.status().loss_scale == scale);
+      require_values(weights_of(rig.model), {1});
     };
-    step(row({1}), scalar(by_rank<double>({1, INFINITY})));
+    rig.descend(row({1}), scalar(by_rank<double>({1, INFINITY})));
     require_skips(1);
     // A bad loss does not lower the scale, also on the rank whose own loss was good.
-    step(row({by_rank<double>({NAN, 1})}), scalar(1));
+    rig.descend(row({by_rank<double>({NAN, 1})}), scalar(1));
     require_skips(2);
-    step(row({1}), scalar(1));
-    require_values(weights_of(model), {0.75});
+    rig.descend(row({1}), scalar(1));
+    require_values(weights_of(rig.model), {0.75});
   });
 }
 
 TEST_CASE("A half reduction does not overflow", "[.][two-ranks]") {
-  Linear model = dot_product({1});
-  SGD optimizer(model.parameters(), {.lr = 1.0 / 1024});
-  Amp amp(model, optimizer, Level::O2, {.loss_scale = 32768});
-  distribute(model, {.half_reduction = true});
+  Rig rig({Level::O2}, dot_product({1}), {.lr = 1.0 / 1024}, {.loss_scale = 32768});
+  distribute(rig.model, {.half_reduction = true});
   // Each rank's scaled gradient is 2^23.
-  amp.backward(sum(model(row({256}))));
-  amp.step();
-  require_values(weights_of(model), {0.75});
+  take_step(rig.amp, sum(rig.model(row({256}))));
+  require_values(weights_of(rig.model), {0.75});
 }
 
 TEST_CASE("SyncBN on large activations leaves the loss scale alone", "[.][two-ranks]") {
   // The sums over a channel are far past FP16's range.
-  Sequential model(Conv2d(8, 8, 1), BatchNorm2d(8), ReLU(), Conv2d(8, 3, 1));
-  Adam optimizer(model.parameters());
-  Amp amp(model, optimizer, Level::O1, {.initial_scale = 1024});
-  distribute(model, {.sync_batch_norm = true});
-  auto step = capture([&](const Tensor& images, const Tensor& labels) {
-    amp.backward(cross_entropy(model(images), labels));
-    amp.step();
-  });
+  Rig rig({Level::O1}, Sequential(Conv2d(8, 8, 1), BatchNorm2d(8), ReLU(), Conv2d(8, 3, 1)), AdamOptions(),
+          {.initial_scale = 1024});
+  distribute(rig.model, {.sync_batch_norm = true});
+  auto step = capture(rig.classify);
   for (int i = 0; i < 5; ++i) step(300 + 50 * randn({2, 8, 64, 64}), randint(0, 3, {2, 64, 64}));
-  CHECK(amp.status().steps == 5);
-  CHECK(amp.status().loss_scale == 1024);
+  CHECK(rig.amp.status().steps == 5);
+  CHECK(rig.amp.status().loss_scale == 1024);
 }
 
 TEST_CASE("The diagnosis of an overflow names the rank, on all of them", "[.][two-ranks]") {
   const Setup setup{Level::O1, DType::Float16, GENERATE(false, true)};
   const bool pins = GENERATE(false, true);
-  Sequential model(dot_product({300}), BatchNorm1d(1), dot_product({1}));
-  SGD optimizer(model.parameters(), {.lr = 1e-6});
-  Amp amp(model, optimizer, setup.level, {.initial_scale = 1, .diagnose_after = 2, .pin_overflows = pins});
-  distribute(model, {.sync_batch_norm = true});
-  const Step step = descend_output(setup, model, amp);
+  Rig rig(setup, Sequential(dot_product({300}), BatchNorm1d(1), dot_product({1})), {.lr = 1e-6},
+          {.initial_scale = 1, .diagnose_after = 2, .pin_overflows = pins});
+  distribute(rig.model, {.sync_batch_norm = true});
   std::optional<NotFinite> problem;
   int steps = 0;
   try {
-    for (; steps < 12; ++steps) step(column({1, by_rank<double>({2, 300})}), scalar(1));
+    for (; steps < 12; ++steps) rig.descend(column({1, by_rank<double>({2, 300})}), scalar(1));
   } catch (const NotFinite& thrown) {
     problem = thrown;
   }
@@ -241,8 +239,43 @@ TEST_CASE("The diagnosis of an overflow names the rank, on all of them", "[.][tw
     CHECK(problem->layer == "0");
     CHECK_THAT(problem->what(), Contains("On rank 1: The forward pass"));
   } else {
-    CHECK_FALSE(amp.status().last_step_skipped);
+    CHECK_FALSE(rig.amp.status().last_step_skipped);
   }
+}
+
+// Jobs that must fail. tests/cli/ranks_test.py runs each by its name, and checks what the ranks say and how they end.
+TEST_CASE("a rank runs out of batches", "[.][broken]") {
+  train_until([] { std::exit(0); });
+}
+
+TEST_CASE("a rank exits with an error", "[.][broken]") {
+  train_until([] { std::exit(3); });
+}
+
+TEST_CASE("a rank is killed", "[.][broken]") {
+  train_until([] {
+    // So that its watchdog has seen the third step end.
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    std::raise(SIGKILL);
+  });
+}
+
+TEST_CASE("a rank hangs", "[.][broken]") {
+  train_until([] { std::this_thread::sleep_for(std::chrono::hours(1)); });
+}
+
+TEST_CASE("a rank is stopped", "[.][broken]") {
+  train_until([] { std::raise(SIGSTOP); });
+}
+
+TEST_CASE("sizes differ", "[.][broken]") {
+  all_reduce(ones({4 + rank()})).to_vector();
+  FAIL("the job went on");
+}
+
+TEST_CASE("calls differ", "[.][broken]") {
+  (rank() == 0 ? all_reduce(ones({4})) : broadcast(ones({4}))).to_vector();
+  FAIL("the job went on");
 }
 
 }  // namespace halftone::test

@@ -1,10 +1,5 @@
 // What the launches of a recorded, distributed step wait for.
-#include <map>
-#include <set>
-
-#include "core/base/check.h"
 #include "core/comm/collective.h"
-#include "core/device/settings.h"
 #include "core/plan/record_plan.h"
 #include "tests/distributed/ranks.h"
 
@@ -29,8 +24,8 @@ class RecordedStep {
     const detail::ScopedValue as_on_gpu(detail::assumed_card(), &detail::kAbsentH100);
     const std::vector inputs{empty({4, 3, 16, 16}), empty({4}, {.dtype = DType::Int64})};
     plan_ = detail::record(detail::key_of(inputs), inputs, [&](const std::vector<Tensor>& batch) {
-      for (int pass = 0; pass < passes; ++pass) amp_.backward(cross_entropy((*model_)(batch[0]), batch[1]));
-      amp_.step();
+      for (int pass = 0; pass < passes; ++pass) rig_.amp.backward(cross_entropy((*model_)(batch[0]), batch[1]));
+      rig_.amp.step();
       return std::vector<Tensor>();
     });
     arenas_ = plan_->reserve_memory();
@@ -104,8 +99,7 @@ class RecordedStep {
   }
 
   std::unique_ptr<Module> model_;
-  SGD optimizer_{model_->parameters(), {.momentum = 0.9}};
-  Amp amp_{*model_, optimizer_, Level::O2};
+  Rig<Module&> rig_{{Level::O2}, *model_, {.momentum = 0.9}};
   std::shared_ptr<detail::Plan> plan_;
   detail::Plan::Arenas arenas_;
   std::vector<std::set<std::size_t>> predecessors_;  ///< All that a launch waits for, directly or not.

@@ -1,6 +1,4 @@
 // Several ranks against one process that has their whole batch.
-#include "core/base/check.h"
-#include "core/device/settings.h"
 #include "core/module/master.h"
 #include "core/tensor/tensor_impl.h"
 #include "tests/distributed/ranks.h"
@@ -31,11 +29,7 @@ struct RankTrainee {
       : optimizer(uses_adam ? Optimizer(AdamW(model.parameters(), {.lr = 1e-2}))
                             : Optimizer(SGD(model.parameters(), {.lr = 0.05, .momentum = 0.9, .weight_decay = 1e-3}))),
         amp(model, optimizer, setup.level, {.half = setup.half, .initial_scale = 1024, .accumulate = accumulate}),
-        step(setup.wrap([this](const Tensor& images, const Tensor& labels) {
-          Tensor loss = amp.backward(cross_entropy(model(images), labels, {.ignore_index = -1}));
-          amp.step();
-          return loss;
-        })) {
+        step(descend_cross_entropy(setup, model, amp, {.ignore_index = -1})) {
     optimizer.set_max_grad_norm(1);
   }
 
@@ -51,14 +45,6 @@ struct RankTrainee {
 };
 
 std::int64_t whole_size() { return world_size() * (world_size() + 1) / 2; }
-
-void require_close_states(const StateDict& actual, const StateDict& expected, double tolerance) {
-  REQUIRE(actual.size() == expected.size());
-  for (const auto& [name, tensor] : expected) {
-    INFO(name);
-    require_close(actual.at(name), tensor, {tolerance, 1e-6});
-  }
-}
 
 void compare_with_one_process(const Setup& setup, DistributeOptions options, std::int64_t accumulate,
                               double tolerance) {
@@ -78,7 +64,7 @@ void compare_with_one_process(const Setup& setup, DistributeOptions options, std
   }
   CHECK(shared.amp.status().steps == kSteps / accumulate);
   const StateDict state = shared.model.state_dict();
-  require_close_states(state, alone.model.state_dict(), 5 * tolerance);
+  require_close(state, alone.model.state_dict(), {5 * tolerance, 1e-6});
   require_same_on_all_ranks(state);
 }
 
@@ -93,7 +79,7 @@ TEST_CASE("With SyncBN, ranks with uneven shards match one process", "[.][any-ra
 
 TEST_CASE("So do they in half precision, also without overlap", "[.][two-ranks]") {
   compare_with_one_process({Level::O2, DType::Float16, true}, {.overlap = false}, 1, 2e-2);
-  compare_with_one_process({Level::O1, DType::Float16, false}, {}, 1, 2e-2);
+  compare_with_one_process({Level::O1}, {}, 1, 2e-2);
 }
 
 TEST_CASE("An LSTM on the whole grid trains beside its gradient buckets", "[.][two-ranks]") {
@@ -102,18 +88,11 @@ TEST_CASE("An LSTM on the whole grid trains beside its gradient buckets", "[.][t
   const Tensor images = broadcast(randn({whole_size(), 3, 16, 16}));
   const Tensor labels = broadcast(randint(0, 5, {whole_size()}));
   const auto train = [&](Reader& model, bool is_shared) {
-    SGD sgd(model.parameters(), {.lr = 0.5});
-    Amp amp(model, sgd, Level::O2, {.initial_scale = 1024});
-    auto step = capture([&](const Tensor& x, const Tensor& y) {
-      Tensor loss = amp.backward(cross_entropy(model(x), y));
-      amp.step();
-      return loss;
-    });
-
+    Rig rig({Level::O2, DType::Float16, true}, model, {.lr = 0.5}, {.initial_scale = 1024});
     std::vector<Tensor> losses;
     for (int number = 0; number < 4; ++number) {
       const auto [first, end] = is_shared ? uneven_shard(number) : std::pair{std::int64_t{0}, whole_size()};
-      losses.push_back(step(images.slice(0, first, end), labels.slice(0, first, end)));
+      losses.push_back(rig.classify(images.slice(0, first, end), labels.slice(0, first, end)));
     }
     return stack(losses);
   };

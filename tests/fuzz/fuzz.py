@@ -4,7 +4,6 @@
 import argparse
 import base64
 import gzip
-import io
 import json
 import os
 import struct
@@ -15,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "cli"))
-from files import cifar_pickle, write_png, write_safetensors  # noqa: E402
+from files import cifar_pickle, tar_of, write_png, write_safetensors  # noqa: E402
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 # 8x8 and progressive, with an EXIF orientation.
@@ -28,15 +27,6 @@ JPEG = (
     "AAAAAAAAAAAA/9oACAEBAAE/IX//2gAMAwEAAgADAAAAEPf/xAAUEQEAAAAAAAAAAAAAAAAAAAAA/9oACAEDAQE/EH//xAAUEQEAAAAAAAAAAAAA"
     "AAAAAAAA/9oACAECAQE/EH//xAAUEAEAAAAAAAAAAAAAAAAAAAAA/9oACAEBAAE/EH//2Q=="
 )
-
-
-def tar_of(name: str, content: bytes) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=tarfile.USTAR_FORMAT) as archive:
-        member = tarfile.TarInfo(name)
-        member.size = len(content)
-        archive.addfile(member, io.BytesIO(content))
-    return packed.getvalue()[:5120]
 
 
 def coco_of(segmentation: object, crowd: int) -> bytes:
@@ -63,7 +53,7 @@ def make_seeds(scratch: Path) -> dict[str, list[bytes]]:
         struct.pack(">4i", 0x803, 8, 2, 1) + bytes(range(16)),
     )
     planes = bytes(range(256)) * 12
-    archive = tar_of("c/data_batch_1.bin", b"\3" + planes)
+    archive = tar_of({"c/data_batch_1.bin": b"\3" + planes}, tarfile.USTAR_FORMAT)[:5120]
     run = {"format_version": 1, "model": "m", "classes": ["a"], "channels": 3, "height": 2, "width": 2, "image_size": 0}
     run |= {"mean": [0.5], "std": [1], "float_layers": [], "settings": {}, "window": [4, 4], "void_label": 2}
     return {

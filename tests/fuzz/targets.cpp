@@ -1,15 +1,16 @@
 // A fuzz target for each parser. They write their input to the working folder, since most parsers take a path.
-#include "tests/fuzz/targets.h"
-
 #include <halftone/halftone.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 #include <map>
+#include <mutex>
 
 #include "cli/config_file.h"
 #include "core/autotune/tuning_cache.h"
+#include "core/base/files.h"
 #include "core/io/safetensors_codec.h"
 #include "data/codecs/image_file.h"
 #include "data/codecs/orientation.h"
@@ -79,11 +80,10 @@ void read_image(Input input) {
 }
 
 void read_coco(Input input) {
-  static const bool has_image = [] {
+  static std::once_flag once;
+  std::call_once(once, [] {
     detail::write_png(write("coco/a.png", ""), {{1, 6, 8}, std::vector<std::uint8_t>(48, 7)});
-    return true;
-  }();
-  static_cast<void>(has_image);
+  });
   detail::read_coco_file(write("coco/train.json", input));
   SceneLoader(open_dataset("coco").train, {.min_size = 8, .max_size = 32, .device = Device::CPU}).batch(0, 0);
 }
@@ -110,9 +110,9 @@ void read_text(Input input) {
   detail::read_lines(path);
 }
 
-}  // namespace
-
-bool accepts(std::string_view input) {
+/// Gives `input` to the parser that $HALFTONE_FUZZ_TARGET names. False if it refuses with a halftone::Error; any other
+/// exception is a finding.
+bool accepts(Input input) {
   static const auto target = [] {
     const std::map<std::string, void (*)(Input)> targets{
         {"safetensors", read_tensors}, {"idx", read_idx},   {"cifar", read_cifar},       {"pickle", read_pickle},
@@ -128,10 +128,22 @@ bool accepts(std::string_view input) {
   }
 }
 
+}  // namespace
 }  // namespace halftone::fuzz
 
+#ifndef HALFTONE_REPLAY
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   halftone::fuzz::accepts({reinterpret_cast<const char*>(data), size});
   return 0;
 }
+#else
+// Stands in for libFuzzer: prints whether the target accepts each file.
+int main(int argc, char** argv) try {
+  for (int i = 1; i < argc; ++i)
+    std::cout << (halftone::fuzz::accepts(halftone::detail::read_file(argv[i])) ? "accepted\n" : "refused\n");
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
+#endif

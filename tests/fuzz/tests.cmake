@@ -5,7 +5,7 @@ target_link_libraries(halftone_fuzz PRIVATE halftone_train CLI11::CLI11 nlohmann
 if(HALFTONE_FUZZ)
   target_link_options(halftone_fuzz PRIVATE -fsanitize=fuzzer)
 else()
-  target_sources(halftone_fuzz PRIVATE fuzz/replay.cpp)
+  target_compile_definitions(halftone_fuzz PRIVATE HALFTONE_REPLAY)
   target_compile_options(halftone_fuzz PRIVATE -O0)
   add_test(NAME fuzz.seeds COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/fuzz.py $<TARGET_FILE:halftone_fuzz>)
 endif()

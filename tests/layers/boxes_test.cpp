@@ -1,20 +1,7 @@
-#include <halftone/core/ops.h>
-#include <halftone/core/runtime.h>
-#include <halftone/layers/boxes.h>
-#include <halftone/layers/deform_conv.h>
-#include <halftone/layers/roi_align.h>
-
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {
 namespace {
-
-using std::int64_t;
 
 Tensor recorded(const std::string& name) { return fixture("boxes").at(name).to(default_device()); }
 
@@ -164,11 +151,8 @@ TEST_CASE("B3, B4: both conventions, and boxes of no size, of any size and of no
   require_equal(roi_align(map, rows_of(5, {0, 2, 2, 2, 2}), 2, {.aligned = true}), zeros({1, 1, 2, 2}));
   REQUIRE(roi_align(map, zeros({0, 5}), {2, 3}).shape() == Shape{0, 1, 2, 3});
   for (const double image : {1.0, -1.0, 0.5, double{NAN}}) {
-    throws_with(
-        [&] {
-          read(roi_align(map, cat({whole, rows_of(5, {image, 0, 0, 1, 1})}), 2));
-        },
-        {"roi_align", "box 1", "1 image"});
+    const Tensor boxes = cat({whole, rows_of(5, {image, 0, 0, 1, 1})});
+    throws_with([&] { read(roi_align(map, boxes, 2)); }, {"roi_align", "box 1", "1 image"});
   }
   const Tensor broken = rows_of(5, {0, 0, NAN, 1, 1});
   throws_with([&] { read(roi_align(map, broken, 2)); }, {"roi_align", "box 0", "not finite"});
@@ -231,11 +215,8 @@ TEST_CASE("Misused box ops say what is wrong", "[layers][boxes][device]") {
   throws_with([&] { match_boxes(boxes, boxes); }, {"match_boxes", "[N, G, 4]"});
   throws_with([&] { read(take_rows(ones({1, 3}), tensor({3}).unsqueeze(0))); }, {"take_rows", "position 3"});
   throws_with([&] { roi_align(ones({1, 1, 4, 4}), boxes, 2); }, {"roi_align", "[K, 5]", "[7, 4]"});
-  throws_with(
-      [&] {
-        pyramid_roi_align({ones({1, 1, 4, 4}), ones({1, 2, 2, 2})}, ones({1, 5}), 2);
-      },
-      {"levels", "[1, 2, 2, 2]"});
+  const std::vector levels{ones({1, 1, 4, 4}), ones({1, 2, 2, 2})};
+  throws_with([&] { pyramid_roi_align(levels, ones({1, 5}), 2); }, {"levels", "[1, 2, 2, 2]"});
   throws_with([&] { crop_masks(ones({1, 1, 4, 4}), tensor({0}), boxes, 2); }, {"crop_masks", "pack_masks"});
 }
 

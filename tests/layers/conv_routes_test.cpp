@@ -1,22 +1,16 @@
 // Every route that a convolution can take, alone and with each fusion. `-c "hopper 128x192 halo"` picks one.
-#include <halftone/halftone.h>
-
 #include <random>
 
-#include "core/base/check.h"
 #include "core/build_config.h"
 #include "core/device/gpu.h"
-#include "core/device/settings.h"
 #include "core/launch/profiler.h"
-#include "tests/support/catch.h"
-#include "tests/support/compare.h"
+#include "tests/support/steps.h"
 
 namespace halftone::test {
 namespace {
 
 using detail::ScopedValue;
 using detail::settings;
-using std::int64_t;
 
 constexpr std::array kHalfTypes{DType::Float16, DType::BFloat16};
 
@@ -186,9 +180,8 @@ std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains) 
   manual_seed(form);
   Forms model(form);
   model.train(!frozen);
-  SGD optimizer(model.parameters(), {.lr = 0});
-  const Amp amp(model, optimizer, Level::O2, {.half = dtype});
-  const Tensor x = randn({3, 11, 10, Forms::kWidth}).permute({0, 3, 1, 2}).to(dtype).set_requires_grad();
+  const Rig rig({Level::O2, dtype}, model, {.lr = 0});
+  const Tensor x = random_maps({3, 11, 10, Forms::kWidth}).to(dtype).set_requires_grad();
   std::optional<NoGrad> no_grad;
   if (!trains) no_grad.emplace();
   const Tensor y = model.run(form, x);

@@ -1,8 +1,4 @@
 // Concatenation, and the other layers of networks that label every pixel, beyond what the table of ops checks.
-#include <algorithm>
-
-#include "core/base/check.h"
-#include "core/device/settings.h"
 #include "tests/support/steps.h"
 
 namespace halftone::test {
@@ -10,9 +6,7 @@ namespace {
 
 constexpr std::int64_t kGrowth = 8;
 
-Tensor feature_maps(std::int64_t channels, std::int64_t size = 6) {
-  return randn({2, size, size, channels}).permute({0, 3, 1, 2});
-}
+Tensor feature_maps(std::int64_t channels, std::int64_t size = 6) { return random_maps({2, size, size, channels}); }
 
 struct DenseBlock : Module {
   DenseBlock(int depth, bool lists_parts) : lists(lists_parts) {
@@ -38,20 +32,9 @@ struct DenseBlock : Module {
 };
 
 PlanSummary plan_of_block(int depth, bool lists_parts) {
-  Sequential model(Conv2d(8, 2 * kGrowth, 1, {.bias = false}), DenseBlock(depth, lists_parts));
-  SGD optimizer(model.parameters());
-  Amp amp(model, optimizer, Level::O2, {.loss_scale = 1});
-  auto step = capture([&](const Tensor& x) {
-    amp.backward(mean(model(x)));
-    amp.step();
-  });
-  step(feature_maps(8, 32));
-  return step.last_plan();
-}
-
-std::int64_t launches_with(const PlanSummary& plan, std::string_view part) {
-  return std::count_if(plan.launches.begin(), plan.launches.end(),
-                       [&](const std::string& name) { return name.find(part) != std::string::npos; });
+  Rig rig({Level::O2}, Sequential(Conv2d(8, 2 * kGrowth, 1, {.bias = false}), DenseBlock(depth, lists_parts)), {},
+          {.loss_scale = 1});
+  return plan_of([&](const Tensor& x) { take_step(rig.amp, mean(rig.model(x))); }, feature_maps(8, 32));
 }
 
 /// The output, and then the gradients and the buffers.

@@ -1,17 +1,11 @@
 // Fusion must happen where it should, and change nothing but rounding.
-#include <halftone/halftone.h>
-
+#include <numbers>
 #include <random>
 
-#include "core/base/check.h"
-#include "core/device/settings.h"
-#include "tests/support/catch.h"
-#include "tests/support/compare.h"
+#include "tests/support/steps.h"
 
 namespace halftone::test {
 namespace {
-
-using Names = std::vector<std::string>;
 
 Conv2d same_size_conv(std::int64_t channels, bool bias = false) {
   return {channels, channels, 3, {.padding = 1, .bias = bias}};
@@ -26,13 +20,7 @@ struct Block : Module {
 };
 
 Tensor images(std::int64_t channels = 16, std::int64_t batch = 4, std::int64_t size = 8) {
-  return randn({batch, size, size, channels}).permute({0, 3, 1, 2});
-}
-
-PlanSummary plan_of(const std::function<Tensor()>& body) {
-  auto step = capture(body);
-  step();
-  return step.last_plan();
+  return random_maps({batch, size, size, channels});
 }
 
 /// Runs `body` with fusion and without, from the same random numbers.
@@ -55,6 +43,12 @@ std::vector<Tensor> with_gradients(const Tensor& output, const std::vector<Tenso
   for (const Tensor& leaf : leaves) results.push_back(leaf.grad());
   return results;
 }
+
+using Activation = Tensor (*)(const Tensor&);
+
+constexpr Activation kGelu = [](const Tensor& x) { return gelu(x); };
+constexpr Activation kSilu = [](const Tensor& x) { return silu(x); };
+constexpr Activation kRelu = [](const Tensor& x) { return relu(x); };
 
 }  // namespace
 
@@ -95,8 +89,8 @@ TEST_CASE("Two residual blocks launch and keep what they should", "[layers][host
 
   const detail::ScopedValue unfused(detail::settings().fusion, false);
   const PlanSummary plain = plan_of(step);
-  REQUIRE(std::count(plain.launches.begin(), plain.launches.end(), "relu") == 4);
-  REQUIRE(std::count(plain.launches.begin(), plain.launches.end(), "add") == 3);
+  REQUIRE(std::ranges::count(plain.launches, "relu") == 4);
+  REQUIRE(std::ranges::count(plain.launches, "add") == 3);
 }
 
 TEST_CASE("The other orders of conv, norm, add and activation fuse too", "[layers][host]") {
@@ -129,16 +123,14 @@ TEST_CASE("A max pool's gradient is gathered by the norm behind it", "[layers][s
       const auto gradients = [&](bool is_stored) {
         manual_seed(4);
         BatchNorm2d bn(24);
-        const Tensor x = randn({5, 13, 12, 24}).permute({0, 3, 1, 2}).to(dtype).set_requires_grad();
+        const Tensor x = random_maps({5, 13, 12, 24}).to(dtype).set_requires_grad();
         std::vector<Tensor> results;
-        const Names launches =
-            plan_of([&] {
-              const Tensor activated = relu(bn(x));
-              if (is_stored) activated.register_hook([](const Tensor& grad) { return grad.clone(); });
-              results = with_gradients(max_pool2d(activated, pool.first, pool.second), {x, bn.weight(), bn.bias()});
-              return Tensor();
-            }).launches;
-        REQUIRE(std::count(launches.begin(), launches.end(), "max_pool2d_backward") == (is_stored ? 1 : 0));
+        const PlanSummary plan = plan_of([&] {
+          const Tensor activated = relu(bn(x));
+          if (is_stored) activated.register_hook([](const Tensor& grad) { return grad.clone(); });
+          results = with_gradients(max_pool2d(activated, pool.first, pool.second), {x, bn.weight(), bn.bias()});
+        });
+        REQUIRE(std::ranges::count(plan.launches, "max_pool2d_backward") == (is_stored ? 1 : 0));
         return results;
       };
       const std::vector<Tensor> gathered = gradients(false);
@@ -285,6 +277,85 @@ TEST_CASE("A deep chain without gradients does not overflow the stack", "[layers
   Tensor x = ones({1, 1, 2, 2});
   for (int i = 0; i < 20000; ++i) x = i % 2 == 0 ? conv2d(x, weight) : relu(conv2d(x, weight));
   require_values(x, {1, 1, 1, 1});
+}
+
+// The passes for GELU and SiLU in half types, alone and with a 2x2 max pool in them, against plain FP32 ops.
+TEST_CASE("GELU and SiLU hold their accuracy over a half type's range", "[layers][device]") {
+  for (const DType dtype : {DType::Float16, DType::BFloat16}) {
+    for (const Activation activation : {kGelu, kSilu}) {
+      const Tensor steps = (arange(4096).to(DType::Float32) - 2048) / 200;
+      const Tensor x = cat({steps, steps * 5000}).reshape({1, 32, 32, 8}).permute({0, 3, 1, 2}).to(dtype);
+      const Tensor y = activation(x.set_requires_grad());
+      y.backward(ones(y.shape()).to(dtype));
+      const auto inputs = x.to_vector<double>();
+      const auto outputs = y.to_vector<double>();
+      const auto slopes = x.grad().to_vector<double>();
+      double worst = 0;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const double at = inputs[i];
+        const bool is_gelu = activation == kGelu;
+        const double gate = is_gelu ? std::erfc(-at / std::numbers::sqrt2) / 2 : 1 / (1 + std::exp(-at));
+        const double density = is_gelu ? std::exp(-at * at / 2) / std::sqrt(2 * std::numbers::pi) : gate * (1 - gate);
+        for (const auto& [actual, exact] : {std::pair{outputs[i], at * gate}, {slopes[i], gate + at * density}}) {
+          REQUIRE(std::isfinite(actual));
+          worst = std::max(worst, std::abs(actual - exact) - rounding_error(dtype) * std::abs(exact));
+        }
+      }
+      CHECK(worst < 1e-5);
+    }
+  }
+}
+
+TEST_CASE("A norm and activation take in the pool before them", "[layers][shared-memory][device]") {
+  const DType dtype = GENERATE(DType::Float16, DType::BFloat16);
+  const bool is_training = GENERATE(true, false);
+  const Shape shape = GENERATE(Shape{5, 7, 7, 24}, Shape{3, 31, 12, 64}, Shape{9, 2, 3, 264});
+  for (const Activation activation : {kGelu, kSilu, kRelu}) {
+    Names launches;
+    const auto results = [&](DType type) {
+      manual_seed(4);
+      BatchNorm2d bn(shape[3]);
+      init::normal_(bn.bias());
+      init::uniform_(bn.weight(), -1, 2);
+      if (!is_training) bn.eval();
+      const Tensor x = random_maps(shape).to(dtype).to(type).set_requires_grad();
+      const Tensor grad = random_maps({shape[0], shape[1] / 2, shape[2] / 2, shape[3]}).to(dtype);
+      auto step = capture([&] {
+        const Tensor y = activation(bn(max_pool2d(x, 2)));
+        y.backward(grad.to(type));
+        return std::vector{y.detach(), x.grad(), bn.weight().grad(), bn.bias().grad()};
+      });
+      std::vector<Tensor> found = step();
+      launches = step.last_plan().launches;
+      found.push_back(bn.state_dict().at("running_var"));
+      return found;
+    };
+    const std::vector<Tensor> fused = results(dtype);
+    CAPTURE(dtype, is_training, shape, launches);
+    if (activation == kGelu && is_training) {
+      CHECK(std::ranges::count(launches, "max_pool2d") == 0);
+      CHECK(std::ranges::count(launches, "max_pool2d_backward") == 0);
+    }
+    const detail::ScopedValue unfused(detail::settings().fusion, false);
+    const std::vector<Tensor> plain = results(DType::Float32);
+    for (std::size_t index = 0; index < plain.size(); ++index) {
+      CAPTURE(index);
+      require_close(fused[index], plain[index], 3 * rounding_error(dtype));
+    }
+  }
+}
+
+TEST_CASE("A pool that a norm took in can still be read, and keeps NaN", "[layers][device]") {
+  const NoGrad no_grad;
+  BatchNorm2d bn(8);
+  bn.eval();
+  const Tensor x = random_maps({2, 5, 4, 8}).to(DType::Float16);
+  x.select(0, 1).select(0, 3).select(0, 1).select(0, 2).fill_(NAN);
+  const Tensor expected = max_pool2d(x.to(DType::Float32), 2);
+  const Tensor pooled = max_pool2d(x, 2);
+  require_close(gelu(bn(pooled)), gelu(bn(expected)), 2 * rounding_error(DType::Float16));
+  x.fill_(1);
+  require_equal(pooled.to(DType::Float32), expected);
 }
 
 }  // namespace halftone::test

@@ -1,8 +1,5 @@
 // Tensors of more than 2^31 elements, against the same ops on one image at a time. They need 60 GB on a GPU, so they
 // run only when asked for by their tag.
-#include <halftone/halftone.h>
-
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {

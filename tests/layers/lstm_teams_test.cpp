@@ -1,15 +1,9 @@
 // The persistent kernel against the step-by-step route, which lstm_test.cpp holds to PyTorch: emulated, and on a GPU.
-#include <halftone/halftone.h>
-
 #include <list>
 #include <random>
-#include <set>
 
-#include "core/base/check.h"
-#include "core/device/settings.h"
 #include "layers/rnn/route.h"
 #include "layers/rnn/team_block.h"
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 #include "tests/support/emulated_gpu.h"
 

@@ -1,27 +1,19 @@
-#include <halftone/halftone.h>
-
-#include <cmath>
-
-#include "tests/support/catch.h"
-#include "tests/support/compare.h"
+#include "tests/support/steps.h"
 
 namespace halftone::test {
 namespace {
 
 /// The cases of scripts/fixtures/lstm.py.
-const std::map<std::string, LSTMOptions>& recorded_cases() {
-  static const std::map<std::string, LSTMOptions> cases = {
-      {"plain", {}},
-      {"smallest", {}},
-      {"odd", {}},
-      {"no_bias", {.bias = false}},
-      {"layers", {.num_layers = 3}},
-      {"batch_first", {.batch_first = true}},
-      {"bidirectional", {.bidirectional = true}},
-      {"lengths", {}},
-      {"everything", {.num_layers = 2, .batch_first = true, .bidirectional = true}}};
-  return cases;
-}
+const std::map<std::string, LSTMOptions> kRecordedCases = {
+    {"plain", {}},
+    {"smallest", {}},
+    {"odd", {}},
+    {"no_bias", {.bias = false}},
+    {"layers", {.num_layers = 3}},
+    {"batch_first", {.batch_first = true}},
+    {"bidirectional", {.bidirectional = true}},
+    {"lengths", {}},
+    {"everything", {.num_layers = 2, .batch_first = true, .bidirectional = true}}};
 
 Tensor optional(const StateDict& tensors, const std::string& name) {
   return tensors.contains(name) ? tensors.at(name) : Tensor();
@@ -122,7 +114,7 @@ std::vector<double> outputs_in_fp64(const Tensor& input, const LSTMWeights& weig
 }  // namespace
 
 TEST_CASE("An LSTM gives PyTorch's results and gradients for any mix of types", "[layers][lstm][device]") {
-  for (const auto& [name, options] : recorded_cases()) {
+  for (const auto& [name, options] : kRecordedCases) {
     for (std::size_t mix = 0; mix < 27; ++mix) {
       const DType weight_type = kFloatTypes[mix % 3];
       const DType input_type = kFloatTypes[mix / 3 % 3];
@@ -149,24 +141,20 @@ TEST_CASE("The LSTM modules take PyTorch's parameters at every level", "[layers]
   const DType computed = level == Level::O0 ? DType::Float32 : DType::Float16;
   SECTION("LSTM") {
     Recorded given("everything");
-    LSTM module(3, 7, recorded_cases().at("everything"));
-    SGD sgd(module.parameters(), {.lr = 0.1});
-    const Amp amp(module, sgd, level);
-    given.take_parameters(module);
+    Rig rig({level}, LSTM(3, 7, kRecordedCases.at("everything")), {.lr = 0.1});
+    given.take_parameters(rig.model);
     given.take("in", fp32);
-    const LSTMResult result = module(given.leaves["input"], given.state(), given.lengths());
+    const LSTMResult result = rig.model(given.leaves["input"], given.state(), given.lengths());
     REQUIRE(result.output.dtype() == computed);
     given.check(named(result), rounding_error(computed));
   }
   SECTION("LSTMCell") {
     Recorded given("cell");
-    LSTMCell module(5, 11);
-    SGD sgd(module.parameters(), {.lr = 0.1});
-    const Amp amp(module, sgd, level);
-    given.take_parameters(module);
+    Rig rig({level}, LSTMCell(5, 11), {.lr = 0.1});
+    given.take_parameters(rig.model);
     given.take("in", fp32);
     LSTMState state;
-    for (int step = 0; step < 3; ++step) state = module(given.leaves["input"].select(0, step), state);
+    for (int step = 0; step < 3; ++step) state = rig.model(given.leaves["input"].select(0, step), state);
     REQUIRE(state.hidden.dtype() == computed);
     given.check({{"hidden", state.hidden}, {"cell", state.cell}}, rounding_error(computed));
   }
@@ -176,8 +164,7 @@ TEST_CASE("L4: half input with an FP32 state, and gradients in eval mode", "[lay
   const Level level = GENERATE(Level::O0, Level::O1, Level::O2, Level::O3);
   LSTM module(1, 1, {.bias = false});
   module.load_state_dict({{"weight_ih_l0", full({4, 1}, 0.5)}, {"weight_hh_l0", full({4, 1}, 0.5)}});
-  SGD sgd(module.parameters(), {.lr = 0.1});
-  const Amp amp(module, sgd, level);
+  const Rig rig({level}, module, {.lr = 0.1});
   module.eval();
   const Tensor x = ones({2, 1, 1}, {.dtype = DType::Float16, .requires_grad = true});
   const LSTMResult result = module(x, {zeros({1, 1, 1}), zeros({1, 1, 1})});
@@ -208,7 +195,7 @@ TEST_CASE("An LSTM takes no steps, no sequences, and scattered tensors", "[layer
   Recorded given("bidirectional");
   given.take("weights", [&](const std::string&) { return dtype; });
   given.take("in", [&](const std::string&) { return dtype; });
-  const LSTMOptions& options = recorded_cases().at("bidirectional");
+  const LSTMOptions& options = kRecordedCases.at("bidirectional");
   SECTION("no steps") {
     const LSTMResult result = lstm(randn({0, 3, 9}), given.weights(), given.state(), {}, options);
     REQUIRE(result.output.shape() == Shape{0, 3, 16});
@@ -240,7 +227,7 @@ TEST_CASE("An LSTM takes no steps, no sequences, and scattered tensors", "[layer
 TEST_CASE("A carried state continues a sequence, and detaching it ends backpropagation", "[layers][lstm][device]") {
   Recorded given("layers");
   given.take("in", fp32);
-  LSTM module(5, 6, recorded_cases().at("layers"));
+  LSTM module(5, 6, kRecordedCases.at("layers"));
   given.take_parameters(module);
   const Tensor& x = given.leaves["input"];
   const LSTMResult first = module(x.slice(0, 0, 3), given.state());
@@ -303,12 +290,10 @@ TEST_CASE("A captured LSTM step trains as an eager one does, with new lengths ea
     manual_seed(4);
     LSTM module(5, 12, {.num_layers = 2, .dropout = 0.2, .bidirectional = true});
     module.set_checkpointed(is_checkpointed);
-    Adam adam(module.parameters(), {.lr = 0.01});
-    Amp amp(module, adam, Level::O2, {.initial_scale = 1024});
+    Rig rig({Level::O2}, module, AdamOptions{.lr = 0.01}, {.initial_scale = 1024});
     const auto body = [&](const Tensor& x, const Tensor& lengths, const Tensor& cell) {
       const LSTMResult result = module(x, {.cell = cell}, lengths);
-      amp.backward(mse_loss(result.output, full({6, 3, 24}, 0.25)));
-      amp.step();
+      take_step(rig.amp, mse_loss(result.output, full({6, 3, 24}, 0.25)));
       return result.state.cell.detach();
     };
     auto captured = capture(body);
@@ -318,7 +303,7 @@ TEST_CASE("A captured LSTM step trains as an eager one does, with new lengths ea
       const Tensor lengths = randint(0, 7, {3});
       cell = is_captured ? captured(x, lengths, cell) : body(x, lengths, cell);
     }
-    REQUIRE(amp.status().skipped_steps == 0);
+    REQUIRE(rig.amp.status().skipped_steps == 0);
     StateDict state = module.state_dict();
     state["cell"] = cell;
     return state;

@@ -1,14 +1,7 @@
-#include <halftone/halftone.h>
-
-#include <cmath>
-
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {
 namespace {
-
-using Names = std::vector<std::string>;
 
 struct NestedNetwork : Module {
   Conv2d& conv = add("conv", Conv2d(3, 3, 3, {.padding = 1, .bias = false}));

@@ -1,5 +1,4 @@
 // What the table of op cases leaves out about embeddings, layer norms and cosines: sizes, ranges and modules.
-#include <cmath>
 #include <random>
 
 #include "tests/support/steps.h"
@@ -36,17 +35,15 @@ TEST_CASE("An embedding sums many gradients of a row exactly, and the same way e
 
 TEST_CASE("An embedding and a layer norm train at every level", "[layers][device]") {
   for_each_setup([](const Setup& setup) {
-    Sequential model(Embedding(6, 16, {.padding_idx = 0}), LayerNorm(16), Linear(16, 6));
-    Adam adam(model.parameters(), {.lr = 0.05});
-    Amp amp(model, adam, setup.level, setup.options());
-    CHECK(model[0].parameters()[0].dtype() == (setup.level >= Level::O2 ? setup.half : DType::Float32));
-    CHECK(model[1].parameters()[0].dtype() == (setup.level == Level::O3 ? setup.half : DType::Float32));
-    const Tensor before = model.state_dict().at("0.weight");
-    const Step step = descend_cross_entropy(setup, model, amp);
+    Rig rig(setup, Sequential(Embedding(6, 16, {.padding_idx = 0}), LayerNorm(16), Linear(16, 6)),
+            AdamOptions{.lr = 0.05}, setup.options());
+    CHECK(rig.model[0].parameters()[0].dtype() == (setup.level >= Level::O2 ? setup.half : DType::Float32));
+    CHECK(rig.model[1].parameters()[0].dtype() == (setup.level == Level::O3 ? setup.half : DType::Float32));
+    const Tensor before = rig.model.state_dict().at("0.weight");
     Tensor loss;
-    for (int i = 0; i < 30; ++i) loss = step(tensor({0, 1, 2, 3, 4, 1}), tensor({1, 2, 3, 4, 5, 2}));
+    for (int i = 0; i < 30; ++i) loss = rig.classify(tensor({0, 1, 2, 3, 4, 1}), tensor({1, 2, 3, 4, 5, 2}));
     CHECK(loss.item() < 0.1);
-    const Tensor after = model.state_dict().at("0.weight");
+    const Tensor after = rig.model.state_dict().at("0.weight");
     require_equal(after.select(0, 0), zeros({16}));
     require_values(sum(after != before, {1}) > 0, {0, 1, 1, 1, 1, 0});
   });
@@ -106,11 +103,9 @@ TEST_CASE("A vector of zeros costs no step at any level", "[layers][device]") {
     Tensor forward(const Tensor& x) override { return normalize(sum(project(x), {1})); }
   };
   for_each_setup([](const Setup& setup) {
-    Directions model;
-    SGD sgd(model.parameters(), {.lr = 0.1});
-    Amp amp(model, sgd, setup.level, setup.options());
-    descend_output(setup, model, amp)(tensor({0.0, 0.0, 3.0, 4.0}).reshape({2, 1, 2}), scalar(1));
-    CHECK(amp.status().steps == 1);
+    Rig rig(setup, Directions(), {.lr = 0.1}, setup.options());
+    rig.descend(tensor({0.0, 0.0, 3.0, 4.0}).reshape({2, 1, 2}), scalar(1));
+    CHECK(rig.amp.status().steps == 1);
   });
 }
 

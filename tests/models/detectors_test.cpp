@@ -1,8 +1,4 @@
-#include "core/base/check.h"
-#include "core/device/settings.h"
-#include "tests/models/listing.h"
-#include "tests/models/pooled_weights.h"
-#include "tests/support/steps.h"
+#include "tests/models/recorded.h"
 
 namespace halftone::test {
 namespace {
@@ -36,20 +32,13 @@ Tensor stacked(const models::DetectorLosses& losses) {
   return stack(all);
 }
 
-/// The many shapes of a detector would each start a timed search.
-class Untimed {
-  detail::ScopedValue<detail::Atomic<bool>> by_rule_{detail::settings().deterministic, true};
-};
-
 /// Of a training step of mask_rcnn on one image of 800 x 1344.
 std::int64_t activation_bytes(const models::DetectorOptions& options, const std::string& layer) {
   const std::unique_ptr<Detector> model = models::mask_rcnn(options);
-  SGD sgd(model->parameters());
-  Amp amp(*model, sgd, Level::O2);
+  Rig rig({Level::O2}, *model);
   auto step = capture(
       [&](const Tensor& images, const Tensor& sizes, const Tensor& boxes, const Tensor& labels, const Tensor& masks) {
-        amp.backward(model->losses(images, sizes, {boxes, labels, masks}).total());
-        amp.step();
+        take_step(rig.amp, model->losses(images, sizes, {boxes, labels, masks}).total());
       });
   const MemoryReport report =
       step.memory(empty({1, 3, 800, 1344}), empty({1, 2}), empty({1, 8, 4}), empty({1, 8}, {.dtype = DType::Int64}),
@@ -80,18 +69,8 @@ TEST_CASE("Detectors give torchvision's losses, gradients and detections", "[mod
     return stacked(losses);
   });
   require_close(step(given_images(), given("sizes")), recorded.at("losses"), 1e-4);
-  std::vector<Tensor> norms;
-  std::vector<Tensor> samples;
-  for (const Tensor& parameter : model->parameters()) {
-    if (!parameter.requires_grad()) continue;
-    const Tensor gradient = parameter.grad().flatten();
-    norms.push_back(sqrt(sum(gradient * gradient)));
-    samples.push_back(gradient.slice(0, 0, 16) / maximum(norms.back(), 1e-20) * std::sqrt(gradient.numel()));
-  }
   // As for the segmenters, where one ReLU can flip.
-  const Tensor expected_norms = copy_of(recorded.at("gradient_norms"), DType::Float32) + 1e-12;
-  require_close((stack(norms) + 1e-12) / expected_norms, ones_like(expected_norms), 1e-2);
-  require_close_in_norm(cat(samples), recorded.at("gradient_samples"), 2e-2);
+  require_pytorchs_gradients(*model, recorded, 1, 1e-2, 2e-2);
 
   model->eval();
   const models::Detections found = model->detect(given_images(), given("sizes"));
@@ -135,23 +114,18 @@ TEST_CASE("A detector ignores padding, and takes images with nothing in them (B6
 TEST_CASE("A detector's step is skipped for a bad image, and takes no images at all", "[models][detectors][device]") {
   const Untimed untimed;
   const std::unique_ptr<Detector> model = recorded_model("mask_rcnn");
-  SGD sgd(model->parameters(), {.lr = 1e-3});
-  Amp amp(*model, sgd, Level::O0);
+  Rig rig({Level::O0}, *model, {.lr = 1e-3});
   const auto step_on = [&](const Tensor& images) {
     const auto first = [&](const Tensor& all) { return all.slice(0, 0, images.size(0)); };
     const Objects objects = given_objects();
-    const Tensor loss = amp.backward(
-        model
-            ->losses(images, first(given("sizes")), {first(objects.boxes), first(objects.labels), first(objects.masks)})
-            .total());
-    amp.step();
-    return loss.item();
+    const Objects own{first(objects.boxes), first(objects.labels), first(objects.masks)};
+    return take_step(rig.amp, model->losses(images, first(given("sizes")), own).total()).item();
   };
   REQUIRE(std::isnan(step_on(full({1, 3, 64, 96}, NAN))));
-  REQUIRE(amp.status().skipped_steps == 1);
+  REQUIRE(rig.amp.status().skipped_steps == 1);
   // As a rank may have.
   REQUIRE(step_on(empty({0, 3, 64, 96})) == 0);
-  REQUIRE(amp.status().skipped_steps == 1);
+  REQUIRE(rig.amp.status().skipped_steps == 1);
 }
 
 TEST_CASE("Frozen stages save nothing for backward, and frozen norms less than live ones",

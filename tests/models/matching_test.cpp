@@ -1,6 +1,4 @@
-#include "tests/models/listing.h"
-#include "tests/models/pooled_weights.h"
-#include "tests/support/steps.h"
+#include "tests/models/recorded.h"
 
 namespace halftone::test {
 namespace {

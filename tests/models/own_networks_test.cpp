@@ -1,20 +1,17 @@
 // Networks that the library has never seen get its fusions.
 #include "examples/own_networks/mobilenet_v2.h"
 #include "examples/own_networks/unet.h"
-#include "tests/models/listing.h"
-#include "tests/support/catch.h"
+#include "tests/models/recorded.h"
 
 namespace halftone::test {
 namespace {
 
 /// How often each launch occurs in a training step at O2.
 std::map<std::string, int> launch_counts(Module& model, const Tensor& labels) {
-  SGD sgd(model.parameters());
-  Amp amp(model, sgd, Level::O2);
-  auto step = capture([&](const Tensor& input) { amp.backward(cross_entropy(model(input), labels)); });
-  step(randn({2, 3, 32, 32}));
+  Rig rig({Level::O2}, model);
+  const auto step = [&](const Tensor& input) { rig.amp.backward(cross_entropy(model(input), labels)); };
   std::map<std::string, int> counts;
-  for (const std::string& name : step.last_plan().launches) ++counts[name];
+  for (const std::string& name : plan_of(step, randn({2, 3, 32, 32})).launches) ++counts[name];
   return counts;
 }
 
@@ -22,7 +19,7 @@ std::map<std::string, int> launch_counts(Module& model, const Tensor& labels) {
 
 TEST_CASE("A user's MobileNetV2 applies every ReLU6 but the last inside a convolution", "[models][host]") {
   MobileNetV2 model(1000);
-  CHECK(parameters_in(model) == 3'504'872);  // As torchvision's.
+  CHECK(train::parameter_count(model) == 3'504'872);  // As torchvision's.
   auto counts = launch_counts(model, randint(0, 1000, {2}));
   CHECK(counts["norm_relu6_conv_norm_statistics"] == 34);
   CHECK(counts["norm_relu6_conv_weight_gradient"] == 34);

@@ -1,16 +1,9 @@
-#include <cmath>
-
-#include "core/base/check.h"
-#include "core/device/settings.h"
-#include "tests/models/listing.h"
-#include "tests/models/pooled_weights.h"
-#include "tests/support/steps.h"
+#include "tests/models/recorded.h"
 
 namespace halftone::test {
 namespace {
 
 constexpr std::int64_t kClasses = 5;
-constexpr std::int64_t kSampledValues = 16;
 
 std::unique_ptr<models::Segmenter> build(const std::string& name, std::int64_t classes) {
   return name == "deeplabv3" ? models::deeplabv3({.classes = classes, .auxiliary = true})
@@ -21,8 +14,7 @@ Tensor thinned(const Tensor& scores) { return scores.slice(2, 0, scores.size(2),
 
 void require_pytorchs_step(const std::string& name, Level level) {
   CAPTURE(name);
-  // Their many shapes would each start a timed search.
-  const detail::ScopedValue by_rule(detail::settings().deterministic, true);
+  const Untimed untimed;
   const StateDict recorded = with_prefix(fixture("segmenters"), name + "/");
   const std::unique_ptr<models::Segmenter> model = build(name, kClasses);
   fill_parameters(*model, fixture("segmenters").at("pool"));
@@ -49,16 +41,7 @@ void require_pytorchs_step(const std::string& name, Level level) {
   require_close(results[0], recorded.at("loss"), forward_tolerance);
   require_close_in_norm(results[1], recorded.at("out"), forward_tolerance);
   if (recorded.contains("aux")) require_close_in_norm(results[2], recorded.at("aux"), forward_tolerance);
-  std::vector<Tensor> norms;
-  std::vector<Tensor> samples;
-  for (const Tensor& parameter : model->parameters()) {
-    const Tensor gradient = parameter.grad().flatten() / scale;
-    norms.push_back(sqrt(sum(gradient * gradient)));
-    samples.push_back(gradient.slice(0, 0, kSampledValues) / norms.back() * std::sqrt(gradient.numel()));
-  }
-  const Tensor ratios = stack(norms) / copy_of(recorded.at("gradient_norms"), DType::Float32);
-  require_close(ratios, ones_like(ratios), backward_tolerance);
-  require_close_in_norm(cat(samples), recorded.at("gradient_samples"), backward_tolerance);
+  require_pytorchs_gradients(*model, recorded, scale, backward_tolerance, backward_tolerance);
   std::vector<Tensor> means;
   for (const auto& [path, buffer] : model->named_buffers()) {
     if (path.ends_with("mean")) means.push_back(buffer.slice(0, 0, kSampledValues));

@@ -1,25 +1,19 @@
 """Asks the program what a release promises. record.py writes the answers down, and releases_test.py compares them."""
 
-import functools
 import hashlib
-import http.server
 import json
-import os
 import re
 import tarfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from files import write_png
-from program import BUILD, DEVICE, ProgramTest
+from program import DEVICE, HAS_RANKS, ProgramTest
 
 Facts = dict[str, set[str]]
 
 ON_DEVICE = f"--device {DEVICE} --deterministic"
-HAS_RANKS = BUILD["nccl" if DEVICE == "cuda" else "mpi"]
 # The keys of these objects are the names of classes or layers.
 NAMED_BY_DATA = ("class_counts", "class_iou", "layers")
 JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
@@ -75,12 +69,7 @@ class Probe(ProgramTest):
         for index, (split, height) in enumerate((("train", 32), ("train", 32), ("val", 32), ("val", 28))):
             write_png(self.folder / f"masks/{split}/images/{index}.png", image[:height], 3)
             write_png(self.folder / f"masks/{split}/masks/{index}.png", square[:height], 1)
-        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=self.folder)
-        server = self.enterContext(http.server.HTTPServer(("127.0.0.1", 0), handler))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.addCleanup(server.shutdown)
-        self.enterContext(mock.patch.dict(os.environ, no_proxy="127.0.0.1"))
-        url = f"http://127.0.0.1:{server.server_port}"
+        url = self.serve(self.folder)
         sha256 = hashlib.sha256((self.folder / "image.png").read_bytes()).hexdigest()
 
         found: Facts = {}

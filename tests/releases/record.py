@@ -24,8 +24,8 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "cli"))
 os.environ |= {"HALFTONE_PROGRAM": str(Path(sys.argv[1]).resolve()), "HALFTONE_DEVICE": "cpu"}
 
-from probe import HAS_RANKS, ON_DEVICE, Facts, Probe, checksum_of_examples  # noqa: E402
-from program import BUILD  # noqa: E402
+from probe import ON_DEVICE, Facts, Probe, checksum_of_examples  # noqa: E402
+from program import BUILD, HAS_RANKS  # noqa: E402
 
 # It stops within an epoch and between two rises of the loss scale, which stays far below an overflow. Synthetic data
 # leaves no path in the run. Frozen weights have no moments and equal their average, which keeps the archive small.

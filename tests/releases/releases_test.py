@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from files import write_png
-from probe import HAS_RANKS, Facts, Probe, checksum_of_examples, commands_of
-from program import BUILD, DEVICE, PROGRAM
+from probe import Facts, Probe, checksum_of_examples, commands_of
+from program import BUILD, DEVICE, HAS_RANKS, PROGRAM
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 assert RELEASES, "no release is pinned"

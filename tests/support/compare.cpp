@@ -1,16 +1,8 @@
 #include "tests/support/compare.h"
 
-#include <halftone/core/ops.h>
-#include <halftone/core/runtime.h>
-#include <halftone/core/safetensors.h>
-
-#include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
-
-#include "tests/support/catch.h"
 
 namespace halftone::test {
 namespace {
@@ -96,11 +88,15 @@ void require_equal(const Tensor& actual, const Tensor& expected, Caller caller) 
 }
 
 void require_equal(const StateDict& actual, const StateDict& expected, Caller caller) {
+  require_close(actual, expected, {}, caller);
+}
+
+void require_close(const StateDict& actual, const StateDict& expected, Tolerance tolerance, Caller caller) {
   INFO(describe(caller));
   REQUIRE(names_of(actual) == names_of(expected));
   for (const auto& entry : expected) {
     INFO(entry.first);
-    require_equal(actual.at(entry.first), entry.second, caller);
+    require_close(actual.at(entry.first), entry.second, tolerance, caller);
   }
 }
 
@@ -120,44 +116,31 @@ void require_close_in_norm(const Tensor& actual, const Tensor& expected, double 
 
 void throws_with(const std::function<void()>& action, const std::vector<std::string>& parts, Caller caller) {
   INFO(describe(caller));
-  bool threw = false;
-  std::string message;
   try {
     action();
+    FAIL_CHECK("nothing was thrown");
   } catch (const Error& error) {
-    threw = true;
-    message = error.what();
+    SUCCEED();
+    for (const std::string& part : parts) CHECK_THAT(error.what(), Contains(part));
   }
-  CHECK(threw);
-  if (!threw) return;
-  for (const std::string& part : parts) CHECK_THAT(message, Contains(part));
 }
 
 Moments moments_of(const Tensor& tensor) {
   const std::vector<double> values = elements_of(tensor);
   REQUIRE_FALSE(values.empty());
   const auto count = static_cast<double>(values.size());
-  Moments moments{.lowest = values.front(), .highest = values.front()};
-  for (const double value : values) {
-    moments.mean += value / count;
-    moments.lowest = std::min(moments.lowest, value);
-    moments.highest = std::max(moments.highest, value);
-  }
+  Moments moments{.lowest = std::ranges::min(values), .highest = std::ranges::max(values)};
+  for (const double value : values) moments.mean += value / count;
   double squares = 0;
   for (const double value : values) squares += (value - moments.mean) * (value - moments.mean);
   moments.deviation = std::sqrt(squares / count);
   return moments;
 }
 
-std::string& fixture_folder() {
-  static std::string folder = "tests/fixtures";
-  return folder;
-}
-
 const StateDict& fixture(const std::string& name) {
   // Never destroyed: at exit the library's allocator may be gone before these tensors are.
   static auto* const loaded = new std::map<std::string, StateDict>;
-  if (!loaded->contains(name)) loaded->emplace(name, load_safetensors(fixture_folder() + "/" + name + ".safetensors"));
+  if (!loaded->contains(name)) loaded->emplace(name, load_safetensors(fixture_folder + "/" + name + ".safetensors"));
   return loaded->at(name);
 }
 
@@ -172,10 +155,6 @@ StateDict with_prefix(const StateDict& tensors, const std::string& prefix) {
 Tensor copy_of(const Tensor& source, DType dtype) {
   return empty(source.shape(), {.dtype = dtype}).copy_(source.detach());
 }
-
-ScopedDevice::ScopedDevice(Device device) : previous_(default_device()) { set_default_device(device); }
-
-ScopedDevice::~ScopedDevice() { set_default_device(previous_); }
 
 TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "halftone-test-XXXXXX") {
   if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot create " + path_);

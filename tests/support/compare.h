@@ -1,15 +1,23 @@
-// Assertions about tensors and errors, fixtures, and scoped settings.
+// What every test needs: the library, Catch2, assertions about tensors and errors, fixtures, and scoped settings.
 #pragma once
 
-#include <halftone/core/module.h>
-#include <halftone/core/tensor.h>
+#include <halftone/halftone.h>
 
+#include <algorithm>
 #include <array>
-#include <functional>
-#include <string>
-#include <vector>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "core/base/check.h"
+#include "core/device/settings.h"
+#include "tests/support/catch.h"
 
 namespace halftone::test {
+
+using std::int64_t;
+using Names = std::vector<std::string>;
 
 constexpr std::array<DType, 3> kFloatTypes = {DType::Float32, DType::Float16, DType::BFloat16};
 
@@ -40,6 +48,8 @@ struct Caller {
 // not. Lists are compared with a tensor's elements in logical order.
 void require_close(const Tensor& actual, const Tensor& expected, Tolerance tolerance,
                    Caller caller = Caller::current());
+void require_close(const StateDict& actual, const StateDict& expected, Tolerance tolerance,
+                   Caller caller = Caller::current());
 void require_values(const Tensor& actual, const std::vector<double>& expected, Tolerance tolerance = {},
                     Caller caller = Caller::current());
 void require_equal(const Tensor& actual, const Tensor& expected, Caller caller = Caller::current());
@@ -63,7 +73,7 @@ struct Moments {
 Moments moments_of(const Tensor& tensor);
 
 /// Set by --fixtures.
-std::string& fixture_folder();
+inline std::string fixture_folder = "tests/fixtures";
 /// The tensors of `name`.safetensors in that folder, on the CPU. They are read once and shared: do not write them.
 const StateDict& fixture(const std::string& name);
 /// The entries whose names start with `prefix`, under the rest of their names.
@@ -73,13 +83,13 @@ Tensor copy_of(const Tensor& source, DType dtype);
 
 class ScopedDevice {
  public:
-  explicit ScopedDevice(Device device);
-  ~ScopedDevice();
+  explicit ScopedDevice(Device device) { set_default_device(device); }
+  ~ScopedDevice() { set_default_device(previous_); }
   ScopedDevice(const ScopedDevice&) = delete;
   ScopedDevice& operator=(const ScopedDevice&) = delete;
 
  private:
-  Device previous_;
+  Device previous_ = default_device();
 };
 
 /// A new, empty folder, which is removed with all that it holds.

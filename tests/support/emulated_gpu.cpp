@@ -64,10 +64,7 @@ struct Copy {
 
 class Emulation {
  public:
-  static Emulation*& active() {
-    static Emulation* emulation = nullptr;
-    return emulation;
-  }
+  static inline Emulation* active = nullptr;
 
   Emulation(const EmulatedLaunch& given, const std::function<void()>& kernel)
       : launch(given),
@@ -124,7 +121,7 @@ class Emulation {
 
  private:
   static void start() {
-    Emulation& self = *active();
+    Emulation& self = *active;
     self.kernel_();
     self.fibers_[self.current].has_ended = true;
     ++self.blocks[EmulatedGpu::block()].ended;
@@ -181,14 +178,14 @@ class Emulation {
   std::string error_;
 };
 
-Emulation& gpu() { return *Emulation::active(); }
+Emulation& gpu() { return *Emulation::active; }
 int first_of_cluster() { return EmulatedGpu::block() / gpu().launch.cluster_blocks * gpu().launch.cluster_blocks; }
 
 }  // namespace
 
 void EmulatedGpu::run(const EmulatedLaunch& launch, const std::function<void()>& kernel) {
   Emulation emulation(launch, kernel);
-  Emulation::active() = &emulation;
+  Emulation::active = &emulation;
   emulation.run();
 }
 

@@ -1,32 +1,23 @@
 // Tests tagged [device] run on whichever device is chosen, [host] only with the CPU, and [gpu] only with the GPU.
 #define CATCH_CONFIG_RUNNER
-#include <halftone/core/runtime.h>
-
 #include <iostream>
-#include <string>
-#include <vector>
 
-#include "core/device/settings.h"
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
-namespace {
-
-constexpr int kBadUsage = 2;
-constexpr int kSkipped = 77;  // SKIP_RETURN_CODE in CMakeLists.txt.
-
-int run_tests(const std::vector<const char*>& arguments) {
+int main(int argc, char** argv) try {
+  constexpr int kBadUsage = 2;
+  constexpr int kSkipped = 77;  // SKIP_RETURN_CODE in CMakeLists.txt.
   std::string device = "cpu";
   std::vector<const char*> for_catch;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const std::string argument = arguments[i];
-    const bool has_value = i + 1 < arguments.size();
+  for (int i = 0; i < argc; ++i) {
+    const std::string argument = argv[i];
+    const bool has_value = i + 1 < argc;
     if (argument == "--device" && has_value) {
-      device = arguments[++i];
+      device = argv[++i];
     } else if (argument == "--fixtures" && has_value) {
-      halftone::test::fixture_folder() = arguments[++i];
+      halftone::test::fixture_folder = argv[++i];
     } else {
-      for_catch.push_back(arguments[i]);
+      for_catch.push_back(argv[i]);
     }
   }
   if (device != "cpu" && device != "cuda") {
@@ -44,15 +35,7 @@ int run_tests(const std::vector<const char*>& arguments) {
   // Catch joins separate filters with "and", so this also narrows one that was given.
   for_catch.push_back(on_gpu ? "~[host]" : "~[gpu]");
   return Catch::Session().run(static_cast<int>(for_catch.size()), for_catch.data());
-}
-
-}  // namespace
-
-int main(int argc, char** argv) {
-  try {
-    return run_tests({argv, argv + argc});
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -1,9 +1,6 @@
 // Running one test of a training step at every precision level, eagerly and captured.
 #pragma once
 
-#include <halftone/halftone.h>
-
-#include "tests/support/catch.h"
 #include "tests/support/compare.h"
 
 namespace halftone::test {
@@ -14,8 +11,8 @@ inline Step maybe_captured(bool captured, const Step& step) { return captured ? 
 
 struct Setup {
   Level level;
-  DType half;
-  bool captured;
+  DType half = DType::Float16;
+  bool captured = false;
 
   /// The type that convolutions and linear layers run in.
   DType dtype() const { return level == Level::O0 ? DType::Float32 : half; }
@@ -48,6 +45,20 @@ inline Tensor row(const std::vector<double>& values) { return tensor(values).uns
 inline Tensor column(const std::vector<double>& values) { return tensor(values).unsqueeze(1); }
 inline Tensor scalar(double value) { return full({}, value); }
 
+/// Normal values for a shape of N, H, W, C, seen as N, C, H, W.
+inline Tensor random_maps(const Shape& shape) { return randn(shape).permute({0, 3, 1, 2}); }
+
+/// Captures `body` and runs it once.
+PlanSummary plan_of(const auto& body, const auto&... inputs) {
+  auto step = capture(body);
+  step(inputs...);
+  return step.last_plan();
+}
+
+inline std::int64_t launches_with(const PlanSummary& plan, std::string_view part) {
+  return std::ranges::count_if(plan.launches, [&](const auto& name) { return name.find(part) != std::string::npos; });
+}
+
 inline void give_gradient(const Tensor& parameter, const Tensor& gradient) { sum(parameter * gradient).backward(); }
 
 /// Computes the dot product of its input with `weights`, whose gradient is therefore the input.
@@ -65,12 +76,18 @@ inline Tensor amplify_gradient(const Tensor& loss, const Tensor& factor) {
                        [](const Backward& backward) { return std::vector{backward.grad * backward.saved[0]}; });
 }
 
+/// Backpropagates and updates. Returns what Amp::backward does.
+inline Tensor take_step(Amp& amp, const Tensor& loss) {
+  Tensor whole = amp.backward(loss);
+  amp.step();
+  return whole;
+}
+
 /// A step that descends the sum of the outputs, which it returns. Its second argument amplifies the gradient.
 inline Step descend_output(const Setup& setup, Module& model, Amp& amp) {
   return setup.wrap([&](const Tensor& input, const Tensor& factor) {
     Tensor output = sum(model(input));
-    amp.backward(amplify_gradient(output, factor));
-    amp.step();
+    take_step(amp, amplify_gradient(output, factor));
     return output;
   });
 }
@@ -79,11 +96,34 @@ inline Step descend_output(const Setup& setup, Module& model, Amp& amp) {
 inline Step descend_cross_entropy(const Setup& setup, Module& model, Amp& amp,
                                   const CrossEntropyOptions& options = {}) {
   return setup.wrap([&model, &amp, options](const Tensor& input, const Tensor& labels) {
-    Tensor loss = cross_entropy(model(input), labels, options);
-    amp.backward(loss);
-    amp.step();
-    return loss;
+    return take_step(amp, cross_entropy(model(input), labels, options));
   });
 }
+
+/// A model with its optimizer, an Amp at the setup's level and half type, and the two steps above. The optimizer is SGD
+/// unless it is given AdamOptions.
+template <class Model, class Options = SgdOptions>
+struct Rig {
+  Rig(const Setup& setup, Model&& given, const Options& options = {}, AmpOptions amp_options = {})
+      : model(std::forward<Model>(given)),
+        optimizer(model.parameters(), options),
+        amp(model, optimizer, setup.level, with_half(std::move(amp_options), setup.half)),
+        descend(descend_output(setup, model, amp)),
+        classify(descend_cross_entropy(setup, model, amp)) {}
+
+  static AmpOptions with_half(AmpOptions options, DType half) {
+    options.half = half;
+    return options;
+  }
+
+  Model model;
+  std::conditional_t<std::is_same_v<Options, AdamOptions>, Adam, SGD> optimizer;
+  Amp amp;
+  Step descend;
+  Step classify;
+};
+/// It owns a model that is a temporary, and refers to any other.
+template <class Model, class Options = SgdOptions>
+Rig(const Setup&, Model&&, const Options& = {}, AmpOptions = {}) -> Rig<Model, Options>;
 
 }  // namespace halftone::test

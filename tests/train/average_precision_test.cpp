@@ -1,13 +1,10 @@
 #include "train/tasks/detection/average_precision.h"
 
-#include "tests/data/coco_fixture.h"
-#include "tests/support/catch.h"
-#include "train/tasks/detection/coco_results.h"
+#include "tests/data/sample_files.h"
 
 namespace halftone::test {
 namespace {
 
-using std::int64_t;
 using train::Finding;
 using train::Outline;
 using train::Record;
@@ -19,7 +16,8 @@ Finding finding_of(const Record& result, const detail::SceneSource& set) {
   return {std::find(ids.begin(), ids.end(), result["category_id"].get<int64_t>()) - ids.begin(),
           result["score"],
           {box[0], box[1], box[2], box[3]},
-          detail::PixelRuns::from_lengths(detail::lengths_from_text(runs), int64_t{kCocoHeight} * kCocoWidth)};
+          detail::PixelRuns::from_lengths(detail::lengths_from_text(runs),
+                                          int64_t{samples::kCocoHeight} * samples::kCocoWidth)};
 }
 
 }  // namespace
@@ -28,13 +26,13 @@ TEST_CASE("Average precision is pycocotools'", "[train][host]") {
   const Outline outline = GENERATE(Outline::Box, Outline::Mask);
   const bool is_rewritten = GENERATE(false, true);
   const samples::Scratch folder;
-  write_coco(folder, "truth.json", "");
+  samples::write_coco(folder, "truth.json", "");
   auto set = detail::SceneSource::of(open_dataset(folder.path()).train);
   if (is_rewritten) {
     folder.write("truth.json", samples::text(train::to_text(train::coco_annotations(*set))));
     set = detail::SceneSource::of(open_dataset(folder.path()).train);
   }
-  const Record results = Record::parse(coco_text("results"));
+  const Record results = Record::parse(samples::coco_text("results"));
   std::vector<train::Match> matches;
   // Backwards, as ranks might hand them in.
   for (int64_t image = set->size() - 1; image >= 0; --image) {
