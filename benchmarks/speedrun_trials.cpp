@@ -75,22 +75,20 @@ Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::RunC
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    if (argc != 2) throw ht::Error("usage: speedrun_trials DATA < RECIPES");
-    ht::train::TrainOptions options;
-    options.model = "speedrun";
-    options.data = argv[1];
-    options.execution = {.device = ht::default_device(), .level = ht::Level::O2};
-    ht::train::RunConfig usual(options, [](const std::string& warning) { std::cerr << warning << '\n'; });
-    usual.data.test = part_of(usual.data.train, true);
-    usual.data.train = part_of(usual.data.train, false);
-    for (std::string line; std::getline(std::cin, line);) {
-      const Record result = try_recipe(ht::train::parse_record("RECIPES", line), options, usual);
-      std::cout << ht::train::to_text(result) << '\n' << std::flush;
-    }
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
+int main(int argc, char** argv) try {
+  if (argc != 2) throw ht::Error("usage: speedrun_trials DATA < RECIPES");
+  ht::train::TrainOptions options;
+  options.model = "speedrun";
+  options.data = argv[1];
+  options.execution = {.device = ht::default_device(), .level = ht::Level::O2};
+  ht::train::RunConfig usual(options, [](const std::string& warning) { std::cerr << warning << '\n'; });
+  usual.data.test = part_of(usual.data.train, true);
+  usual.data.train = part_of(usual.data.train, false);
+  for (std::string line; std::getline(std::cin, line);) {
+    const Record result = try_recipe(ht::train::parse_record("RECIPES", line), options, usual);
+    std::cout << ht::train::to_text(result) << '\n' << std::flush;
   }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

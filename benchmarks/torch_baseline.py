@@ -22,6 +22,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from torch import nn
+from torchvision.models.segmentation import deeplabv3_resnet50
 
 Loss = Callable[[nn.Module], torch.Tensor]
 
@@ -45,35 +46,18 @@ def classifier(model: nn.Module, batch: int, size: int, classes: int, optimizer:
     return Workload(model, lambda m: F.cross_entropy(m(x), y), optimizer)
 
 
-def small_cnn(mixed: bool) -> Workload:
+def small_cnn() -> nn.Module:
     layers = []
     for fan_in, fan_out in [(3, 32), (32, 64), (64, 128), (128, 256)]:
         layers += [nn.Conv2d(fan_in, fan_out, 3), nn.ReLU(), nn.BatchNorm2d(fan_out)]
-    model = nn.Sequential(
-        *layers,
-        nn.MaxPool2d(2),
-        nn.Dropout(0.25),
-        nn.Flatten(),
-        nn.Linear(12 * 12 * 256, 128),
-        nn.ReLU(),
-        nn.Dropout(0.5),
-        nn.Linear(128, 10),
-    )
-    return classifier(model, 1024, 32, 10, "adam", mixed)
+    layers += [nn.MaxPool2d(2), nn.Dropout(0.25), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(12 * 12 * 256, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 10))
 
 
-def resnet18_cifar(mixed: bool) -> Workload:
+def resnet18_cifar() -> nn.Module:
     model = torchvision.models.resnet18(num_classes=10)
     model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
-    return classifier(model, 512, 32, 10, "sgd", mixed)
-
-
-def resnet50(mixed: bool) -> Workload:
-    return classifier(torchvision.models.resnet50(), 256, 224, 1000, "sgd", mixed)
-
-
-def mobilenet_v2(mixed: bool) -> Workload:
-    return classifier(torchvision.models.mobilenet_v2(), 256, 224, 1000, "sgd", mixed)
+    return model
 
 
 def two_convolutions(fan_in: int, width: int) -> nn.Module:
@@ -140,15 +124,6 @@ def segmenter(model: nn.Module, batch: int, mixed: bool) -> Workload:
     return Workload(model, lambda m: F.cross_entropy(m(x)["out"], y, ignore_index=255), "adam")
 
 
-def densenet121_seg(mixed: bool) -> Workload:
-    return segmenter(DenseNetSeg(19), 2, mixed)
-
-
-def deeplabv3(mixed: bool) -> Workload:
-    model = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None, num_classes=19)
-    return segmenter(model, 8, mixed)
-
-
 def detector(build: Callable[..., nn.Module], batch: int) -> Workload:
     """1024x2048 frames (resized inside to 666x1333) with 16 objects each. Every layer trains, BN too."""
     frames, targets = [torch.rand(3, 1024, 2048) for _ in range(batch)], []
@@ -165,14 +140,6 @@ def detector(build: Callable[..., nn.Module], batch: int) -> Workload:
     return Workload(model, lambda m: sum(m(frames, targets).values()), "adam", static_shapes=False)
 
 
-def faster_rcnn(mixed: bool) -> Workload:
-    return detector(torchvision.models.detection.fasterrcnn_resnet50_fpn, 1)
-
-
-def mask_rcnn(mixed: bool) -> Workload:
-    return detector(torchvision.models.detection.maskrcnn_resnet50_fpn, 2)
-
-
 def lstm(steps: int, batch: int, width: int, hidden: int, bidirectional: bool, mixed: bool) -> Workload:
     dtype = torch.half if mixed else torch.float
     model = nn.LSTM(width, hidden, bidirectional=bidirectional).to(dtype)
@@ -185,18 +152,6 @@ def lstm(steps: int, batch: int, width: int, hidden: int, bidirectional: bool, m
         return layer(x)[0]
 
     return Workload(model, output, None, upstream=upstream)
-
-
-def lstm_small(mixed: bool) -> Workload:
-    return lstm(26, 32, 64, 32, True, mixed)
-
-
-def lstm_medium(mixed: bool) -> Workload:
-    return lstm(256, 64, 256, 256, False, mixed)
-
-
-def lstm_large(mixed: bool) -> Workload:
-    return lstm(256, 64, 1024, 1024, False, mixed)
 
 
 def roi_align(mixed: bool) -> Workload:
@@ -223,23 +178,20 @@ def roi_align(mixed: bool) -> Workload:
     )
 
 
-WORKLOADS = {
-    f.__name__: f
-    for f in (
-        small_cnn,
-        resnet18_cifar,
-        resnet50,
-        mobilenet_v2,
-        unet,
-        densenet121_seg,
-        deeplabv3,
-        faster_rcnn,
-        mask_rcnn,
-        lstm_small,
-        lstm_medium,
-        lstm_large,
-        roi_align,
-    )
+WORKLOADS: dict[str, Callable[[bool], Workload]] = {
+    "small_cnn": lambda mixed: classifier(small_cnn(), 1024, 32, 10, "adam", mixed),
+    "resnet18_cifar": lambda mixed: classifier(resnet18_cifar(), 512, 32, 10, "sgd", mixed),
+    "resnet50": lambda mixed: classifier(torchvision.models.resnet50(), 256, 224, 1000, "sgd", mixed),
+    "mobilenet_v2": lambda mixed: classifier(torchvision.models.mobilenet_v2(), 256, 224, 1000, "sgd", mixed),
+    "unet": unet,
+    "densenet121_seg": lambda mixed: segmenter(DenseNetSeg(19), 2, mixed),
+    "deeplabv3": lambda mixed: segmenter(deeplabv3_resnet50(weights_backbone=None, num_classes=19), 8, mixed),
+    "faster_rcnn": lambda _: detector(torchvision.models.detection.fasterrcnn_resnet50_fpn, 1),
+    "mask_rcnn": lambda _: detector(torchvision.models.detection.maskrcnn_resnet50_fpn, 2),
+    "lstm_small": lambda mixed: lstm(26, 32, 64, 32, True, mixed),
+    "lstm_medium": lambda mixed: lstm(256, 64, 256, 256, False, mixed),
+    "lstm_large": lambda mixed: lstm(256, 64, 1024, 1024, False, mixed),
+    "roi_align": roi_align,
 }
 
 

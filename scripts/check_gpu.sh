@@ -244,6 +244,7 @@ stage_penn_fudan() {
 
 stage_speedrun() {
   local seed TIMEFORMAT='%R s from start to exit'
+  # shellcheck disable=SC2317 # Called by name.
   timed() { time "$@"; }
   # The first starts with an empty tuning cache.
   for seed in {0..19}; do
@@ -253,27 +254,10 @@ stage_speedrun() {
 }
 
 for stage in "$@"; do
+  [[ $(type -t "stage_$stage") == function ]] || { echo "check_gpu.sh: there is no stage $stage" >&2 && exit 2; }
   # Each stage has an empty folder for what it does not keep.
   runs=$(mktemp -d)
-  case $stage in
-    tests) stage_tests ;;
-    endurance) stage_endurance ;;
-    own) stage_own ;;
-    ranks) stage_ranks ;;
-    portable) stage_portable ;;
-    sanitize) stage_sanitize ;;
-    bench) stage_bench ;;
-    accuracy) stage_accuracy ;;
-    camvid) stage_camvid ;;
-    sync_bn) stage_sync_bn ;;
-    loader) stage_loader ;;
-    lstm) stage_lstm ;;
-    matching) stage_matching ;;
-    detection) stage_detection ;;
-    penn_fudan) stage_penn_fudan ;;
-    speedrun) stage_speedrun ;;
-    *) echo "check_gpu.sh: there is no stage $stage" >&2 && rmdir "$runs"; exit 2 ;;
-  esac
+  "stage_$stage"
   rm -r "$runs"
 done
 [[ ! -e $out/failed ]]

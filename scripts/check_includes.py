@@ -113,12 +113,5 @@ def faults(root: Path) -> Iterator[str]:
                     yield f"{name}:{number}: {match[2]}: {reason}"
 
 
-def main() -> int:
-    found = list(faults(Path(__file__).resolve().parent.parent))
-    for line in found:
-        print(line, file=sys.stderr)
-    return 1 if found else 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit("\n".join(faults(Path(__file__).resolve().parent.parent)) or 0)

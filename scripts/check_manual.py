@@ -38,12 +38,5 @@ def faults() -> Iterator[str]:
             yield f"api.md: {header.name} is missing"
 
 
-def main() -> int:
-    found = list(faults())
-    for line in found:
-        print(line, file=sys.stderr)
-    return 1 if found else 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit("\n".join(faults()) or 0)
