@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_set>
 
 #include "amp/buffer_backup.h"
 #include "amp/diagnosis.h"
@@ -10,6 +11,8 @@
 #include "amp/numerics.h"
 #include "amp/scaler.h"
 #include "amp/whole_loss.h"
+#include "amp/window.h"
+#include "core/autograd/backward.h"
 #include "core/autograd/loss_kind.h"
 #include "core/autograd/tape.h"
 #include "core/comm/replicas.h"
@@ -26,18 +29,15 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-/// What the backward passes of a window were of. A window is the passes that lead to an update.
-enum class Losses : std::uint8_t { None, Means, Sums };
-
 using Optimizers = std::vector<std::shared_ptr<OptimizerImpl>>;
 
 constexpr std::string_view kFloatLayerPrefix = "float_layer.";
 
 }  // namespace
 
-struct Amp::State : std::enable_shared_from_this<State> {
+struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
   State(AmpOptions given, Device device) : options(std::move(given)), scaler(options, device) {}
-  ~State() { end_diagnosis(); }
+  ~State() override { end_diagnosis(); }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -47,8 +47,9 @@ struct Amp::State : std::enable_shared_from_this<State> {
   Optimizers optimizers;
   std::shared_ptr<BufferBackup> backup;
 
-  Losses losses = Losses::None;
-  int64_t phase = 0;  ///< Calls of step() since the last update.
+  std::shared_ptr<Window> window = std::make_shared<Window>(scaler);
+  bool has_new_pass = false;  ///< Whether a backward pass has come since the last call of step().
+  int64_t phase = 0;          ///< Calls of step() since the last update.
   /// A bit for each optimizer that has not yet used the latest window. It is nonzero only after a step of some of
   /// them.
   unsigned waiting = 0;
@@ -95,12 +96,66 @@ struct Amp::State : std::enable_shared_from_this<State> {
     if (is_training) backup->take();
   }
 
-  void step(unsigned set) {
+  bool step_if_scaled(const OptimizerImpl& optimizer) override {
+    const unsigned own =
+        1U << (std::ranges::find(optimizers, &optimizer, &Optimizers::value_type::get) - optimizers.begin());
+    const bool is_scaled = window->is_open() || (observe(shared_from_this(), waiting) & own) != 0;
+    if (is_scaled) step(own);
+    return is_scaled;
+  }
+
+  bool keeps_gradients() override {
+    if (options.accumulate == 1 || observe(shared_from_this(), phase) == 0) return false;
+    if (observe(shared_from_this(), has_new_pass)) {
+      fail("zero_grad",
+           "the latest backward pass has been added to those that are accumulating, and cannot be dropped alone");
+    }
+    return true;
+  }
+
+  /// A loss that the user has not marked may not be combined with the window's others as they expect.
+  void warn_of_unmarked(const LossKind& kind) const {
+    const bool is_mean = kind.mean_count.defined();
+    if (kind.is_declared || kind.is_sum || is_mean == (options.accumulate > 1)) return;
+    warn(
+        "Amp::backward",
+        is_mean
+            ? "the mean losses of several calls before one step are averaged, where PyTorch adds them. Write "
+              "backward(as_sum(loss)) to add them, or backward(as_mean(loss)) if an average is what you want"
+            : "this loss does not come straight from a loss function, so its micro-batches are added. If it is a "
+              "mean, write backward(as_mean(loss, count)) to average them. If you have divided it, write as_sum(loss)");
+  }
+
+  void run_pass(const Tensor& loss, const Tensor& seed, BackwardSettings settings) const {
+    std::unordered_set<const TensorImpl*> own;
+    std::unordered_set<const TensorImpl*> in_models;
+    for (const Tensor& parameter : parameters(all_optimizers())) own.insert(&TensorImpl::of(parameter));
+    models.visit([&](const ModuleImpl& module) {
+      for (const auto& [name, parameter] : module.parameters) in_models.insert(&TensorImpl::of(parameter));
+    });
+    std::vector<Tensor> strays;
+    settings.accepts_leaf = [&](const Tensor& leaf) {
+      const TensorImpl& impl = TensorImpl::of(leaf);
+      if (!own.contains(&impl) && OptimizerImpl::is_trained_by_an_amp(leaf)) return false;
+      if (impl.storage->use == Use::Weights && !in_models.contains(&impl)) strays.push_back(leaf);
+      return true;
+    };
+    run_backward(loss, seed.reshape(loss.shape()), settings);
+    if (strays.empty()) return;
+    warn("Amp::backward",
+         fmt::format(
+             "{} parameter(s), such as {}, get gradients but belong to no model of this Amp, so they miss its "
+             "precision and the model's parameters(), eval() and state_dict(). Register their module with add(), "
+             "give it to the Amp as another model, or freeze() it",
+             strays.size(), text_of(strays.front())));
+  }
+
+  void step(unsigned set, bool is_forced = false) {
     std::vector<Claim::Item> changed{{this, Access::Write, "this Amp or its model"}};
     for (const auto& optimizer : optimizers) changed.push_back({optimizer.get(), Access::Write, "this optimizer"});
     const Claim stepping("Amp::step", std::move(changed));
     const auto self = shared_from_this();
-    const bool is_first = observe(self, losses) != Losses::None;
+    const bool is_first = window->is_open();
     if (!is_first && (observe(self, waiting) & set) != set) fail("Amp::step", "no Amp::backward came before this step");
     if (Recorder* recorder = Recorder::active()) {
       // The thread that replays this step may not be the one that heard the alarm.
@@ -113,11 +168,14 @@ struct Amp::State : std::enable_shared_from_this<State> {
     }
     if (options.accumulate > 1) {
       if (set != all_optimizers()) fail("Amp::step", "with accumulate above 1, all optimizers must step together");
-      assign(self, phase, (observe(self, phase) + 1) % options.accumulate);
+      assign(self, has_new_pass, false);
+      assign(self, phase, is_forced ? 0 : (observe(self, phase) + 1) % options.accumulate);
       if (phase != 0) return;
     }
-    assign(self, losses, Losses::None);
+    window->close();
     assign(self, waiting, (is_first ? all_optimizers() : waiting) & ~set);
+    window->apply_scale(parameters(set));
+    if (waiting == 0) window->forget_scale();
     if (diagnosis) {
       for (const Tensor& parameter : parameters(set)) diagnosis->suspect(leaf_gradient(parameter));
       for (const Tensor& statistic : backup->running_statistics()) diagnosis->suspect(statistic);
@@ -232,53 +290,53 @@ Amp::Amp(const std::vector<std::reference_wrapper<Module>>& models,
   policy.after_load = [weak = std::weak_ptr(state_)] {
     if (const auto alive = weak.lock()) alive->backup->drop();
   };
+  policy.keeps_gradients = [weak = std::weak_ptr(state_)] {
+    const auto alive = weak.lock();
+    return alive && alive->keeps_gradients();
+  };
   apply_level(state_->models, level, options, std::move(policy));
+  for (const auto& optimizer : state_->optimizers) optimizer->set_owner(state_);
 }
 
-Tensor Amp::backward(const Tensor& loss) {
+Tensor Amp::backward(const Tensor& loss, const BackwardOptions& options) {
   require_floating("Amp::backward", "loss", loss);
   if (loss.numel() != 1) fail("Amp::backward", "the loss must have one element, but is {}", text_of(loss));
   const Claim claim = state_->claim();
-  const Tensor targets = loss_kind(loss).mean_count;
-  const Losses kind = targets.defined() ? Losses::Means : Losses::Sums;
-  const Losses so_far = observe(state_, state_->losses);
-  if (so_far != Losses::None && so_far != kind) {
-    fail("Amp::backward",
-         "a mean loss and another kind of loss cannot share one step: means are averaged and the others add. Add them "
-         "first and call backward once");
-  }
   state_->start_checking();
-  if (state_->diagnosis) state_->diagnosis->suspect(loss);
-
-  const Tensor value = loss.to(DType::Float32);
+  if (state_->diagnosis) state_->diagnosis->suspect(loss, true);
+  const std::vector<Tensor> parameters = state_->parameters(state_->all_optimizers());
   Communicator* ranks = state_->ranks();
-  WholeLoss whole = ranks != nullptr ? combine_losses(*ranks, loss) : WholeLoss{value.detach(), targets, {}};
-  Tensor seed = state_->scaler.seed_for(whole.value, whole.targets, so_far == Losses::None);
-  if (whole.weight.defined()) seed = (seed * whole.weight).reshape(value.shape());
-  if (so_far == Losses::None) {
+  Window& window = *state_->window;
+  if (window.drop_if_cleared(parameters, ranks) && state_->options.accumulate > 1 &&
+      observe(state_, state_->phase) != 0) {
+    warn("Amp::backward",
+         "clear_grad() has dropped gradients that were accumulating. zero_grad() would have kept them");
+  }
+  const LossKind kind = loss_kind(loss);
+  if (window.is_open()) {
+    state_->warn_of_unmarked(kind);
+  } else {
     for (const Tensor& unused : state_->parameters(observe(state_, state_->waiting))) unused.clear_grad();
     assign(state_, state_->waiting, 0U);
-    value.backward(seed);
-    assign(state_, state_->losses, kind);
-    return std::move(whole.value);
   }
 
-  // The earlier gradients step aside, so that one kernel can weigh and add them all afterwards.
-  const std::vector<Tensor> parameters = state_->parameters(state_->all_optimizers());
-  std::vector<Tensor> earlier;
-  for (const Tensor& parameter : parameters) {
-    earlier.push_back(leaf_gradient(parameter));
-    parameter.clear_grad();
-  }
-  try {
-    value.backward(seed);
-  } catch (...) {
-    for (std::size_t index = 0; index < parameters.size(); ++index)
-      set_leaf_gradient(parameters[index], earlier[index]);
-    throw;
-  }
-  accumulate_gradients(parameters, earlier, state_->scaler.shares());
+  const Tensor value = loss.to(DType::Float32);
+  WholeLoss whole = ranks != nullptr ? combine_losses(*ranks, loss) : WholeLoss{value.detach(), kind.mean_count, {}};
+  window.add(parameters, whole, [&](const Tensor& seed, const Tensor& scale) {
+    state_->run_pass(value, seed, {options.retain_graph, scale});
+  });
+  if (state_->options.accumulate > 1) assign(state_, state_->has_new_pass, true);
   return std::move(whole.value);
+}
+
+void Amp::unscale() {
+  const Claim claim = state_->claim();
+  const NoGrad no_grad;
+  for (const Tensor& parameter : state_->parameters(state_->all_optimizers())) rescale_leaf_gradient(parameter, {});
+}
+
+void Amp::flush() {
+  if (state_->window->is_open()) state_->step(state_->all_optimizers(), true);
 }
 
 void Amp::step() { state_->step(state_->all_optimizers()); }
@@ -318,9 +376,10 @@ NumericsReport Amp::inspect(const std::function<void()>& steps) {
 
 StateDict Amp::state_dict() const {
   const Claim claim = state_->claim(Access::Read);
-  if (state_->losses != Losses::None) {
+  if (state_->window->is_open()) {
     fail("Amp::state_dict",
-         "gradients are waiting for their update, and would be lost. Save after a step that updates");
+         "gradients are waiting for their update, and would be lost. Save after a step that updates, or call flush() "
+         "first");
   }
   StateDict state = state_->scaler.state_dict();
   for (std::size_t index = 0; index < state_->pinned.size(); ++index) {

@@ -15,6 +15,7 @@ BufferBackup::BufferBackup(const Models& models) {
       if (module.is_norm && is_floating(buffer.dtype())) running_statistics_.push_back(buffer);
     }
   });
+  if (!buffers_.empty()) copy_ = new_contiguous({bytes_}, DType::UInt8, buffers_.front().device());
 }
 
 void BufferBackup::copy(const Tensor& restore_if_skipped) const {
@@ -35,16 +36,16 @@ void BufferBackup::copy(const Tensor& restore_if_skipped) const {
 }
 
 void BufferBackup::take() {
-  if (buffers_.empty() || observe(shared_from_this(), copy_).defined()) return;
-  assign(shared_from_this(), copy_, new_contiguous({bytes_}, DType::UInt8, buffers_.front().device()));
+  if (buffers_.empty() || observe(shared_from_this(), has_copy_)) return;
+  assign(shared_from_this(), has_copy_, true);
   copy({});
 }
 
 void BufferBackup::settle(const Tensor& decision) {
-  if (observe(shared_from_this(), copy_).defined()) copy(decision);
+  if (observe(shared_from_this(), has_copy_)) copy(decision);
   drop();
 }
 
-void BufferBackup::drop() { assign(shared_from_this(), copy_, {}); }
+void BufferBackup::drop() { assign(shared_from_this(), has_copy_, false); }
 
 }  // namespace halftone::detail

@@ -25,7 +25,9 @@ class BufferBackup : public std::enable_shared_from_this<BufferBackup> {
   std::vector<Tensor> buffers_;
   std::vector<Tensor> running_statistics_;
   std::int64_t bytes_ = 0;
+  /// It lasts, so that a plan can be replayed even if its step ends between a forward pass and its update.
   Tensor copy_;
+  bool has_copy_ = false;
 };
 
 }  // namespace halftone::detail

@@ -103,6 +103,27 @@ void Diagnosis::after_launch(const LaunchRecord& record, const std::vector<Decla
     if (!origin) origin = explain(record, declared, each.tensor.dtype(), output);
     origins_[each.storage] = *origin;
   }
+  follow_branches(record, declared, !origin);
+}
+
+void Diagnosis::follow_branches(const LaunchRecord& record, const std::vector<Declared>& declared, bool is_finite) {
+  const auto written = std::ranges::find(declared, Access::Write, &Declared::access);
+  if (written == declared.end()) return;
+  const auto is_masked = [&](const Declared& each) {
+    return masked_gradients_.contains(each.storage) && each.tensor.shape() == written->tensor.shape();
+  };
+  if (record.in_backward && (record.name == "where" || std::ranges::any_of(declared, is_masked))) {
+    masked_gradients_.insert(written->storage);
+    // A zero gradient times an infinite derivative, as of sqrt at 0.
+    Finding* finding = is_finite ? nullptr : &findings_[origins_[written->storage]];
+    if (finding != nullptr && finding->op == record.name && finding->cause == Cause::Arithmetic)
+      finding->is_in_unused_branch = true;
+  } else if (record.name == "where" && is_finite) {
+    for (const Declared& each : declared) {
+      const auto origin = origins_.find(each.storage);
+      if (origin != origins_.end()) findings_[origin->second].is_in_unused_branch = true;
+    }
+  }
 }
 
 std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
@@ -134,18 +155,30 @@ std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Dec
   return findings_.size() - 1;
 }
 
-void Diagnosis::suspect(const Tensor& tensor) {
+void Diagnosis::suspect(const Tensor& tensor, bool is_loss) {
   if (!tensor.defined()) return;
   const std::scoped_lock lock(mutex_);
   const auto origin = origins_.find(TensorImpl::of(tensor).storage);
   const ScopedValue<Observer*> unobserved(active(), nullptr);
-  if (origin != origins_.end() && measure(tensor).not_finite > 0)
-    verdict_ = lesser(origin->second, verdict_.value_or(SIZE_MAX));
+  if (origin == origins_.end() || measure(tensor).not_finite == 0) return;
+  verdict_ = lesser(origin->second, verdict_.value_or(SIZE_MAX));
+  has_bad_loss_ |= is_loss;
 }
 
 std::optional<Finding> Diagnosis::verdict() const {
   const std::scoped_lock lock(mutex_);
-  return verdict_ ? std::optional(findings_[*verdict_]) : std::nullopt;
+  if (!verdict_) return std::nullopt;
+  Finding finding = findings_[*verdict_];
+  if (finding.is_in_unused_branch && !has_bad_loss_) {
+    finding.in_backward = true;
+    finding.text = fmt::format(
+        "The backward pass is at fault: the loss is finite, but the gradient of the branch not taken by where() is "
+        "not. "
+        "It comes from {} {}, and zero times NaN or infinity is NaN. Make that op's input safe first, as in "
+        "where(x > 0, sqrt(where(x > 0, x, 1)), 0)",
+        finding.op, finding.layer.empty() ? "outside the layers" : "in layer " + finding.layer);
+  }
+  return finding;
 }
 
 void Diagnosis::on_out_of_memory() {

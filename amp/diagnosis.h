@@ -5,6 +5,8 @@
 
 #include <halftone/core/module.h>
 
+#include <set>
+
 #include "amp/measure.h"
 #include "core/comm/collective.h"
 #include "core/launch/observer.h"
@@ -20,6 +22,8 @@ struct Finding {
   Cause cause = Cause::Arithmetic;
   std::string text;  ///< What happened and what would help.
   int rank = 0;
+  /// Its values, or its gradient, belong to a branch of where() that was not taken.
+  bool is_in_unused_branch = false;
 };
 
 /// The same on all ranks: of their own findings, one in the forward pass if there is any, and that of the lowest rank.
@@ -34,7 +38,7 @@ class Diagnosis : public Observer {
   /// last took part in that.
   void set_checking(bool checking);
   /// Notes the finding behind a loss, a gradient or a statistic, if it is not finite.
-  void suspect(const Tensor& tensor);
+  void suspect(const Tensor& tensor, bool is_loss = false);
   /// The earliest of those noted.
   std::optional<Finding> verdict() const;
 
@@ -45,6 +49,7 @@ class Diagnosis : public Observer {
   template <class Value>
   using ByStorage = std::map<std::weak_ptr<Storage>, Value, std::owner_less<>>;
 
+  void follow_branches(const LaunchRecord& record, const std::vector<Declared>& declared, bool is_finite);
   std::size_t explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
                       const Measurement& output);
 
@@ -53,6 +58,9 @@ class Diagnosis : public Observer {
   const Context* checked_thread_ = nullptr;
   ByStorage<std::string> state_names_;
   ByStorage<std::size_t> origins_;  ///< In `findings_`.
+  /// The gradients that where() has zeroed in part, and those computed from them element by element.
+  std::set<std::weak_ptr<Storage>, std::owner_less<>> masked_gradients_;
+  bool has_bad_loss_ = false;
   std::vector<Finding> findings_;
   std::optional<std::size_t> verdict_;
 };

@@ -4,6 +4,7 @@
 namespace halftone::detail {
 
 HT_GPU_ELEMENT_KERNEL(BeginBackward);
+HT_GPU_ELEMENT_KERNEL(NoteDropped);
 HT_GPU_ELEMENT_KERNEL(AdjustScale);
 HT_GPU_ELEMENT_KERNEL(CopyFlag);
 HT_GPU_ELEMENT_KERNEL(CopyBuffers);

@@ -17,7 +17,7 @@ struct Scaler {
   static constexpr std::size_t kMostOptimizers = 16;
   static constexpr int64_t kKeptEvents = 512;
 
-  // The first three are also viewed as FP32 tensors.
+  // The first four are also viewed as FP32 tensors.
   float unscale = 1;     ///< NaN once a loss of this window was not finite, which vetoes the step.
   float shares[2] = {};  ///< Of the window's earlier gradients and of the newest, in their weighted sum.
   float scale = 1;
@@ -57,6 +57,22 @@ struct BeginBackward {
     scaler->shares[1] = adds ? 1 : *targets / scaler->targets;
     scaler->shares[0] = adds ? 1 : 1 - scaler->shares[1];
     *seed = scaler->scale;
+  }
+};
+
+/// For a window whose gradients were cleared without a step.
+struct NoteDropped {
+  int64_t count = 1;
+  float min_scale = 1;
+  const float* squares = nullptr;
+  Scaler* scaler = nullptr;
+
+  HT_PORTABLE void operator()(int64_t /*index*/) const {
+    if (is_finite(*squares) || is_nan(scaler->unscale) || scaler->scale <= min_scale) return;
+    scaler->scale = greater(scaler->scale / 2, min_scale);
+    scaler->clean_steps = 0;
+    // The skips so far may have come from this overflow, which a lower scale can mend.
+    for (int64_t& skips : scaler->hopeless_skips) skips = 0;
   }
 };
 

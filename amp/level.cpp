@@ -10,7 +10,8 @@ namespace halftone {
 namespace detail {
 namespace {
 
-void convert(const Tensor& parameter, DType dtype, bool keeps_master) {
+void convert(const Tensor& parameter, DType dtype, bool keeps_master, const CastPolicy& policy) {
+  TensorImpl::of(parameter).storage->origins = kFromParameters | (widens_exp(policy) ? kFromMixedPrecision : 0);
   const bool has_master = is_half(dtype) && keeps_master;
   if (parameter.dtype() == dtype && master_of(parameter).defined() == has_master) return;
   const Tensor value = full_precision_copy(parameter);
@@ -57,7 +58,7 @@ bool keep_in_float(ModuleImpl& module) {
   const auto shared = with_new_id(std::move(policy));
   module.visit([&](ModuleImpl& each, const std::string& /*prefix*/) {
     each.policy = shared;
-    for (const auto& [name, parameter] : each.parameters) convert(parameter, DType::Float32, false);
+    for (const auto& [name, parameter] : each.parameters) convert(parameter, DType::Float32, false, *shared);
   });
   return true;
 }
@@ -87,7 +88,7 @@ void apply_level(const Models& models, Level level, const AmpOptions& options, C
     module.policy = shared;
     const bool is_float = !half_weights || (module.is_norm && float_norms);
     for (const auto& [name, parameter] : module.parameters) {
-      convert(parameter, is_float ? DType::Float32 : options.half, master_weights);
+      convert(parameter, is_float ? DType::Float32 : options.half, master_weights, *shared);
     }
   });
   for (ModuleImpl* layer : float_layers) keep_in_float(*layer);

@@ -73,6 +73,16 @@ Tensor LossScaler::unscale() const { return floats_at(scaler_, offsetof(Scaler, 
 
 Tensor LossScaler::shares() const { return floats_at(scaler_, offsetof(Scaler, shares), 2); }
 
+Tensor LossScaler::targets() const { return floats_at(scaler_, offsetof(Scaler, targets), 1).reshape({}); }
+
+void LossScaler::note_dropped(const Tensor& squares) const {
+  Launch<NoteDropped> launch("note_dropped_gradients");
+  launch->min_scale = static_cast<float>(options_.min_scale);
+  launch.read(launch->squares, squares);
+  launch.write(launch->scaler, scaler_);
+  launch.run();
+}
+
 void LossScaler::adjust(const Tensor& decision, int optimizer, bool is_first_of_window) const {
   Launch<AdjustScale> launch("adjust_scale");
   launch->min_scale = static_cast<float>(options_.min_scale);

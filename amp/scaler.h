@@ -20,6 +20,10 @@ class LossScaler {
   // FP32 views of the Scaler.
   Tensor unscale() const;
   Tensor shares() const;
+  Tensor targets() const;
+  bool is_always_one() const { return options_.min_scale == 1 && options_.max_scale == 1; }
+  /// Lowers the scale if `squares`, the sum of some dropped gradients' squares, shows that they overflowed.
+  void note_dropped(const Tensor& squares) const;
   /// After an update, of which `decision` is the StepDecision. Hopeless skips are counted under `optimizer`.
   void adjust(const Tensor& decision, int optimizer, bool is_first_of_window) const;
 

@@ -9,7 +9,7 @@ namespace halftone::detail {
 
 WholeLoss combine_losses(Communicator& ranks, const Tensor& loss) {
   const NoGrad no_grad;
-  const auto [mean_count, is_sum] = loss_kind(loss);
+  const auto [mean_count, is_sum, is_declared] = loss_kind(loss);
   const Tensor value = loss.detach().to(DType::Float32).reshape({});
   const TensorOptions beside{.device = loss.device()};
   if (is_sum) return {sum_over(ranks, "a summed loss", value), {}, full({}, ranks.size, beside)};

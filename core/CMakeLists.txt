@@ -4,18 +4,21 @@ halftone_add_library(core
     autotune/autotune.cpp autotune/sequences.cpp autotune/tuning_cache.cpp
     base/check.cpp base/dtype.cpp base/files.cpp base/parallel.cpp base/placement.cpp base/warnings.cpp
     comm/collective.cpp comm/replicas.cpp
+    composite/einsum.cpp composite/indexing.cpp composite/norms.cpp composite/rearrange.cpp
     device/context.cpp device/fault.cpp device/memory.cpp
     gemm/gemm.cpp gemm/sgemm.cpp
+    indexing/gather.cpp indexing/scatter.cpp indexing/sort.cpp
     io/checkpoint.cpp io/dlpack.cpp io/random_state.cpp io/safetensors.cpp io/state.cpp io/stop_signal.cpp
     kernels/transpose.cpp
-    launch/launch.cpp launch/observer.cpp launch/pending.cpp launch/profiler.cpp launch/recorder.cpp
-    launch/runtime.cpp
-    module/cast_policy.cpp module/master.cpp module/module.cpp
-    ops/arithmetic.cpp ops/cat.cpp ops/concatenation.cpp ops/copy.cpp ops/create.cpp ops/elementwise.cpp ops/gather.cpp
-    ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/sort.cpp ops/views.cpp
+    launch/launch.cpp launch/observer.cpp launch/outer_handles.cpp launch/pending.cpp launch/profiler.cpp
+    launch/recorder.cpp launch/runtime.cpp
+    module/call.cpp module/cast_policy.cpp module/master.cpp module/module.cpp
+    ops/arithmetic.cpp ops/cat.cpp ops/concatenation.cpp ops/copy.cpp ops/create.cpp ops/cumsum.cpp ops/elementwise.cpp
+    ops/in_place.cpp ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/views.cpp
     plan/arena.cpp plan/capture.cpp plan/memory_account.cpp plan/memory_advice.cpp plan/ordering.cpp plan/packing.cpp
-    plan/plan.cpp plan/recompute.cpp plan/recompute_schedule.cpp plan/record_plan.cpp
-    tensor/claim.cpp tensor/layout.cpp tensor/print.cpp tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
+    plan/plan.cpp plan/recompute.cpp plan/recompute_schedule.cpp plan/record_plan.cpp plan/summary.cpp
+    tensor/claim.cpp tensor/handle.cpp tensor/layout.cpp tensor/print.cpp
+    tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
   CUDA_SOURCES
     device/capability.cu device/gpu.cpp gemm/cublas.cpp
     kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu

@@ -147,7 +147,7 @@ void Buckets::share_updates(const std::vector<Tensor>& parameters) {
     Layout parts;
     std::vector<Slot> wholes;
     for (const Tensor& parameter : parameters) {
-      if (parameter.dtype() != dtype || !parameter.requires_grad() || !is_sharded(parameter)) continue;
+      if (parameter.dtype() != dtype || !is_sharded(parameter)) continue;
       parts.add(own_part(parameter, parameter), part_size(parameter));
       wholes.push_back({parameter, parts.slots.back().offset, parts.slots.back().length});
     }

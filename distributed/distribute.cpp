@@ -90,9 +90,9 @@ void distribute(Module& model, const DistributeOptions& options) {
 
   const auto replicas = std::make_shared<Buckets>(*ranks, model, options);
   for (const Tensor& parameter : model.parameters()) {
+    const Tensor master = master_of(parameter);
     TensorImpl::of(parameter).attach<Replicas>(replicas);
-    if (const Tensor master = master_of(parameter); master.defined())
-      set_master(parameter, kept_part(parameter, master));
+    if (master.defined()) set_master(parameter, kept_part(parameter, master));
   }
   if (options.sync_batch_norm) convert_sync_batch_norm(model);
 }

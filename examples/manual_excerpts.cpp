@@ -143,3 +143,12 @@ void serve(ht::Module& model, const std::vector<ht::Tensor>& requests) {
   answers.reserve(requests.size());
   for (const ht::Tensor& images : requests) answers.push_back(std::async(std::launch::async, std::ref(infer), images));
 }
+
+struct Lion : ht::Optimizer {
+  Lion(const std::vector<ht::Tensor>& parameters, double lr, double weight_decay)
+      : Optimizer("Lion", parameters, {.lr = lr, .weight_decay = weight_decay}, [](ht::ParameterUpdate& u) {
+          ht::Tensor& average = u.state("average");
+          u.weight -= u.lr * (sign(0.9 * average + 0.1 * u.grad) + u.weight_decay * u.weight);
+          average.lerp_(u.grad, 0.01);
+        }) {}
+};

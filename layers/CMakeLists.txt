@@ -8,7 +8,9 @@ halftone_add_library(layers
     dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
     loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp
     pool/halving.cpp pool/pool.cpp pool/unpooled.cpp views.cpp whitening.cpp
-    resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp rnn/route.cpp rnn/teams.cpp
+    composite/activations.cpp composite/conv1d.cpp composite/norms.cpp composite/pixels.cpp composite/sampling.cpp
+    loss/composite.cpp resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp
+    rnn/route.cpp rnn/teams.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu

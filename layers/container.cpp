@@ -4,14 +4,13 @@
 
 namespace halftone {
 
-Module& Sequential::operator[](std::size_t index) const {
-  if (index >= size()) detail::fail("Sequential", "index {} is out of range for {} layers", index, size());
-  return *layers_[index];
+void detail::require_layer(std::size_t index, std::size_t count) {
+  if (index >= count) fail("ModuleList", "index {} is out of range for {} layers", index, count);
 }
 
 Tensor Sequential::forward(const Tensor& input) {
   Tensor x = input;
-  for (Module* layer : layers_) x = (*layer)(x);
+  for (Module& layer : *this) x = layer(x);
   return x;
 }
 

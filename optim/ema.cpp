@@ -42,8 +42,8 @@ class WeightAverage : public StepFollower, public std::enable_shared_from_this<W
         [](auto& launch, const Entry& each) {
           AveragedTensor& entry = launch->append(ceil_div<int64_t>(each.current.numel(), kPack));
           entry.elements = each.current.numel();
-          const Tensor master = master_of(each.current);
-          launch.read(entry.current, master.defined() && !is_sharded(each.current) ? master : each.current);
+          launch.read(entry.current, each.current);
+          if (!is_sharded(each.current)) launch.read(entry.master, master_of(each.current));
           launch.write(entry.average, each.average);
         });
   }

@@ -13,6 +13,7 @@ struct StepDecision {
   float grad_norm = 0;   ///< First, so that it can be viewed as a tensor.
   float multiplier = 0;  ///< Unscales and clips.
   float lr_factor = 0;
+  float momentum = -1;  ///< The schedule's, or negative if it has none.
   std::int32_t skip = 0;
   int64_t steps = 0;  ///< Applied, this one included.
 };
@@ -53,6 +54,7 @@ struct Decide {
   const float* unscale = nullptr;
   const float* max_norm = nullptr;
   const float* schedule = nullptr;
+  const float* momenta = nullptr;  ///< As long as the schedule.
   int64_t schedule_length = 0;
   StepDecision* decision = nullptr;
 
@@ -63,6 +65,7 @@ struct Decide {
     decision->skip = is_finite(norm) && is_finite(factor) ? 0 : 1;
     decision->multiplier = factor * lesser(*max_norm / (norm + 1e-6F), 1.0F);
     decision->lr_factor = schedule != nullptr ? schedule[lesser(decision->steps, schedule_length - 1)] : 1;
+    decision->momentum = momenta != nullptr ? momenta[lesser(decision->steps, schedule_length - 1)] : -1;
     decision->steps += 1 - decision->skip;
   }
 };
@@ -79,7 +82,13 @@ struct CountUpdates : TensorList<std::int32_t> {
   }
 };
 
-enum class Algorithm : std::uint8_t { Sgd, Adam, AdamW, Muon };
+enum class Algorithm : std::uint8_t {
+  Sgd,
+  Adam,
+  AdamW,
+  Muon,
+  Custom,  ///< Tensor ops have computed the new values, which come in place of the gradient.
+};
 
 struct UpdateRule {
   Algorithm algorithm = Algorithm::Sgd;
@@ -141,6 +150,8 @@ struct GroupStep {
   const float* lr = nullptr;
   const float* used = nullptr;  ///< If given, 0 for the group's members that had a gradient on no rank.
 
+  HT_PORTABLE float momentum() const { return decision->momentum >= 0 ? decision->momentum : rule.momentum; }
+
   HT_PORTABLE bool skips(const UpdatedTensor& tensor) const {
     return decision->skip != 0 || (used != nullptr && used[tensor.number] == 0);
   }
@@ -171,6 +182,7 @@ struct Update : TensorList<UpdatedTensor>, GroupStep {
     float weights[kPack];
     float grads[kPack];
     span.load(tensor.grad, grads);
+    if (rule.algorithm == Algorithm::Custom) return store_weights(tensor, span, grads);
     tensor.load_weights(span, weights);
 
     const float rate = *lr * decision->lr_factor;
@@ -190,7 +202,7 @@ struct Update : TensorList<UpdatedTensor>, GroupStep {
       case Algorithm::Adam:
       case Algorithm::AdamW: adam_direction(tensor, span, grads); break;
       case Algorithm::Muon:  // It has kernels of its own.
-        break;
+      case Algorithm::Custom: break;
     }
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) weights[i] -= rate * grads[i];
@@ -203,8 +215,8 @@ struct Update : TensorList<UpdatedTensor>, GroupStep {
     span.load({tensor.moments[0]}, velocity);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
-      velocity[i] = rule.momentum * velocity[i] + grads[i];
-      grads[i] = rule.nesterov ? grads[i] + rule.momentum * velocity[i] : velocity[i];
+      velocity[i] = momentum() * velocity[i] + grads[i];
+      grads[i] = rule.nesterov ? grads[i] + momentum() * velocity[i] : velocity[i];
     }
     span.store({tensor.moments[0]}, velocity);
   }
@@ -215,11 +227,13 @@ struct Update : TensorList<UpdatedTensor>, GroupStep {
     span.load({tensor.moments[0]}, means);
     span.load({tensor.moments[1]}, squares);
     const auto step = static_cast<float>(updates[tensor.number]);
-    const float mean_correction = -1 / expm1f(step * rule.log_beta[0]);
+    const bool is_scheduled = decision->momentum >= 0;
+    const float mean_share = is_scheduled ? 1 - decision->momentum : rule.one_minus_beta[0];
+    const float mean_correction = -1 / expm1f(step * (is_scheduled ? logf(decision->momentum) : rule.log_beta[0]));
     const float square_correction = -1 / expm1f(step * rule.log_beta[1]);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
-      means[i] += rule.one_minus_beta[0] * (grads[i] - means[i]);
+      means[i] += mean_share * (grads[i] - means[i]);
       squares[i] += rule.one_minus_beta[1] * (grads[i] * grads[i] - squares[i]);
       grads[i] = means[i] * mean_correction / (sqrtf(squares[i] * square_correction) + rule.eps);
     }
@@ -230,6 +244,7 @@ struct Update : TensorList<UpdatedTensor>, GroupStep {
 
 struct AveragedTensor {
   Input current;
+  const float* master = nullptr;
   Output average;
   int64_t elements = 0;
 };
@@ -247,6 +262,12 @@ struct Average : TensorList<AveragedTensor> {
     float current[kPack];
     float average[kPack];
     tensor.current.get_pack(pack * kPack, 1, width, current);
+    if (tensor.master != nullptr) {
+      Input{tensor.master}.get_pack(pack * kPack, 1, width, average);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i)
+        current[i] = rounded_to(tensor.current.dtype, average[i]) == current[i] ? average[i] : current[i];
+    }
     tensor.average.input().get_pack(pack * kPack, 1, width, average);
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) average[i] += share * (current[i] - average[i]);

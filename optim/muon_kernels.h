@@ -28,7 +28,7 @@ struct MatrixBatch : GroupStep {
   HT_PORTABLE void aim(float (&grads)[kPack], const float (&velocity)[kPack]) const {
     HT_UNROLL
     for (int i = 0; i < kPack; ++i)
-      grads[i] = rule.nesterov ? grads[i] * decision->multiplier + rule.momentum * velocity[i] : velocity[i];
+      grads[i] = rule.nesterov ? grads[i] * decision->multiplier + momentum() * velocity[i] : velocity[i];
   }
 
   struct Place {
@@ -64,7 +64,7 @@ struct AdvanceVelocity : MatrixBatch {
       span.load({matrix.moments[0]}, velocity);
       if (rule.normalizes) span.load(matrix.parameter.input(), weights);
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) velocity[i] = rule.momentum * velocity[i] + grads[i] * decision->multiplier;
+      for (int i = 0; i < kPack; ++i) velocity[i] = momentum() * velocity[i] + grads[i] * decision->multiplier;
       span.store({matrix.moments[0]}, velocity);
       aim(grads, velocity);
       HT_UNROLL

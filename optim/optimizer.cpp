@@ -1,6 +1,7 @@
 // The public optimizers: their options, checked and turned into update rules.
 #include <halftone/optim/optimizer.h>
 
+#include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/device/fault.h"
 #include "core/launch/recorder.h"
@@ -30,8 +31,7 @@ UpdateRule sgd_rule(const OptimizerImpl& optimizer, const SgdOptions& options) {
   return rule;
 }
 
-void add_adam_group(OptimizerImpl& optimizer, const std::vector<Tensor>& parameters, const AdamOptions& options,
-                    Algorithm algorithm) {
+UpdateRule adam_rule(const OptimizerImpl& optimizer, const AdamOptions& options, Algorithm algorithm) {
   UpdateRule rule;
   rule.algorithm = algorithm;
   rule.weight_decay = not_negative(optimizer, "the weight decay",
@@ -43,13 +43,57 @@ void add_adam_group(OptimizerImpl& optimizer, const std::vector<Tensor>& paramet
     rule.one_minus_beta[i] = static_cast<float>(1 - beta);
     rule.log_beta[i] = static_cast<float>(std::log(beta));
   }
-  optimizer.add_group(parameters, options.lr, rule);
+  return rule;
+}
+
+UpdateRule muon_rule(const OptimizerImpl& optimizer, const MuonOptions& options) {
+  constexpr std::int64_t kMostSteps = 100;
+  if (options.ns_steps < 1 || options.ns_steps > kMostSteps)
+    fail("Muon", "ns_steps must be from 1 to {}, but is {}", kMostSteps, options.ns_steps);
+  UpdateRule rule = sgd_rule(optimizer, {.momentum = options.momentum, .weight_decay = options.weight_decay});
+  rule.algorithm = Algorithm::Muon;
+  rule.nesterov = options.nesterov;
+  rule.normalizes = options.normalize;
+  rule.orthogonalizing_steps = static_cast<int>(options.ns_steps);
+  return rule;
+}
+
+/// `rule_of` is one of the functions above, and `extra` its further arguments.
+template <class Options, class RuleOf, class... Extra>
+void add_group_by(const Optimizer& optimizer, const std::vector<Tensor>& parameters, const Options& options,
+                  RuleOf rule_of, Extra... extra) {
+  OptimizerImpl& impl = *OptimizerImpl::of(optimizer);
+  const UpdateRule rule = rule_of(impl, options, extra...);
+  impl.warn_of_defaults(options.lr, rule, Options{}.lr, rule_of(impl, {}, extra...));
+  impl.add_group(parameters, options.lr, rule);
 }
 
 }  // namespace
 
+Optimizer::Optimizer(const std::string& name, const std::vector<Tensor>& parameters, const GroupOptions& options,
+                     std::function<void(ParameterUpdate&)> update) {
+  if (name.empty() || !update || !options.lr) fail("Optimizer", "a name, a learning rate and an update are all needed");
+  impl_ = std::make_shared<OptimizerImpl>(name, std::move(update));
+  UpdateRule rule;
+  rule.algorithm = Algorithm::Custom;
+  rule.weight_decay = not_negative(*impl_, "the weight decay", options.weight_decay.value_or(0));
+  impl_->add_group(parameters, *options.lr, rule);
+}
+
+void Optimizer::zero_grad() {
+  if (const auto amp = impl_->owner(); amp && amp->keeps_gradients()) return;
+  for (const Tensor& parameter : impl_->parameters()) parameter.clear_grad();
+}
+
+void Optimizer::inherit_group(const std::vector<Tensor>& parameters, const GroupOptions& options) {
+  impl_->inherit_group(parameters, options);
+}
+
 void Optimizer::step() {
   const Claim stepping = impl_->claim();
+  if (const auto amp = impl_->owner(); amp && amp->step_if_scaled(*impl_)) return;
+  // An Amp that does not know this optimizer may have filled its parameters' gradients.
+  for (const Tensor& parameter : impl_->parameters()) rescale_leaf_gradient(parameter, {});
   const Tensor used = impl_->average_over_ranks();
   impl_->apply(impl_->sum_of_squares({}, {}), {}, used);
   if (Recorder::active() == nullptr) throw_reported_fault();
@@ -70,7 +114,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options)
 }
 
 void SGD::add_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
-  OptimizerImpl::of(*this)->add_group(parameters, options.lr, sgd_rule(*OptimizerImpl::of(*this), options));
+  add_group_by(*this, parameters, options, sgd_rule);
 }
 
 Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
@@ -79,7 +123,7 @@ Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
 }
 
 void Adam::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_adam_group(*OptimizerImpl::of(*this), parameters, options, Algorithm::Adam);
+  add_group_by(*this, parameters, options, adam_rule, Algorithm::Adam);
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options)
@@ -88,7 +132,7 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options)
 }
 
 void AdamW::add_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_adam_group(*OptimizerImpl::of(*this), parameters, options, Algorithm::AdamW);
+  add_group_by(*this, parameters, options, adam_rule, Algorithm::AdamW);
 }
 
 Muon::Muon(const std::vector<Tensor>& parameters, const MuonOptions& options)
@@ -97,25 +141,16 @@ Muon::Muon(const std::vector<Tensor>& parameters, const MuonOptions& options)
 }
 
 void Muon::add_group(const std::vector<Tensor>& parameters, const MuonOptions& options) {
-  constexpr std::int64_t kMostSteps = 100;
-  if (options.ns_steps < 1 || options.ns_steps > kMostSteps)
-    fail("Muon", "ns_steps must be from 1 to {}, but is {}", kMostSteps, options.ns_steps);
   for (const Tensor& parameter : parameters) require_matrix(parameter);
-  UpdateRule rule =
-      sgd_rule(*OptimizerImpl::of(*this), {.momentum = options.momentum, .weight_decay = options.weight_decay});
-  rule.algorithm = Algorithm::Muon;
-  rule.nesterov = options.nesterov;
-  rule.normalizes = options.normalize;
-  rule.orthogonalizing_steps = static_cast<int>(options.ns_steps);
-  OptimizerImpl::of(*this)->add_group(parameters, options.lr, rule);
+  add_group_by(*this, parameters, options, muon_rule);
 }
 
 void Muon::add_sgd_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
-  OptimizerImpl::of(*this)->add_group(parameters, options.lr, sgd_rule(*OptimizerImpl::of(*this), options));
+  add_group_by(*this, parameters, options, sgd_rule);
 }
 
 void Muon::add_adamw_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_adam_group(*OptimizerImpl::of(*this), parameters, options, Algorithm::AdamW);
+  add_group_by(*this, parameters, options, adam_rule, Algorithm::AdamW);
 }
 
 }  // namespace halftone

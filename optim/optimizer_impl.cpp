@@ -2,6 +2,7 @@
 
 #include <halftone/core/ops.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/autograd/tape.h"
@@ -17,12 +18,18 @@ namespace {
 
 int64_t packs_of(const Tensor& tensor) { return ceil_div<int64_t>(tensor.numel(), kPack); }
 
-int moment_count(const UpdateRule& rule) {
+/// Attached to a parameter by the latest optimizer that was given it.
+struct UpdatedBy {
+  std::weak_ptr<OptimizerImpl> optimizer;
+};
+
+int moment_count(const UpdateRule& rule, bool schedules_momentum) {
   switch (rule.algorithm) {
-    case Algorithm::Sgd: return rule.momentum != 0 ? 1 : 0;
+    case Algorithm::Sgd: return rule.momentum != 0 || schedules_momentum ? 1 : 0;
     case Algorithm::Adam:
     case Algorithm::AdamW: return 2;
     case Algorithm::Muon: return 1;
+    case Algorithm::Custom: return 0;
   }
   __builtin_unreachable();
 }
@@ -55,10 +62,62 @@ void OptimizerImpl::add_group(const std::vector<Tensor>& parameters, double lr, 
     decision_ = to_device(StepDecision{}, device_);
     max_norm_ = full({}, INFINITY, {.device = device_});
   }
-  Group group{{}, rule, full({}, lr, {.device = device_}), zeros({std::ssize(parameters)}, {DType::Int64, device_})};
-  for (const Tensor& parameter : parameters) group.members.push_back({parameter, {}});
+  Group group{
+      {}, rule, full({}, lr, {.device = device_}), zeros({std::ssize(parameters)}, {DType::Int64, device_}), lr};
+  for (const Tensor& parameter : parameters) {
+    group.members.push_back({parameter, {}});
+    TensorImpl::of(parameter).attach(std::make_shared<UpdatedBy>(UpdatedBy{weak_from_this()}));
+  }
   groups_.push_back(std::move(group));
   group_count_ = groups_.size();
+}
+
+void OptimizerImpl::warn_of_defaults(double lr, const UpdateRule& rule, double default_lr,
+                                     const UpdateRule& default_rule) const {
+  if (groups_.empty() || groups_.front().rule.algorithm != rule.algorithm) return;
+  std::string names = lr == default_lr && groups_.front().first_lr != lr ? "lr" : "";
+  const auto compare = [&](const char* name, const auto& field) {
+    const bool is_lost = field(rule) == field(default_rule) && field(groups_.front().rule) != field(rule);
+    if (is_lost) names += (names.empty() ? "" : ", ") + std::string(name);
+  };
+  compare("momentum", std::mem_fn(&UpdateRule::momentum));
+  compare("nesterov", std::mem_fn(&UpdateRule::nesterov));
+  compare("beta1", [](const UpdateRule& each) { return each.one_minus_beta[0]; });
+  compare("beta2", [](const UpdateRule& each) { return each.one_minus_beta[1]; });
+  compare("eps", std::mem_fn(&UpdateRule::eps));
+  // A group without decay is the usual reason for adding one.
+  if (rule.weight_decay != 0) compare("weight_decay", std::mem_fn(&UpdateRule::weight_decay));
+  if (names.empty()) return;
+  warn(name_ + "::add_group",
+       fmt::format("the new group takes the default {}, where PyTorch would take the first group's. To inherit them, "
+                   "write inherit_group(parameters, {{.weight_decay = 0}}), say",
+                   names));
+}
+
+void OptimizerImpl::inherit_group(const std::vector<Tensor>& parameters, const GroupOptions& options) {
+  forbid_in_capture(name_, "adding parameters to an optimizer");
+  UpdateRule rule = groups_.front().rule;
+  rule.weight_decay = static_cast<float>(options.weight_decay.value_or(rule.weight_decay));
+  if (!(rule.weight_decay >= 0 && std::isfinite(rule.weight_decay))) {
+    fail(name_, "the weight decay must be finite and not negative, but is {}", rule.weight_decay);
+  }
+  if (rule.algorithm == Algorithm::Muon) std::ranges::for_each(parameters, require_matrix);
+  add_group(parameters, options.lr ? *options.lr : base_lr(0), rule);
+}
+
+std::shared_ptr<StepOwner> OptimizerImpl::owner() {
+  const auto link = observe(shared_from_this(), owner_);
+  return link ? link->lock() : nullptr;
+}
+
+void OptimizerImpl::set_owner(const std::shared_ptr<StepOwner>& owner) {
+  assign(shared_from_this(), owner_, std::make_shared<const std::weak_ptr<StepOwner>>(owner));
+}
+
+bool OptimizerImpl::is_trained_by_an_amp(const Tensor& parameter) {
+  const auto mark = TensorImpl::of(parameter).attached<UpdatedBy>();
+  const auto optimizer = mark ? mark->optimizer.lock() : nullptr;
+  return optimizer && optimizer->owner();
 }
 
 std::vector<Tensor> OptimizerImpl::parameters() {
@@ -89,11 +148,14 @@ Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Te
     if (leaf_gradient(parameter).defined()) measured.emplace_back(leaf_gradient(parameter), 1);
   }
   for (const Tensor& tensor : must_be_finite) measured.emplace_back(tensor, 0);
+  return weighted_squares(measured, unscale, device_);
+}
 
+Tensor weighted_squares(const std::vector<std::pair<Tensor, float>>& measured, const Tensor& unscale, Device device) {
   const auto chunks_of = [](const Tensor& tensor) { return ceil_div(tensor.numel(), SumSquares::length); };
   int64_t chunks = 0;
   for (const auto& [tensor, weight] : measured) chunks += chunks_of(tensor);
-  const Tensor chunk_sums = new_contiguous({chunks}, DType::Float32, device_);
+  const Tensor chunk_sums = new_contiguous({chunks}, DType::Float32, device);
   int64_t done = 0;
   launch_over<SumSquares>(
       "gradient_squares", measured,
@@ -126,7 +188,7 @@ void OptimizerImpl::require_fitting_moments(const Member& member) const {
 
 void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
   Group& group = groups_[group_index];
-  const int moments = moment_count(group.rule);
+  const int moments = moment_count(group.rule, observe(shared_from_this(), momenta_).defined());
   std::vector<UpdatedMember> active;
   for (std::int32_t number = 0; number < std::ssize(group.members); ++number) {
     Member& member = group.members[number];
@@ -152,20 +214,22 @@ void OptimizerImpl::update(std::size_t group_index, const Tensor& used) {
           member.bind(launch, launch->append(packs_of(own_part(member.parameter, member.parameter))));
         });
   };
+  const auto count_updates = [&] {
+    launch_over<CountUpdates>(
+        "count_updates", active,
+        [&](auto& launch) {
+          launch.read(launch->decision, decision_);
+          launch.read(launch->used, used);
+          launch.write(launch->updates, group.updates);
+        },
+        [](auto& launch, const UpdatedMember& member) { launch->append(1) = member.number; });
+  };
   switch (group.rule.algorithm) {
     case Algorithm::Sgd: return update_elements("sgd");
     case Algorithm::Adam:
-    case Algorithm::AdamW:
-      launch_over<CountUpdates>(
-          "count_updates", active,
-          [&](auto& launch) {
-            launch.read(launch->decision, decision_);
-            launch.read(launch->used, used);
-            launch.write(launch->updates, group.updates);
-          },
-          [](auto& launch, const UpdatedMember& member) { launch->append(1) = member.number; });
-      return update_elements("adam");
+    case Algorithm::AdamW: count_updates(); return update_elements("adam");
     case Algorithm::Muon: return update_with_muon(shared, std::move(active));
+    case Algorithm::Custom: count_updates(); return update_by_function(shared, active);
   }
 }
 
@@ -183,6 +247,7 @@ void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale, const Te
   decide.read(decide->unscale, unscale);
   decide.read(decide->max_norm, max_norm_);
   decide.read(decide->schedule, schedule);
+  decide.read(decide->momenta, observe(shared_from_this(), momenta_));
   decide->schedule_length = schedule.defined() ? schedule.numel() : 0;
   decide.write(decide->decision, decision_);
   decide.run();
@@ -192,7 +257,11 @@ void OptimizerImpl::apply(const Tensor& squares, const Tensor& unscale, const Te
     first += std::ssize(groups_[index].members);
   }
   const std::vector<Tensor> all = parameters();
-  if (used.defined()) replicas_of(name_, all)->share_updates(all);
+  if (used.defined()) {
+    std::vector<Tensor> trained = all;
+    std::erase_if(trained, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+    replicas_of(name_, all)->share_updates(trained);
+  }
   for (const Tensor& parameter : all) parameter.clear_grad();
   observe(shared_from_this(), follower_count_);
   for (const auto& follower : followers_) {
@@ -211,9 +280,11 @@ void OptimizerImpl::set_lr(double lr, std::size_t group) {
   group_at("set_lr", group).lr.fill_(lr);
 }
 
+double OptimizerImpl::base_lr(std::size_t group) { return group_at("lr", group).lr.item<double>(); }
+
 double OptimizerImpl::lr(std::size_t group) {
   const Claim reading = claim(Access::Read);
-  const auto base = group_at("lr", group).lr.item<double>();
+  const double base = base_lr(group);
   if (!schedule_.defined()) return base;
   const int64_t step = lesser(from_device<StepDecision>(decision_).steps, schedule_.numel() - 1);
   return base * schedule_.select(0, step).item<double>();
@@ -223,6 +294,7 @@ void OptimizerImpl::set_schedule(const Schedule& schedule) {
   forbid_in_capture("set_schedule", "setting a schedule");
   const Claim changing = claim();
   schedule_ = tensor(schedule.factors(), {.device = device_});
+  momenta_ = schedule.momenta().empty() ? Tensor() : tensor(schedule.momenta(), {.device = device_});
 }
 
 void OptimizerImpl::set_max_grad_norm(double max_norm) {

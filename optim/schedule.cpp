@@ -43,6 +43,27 @@ Schedule Schedule::polynomial(std::int64_t steps, double power, std::int64_t war
   return after_warmup(steps, warmup, [power](double done) { return std::pow(1 - done, power); });
 }
 
+Schedule Schedule::one_cycle(std::int64_t steps, const OneCycleOptions& options) {
+  const auto is_share = [](double value) { return value >= 0 && value < 1; };
+  if (!is_share(options.pct_start) || !is_share(options.base_momentum) || !is_share(options.max_momentum) ||
+      !(options.div_factor > 0 && options.final_div_factor > 0)) {
+    fail("Schedule", "one_cycle needs pct_start and both momenta in [0, 1), and positive div factors");
+  }
+  const double peak = options.pct_start * static_cast<double>(steps) - 1;
+  const auto cycle = [&](double first, double middle, double last) {
+    return Schedule(steps, [&](std::int64_t step) {
+      const auto time = static_cast<double>(step);
+      const bool rises = time < peak;
+      const double done = rises ? time / peak : (time - peak) / (static_cast<double>(steps - 1) - peak);
+      return std::lerp(rises ? first : middle, rises ? middle : last, (1 - std::cos(std::numbers::pi * done)) / 2);
+    });
+  };
+  Schedule schedule = cycle(1 / options.div_factor, 1, 1 / options.div_factor / options.final_div_factor);
+  if (options.cycle_momentum)
+    schedule.momenta_ = cycle(options.max_momentum, options.base_momentum, options.max_momentum).factors_;
+  return schedule;
+}
+
 Schedule Schedule::multi_step(const std::vector<std::int64_t>& milestones, double gamma) {
   std::int64_t last = 0;
   for (const std::int64_t milestone : milestones) {

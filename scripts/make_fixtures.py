@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fixtures import (
     coco,
+    composite_cases,
     conversions,
     dense_cases,
     detection,
@@ -14,6 +15,7 @@ from fixtures import (
     matching,
     models,
     optimizers,
+    ports,
     region_cases,
     segmenters,
     tensor_cases,
@@ -21,35 +23,41 @@ from fixtures import (
 )
 from fixtures.table import Table
 from safetensors.torch import save_file
+from torch import Tensor
+
+
+def make_ops() -> dict[str, Tensor]:
+    table = Table()
+    for cases in (tensor_cases, layer_cases, dense_cases, vector_cases, region_cases, composite_cases):
+        cases.add_all(table)
+    return table.tensors
+
+
+MAKERS = {
+    "ops": make_ops,
+    "conversions": conversions.make,
+    "optimizers": optimizers.make,
+    "lstm": lstm.make,
+    "model_shapes": models.make_shapes,
+    "resnet8": models.make_resnet8,
+    "segmenters": segmenters.make,
+    "matching": matching.make,
+    "boxes": detection.make_box_ops,
+    "detectors": detection.make_detectors,
+    "coco": coco.make,
+    "ports": ports.make,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parent.parent / "tests" / "fixtures")
-    folder = parser.parse_args().out
-    folder.mkdir(parents=True, exist_ok=True)
-
-    table = Table()
-    tensor_cases.add_all(table)
-    layer_cases.add_all(table)
-    dense_cases.add_all(table)
-    vector_cases.add_all(table)
-    region_cases.add_all(table)
-    files = {
-        "ops": table.tensors,
-        "conversions": conversions.make(),
-        "optimizers": optimizers.make(),
-        "lstm": lstm.make(),
-        "model_shapes": models.make_shapes(),
-        "resnet8": models.make_resnet8(),
-        "segmenters": segmenters.make(),
-        "matching": matching.make(),
-        "boxes": detection.make_box_ops(),
-        "detectors": detection.make_detectors(),
-        "coco": coco.make(),
-    }
-    for name, tensors in files.items():
-        path = folder / f"{name}.safetensors"
+    parser.add_argument("names", nargs="*", help=f"which of {', '.join(MAKERS)} to write (default: all)")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or MAKERS:
+        tensors = MAKERS[name]()
+        path = arguments.out / f"{name}.safetensors"
         save_file({key: value.detach().contiguous().clone() for key, value in tensors.items()}, path)
         print(f"{path}: {len(tensors)} tensors, {path.stat().st_size // 1024} KiB")
 

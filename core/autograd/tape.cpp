@@ -1,5 +1,7 @@
 #include "core/autograd/tape.h"
 
+#include <halftone/core/ops.h>
+
 #include <algorithm>
 
 #include "core/launch/observer.h"
@@ -45,7 +47,29 @@ Tensor leaf_gradient(const Tensor& leaf) { return observe(TensorImpl::handle(lea
 
 void set_leaf_gradient(const Tensor& leaf, Tensor gradient) {
   mark_use(gradient, Use::Gradients);
+  if (!gradient.defined()) set_gradient_scale(leaf, {});
   assign(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient, std::move(gradient));
+}
+
+Tensor gradient_scale(const Tensor& leaf) {
+  return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient_scale);
+}
+
+void set_gradient_scale(const Tensor& leaf, const Tensor& scale) {
+  assign(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient_scale, scale);
+}
+
+Tensor rescaled(const Tensor& gradient, const Tensor& from, const Tensor& to) {
+  if (from.is_same(to)) return gradient;
+  const Tensor plain = from.defined() ? gradient.to(DType::Float32) / from : gradient.to(DType::Float32);
+  return to.defined() ? plain * to : plain;
+}
+
+void rescale_leaf_gradient(const Tensor& leaf, const Tensor& scale) {
+  const Tensor gradient = leaf_gradient(leaf);
+  if (!gradient.defined() || gradient_scale(leaf).is_same(scale)) return;
+  set_leaf_gradient(leaf, rescaled(gradient, gradient_scale(leaf), scale));
+  set_gradient_scale(leaf, scale);
 }
 
 void require_writable(std::string_view op, const Tensor& target, const Tensor& source) {
@@ -116,7 +140,7 @@ std::vector<Tensor> detail::with_shared_backward(std::string_view name, const st
   if (needs_tape(inputs)) {
     shared = attach_node(name, results.front(), inputs, saved,
                          [grads, backward = std::move(backward)](const Backward& context) {
-                           return backward(std::exchange(*grads, {}), context);
+                           return backward(std::exchange(*grads, std::vector<Tensor>(grads->size())), context);
                          });
     TensorImpl::of(shared).node->has_several_results = true;
   }
@@ -148,6 +172,7 @@ Tensor Tensor::grad() const {
     gradient = detail::copy_as(gradient, DType::Float32);
     detail::set_leaf_gradient(*this, gradient);
   }
+  if (gradient.defined()) TensorImpl::of(gradient).storage->origins = detail::kFromGradient;
   return gradient;
 }
 

@@ -44,6 +44,8 @@ struct Node {
   bool takes_any_dtype = false;
   /// Its op has several results. Each has a node of its own, which only stores its gradient for this one to collect.
   bool has_several_results = false;
+  /// It adds a term that was computed from a gradient, and has no tape. In a loss, that term trains nothing.
+  bool adds_gradient_term = false;
 };
 
 /// Whether an op on these inputs is recorded. Undefined ones are passed over.
@@ -61,7 +63,15 @@ std::vector<Tensor> with_shared_backward(std::string_view name, const std::vecto
 bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node);
 
 Tensor leaf_gradient(const Tensor& leaf);
+/// The gradient keeps its scale, unless it is undefined.
 void set_leaf_gradient(const Tensor& leaf, Tensor gradient);
+/// The loss scale that the leaf's gradient carries; undefined for none.
+Tensor gradient_scale(const Tensor& leaf);
+void set_gradient_scale(const Tensor& leaf, const Tensor& scale);
+/// Converts a gradient that carries the loss scale `from` to one that carries `to`. Either may be undefined.
+Tensor rescaled(const Tensor& gradient, const Tensor& from, const Tensor& to);
+/// The same for a leaf's gradient, if it has one.
+void rescale_leaf_gradient(const Tensor& leaf, const Tensor& scale);
 
 /// Throws if the write `op` would go behind the tape's back.
 void require_writable(std::string_view op, const Tensor& target, const Tensor& source = {});

@@ -16,6 +16,10 @@ HT_GPU_ROW_KERNEL(SoftmaxBackward);
 HT_GPU_ROW_KERNEL(SelectTop<float>);
 HT_GPU_ROW_KERNEL(SelectTop<int64_t>);
 HT_GPU_ELEMENT_KERNEL(GatherElements);
-HT_GPU_ELEMENT_KERNEL(GatherBackward);
+HT_GPU_ELEMENT_KERNEL(Scatter<float>);
+HT_GPU_ELEMENT_KERNEL(Scatter<int64_t>);
+HT_GPU_ELEMENT_KERNEL(CheckPositions);
+HT_GPU_ELEMENT_KERNEL(RunningSums<float>);
+HT_GPU_ELEMENT_KERNEL(RunningSums<int64_t>);
 
 }  // namespace halftone::detail

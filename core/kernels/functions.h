@@ -28,6 +28,8 @@ enum class Arithmetic : std::uint8_t {
   Abs,
   AbsGrad,
   MaximumGrad,  ///< The gradient a where b > c, and half of it where they are equal.
+  Sign,
+  Digit,  ///< (a >> b) & c, for integers.
 };
 
 enum class Transcendental : std::uint8_t {
@@ -46,6 +48,16 @@ enum class Transcendental : std::uint8_t {
   RsqrtGrad,  ///< From the output.
   SinGrad,
   CosGrad,
+  Floor,
+  Ceil,
+  Round,
+  Erf,
+  ErfGrad,
+  Log1p,
+  Log1pGrad,
+  Expm1,
+  Expm1Grad,
+  Reconcile,  ///< The master a where it rounds to the half b, and otherwise b. c says whether b is BF16.
 };
 
 // Keeps the switch outside the loop over the pack.
@@ -66,6 +78,10 @@ struct ArithmeticFunction {
   Arithmetic which = Arithmetic::Copy;
 
   HT_PORTABLE static Value smallest(Value a, Value b) { return a < b || is_nan(a) ? a : b; }
+  HT_PORTABLE static Value digit(Value a, [[maybe_unused]] Value shift, [[maybe_unused]] Value mask) {
+    if constexpr (std::is_integral_v<Value>) a = a >> shift & mask;
+    return a;
+  }
 
   HT_PORTABLE void operator()(Value (&first)[kPack], const Value (&second)[kPack], const Value (&third)[kPack]) const {
     switch (which) {
@@ -88,6 +104,8 @@ struct ArithmeticFunction {
       HT_EACH(Arithmetic::Abs, a <= 0 ? 0 - a : a);
       HT_EACH(Arithmetic::AbsGrad, b == 0 ? 0 : (b < 0 ? -a : a));
       HT_EACH(Arithmetic::MaximumGrad, b == c ? a / 2 : (b < c ? 0 : a));
+      HT_EACH(Arithmetic::Sign, (a > 0) - (a < 0));
+      HT_EACH(Arithmetic::Digit, digit(a, b, c));
     }
   }
 };
@@ -113,6 +131,16 @@ struct TranscendentalFunction {
       HT_EACH(Transcendental::RsqrtGrad, -0.5F * a * b * b * b);
       HT_EACH(Transcendental::SinGrad, (a * cosf(b)));
       HT_EACH(Transcendental::CosGrad, -a * sinf(b));
+      HT_EACH(Transcendental::Floor, floorf(a));
+      HT_EACH(Transcendental::Ceil, ceilf(a));
+      HT_EACH(Transcendental::Round, rintf(a));
+      HT_EACH(Transcendental::Erf, erff(a));
+      HT_EACH(Transcendental::ErfGrad, a * 1.12837917F * expf(-b * b));
+      HT_EACH(Transcendental::Log1p, log1pf(a));
+      HT_EACH(Transcendental::Log1pGrad, a / (1 + b));
+      HT_EACH(Transcendental::Expm1, expm1f(a));
+      HT_EACH(Transcendental::Expm1Grad, (a * expf(b)));
+      HT_EACH(Transcendental::Reconcile, rounded_to(c != 0 ? DType::BFloat16 : DType::Float16, a) == b ? a : b);
     }
   }
 };

@@ -124,21 +124,82 @@ struct GatherElements {
   }
 };
 
-/// One thread owns a whole line of the sums, so repeated indices need no atomics.
-struct GatherBackward : Lines<3> {
-  int64_t source_length = 0;
+/// The operands are the index, the source and the target. With one thread for a line, repeated indices are taken in
+/// order. With one for each element, which only a GPU uses, they are added by atomics in any order.
+template <class Value>
+struct Scatter : Lines<3> {
+  int64_t threads_per_line = 1;
+  int64_t target_length = 0;
+  bool adds = false;
   Input index;
-  Input grad;
-  float* sums = nullptr;
+  Input source;
+  Value* target = nullptr;
+  Fault fault;
 
-  HT_PORTABLE void operator()(int64_t line) const {
-    const auto start = starts.offsets(line);
-    for (int64_t i = 0; i < length; ++i) {
+  HT_PORTABLE void operator()(int64_t thread) const {
+    const auto start = starts.offsets(thread / threads_per_line);
+    for (int64_t i = thread % threads_per_line; i < length; i += threads_per_line) {
       const auto position = index.get<int64_t>(start.of[0] + i * step[0]);
-      if (position >= 0 && position < source_length) {
-        sums[start.of[2] + position * step[2]] += grad.get(start.of[1] + i * step[1]);
+      if (position >= 0 && position < target_length) {
+        place(target + start.of[2] + position * step[2], source.get<Value>(start.of[1] + i * step[1]));
+      } else if (fault.slot != nullptr) {
+        fault.raise(position, target_length);
       }
     }
+  }
+
+ private:
+  HT_PORTABLE void place(Value* at, Value value) const {
+#ifdef __CUDA_ARCH__
+    if (adds && threads_per_line > 1) {
+      using Word = std::conditional_t<std::is_same_v<Value, float>, float, unsigned long long>;
+      atomicAdd(reinterpret_cast<Word*>(at), static_cast<Word>(value));
+      return;
+    }
+#endif
+    *at = adds ? *at + value : value;
+  }
+};
+
+struct CheckPositions {
+  int64_t count = 0;
+  int64_t size = 0;
+  bool wraps = false;
+  Input given;
+  int64_t* positions = nullptr;
+  Fault fault;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const auto value = given.get<int64_t>(index);
+    const int64_t position = wraps && value < 0 ? value + size : value;
+    const bool is_inside = position >= 0 && position < size;
+    if (!is_inside) fault.raise(value, size);
+    positions[index] = is_inside ? position : 0;
+  }
+};
+
+/// An element is one stretch of a line. `totals` and `starts_of_stretches` are [lines, stretches], and like `output`
+/// may be absent.
+template <class Value>
+struct RunningSums : Lines<2> {
+  static constexpr int64_t kStretch = 128;
+  Input input;
+  const Value* starts_of_stretches = nullptr;  ///< The running sums of the totals.
+  Value* totals = nullptr;
+  Output output;
+
+  HT_PORTABLE int64_t stretches() const { return (length + kStretch - 1) / kStretch; }
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const auto start = starts.offsets(index / stretches());
+    const int64_t first = index % stretches() * kStretch;
+    const Value before = starts_of_stretches != nullptr && first > 0 ? starts_of_stretches[index - 1] : 0;
+    Value sum = 0;
+    for (int64_t i = first; i < lesser(first + kStretch, length); ++i) {
+      sum += input.get<Value>(start.of[0] + i * step[0]);
+      if (output.data != nullptr) output.set(start.of[1] + i * step[1], before + sum);
+    }
+    if (totals != nullptr) totals[index] = sum;
   }
 };
 

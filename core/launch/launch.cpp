@@ -13,8 +13,14 @@ namespace detail {
 namespace {
 
 void note_writes(const std::vector<Declared>& declared) {
+  std::uint8_t origins = 0;
   for (const Declared& each : declared) {
-    if (each.access == Access::Write) each.storage->note_write(each.region);
+    if (each.access == Access::Read) origins |= each.storage->origins;
+  }
+  for (const Declared& each : declared) {
+    if (each.access != Access::Write) continue;
+    each.storage->note_write(each.region);
+    each.storage->origins |= origins;
   }
 }
 

@@ -120,6 +120,7 @@ void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& o
   if (Recorder* recorder = Recorder::under_way()) recorder->deferred.push_back(pending);
   for (const Tensor& input : inputs) {
     if (input.defined()) TensorImpl::of(input).storage->add_reader(pending);
+    TensorImpl::of(outputs.front()).storage->origins |= origins_of(input);
   }
 }
 

@@ -21,6 +21,7 @@ Recorder::Recorder() {
 Recorder::~Recorder() {
   active() = under_way() = nullptr;
   undo_assignments();
+  if (!is_finished_) recording_.handles.undo_assignments();
 }
 
 Recorder*& Recorder::active() {
@@ -58,6 +59,7 @@ void Recorder::add(LaunchRecord record, const std::vector<Declared>& declared) {
 
 void Recorder::depend_on(const std::shared_ptr<TensorImpl>& tensor) {
   if (knows(tensor.get())) return;
+  expect_to_last(tensor->storage);
   note_read(tensor.get(), tensor,
             [&impl = *tensor, revision = tensor->revision.load(), requires_grad = tensor->requires_grad] {
               if (impl.revision != revision) return Guard::Expired;
@@ -109,10 +111,19 @@ Recording Recorder::finish() {
   }
   std::sort(recording_.guarded.begin(), recording_.guarded.end());
   undo_assignments();
+  is_finished_ = true;
+  recording_.handles.undo_assignments();
+  for (const auto& value : recording_.handles.assigned_values()) expect_to_last(value->storage);
   for (std::size_t index = 0; index < storages_.size(); ++index) {
-    recording_.buffers[index].outside = storages_[index].lock();
+    const auto& storage = recording_.buffers[index].outside = storages_[index].lock();
+    recording_.is_single_use |= storage && storage->data() == nullptr && !expected_to_last_.contains(storage);
   }
   return std::move(recording_);
+}
+
+void may_outlive_step(const Tensor& tensor) {
+  Recorder* recorder = Recorder::active();
+  if (recorder != nullptr && tensor.defined()) recorder->expect_to_last(TensorImpl::of(tensor).storage);
 }
 
 void forbid_in_capture(std::string_view op, std::string_view action) {
@@ -123,7 +134,8 @@ void forbid_in_capture(std::string_view op, std::string_view action) {
 }
 
 std::function<Guard()> guard_of(const Tensor& variable) {
-  return [&variable, was_defined = variable.defined(), seen = std::weak_ptr(TensorImpl::handle(variable))] {
+  return [&variable, was_defined = TensorImpl::handle(variable) != nullptr,
+          seen = std::weak_ptr(TensorImpl::handle(variable))] {
     if (was_defined && seen.expired()) return Guard::Expired;
     return same_object(seen, TensorImpl::handle(variable)) ? Guard::Holds : Guard::Differs;
   };

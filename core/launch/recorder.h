@@ -2,10 +2,12 @@
 // the host state that the step changed (effects), so that a replay can check the one and repeat the other.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "core/base/check.h"
 #include "core/launch/launch_record.h"
+#include "core/launch/outer_handles.h"
 #include "core/tensor/tensor_impl.h"
 
 namespace halftone::detail {
@@ -45,6 +47,9 @@ struct Recording {
   /// Run before a replay. They may activate an observer, and the step then runs eagerly instead.
   std::vector<std::function<void()>> preludes;
   std::vector<std::function<void()>> effects;
+  OuterHandles handles;
+  /// The step keeps tensors where a replay cannot put them again, such as in a growing list.
+  bool is_single_use = false;
 };
 
 class Recorder {
@@ -69,6 +74,9 @@ class Recorder {
   void add(LaunchRecord record, const std::vector<Declared>& declared);
   BufferUse use_of(const Declared& declared);
   void note_use(const Storage& storage);
+  /// See may_outlive_step().
+  void expect_to_last(const std::shared_ptr<Storage>& storage) { expected_to_last_.insert(storage); }
+  OuterHandles& handles() { return recording_.handles; }
   /// The values that were left pending during this recording, oldest first.
   std::vector<std::weak_ptr<Pending>> deferred;
   void before_replay(std::function<void()> prelude) { recording_.preludes.push_back(std::move(prelude)); }
@@ -102,6 +110,8 @@ class Recorder {
   std::vector<std::weak_ptr<Storage>> storages_;  ///< For each buffer. They keep the keys below unique.
   std::unordered_map<const Storage*, std::size_t> buffer_of_;
   std::unordered_map<const void*, Variable> variables_;
+  std::set<std::weak_ptr<Storage>, std::owner_less<>> expected_to_last_;
+  bool is_finished_ = false;
 };
 
 /// While one is alive, launches run at once even inside capture: for constants, lasting state and autotuning.
@@ -118,6 +128,9 @@ class RunNow {
   ScopedValue<LaunchCollector*> uncollected_;
   ScopedValue<StreamId> stream_;
 };
+
+/// Tells a recording that the library itself may keep this tensor after the step, and a replay may overwrite it.
+void may_outlive_step(const Tensor& tensor);
 
 void forbid_in_capture(std::string_view op, std::string_view action);
 
@@ -163,6 +176,7 @@ void assign(const std::shared_ptr<Owner>& owner, T& variable, std::type_identity
     const Claim reading("threads", {claim_on_owner(owner.get(), Access::Read)});
     recorder->note_assignment(
         &variable, owner, [&variable, set] { return [set, kept = variable] { set(kept); }; }, differs(value));
+    if constexpr (std::is_same_v<T, Tensor>) may_outlive_step(value);
   }
   set(value);
 }

@@ -21,6 +21,11 @@ Precision default_rule(Op op, bool mixed) {
   __builtin_unreachable();
 }
 
+Precision rule_for(Op op, const CastPolicy& policy) {
+  const auto chosen = policy.overrides.find(op);
+  return chosen != policy.overrides.end() ? chosen->second : default_rule(op, policy.half.has_value());
+}
+
 DType apply_rule(Precision rule, DType input, DType natural) {
   switch (rule) {
     case Precision::Half: return current_cast_policy().half.value_or(natural);
@@ -34,15 +39,19 @@ DType apply_rule(Precision rule, DType input, DType natural) {
 
 const CastPolicy& current_cast_policy() {
   static const CastPolicy none;
-  const ModuleImpl* module = ModuleImpl::governing();
-  return module != nullptr ? *module->policy : none;
+  const ModuleFrame* module = ModuleFrame::innermost();
+  return module != nullptr && module->policy ? *module->policy : none;
 }
 
 DType op_dtype(Op op, DType input, DType natural) {
-  const CastPolicy& policy = current_cast_policy();
-  const auto chosen = policy.overrides.find(op);
-  const Precision rule = chosen != policy.overrides.end() ? chosen->second : default_rule(op, policy.half.has_value());
-  return apply_rule(rule, input, natural);
+  return apply_rule(rule_for(op, current_cast_policy()), input, natural);
+}
+
+bool widens_exp(const CastPolicy& policy) { return policy.half && rule_for(Op::Exp, policy) == Precision::Float; }
+
+DType exp_dtype(DType input, std::uint8_t origins) {
+  const bool has_own_rule = current_cast_policy().overrides.contains(Op::Exp);
+  return (origins & kFromMixedPrecision) != 0 && !has_own_rule ? DType::Float32 : op_dtype(Op::Exp, input);
 }
 
 }  // namespace halftone::detail

@@ -19,6 +19,8 @@ struct CastPolicy {
   std::function<void(bool is_training)> before_forward;
   /// Called when a module's state is loaded.
   std::function<void()> after_load;
+  /// Whether zero_grad() must leave the gradients, because they are being accumulated.
+  std::function<bool()> keeps_gradients;
 };
 
 /// That of the innermost running module that has one.
@@ -26,6 +28,10 @@ const CastPolicy& current_cast_policy();
 
 /// The type that `op` runs in now. `natural` is used where the rule is Half and there is no half type.
 DType op_dtype(Op op, DType input, DType natural);
+/// For Op::Exp, which follows the model that the operand came from where no model is running. See Origin.
+DType exp_dtype(DType input, std::uint8_t origins);
+/// Whether this policy takes exponentials of half values in FP32.
+bool widens_exp(const CastPolicy& policy);
 inline DType op_dtype(Op op, DType input) { return op_dtype(op, input, input); }
 
 }  // namespace halftone::detail

@@ -23,11 +23,6 @@ ModuleImpl& ModuleImpl::of(const Module& module) {
   return *module.impl_;
 }
 
-const ModuleImpl*& ModuleImpl::governing() {
-  thread_local const ModuleImpl* module = nullptr;
-  return module;
-}
-
 void ModuleImpl::visit(const std::function<void(ModuleImpl&, const std::string&)>& visit, const std::string& prefix) {
   visit(*this, prefix);
   for (const Child& child : children) of(*child.module).visit(visit, prefix + child.name + ".");
@@ -86,36 +81,6 @@ Tensor dense_leaf(const Tensor& value) {
 Module::Module() : impl_(std::make_shared<ModuleImpl>()) {}
 Module::~Module() = default;
 Module::Module(Module&&) noexcept = default;
-
-Module::Scope::Scope(const Module& module)
-    : previous_(ModuleImpl::governing()), previous_segment_(detail::current_segment()) {
-  const ModuleImpl& impl = ModuleImpl::of(module);
-  // Training changes running statistics and gradients, so it takes the module for one thread.
-  const detail::Claim looking("forward", &impl, detail::Access::Read, "this model");
-  const bool trains = impl.training && !impl.frozen;
-  claim_ = std::make_unique<detail::Claim>("forward", &impl, trains ? detail::Access::Write : detail::Access::Read,
-                                           "this model");
-  const auto policy = detail::observe(module.impl_, impl.policy);
-  if (policy && policy->before_forward && grad_enabled()) policy->before_forward(module.is_training());
-  if (policy) ModuleImpl::governing() = &impl;
-  previous_layer_ = std::exchange(detail::current_layer(), impl.path);
-  static std::atomic<std::uint64_t> segments = 0;
-  if (detail::observe(module.impl_, impl.checkpointed) && previous_segment_ == 0) {
-    detail::current_segment() = ++segments;
-  }
-}
-
-Module::Scope::~Scope() {
-  ModuleImpl::governing() = previous_;
-  detail::current_layer() = std::move(previous_layer_);
-  detail::current_segment() = previous_segment_;
-}
-
-Tensor Module::operator()(const Tensor& input) {
-  const Scope scope(*this);
-  const bool widens = impl_->policy && impl_->policy->widens_input && input.defined() && is_half(input.dtype());
-  return forward(widens ? input.to(DType::Float32) : input);
-}
 
 Tensor Module::forward(const Tensor& /*input*/) { fail("forward", "this module does not define forward(Tensor)"); }
 
@@ -176,7 +141,7 @@ LoadReport Module::load_state_dict(const StateDict& state, bool strict) {
 
   const detail::Claim claim = impl_->claim_all("load_state_dict", detail::Access::Write);
   const NoGrad no_grad;
-  for (const auto& [name, tensor] : fitting) tensor.copy_(state.at(name));
+  for (const auto& [name, tensor] : fitting) detail::set_full_precision(tensor, state.at(name));
   if (impl_->policy && impl_->policy->after_load) impl_->policy->after_load();
   return report;
 }
@@ -191,6 +156,25 @@ Module& Module::at(const std::string& path) {
   }
   fail("Module::at", "{} has no layer \"{}\". It has {}", impl_->path.empty() ? "the model" : impl_->path,
        path.substr(0, dot), names.empty() ? "none" : names);
+}
+
+std::vector<std::reference_wrapper<Module>> Module::children() {
+  std::vector<std::reference_wrapper<Module>> all;
+  for (const ModuleImpl::Child& child : ModuleImpl::of(*this).children) all.emplace_back(*child.module);
+  return all;
+}
+
+void Module::apply(const std::function<void(Module&)>& function) {
+  for (Module& child : children()) child.apply(function);
+  function(*this);
+}
+
+void Module::zero_grad() {
+  ModuleImpl::of(*this).visit([](ModuleImpl& module, const std::string& /*prefix*/) {
+    const auto policy = detail::observe(module.shared_from_this(), module.policy);
+    if (policy && policy->keeps_gradients && policy->keeps_gradients()) return;
+    for (const auto& [name, parameter] : module.parameters) parameter.clear_grad();
+  });
 }
 
 void Module::freeze(bool frozen) {
@@ -226,17 +210,20 @@ void Module::to(Device device) {
   const detail::Claim moving = impl_->claim_all("Module::to", detail::Access::Write);
   for (const auto& [name, tensor] : state) {
     if (tensor.device() == device) continue;
+    const Tensor master = detail::master_of(tensor);
     detail::replace_data(tensor, tensor.to(device));
-    if (const Tensor master = detail::master_of(tensor); master.defined())
-      detail::set_master(tensor, master.to(device));
+    if (master.defined()) detail::set_master(tensor, master.to(device));
     TensorImpl& impl = TensorImpl::of(tensor);
-    if (impl.gradient.defined()) impl.gradient = impl.gradient.to(device);
+    for (Tensor* own : {&impl.gradient, &impl.gradient_scale}) {
+      if (own->defined()) *own = own->to(device);
+    }
   }
 }
 
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
   ModuleImpl& impl = ModuleImpl::of(*this);
   require_free_name("Module::add", impl, name);
+  if (!child) fail("Module::add", "the module \"{}\" is null", name);
   ModuleImpl::of(*child).set_path((impl.path.empty() ? "" : impl.path + ".") + name);
   impl.children.push_back({name, std::move(child)});
   return *impl.children.back().module;
@@ -247,6 +234,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& value) {
   detail::require_floating("add_parameter", name, value);
   impl_->parameters.push_back({name, dense_leaf(value).set_requires_grad()});
   detail::mark_use(impl_->parameters.back().tensor, detail::Use::Weights);
+  TensorImpl::of(impl_->parameters.back().tensor).storage->origins = detail::kFromParameters;
   return impl_->parameters.back().tensor;
 }
 

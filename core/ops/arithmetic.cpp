@@ -7,6 +7,7 @@
 #include "core/base/check.h"
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
+#include "core/module/master.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
 
@@ -26,6 +27,33 @@ DType result_dtype(std::string_view name, const Operands& operands) {
 DType floating_dtype(std::string_view name, const Operands& operands) {
   const DType dtype = result_dtype(name, operands);
   return is_floating(dtype) ? dtype : DType::Float32;
+}
+
+DType exponential_dtype(std::string_view name, const Operands& operands) {
+  std::uint8_t origins = 0;
+  for (const Operand& operand : operands) origins |= origins_of(contents_of(operand).tensor);
+  return exp_dtype(floating_dtype(name, operands), origins);
+}
+
+/// Marks a sum of which one term has no tape, and depends on the parameters only by way of a gradient.
+Tensor note_gradient_term(Tensor result, const Operand& a, const Operand& b) {
+  const std::shared_ptr<Node>& node = TensorImpl::of(result).node;
+  for (const Tensor& term : {contents_of(a).tensor, contents_of(b).tensor}) {
+    const bool is_from_gradient = (origins_of(term) & (kFromGradient | kFromParameters)) == kFromGradient;
+    if (node && is_from_gradient && !term.requires_grad()) node->adds_gradient_term = true;
+  }
+  return result;
+}
+
+Tensor with_zero_gradient(std::string_view name, const Tensor& output, const Tensor& x) {
+  return with_backward(name, output, {x}, {},
+                       [](const Backward& context) { return std::vector{zeros_like(context.grad)}; });
+}
+
+/// For the functions that are constant between their steps.
+Tensor stepwise(std::string_view name, const Tensor& x, Transcendental function) {
+  const DType dtype = result_dtype(name, {x});
+  return is_floating(dtype) ? with_zero_gradient(name, map(name, function, dtype, {x}), x) : x.clone();
 }
 
 bool wants_gradient(const Operand& operand) {
@@ -86,7 +114,7 @@ Tensor unary(std::string_view name, const Tensor& x, DType dtype, Function funct
 }
 
 Tensor fused_sum(const Tensor& a, const Tensor& b) {
-  if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.device() != b.device()) return {};
+  if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.device() != b.device() || reads_masters({a, b})) return {};
   const FusionScope fusing;
   for (const auto& [self, other] : {std::pair{a, b}, std::pair{b, a}}) {
     const auto pending = pending_of(self);
@@ -99,8 +127,8 @@ Tensor fused_sum(const Tensor& a, const Tensor& b) {
 Tensor compare(std::string_view name, Arithmetic function, const Operand& a, const Operand& b) {
   // A number is rounded as the tensor's elements were, so that half(0.1) == 0.1.
   const DType dtype = result_dtype(name, {a, b});
-  const auto rounded = [dtype](const Operand& operand) {
-    if (!contents_of(operand).is_number || !is_half(dtype)) return operand;
+  const auto rounded = [dtype, is_exact = reads_masters({a, b})](const Operand& operand) {
+    if (!contents_of(operand).is_number || !is_half(dtype) || is_exact) return operand;
     return Operand(rounded_to(dtype, static_cast<float>(contents_of(operand).number)));
   };
   return map(name, function, DType::Bool, {rounded(a), rounded(b)});
@@ -114,14 +142,17 @@ Tensor operator+(const Operand& a, const Operand& b) {
     Tensor fused = fused_sum(contents_of(a).tensor, contents_of(b).tensor);
     if (fused.defined()) return fused;
   }
-  return attach_binary("add", map("add", Arithmetic::Add, dtype, {a, b}), a, b, Keeps::Neither,
-                       [](int, const Tensor& grad, DType, const Operand&, const Operand&) { return grad; });
+  const auto partial = [](int, const Tensor& grad, DType, const Operand&, const Operand&) { return grad; };
+  return note_gradient_term(
+      attach_binary("add", map("add", Arithmetic::Add, dtype, {a, b}), a, b, Keeps::Neither, partial), a, b);
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
-  return attach_binary(
-      "sub", map("sub", Arithmetic::Sub, result_dtype("sub", {a, b}), {a, b}), a, b, Keeps::Neither,
-      [](int side, const Tensor& grad, DType, const Operand&, const Operand&) { return side == 0 ? grad : -grad; });
+  const Tensor output = map("sub", Arithmetic::Sub, result_dtype("sub", {a, b}), {a, b});
+  const auto partial = [](int side, const Tensor& grad, DType, const Operand&, const Operand&) {
+    return side == 0 ? grad : -grad;
+  };
+  return note_gradient_term(attach_binary("sub", output, a, b, Keeps::Neither, partial), a, b);
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
@@ -141,7 +172,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  const DType dtype = op_dtype(Op::Exp, floating_dtype("pow", {base, exponent}));
+  const DType dtype = exponential_dtype("pow", {base, exponent});
   return attach_binary("pow", map("pow", Transcendental::Pow, dtype, {base, exponent}), base, exponent, Keeps::Both,
                        [](int side, const Tensor& grad, DType own, const Operand& left, const Operand& right) {
                          const auto function =
@@ -171,8 +202,9 @@ Tensor minimum(const Operand& a, const Operand& b) {
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false) {
   require_defined("where", "condition", condition);
   if (condition.dtype() != DType::Bool) fail("where", "the condition must be bool, but is {}", text_of(condition));
+  const DType dtype = result_dtype("where", {if_true, if_false});
   const Tensor output =
-      map("where", Arithmetic::Where, result_dtype("where", {if_true, if_false}), {condition, if_true, if_false});
+      map("where", Arithmetic::Where, dtype, {condition, saturate(if_true, dtype), saturate(if_false, dtype)});
   const auto shape_of = [](const Operand& operand) {
     return contents_of(operand).is_number ? Shape() : contents_of(operand).tensor.shape();
   };
@@ -183,6 +215,19 @@ Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_
                          if (context.needs_grad[1]) grads[1] = sum_to(where(context.saved[0], 0, context.grad), second);
                          return grads;
                        });
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
+  require_defined("masked_fill", "input", x);
+  require_defined("masked_fill", "mask", mask);
+  if (mask.dtype() != DType::Bool) fail("masked_fill", "the mask must be bool, but is {}", text_of(mask));
+  const Tensor& given = contents_of(value).tensor;
+  if (given.defined() && given.dim() > 0) fail("masked_fill", "the value must be a scalar, but is {}", text_of(given));
+  // The result keeps the input's type, whatever the value's.
+  if (!is_floating(x.dtype())) return where(mask, full({}, value, {x.dtype(), x.device()}), x);
+  const Operand filler =
+      x.dim() == 0 && given.defined() ? contents_of(saturate(value, x.dtype())).tensor.to(x.dtype()) : value;
+  return where(mask, filler, x);
 }
 
 Tensor operator==(const Operand& a, const Operand& b) { return compare("eq", Arithmetic::Equal, a, b); }
@@ -206,13 +251,32 @@ Tensor abs(const Tensor& x) {
 }
 
 Tensor exp(const Tensor& x) {
-  return unary("exp", x, op_dtype(Op::Exp, floating_dtype("exp", {x})), Transcendental::Exp, Arithmetic::Mul, true);
+  return unary("exp", x, exponential_dtype("exp", {x}), Transcendental::Exp, Arithmetic::Mul, true);
 }
 
 Tensor log(const Tensor& x) {
-  return unary("log", x, op_dtype(Op::Exp, floating_dtype("log", {x})), Transcendental::Log, Transcendental::Div,
-               false);
+  return unary("log", x, exponential_dtype("log", {x}), Transcendental::Log, Transcendental::Div, false);
 }
+
+Tensor expm1(const Tensor& x) {
+  return unary("expm1", x, exponential_dtype("expm1", {x}), Transcendental::Expm1, Transcendental::Expm1Grad, false);
+}
+
+Tensor log1p(const Tensor& x) {
+  return unary("log1p", x, exponential_dtype("log1p", {x}), Transcendental::Log1p, Transcendental::Log1pGrad, false);
+}
+
+Tensor erf(const Tensor& x) {
+  return unary("erf", x, floating_dtype("erf", {x}), Transcendental::Erf, Transcendental::ErfGrad, false);
+}
+
+Tensor sign(const Tensor& x) {
+  return with_zero_gradient("sign", map("sign", Arithmetic::Sign, result_dtype("sign", {x}), {x}), x);
+}
+
+Tensor floor(const Tensor& x) { return stepwise("floor", x, Transcendental::Floor); }
+Tensor ceil(const Tensor& x) { return stepwise("ceil", x, Transcendental::Ceil); }
+Tensor round(const Tensor& x) { return stepwise("round", x, Transcendental::Round); }
 
 Tensor sqrt(const Tensor& x) {
   return unary("sqrt", x, floating_dtype("sqrt", {x}), Transcendental::Sqrt, Transcendental::SqrtGrad, true);
@@ -234,12 +298,10 @@ Tensor clamp(const Tensor& x, double low, double high) {
   if (!(low <= high)) fail("clamp", "the lower bound {} is above the upper bound {}", low, high);
   DType dtype = result_dtype("clamp", {x});
   if (std::trunc(low) != low || std::trunc(high) != high) dtype = floating_dtype("clamp", {x});
-  const Tensor output = new_like(x, dtype);
-  if (is_floating(dtype)) {
-    map_into("clamp", Arithmetic::Clamp, output, {x, low, high});
-  } else {
+  const Tensor output =
+      is_floating(dtype) ? map("clamp", Arithmetic::Clamp, dtype, {x, low, high}) : new_like(x, dtype);
+  if (!is_floating(dtype))
     run_elementwise("clamp", ArithmeticFunction<int64_t>{Arithmetic::Clamp}, output, {x, low, high});
-  }
   return with_backward("clamp", output, {x}, {x}, [low, high](const Backward& context) {
     const Tensor& input = context.saved[0];
     return std::vector{where(logical_and(input >= low, input <= high), context.grad, 0)};

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/base/check.h"
+#include "core/module/master.h"
 #include "core/ops/concatenation.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -37,6 +38,12 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
     return is_channels_last(part) && !part.is_contiguous();
   });
   const DType dtype = common_dtype({tensors.begin(), tensors.end()});
+  if (reads_masters({tensors.begin(), tensors.end()})) {
+    std::vector<Tensor> exact;
+    exact.reserve(tensors.size());
+    for (const Tensor& part : tensors) exact.push_back(precise(part).to(DType::Float32));
+    return rounded_with_master(cat(exact, dim), dtype);
+  }
   const auto is_image = [&](const Tensor& part) {
     return part.dtype() == dtype && part.dim() == 4 && part.numel() > 0;
   };

@@ -3,7 +3,6 @@
 #include <halftone/core/launch.h>
 
 #include "core/autograd/tape.h"
-#include "core/comm/replicas.h"
 #include "core/device/fault.h"
 #include "core/device/memory.h"
 #include "core/kernels/transpose.h"
@@ -55,15 +54,6 @@ Tensor transfer(const Tensor& source, Device device) {
   });
   if (device == Device::CPU && Recorder::active() == nullptr) throw_reported_fault(Waited::ForThisThread);
   return to;
-}
-
-/// A kernel that reads and writes overlapping memory in different orders would read what it has written.
-Tensor apart_from(const Tensor& target, const Tensor& source) {
-  const TensorImpl& to = TensorImpl::of(target);
-  const TensorImpl& from = TensorImpl::of(source);
-  const bool in_step = to.offset == from.offset && to.shape == from.shape && to.strides == from.strides;
-  const bool overlap = to.storage == from.storage && region_of(target).overlaps(region_of(source));
-  return overlap && !in_step ? copy_as(source, source.dtype()) : source;
 }
 
 /// The conversion's backward converts nothing: the tape does that, and only where it is needed.
@@ -148,10 +138,10 @@ Tensor device_bytes(const void* value, int64_t bytes, Device device) {
 
 }  // namespace detail
 
-using detail::Arithmetic;
-
 Tensor Tensor::to(DType dtype) const {
-  return dtype == this->dtype() ? *this : detail::pass_gradient("to", detail::copy_as(*this, dtype), *this);
+  if (dtype == this->dtype()) return *this;
+  if (detail::reads_masters({*this})) return detail::with_dtype(detail::precise(*this), dtype);
+  return detail::pass_gradient("to", detail::copy_as(*this, dtype), *this);
 }
 
 Tensor Tensor::to(Device device) const {
@@ -160,51 +150,14 @@ Tensor Tensor::to(Device device) const {
 
 Tensor Tensor::contiguous() const {
   if (is_contiguous()) return *this;
+  if (detail::reads_masters({*this})) return detail::rounded_with_master(detail::precise(*this).contiguous(), dtype());
   return detail::pass_gradient("contiguous", detail::with_strides(*this, detail::contiguous_strides(shape()), dtype()),
                                *this);
 }
 
-Tensor Tensor::clone() const { return detail::pass_gradient("clone", detail::copy_as(*this, dtype()), *this); }
-
-const Tensor& Tensor::copy_(const Tensor& source) const {
-  detail::require_defined("copy_", "source", source);
-  detail::require_writable("copy_", *this, source);
-  detail::broadcast_strides("copy_", source, shape());
-  const Tensor near = detail::apart_from(*this, source.detach().to(device()));
-  if (const Tensor master = detail::master_of(*this); master.defined()) {
-    detail::copy_into(master, detail::part_of_value(*this, near));
-  }
-  detail::copy_into(*this, near);
-  return *this;
-}
-
-const Tensor& Tensor::fill_(double value) const {
-  detail::require_writable("fill_", *this);
-  if (const Tensor master = detail::master_of(*this); master.defined()) master.fill_(value);
-  if (is_floating(dtype()) || dtype() == DType::Bool) {
-    detail::map_into("fill", Arithmetic::Copy, *this, {value});
-  } else {
-    if (!std::isfinite(value)) detail::fail("fill_", "{} cannot hold {}", detail::text_of(*this), value);
-    detail::run_elementwise("fill", detail::ArithmeticFunction<std::int64_t>{}, *this, {value});
-  }
-  return *this;
-}
-
-const Tensor& Tensor::add_(const Tensor& other) const {
-  detail::require_defined("add_", "operand", other);
-  detail::require_writable("add_", *this, other);
-  if (is_floating(other.dtype())) detail::require_floating("add_", "target of a floating operand", *this);
-  detail::map_into("add_", Arithmetic::Add, *this, {*this, detail::apart_from(*this, other)});
-  return *this;
-}
-
-const Tensor& Tensor::mul_(double factor) const {
-  detail::require_writable("mul_", *this);
-  const bool is_whole = !is_floating(dtype()) && std::trunc(factor) == factor && std::abs(factor) < 0x1p63;
-  if (!is_whole) detail::require_floating("mul_", "target of a fractional factor", *this);
-  detail::map_into("mul_", Arithmetic::Mul, *this,
-                   {*this, is_whole ? Operand(static_cast<std::int64_t>(factor)) : Operand(factor)});
-  return *this;
+Tensor Tensor::clone() const {
+  if (detail::reads_masters({*this})) return detail::rounded_with_master(detail::precise(*this), dtype());
+  return detail::pass_gradient("clone", detail::copy_as(*this, dtype()), *this);
 }
 
 }  // namespace halftone

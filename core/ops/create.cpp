@@ -25,8 +25,8 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
   return create(shape, options, DType::Float32, [](const Tensor& /*tensor*/) {});
 }
 
-Tensor full(const Shape& shape, double value, const TensorOptions& options) {
-  return create(shape, options, DType::Float32, [value](const Tensor& tensor) { tensor.fill_(value); });
+Tensor full(const Shape& shape, const Operand& value, const TensorOptions& options) {
+  return create(shape, options, DType::Float32, [&](const Tensor& tensor) { tensor.fill_(value); });
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0, options); }

@@ -1,8 +1,10 @@
 #include "core/ops/elementwise.h"
 
 #include <algorithm>
+#include <cfloat>
 
 #include "core/base/check.h"
+#include "core/module/master.h"
 
 namespace halftone::detail {
 namespace {
@@ -31,6 +33,25 @@ DType promote(DType a, DType b) {
 DType dtype_of(const Operand& operand) {
   if (!contents_of(operand).is_number) return contents_of(operand).tensor.dtype();
   return contents_of(operand).is_integer ? DType::Int64 : DType::Float32;
+}
+
+template <class Function>
+Tensor map_new(std::string_view name, Function function, DType dtype, const Operands& operands) {
+  Tensor output = new_broadcast(name, dtype, operands);
+  // A parameter that is broadcast is being applied to activations, whose size a master should not double.
+  const auto is_whole_parameter = [&](const Operand& each) {
+    const Tensor& tensor = contents_of(each).tensor;
+    return master_of(tensor).defined() && tensor.numel() == output.numel();
+  };
+  if (!reads_masters(operands) || std::ranges::none_of(operands, is_whole_parameter)) {
+    map_into(name, function, output, operands);
+    return output;
+  }
+  Operands exact;
+  for (const Operand& operand : operands) exact.push_back(precise(operand));
+  if (is_half(dtype)) output = new_like(output, DType::Float32);
+  map_into(name, function, output, exact);
+  return rounded_with_master(output, dtype);
 }
 
 }  // namespace
@@ -66,6 +87,27 @@ Tensor new_broadcast(std::string_view name, DType dtype, const Operands& operand
     if (tensor.shape() == shape && std::count(strides.begin(), strides.end(), 0) == 0) return new_like(tensor, dtype);
   }
   return new_contiguous(shape, dtype, tensors.front().device());
+}
+
+Tensor map(std::string_view name, Arithmetic function, DType dtype, const Operands& operands) {
+  return map_new(name, function, dtype, operands);
+}
+
+Tensor map(std::string_view name, Transcendental function, DType dtype, const Operands& operands) {
+  return map_new(name, function, dtype, operands);
+}
+
+Operand saturate(const Operand& constant, DType dtype) {
+  if (!is_floating(dtype)) return constant;
+  constexpr double kLargestFloat16 = 65504;
+  constexpr double kLargestBFloat16 = 0x1.FEp127;
+  const double half_limit = dtype == DType::Float16 ? kLargestFloat16 : kLargestBFloat16;
+  const double limit = is_half(dtype) ? half_limit : FLT_MAX;
+  const auto& [tensor, number, is_number, is_integer, integer] = contents_of(constant);
+  if (is_number) return std::isfinite(number) && std::abs(number) > limit ? std::copysign(limit, number) : constant;
+  const bool is_wide_scalar =
+      is_half(dtype) && tensor.defined() && tensor.dim() == 0 && tensor.dtype() == DType::Float32;
+  return is_wide_scalar ? where(isfinite(tensor), clamp(tensor, -limit, limit), tensor) : constant;
 }
 
 DType common_dtype(const Operands& operands) {

@@ -23,7 +23,9 @@ void run_elementwise(std::string_view name, const Function& function, const Tens
     if (operand.is_number) {
       // 2^63 does not fit an int64, and stands for its largest value.
       constexpr double kLimit = std::is_same_v<Value, float> ? INFINITY : 0x1p63 - 1024;
-      launch->constant[index] = static_cast<Value>(greater(lesser(operand.number, kLimit), -kLimit));
+      launch->constant[index] = operand.is_integer
+                                    ? static_cast<Value>(operand.integer)
+                                    : static_cast<Value>(greater(lesser(operand.number, kLimit), -kLimit));
       strides.emplace_back(output.dim(), 0);
     } else {
       strides.push_back(broadcast_strides(name, operand.tensor, output.shape()));
@@ -44,12 +46,12 @@ void map_into(std::string_view name, Transcendental function, const Tensor& outp
 /// For the operands' broadcast shape, with its dimensions ordered as in the first operand that has that shape.
 Tensor new_broadcast(std::string_view name, DType dtype, const Operands& operands);
 
-template <class Function>
-Tensor map(std::string_view name, Function function, DType dtype, const Operands& operands) {
-  Tensor output = new_broadcast(name, dtype, operands);
-  map_into(name, function, output, operands);
-  return output;
-}
+// These make the result. It is computed from the operands' masters where reads_masters() says so.
+Tensor map(std::string_view name, Arithmetic function, DType dtype, const Operands& operands);
+Tensor map(std::string_view name, Transcendental function, DType dtype, const Operands& operands);
+
+/// `constant`, but within the finite range of `dtype` if it is a finite number or scalar.
+Operand saturate(const Operand& constant, DType dtype);
 
 /// PyTorch's type promotion.
 DType common_dtype(const Operands& operands);

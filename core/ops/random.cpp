@@ -120,4 +120,11 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
                 static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low));
 }
 
+Tensor randperm(int64_t count, const TensorOptions& options) {
+  if (count < 0) fail("randperm", "the count is negative: {}", count);
+  // With 63 random bits each, two keys are practically never equal.
+  const Tensor keys = randint(0, INT64_MAX, {count}, {.device = options.device});
+  return create({count}, options, DType::Int64, [&](const Tensor& output) { copy_into(output, sort(keys).indices); });
+}
+
 }  // namespace halftone

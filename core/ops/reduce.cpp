@@ -5,6 +5,7 @@
 #include "core/base/check.h"
 #include "core/kernels/reduce.h"
 #include "core/module/cast_policy.h"
+#include "core/module/master.h"
 #include "core/ops/elementwise.h"
 
 namespace halftone {
@@ -92,7 +93,7 @@ Reduced reduce(const Request& request, const Tensor& x, const Axes& axes) {
   if (request.reducer != Reducer::Sum && axes.count == 0) {
     fail(request.name, "a dimension to reduce is empty in shape {}", text_of(x.shape()));
   }
-  return is_floating(request.dtype) ? reduce_as<float>(request, {x, {}}, axes)
+  return is_floating(request.dtype) ? reduce_as<float>(request, {reads_masters({x}) ? precise(x) : x, {}}, axes)
                                     : reduce_as<int64_t>(request, {x, {}}, axes);
 }
 
@@ -109,6 +110,7 @@ Tensor divided_sum(std::string_view name, const Tensor& x, const Axes& axes, DTy
 
 Tensor extreme(std::string_view name, Reducer reducer, const Tensor& x, const Shape& dims, bool keepdim) {
   const Axes axes(name, x, dims, keepdim);
+  if (reads_masters({x})) return rounded_with_master(extreme(name, reducer, precise(x), dims, keepdim), x.dtype());
   const Tensor output = reduce({name, reducer, x.dtype()}, x, axes).values;
   return with_backward(name, output, {x}, {x, output}, [dims, shape = axes.ones_kept](const Backward& context) {
     const Tensor ties = context.saved[0] == context.saved[1].reshape(shape);

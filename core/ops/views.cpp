@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/ops/copy.h"
 #include "core/ops/reduce.h"
@@ -65,8 +66,12 @@ Tensor attach_pick(std::string_view name, const Tensor& output, const Tensor& in
 Tensor Tensor::reshape(Shape shape) const {
   shape = resolve_shape(*this, shape);
   const std::optional<Shape> strides = view_strides(*this, shape);
-  const Tensor output =
-      strides ? view_of(*this, shape, *strides) : view_of(detach().contiguous(), shape, contiguous_strides(shape));
+  // A detached handle would count as an edit of a parameter, and copy its master too.
+  const auto copy = [&] {
+    return needs_tape({*this}) ? with_strides(*this, contiguous_strides(this->shape()), dtype())
+                               : detach().contiguous();
+  };
+  const Tensor output = strides ? view_of(*this, shape, *strides) : view_of(copy(), shape, contiguous_strides(shape));
   return with_backward("reshape", output, {*this}, {}, [original = this->shape()](const Backward& context) {
     return std::vector{context.grad.reshape(original)};
   });

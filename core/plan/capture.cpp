@@ -12,6 +12,13 @@ namespace {
 /// The least recently used plan goes when there are more.
 constexpr std::size_t kMostPlans = 256;
 
+constexpr std::string_view kAdviceOnVariables =
+    "this step is recorded again whenever a Tensor variable from outside it has been assigned, or a tensor that it "
+    "made "
+    "has been kept. The results are right, but it is slow. To carry state, make the tensor before the first call and "
+    "write into it: h.copy_(next) in place of h = next. Pass tensors that change as arguments, and return those to "
+    "keep";
+
 std::vector<Tensor> run_observed(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
   for (const Device device : {Device::CPU, Device::CUDA}) ArenaPool::of(device)->release();
   try {
@@ -35,26 +42,33 @@ struct PlanCache::State {
   std::recursive_mutex mutex;
   std::list<Entry> entries;  ///< Most recently used first.
   int64_t recordings = 0;
-
-  bool bring_to_front(const PlanKey& key) {
-    for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
-      if (entry->key == key && entry->plan->check() == Guard::Holds) {
-        entries.splice(entries.begin(), entries, entry);
-        return true;
-      }
-    }
-    return false;
-  }
+  bool has_warned = false;
 
   std::shared_ptr<Plan> plan_for(const std::vector<Tensor>& inputs, const Body& body) {
     const PlanKey key = key_of(inputs);
     const std::scoped_lock lock(mutex);
-    if (!bring_to_front(key)) {
-      entries.remove_if([](const Entry& entry) { return entry.plan->check() == Guard::Expired; });
-      ++recordings;
-      entries.push_front({key, record(key, inputs, body)});
-      if (entries.size() > kMostPlans) entries.pop_back();
+    bool variables_differ = false;
+    for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+      if (entry->key != key) continue;
+      const Guard variables = entry->plan->check_variables();
+      const Guard rest = entry->plan->check();
+      if (variables == Guard::Holds && rest == Guard::Holds) {
+        entries.splice(entries.begin(), entries, entry);
+        return entries.front().plan;
+      }
+      variables_differ |= variables != Guard::Holds && (rest == Guard::Holds || entry->plan->reads_a_dropped_tensor());
     }
+    if (variables_differ && !std::exchange(has_warned, true)) warn("capture", kAdviceOnVariables);
+    // They are kept until the new plan is made, or else the arena would be freed with the last of them.
+    std::list<Entry> expired;
+    for (auto entry = entries.begin(); entry != entries.end();) {
+      const auto each = entry++;
+      const bool can_hold = each->plan->check() != Guard::Expired && each->plan->check_variables() != Guard::Expired;
+      if (!can_hold) expired.splice(expired.end(), entries, each);
+    }
+    ++recordings;
+    entries.push_front({key, record(key, inputs, body)});
+    if (entries.size() > kMostPlans) entries.pop_back();
     return entries.front().plan;
   }
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/autograd/tape.h"
 #include "core/device/fault.h"
 #include "core/device/settings.h"
 #include "core/launch/pending.h"
@@ -42,6 +43,8 @@ Plan::Plan(Recording recording, Ports inputs, Ports outputs)
     claimed_.push_back(claim_on_collectives());
   }
   std::sort(claimed_.begin(), claimed_.end());
+  const auto has_tape = [](const auto& value) { return value->node && value->node->backward; };
+  is_single_use_ = recording_.is_single_use || std::ranges::any_of(recording_.handles.assigned_values(), has_tape);
 }
 
 std::vector<Lifetime> Plan::find_lifetimes() const {
@@ -120,6 +123,12 @@ Guard Plan::check() const {
     if (own == Guard::Differs) verdict = own;
   }
   return verdict;
+}
+
+Guard Plan::check_variables() const {
+  const OuterHandles& handles = recording_.handles;
+  if (is_single_use_ || handles.have_expired() || handles.is_result_kept()) return Guard::Expired;
+  return handles.are_unchanged() ? Guard::Holds : Guard::Differs;
 }
 
 void Plan::run_preludes() const {
@@ -214,6 +223,7 @@ void Plan::run(const Arenas& arenas) {
   for (const Buffer& buffer : recording_.buffers) {
     if (buffer.outside && buffer.written) buffer.outside->note_write({0, buffer.bytes});
   }
+  recording_.handles.repeat_assignments();
   for (const auto& effect : recording_.effects) effect();
 }
 
@@ -226,6 +236,7 @@ void Plan::copy_in(const Tensor& tensor, const Port& port, const Arenas& arenas)
 
 Tensor Plan::copy_out(const Port& port, const Arenas& arenas) const {
   Tensor tensor = new_tensor(port.shape, port.strides, port.dtype, recording_.buffers[port.use.buffer].device);
+  TensorImpl::of(tensor).storage->origins = port.origins;
   launch("capture_output", {}, {tensor},
          [source = address_of(port.use, arenas), bytes = byte_count(tensor)](const LaunchContext& context) {
            copy_bytes(context.writes[0], source, bytes, static_cast<GpuStream>(context.stream));

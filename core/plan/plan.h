@@ -21,6 +21,7 @@ struct Port {
   Shape shape;
   Shape strides;
   DType dtype = DType::Float32;
+  std::uint8_t origins = 0;
 };
 
 /// Several threads may replay one at the same time, unless it writes something that outlives it.
@@ -36,6 +37,10 @@ class Plan {
 
   /// Expired if any guard has, and otherwise Differs if any does.
   Guard check() const;
+  /// The same for the Tensor variables that the step shares with the code around it. For a plan that has been run.
+  Guard check_variables() const;
+  /// Whether a variable has dropped a tensor that the step read, which makes check() fail too.
+  bool reads_a_dropped_tensor() const { return recording_.handles.has_dropped_a_tensor(); }
   void run_preludes() const;
   /// Nothing has changed if it runs out of memory.
   Arenas reserve_memory() const;
@@ -78,6 +83,9 @@ class Plan {
   std::array<Placement, 2> placements_;  ///< For each device.
   MemoryReport memory_;
   bool gpu_only_ = false;
+  /// The step keeps tensors that a second replay could not give again: in a list, say, or with a tape that is still to
+  /// be walked.
+  bool is_single_use_ = false;
   std::vector<Claim::Item> claimed_;  ///< What outlives the step, sorted.
 
   /// A graph holds addresses: those in its arena, and that of its thread's fault slot.

@@ -13,14 +13,17 @@ namespace {
 
 Port port_of(Recorder& recorder, const Tensor& tensor) {
   return {recorder.use_of({TensorImpl::of(tensor).storage, region_of(tensor), Access::Read, tensor}), tensor.shape(),
-          tensor.strides(), tensor.dtype()};
+          tensor.strides(), tensor.dtype(), origins_of(tensor)};
 }
 
 /// No tensor of the step may outlast this function: one that does is given memory of its own.
 void record_body(Recorder& recorder, const PlanKey& key, const std::vector<Tensor>& inputs, const PlanCache::Body& body,
                  Plan::Ports& input_ports, Plan::Ports& output_ports) {
   // The plan depends on the keys of the inputs that it copies, and must not come to depend on those tensors.
-  std::vector<Tensor> stand_ins = inputs;
+  std::vector<Tensor> stand_ins = [&] {
+    const ScopedValue arguments(OuterHandles::is_unwatched(), true);
+    return inputs;
+  }();
   input_ports.resize(inputs.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const InputKey& input = key.inputs[index];
@@ -30,6 +33,7 @@ void record_body(Recorder& recorder, const PlanKey& key, const std::vector<Tenso
       continue;
     }
     stand_ins[index] = new_tensor(input.shape, input.strides, input.dtype, input.device);
+    TensorImpl::of(stand_ins[index]).storage->origins = input.origins;
     input_ports[index] = port_of(recorder, stand_ins[index]);
   }
   for (const Tensor& output : body(stand_ins)) {
@@ -54,8 +58,10 @@ PlanKey key_of(const std::vector<Tensor>& inputs) {
       fail("capture", "input {} ({}) comes from a differentiable op outside the step. Compute it inside, or detach it",
            key.inputs.size(), text_of(input));
     }
-    key.inputs.push_back({true, impl.shape, dense_strides_like(impl.shape, impl.strides), impl.dtype, input.device(),
-                          impl.requires_grad ? &impl : nullptr});
+    key.inputs.push_back(
+        {true, impl.shape, dense_strides_like(impl.shape, impl.strides), impl.dtype, input.device(),
+         impl.requires_grad ? &impl : nullptr,
+         static_cast<std::uint8_t>(is_half(impl.dtype) ? origins_of(input) & kFromMixedPrecision : 0)});
   }
   return key;
 }

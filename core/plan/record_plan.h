@@ -14,6 +14,7 @@ struct InputKey {
   Device device = Device::CPU;
   /// An input that requires a gradient is not copied, since the gradient must reach that very tensor.
   const TensorImpl* identity = nullptr;
+  std::uint8_t origins = 0;  ///< Those that change what the step computes.
 
   bool operator==(const InputKey&) const = default;
 };

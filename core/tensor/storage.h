@@ -42,6 +42,13 @@ enum class Use : std::uint8_t {
   Other,
 };
 
+/// What a storage's values were computed from, as bits. A launch passes those of what it reads on to what it writes.
+enum Origin : std::uint8_t {
+  kFromParameters = 1,
+  kFromMixedPrecision = 2,  ///< A model whose cast table takes exponentials in FP32.
+  kFromGradient = 4,        ///< A gradient that the user has read.
+};
+
 /// A segment is one forward pass of a module whose activations are recomputed (Module::set_checkpointed). This numbers
 /// the outermost one that the thread is in, and is 0 outside any.
 std::uint64_t& current_segment();
@@ -85,6 +92,7 @@ class Storage {
   std::shared_ptr<Pending> take_reader();
 
   Atomic<Use> use = Use::Other;
+  std::atomic<std::uint8_t> origins = 0;
   /// Another library can reach these bytes unseen, so no value may wait to read them.
   Atomic<bool> is_exported = false;
   // These two are set before any other thread can see the storage.

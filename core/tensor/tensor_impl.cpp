@@ -85,6 +85,7 @@ void replace_data(const Tensor& target, const Tensor& source) {
   const Claim claim("to", &impl, Access::Write, "this parameter");
   ++impl.revision;
   other.storage->use = impl.storage->use;
+  other.storage->origins |= impl.storage->origins;
   impl.storage = other.storage;
   impl.offset = other.offset;
   impl.strides = other.strides;
@@ -96,6 +97,10 @@ void mark_use(const Tensor& tensor, Use use) {
   Storage& storage = *TensorImpl::of(tensor).storage;
   storage.use = use;
   if (Recorder* recorder = Recorder::active()) recorder->note_use(storage);
+}
+
+std::uint8_t origins_of(const Tensor& tensor) {
+  return tensor.defined() ? TensorImpl::of(tensor).storage->origins.load() : 0;
 }
 
 Region region_of(const Tensor& tensor) {

@@ -25,6 +25,8 @@ struct TensorImpl {
   std::shared_ptr<Node> node;  ///< Null for a leaf.
   /// A leaf's gradient: dense, laid out as the leaf, and in whatever floating type it arrived. Use leaf_gradient().
   Tensor gradient;
+  /// The loss scale that `gradient` carries, as an FP32 scalar; undefined for none. Use gradient_scale().
+  Tensor gradient_scale;
   std::vector<GradientHook> hooks;  ///< A leaf's; others are on their node.
 
   /// Rises when the storage, the hooks or an attachment change, which ends the plans that use this tensor.
@@ -66,6 +68,9 @@ void replace_data(const Tensor& target, const Tensor& source);
 
 /// Also tells a recording in progress.
 void mark_use(const Tensor& tensor, Use use);
+
+/// The bits of Origin; 0 for an undefined tensor.
+std::uint8_t origins_of(const Tensor& tensor);
 
 Region region_of(const Tensor& tensor);
 /// The largest power of two, up to kStorageAlignment, that divides the first element's address.

@@ -6,6 +6,7 @@
 #include <halftone/core/capture.h>
 #include <halftone/core/checkpoint.h>
 #include <halftone/core/dlpack.h>
+#include <halftone/core/indexing.h>
 #include <halftone/core/launch.h>
 #include <halftone/core/module.h>
 #include <halftone/core/ops.h>
@@ -22,6 +23,7 @@
 #include <halftone/layers/boxes.h>
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>
+#include <halftone/layers/conv1d.h>
 #include <halftone/layers/deform_conv.h>
 #include <halftone/layers/dropout.h>
 #include <halftone/layers/embedding.h>
@@ -33,6 +35,7 @@
 #include <halftone/layers/pool.h>
 #include <halftone/layers/resize.h>
 #include <halftone/layers/roi_align.h>
+#include <halftone/layers/sampling.h>
 #include <halftone/layers/similarity.h>
 #include <halftone/layers/views.h>
 #include <halftone/models/classifiers.h>
@@ -41,4 +44,5 @@
 #include <halftone/models/segmenters.h>
 #include <halftone/optim/ema.h>
 #include <halftone/optim/optimizer.h>
+#include <halftone/optim/plateau.h>
 #include <halftone/optim/schedule.h>

@@ -1,9 +1,9 @@
 #include <halftone/core/ops.h>
 
 #include "core/base/check.h"
+#include "core/indexing/sort.h"
 #include "core/launch/kernel_launch.h"
 #include "core/ops/random.h"
-#include "core/ops/sort.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/matching_kernels.h"

@@ -2,8 +2,8 @@
 #include <halftone/layers/boxes.h>
 
 #include "core/base/check.h"
+#include "core/indexing/sort.h"
 #include "core/launch/kernel_launch.h"
-#include "core/ops/sort.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/nms_kernels.h"

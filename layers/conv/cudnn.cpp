@@ -32,7 +32,7 @@ cudnnHandle_t handle_for(GpuStream stream) {
 }
 
 /// The tensors' ids in cuDNN's graph.
-enum Role : std::uint8_t { kInput, kWeight, kOutput, kBias, kAddend, kFirstVirtual };
+enum Role : std::uint8_t { kInputId, kWeightId, kOutputId, kBiasId, kAddendId, kFirstVirtual };
 
 struct PassAttributes {
   std::array<Role, 3> operands;  ///< Of LibraryConv's first, second and result.
@@ -46,7 +46,7 @@ struct PassAttributes {
 PassAttributes attributes_of(ConvPass pass) {
   switch (pass) {
     case ConvPass::Forward:
-      return {{kInput, kWeight, kOutput},
+      return {{kInputId, kWeightId, kOutputId},
               CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
               CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
               CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
@@ -54,7 +54,7 @@ PassAttributes attributes_of(ConvPass pass) {
               {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}};
     case ConvPass::DataGradient:
-      return {{kWeight, kOutput, kInput},
+      return {{kWeightId, kOutputId, kInputId},
               CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
@@ -62,7 +62,7 @@ PassAttributes attributes_of(ConvPass pass) {
               {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY}};
     case ConvPass::WeightGradient:
-      return {{kInput, kOutput, kWeight},
+      return {{kInputId, kOutputId, kWeightId},
               CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
@@ -117,11 +117,12 @@ Descriptor describe_graph(const ConvProblem& p, ConvPass pass, const LibraryEpil
                            p.width.output);
   };
   std::vector<std::pair<cudnnPointwiseMode_t, std::optional<Descriptor>>> steps;
-  if (epilogue.addend) steps.emplace_back(CUDNN_POINTWISE_ADD, like_output(kAddend));
-  if (epilogue.bias) steps.emplace_back(CUDNN_POINTWISE_ADD, describe_tensor(kBias, p.dtype, 1, p.out_channels, 1, 1));
+  if (epilogue.addend) steps.emplace_back(CUDNN_POINTWISE_ADD, like_output(kAddendId));
+  if (epilogue.bias)
+    steps.emplace_back(CUDNN_POINTWISE_ADD, describe_tensor(kBiasId, p.dtype, 1, p.out_channels, 1, 1));
   if (epilogue.relu) steps.emplace_back(CUDNN_POINTWISE_RELU_FWD, std::nullopt);
   const auto value_after = [&](int64_t done) {
-    return like_output(done == std::ssize(steps) ? int64_t{kOutput} : kFirstVirtual + done);
+    return like_output(done == std::ssize(steps) ? int64_t{kOutputId} : kFirstVirtual + done);
   };
 
   const PassAttributes attributes = attributes_of(pass);
@@ -138,12 +139,12 @@ Descriptor describe_graph(const ConvProblem& p, ConvPass pass, const LibraryEpil
   // cuDNN infers the groups from the weight's channels.
   const Descriptor operation =
       Descriptor(attributes.operation)
-          .attach(attributes.tensors[kInput],
-                  describe_tensor(kInput, p.dtype, p.batch, p.in_channels, p.height.input, p.width.input))
-          .attach(attributes.tensors[kWeight],
-                  describe_tensor(kWeight, p.dtype, p.out_channels, p.in_channels / p.groups, p.height.kernel,
+          .attach(attributes.tensors[kInputId],
+                  describe_tensor(kInputId, p.dtype, p.batch, p.in_channels, p.height.input, p.width.input))
+          .attach(attributes.tensors[kWeightId],
+                  describe_tensor(kWeightId, p.dtype, p.out_channels, p.in_channels / p.groups, p.height.kernel,
                                   p.width.kernel))
-          .attach(attributes.tensors[kOutput], value_after(0))
+          .attach(attributes.tensors[kOutputId], value_after(0))
           .attach(attributes.convolution, convolution)
           .set(attributes.alpha, CUDNN_TYPE_FLOAT, 1.0F)
           .set(attributes.beta, CUDNN_TYPE_FLOAT, 0.0F)
@@ -210,7 +211,7 @@ std::vector<Configuration> suggestions(const Descriptor& graph, const ConvProble
 cudnnStatus_t execute_plan(const Descriptor& plan, ConvPass pass, std::vector<const void*> operands, void* workspace,
                            GpuStream stream) {
   const auto [first, second, result] = attributes_of(pass).operands;
-  std::vector<int64_t> ids{first, second, result, kBias, kAddend};
+  std::vector<int64_t> ids{first, second, result, kBiasId, kAddendId};
   std::erase(operands, nullptr);
   ids.resize(operands.size());
   const Descriptor pointers = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)

@@ -5,11 +5,11 @@
 #include <numeric>
 
 #include "core/base/check.h"
+#include "core/indexing/sort.h"
 #include "core/launch/kernel_launch.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
-#include "core/ops/sort.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/deform_kernels.h"

@@ -9,6 +9,7 @@
 #include "core/ops/reduce.h"
 #include "core/ops/softmax.h"
 #include "core/tensor/tensor_impl.h"
+#include "layers/loss/composite.h"
 #include "layers/loss/kernels.h"
 #include "layers/loss/reduction.h"
 #include "layers/loss/resized_loss.h"
@@ -30,21 +31,9 @@ constexpr Variant kCrossEntropy{
 constexpr Variant kNll{"nll_loss", "nll_loss: label {0} is out of range for {1} classes, and is not the ignore index",
                        false};
 
-void check_arguments(std::string_view op, const Tensor& scores, const Tensor& target,
-                     const CrossEntropyOptions& options) {
-  require_floating(op, "input", scores);
-  require_defined(op, "target", target);
-  require_same_device(op, {scores, target, options.weight});
-  if (is_floating(target.dtype())) fail(op, "the target must hold integer labels, but is {}", text_of(target));
-  if (scores.dim() < 2 || target.shape() != without(scores.shape(), 1)) {
-    fail(op, "input {} and target {} do not fit: they must be [N, C, ...] and [N, ...]", text_of(scores.shape()),
-         text_of(target.shape()));
-  }
-  if (options.weight.defined() && options.weight.shape() != Shape{scores.size(1)}) {
-    fail(op, "the class weights {} do not fit the input {}", text_of(options.weight.shape()), text_of(scores.shape()));
-  }
-  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-    fail(op, "the label smoothing must be in [0, 1], but is {}", options.label_smoothing);
+void require_class_weights(std::string_view op, const Tensor& scores, const Tensor& weights) {
+  if (weights.defined() && weights.shape() != Shape{scores.size(1)}) {
+    fail(op, "the class weights {} do not fit the input {}", text_of(weights.shape()), text_of(scores.shape()));
   }
 }
 
@@ -67,11 +56,18 @@ Launch<Kernel> start_launch(const std::string& name, const ClassLoss& settings, 
 Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& target,
                   const CrossEntropyOptions& options) {
   const std::string name(variant.name);
-  check_arguments(name, scores, target, options);
+  require_floating(name, "input", scores);
+  const bool is_soft = variant.takes_logits && target.defined() && is_floating(target.dtype()) && scores.dim() >= 2 &&
+                       target.shape() == scores.shape();
+  is_soft ? require_class_weights(name, scores, options.weight) : require_labels(name, scores, target, options.weight);
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail(name, "the label smoothing must be in [0, 1], but is {}", options.label_smoothing);
+  }
   if (holds_probabilities(scores)) {
     warn(name, variant.takes_logits ? "the input comes from softmax, so softmax is applied twice. Pass the logits"
                                     : "the input comes from softmax, but must be log-probabilities. Use log_softmax");
   }
+  if (is_soft) return soft_cross_entropy(scores, target, options);
   ClassLoss settings;
   settings.takes_logits = variant.takes_logits;
   settings.smoothing = static_cast<float>(options.label_smoothing);
@@ -123,6 +119,19 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
 }
 
 }  // namespace
+
+void detail::require_labels(std::string_view op, const Tensor& scores, const Tensor& target,
+                            const Tensor& class_weights) {
+  require_floating(op, "input", scores);
+  require_defined(op, "target", target);
+  require_same_device(op, {scores, target, class_weights});
+  if (is_floating(target.dtype())) fail(op, "the target must hold integer labels, but is {}", text_of(target));
+  if (scores.dim() < 2 || target.shape() != without(scores.shape(), 1)) {
+    fail(op, "input {} and target {} do not fit: they must be [N, C, ...] and [N, ...]", text_of(scores.shape()),
+         text_of(target.shape()));
+  }
+  require_class_weights(op, scores, class_weights);
+}
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
   return class_loss(kCrossEntropy, logits, target, options);

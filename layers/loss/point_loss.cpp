@@ -91,6 +91,10 @@ Tensor mse_loss(const Tensor& input, const Tensor& target, const MseOptions& opt
   return point_loss("mse_loss", PointLossKind::Squared, 0, input, target, {.reduction = options.reduction});
 }
 
+Tensor l1_loss(const Tensor& input, const Tensor& target, const MseOptions& options) {
+  return point_loss("l1_loss", PointLossKind::SmoothL1, 0, input, target, {.reduction = options.reduction});
+}
+
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1Options& options) {
   if (!(options.beta >= 0)) fail("smooth_l1_loss", "beta must not be negative, but is {}", options.beta);
   return point_loss("smooth_l1_loss", PointLossKind::SmoothL1, options.beta, input, target,

@@ -1,6 +1,7 @@
 #include "layers/norm/statistics.h"
 
 #include "core/base/check.h"
+#include "core/launch/recorder.h"
 #include "core/ops/concatenation.h"
 #include "core/ops/copy.h"
 #include "layers/chain/calls.h"
@@ -31,6 +32,8 @@ void make_room(JoinedSeries& series, const Tensor& x) {
   if (const int64_t kept = series.measured_channels; kept > 0) {
     copy_into(moments.slice(0, 0, kept), series.moments.slice(0, 0, kept));
   }
+  may_outlive_step(buffer);
+  may_outlive_step(moments);
   series.buffer = buffer;
   series.moments = moments;
 }

@@ -153,6 +153,20 @@ TEST_CASE("A sharded optimizer holds a share, and gives the same bits", "[.][any
   set_deterministic(false);
 }
 
+TEST_CASE("T3 and T7: ranks edit a sharded master, and weigh a declared mean by its counts", "[.][any-ranks]") {
+  Linear model(64, 1, {.bias = false});
+  init::constant_(model.weight(), 1);
+  SGD optimizer(model.parameters(), {.lr = 0.1});
+  Amp amp(model, optimizer, Level::O2, {.initial_scale = 16});
+  distribute(model, {.shard_optimizer = true});
+  // Only the first rank has any targets, so the other ranks' gradients of 5 do not count.
+  amp.backward(as_mean(sum(model(full({1, 64}, rank() == 0 ? 1 : 5))), rank() == 0 ? 3 : 0));
+  amp.step();
+  const NoGrad no_grad;
+  for (int edit = 0; edit < 50; ++edit) model.weight().add_(-1e-4).copy_(model.weight() - 1e-4);
+  require_close(weights_of(model), full({1, 64}, 0.89), 1e-5);
+}
+
 TEST_CASE("Each group of ranks normalises by itself", "[.][any-ranks]") {
   BatchNorm1d norm(1);
   const int size = world_size() / 2;

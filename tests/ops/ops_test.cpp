@@ -10,6 +10,7 @@
 
 #include "core/base/check.h"
 #include "core/device/settings.h"
+#include "core/module/master.h"
 #include "tests/ops/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/compare.h"
@@ -24,6 +25,7 @@ const std::vector<OpCase>& all_cases() {
     for (const OpCase& op : dense_cases()) joined.push_back(op);
     for (const OpCase& op : vector_cases()) joined.push_back(op);
     for (const OpCase& op : region_cases()) joined.push_back(op);
+    for (const OpCase& op : composite_cases()) joined.push_back(op);
     return joined;
   }();
   return cases;
@@ -284,6 +286,34 @@ TEST_CASE("Ops give the same values without a tape", "[ops][device]") {
     const std::vector<Tensor> inputs = trial.inputs();
     const NoGrad no_grad;
     trial.require_agreement({{"out", trial.op().function(inputs)}}, {{"out", trial.recorded("out")}}, 1);
+  });
+}
+
+TEST_CASE("Ops give the same values from masters", "[ops][device]") {
+  for_each_trial([](const Trial& trial) {
+    if (trial.dtype() == DType::Float32) return;
+    const NoGrad no_grad;
+    std::vector<Tensor> inputs = trial.inputs();
+    for (Tensor& input : inputs) {
+      if (is_half(input.dtype())) input = detail::rounded_with_master(input.to(DType::Float32), input.dtype());
+    }
+    const Tensor output = trial.op().function(inputs);
+    REQUIRE(output.dtype() == trial.result_type());
+    trial.require_agreement({{"out", output}}, {{"out", trial.recorded("out")}}, 1);
+  });
+}
+
+TEST_CASE("A retained tape gives each input's gradient again, when asked for it alone", "[ops][device]") {
+  for_each_trial([](const Trial& trial) {
+    if (trial.dtype() != DType::Float16) return;
+    const std::vector<Tensor> inputs = trial.inputs();
+    const Tensor output = trial.op().function(inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!trial.has("grad", i)) continue;
+      const StateDict found{{Trial::key("grad", i), grad({output}, {inputs[i]}, {{trial.upstream()}, true})[0]}};
+      trial.require_agreement(found, {{Trial::key("grad", i), trial.recorded(Trial::key("grad", i))}}, 1);
+      REQUIRE_FALSE(inputs[i].grad().defined());
+    }
   });
 }
 

@@ -28,6 +28,16 @@ Optimizer two_groups(const Parameters& parameters, const Options& first, const O
 Optimizer momentum_sgd(const Parameters& p) { return SGD(p, {.lr = 0.1, .momentum = 0.9, .weight_decay = 0.05}); }
 Optimizer plain_adam(const Parameters& p) { return Adam(p, {.lr = 0.1}); }
 
+Optimizer in_one_cycle(Optimizer optimizer) {
+  optimizer.set_schedule(Schedule::one_cycle(6, {.pct_start = 0.5}));
+  return optimizer;
+}
+
+Optimizer with_inherited(Optimizer optimizer, const Parameters& p, const GroupOptions& options) {
+  optimizer.inherit_group({p[1], p[2]}, options);
+  return optimizer;
+}
+
 std::vector<Recipe> recipes() {
   return {
       {"sgd", [](const Parameters& p) -> Optimizer { return SGD(p, {.lr = 0.1}); }},
@@ -64,6 +74,22 @@ std::vector<Recipe> recipes() {
        [](const Parameters& p) {
          return two_groups<AdamW, AdamOptions>(p, {.lr = 0.1, .weight_decay = 0.3}, {.lr = 0.02, .weight_decay = 0});
        }},
+      {"sgd.inherited",
+       [](const Parameters& p) { return with_inherited(momentum_sgd({p[0]}), p, {.weight_decay = 0}); }},
+      {"sgd.one_cycle", [](const Parameters& p) { return in_one_cycle(SGD(p, {.lr = 0.1})); }},
+      {"adam.one_cycle", [](const Parameters& p) { return in_one_cycle(plain_adam(p)); }},
+      {"rmsprop", [](const Parameters& p) -> Optimizer { return RMSprop(p); }},
+      {"rmsprop.options",
+       [](const Parameters& p) -> Optimizer {
+         return RMSprop(p, {0.02, 0.9, 1e-3, 0.1, 0.8, true});
+       },
+       6},
+      {"rmsprop.one_cycle", [](const Parameters& p) { return in_one_cycle(RMSprop(p)); }},
+      {"lamb",
+       [](const Parameters& p) {
+         return with_inherited(LAMB({p[0]}, {.lr = 0.1}), p, {0.02, 0});
+       },
+       0, true},
   };
 }
 

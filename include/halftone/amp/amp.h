@@ -87,9 +87,12 @@ class Amp {
       const std::vector<std::reference_wrapper<Optimizer>>& optimizers, Level level, const AmpOptions& options = {});
 
   /// Backpropagates the scaled loss. Over several calls before one update, mean losses straight from a loss
-  /// function are averaged, each weighted by its count of targets; all other losses add. Mixing them is an error.
-  /// Returns the loss, detached and in FP32: with several ranks, that of their whole batch (see distribute()).
-  Tensor backward(const Tensor& loss);
+  /// function or as_mean() are averaged, each weighted by its count of targets; all other losses add. Mixing them is an
+  /// error. Parameters that another Amp trains get no gradient. Returns the loss, detached and in FP32: with several
+  /// ranks, that of their whole batch (see distribute()).
+  Tensor backward(const Tensor& loss, const BackwardOptions& options = {});
+  /// Takes the loss scale out of the parameters' grad(), for a loop that reads or edits them before the step.
+  void unscale();
 
   /// Unscales, checks, clips, updates and clears the gradients. If a loss or a gradient is not finite, the step is
   /// skipped: weights, moments, schedule and running statistics stay as they were. Only an overflow of the gradients
@@ -99,6 +102,8 @@ class Amp {
   /// Steps or skips for one optimizer alone. The others' gradients wait for their own step, or else are dropped by the
   /// next backward().
   void step(Optimizer& optimizer);
+  /// Updates now from the gradients that have accumulated, if there are any. Call it after an epoch's last batch.
+  void flush();
 
   AmpStatus status() const;
   /// What has happened since the last call. Only the latest 512 are kept.

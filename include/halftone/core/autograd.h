@@ -20,6 +20,17 @@ class NoGrad {
 
 bool grad_enabled();
 
+struct GradOptions {
+  std::vector<Tensor> grad_outputs{};  ///< One for each output. They may be left out for outputs of one element.
+  bool retain_graph = false;
+  bool allow_unused = false;  ///< An input that no output depends on gets an undefined tensor, and not an error.
+};
+
+/// The gradients of `outputs` with respect to `inputs`, which need not be leaves, in FP32. No leaf's grad() changes,
+/// and no loss scale is applied. The results have no derivatives of their own.
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options = {});
+
 /// What an op's backward function is given.
 struct Backward {
   Tensor grad;                   ///< Of the output, with its shape and type.

@@ -121,6 +121,9 @@ class Captured {
 /// It is recorded again when the inputs' shapes or types, a module's mode or precision, the set of trainable
 /// parameters or the accumulation phase differ. Its own host code runs only while recording (and while Amp checks a
 /// step op by op), so plain C++ values are baked in, and reading a tensor's value inside it is an error.
+///
+/// Tensor variables are not baked in. If one that the step reads is assigned another tensor, inside the step or
+/// outside, the step is recorded again, with a warning, since that is slow: write into the tensor with copy_() instead.
 template <class Function>
 Captured<Function> capture(Function function) {
   return Captured<Function>(std::move(function));

@@ -8,9 +8,11 @@
 namespace halftone {
 
 namespace detail {
-class Claim;
+class ModuleFrame;
 struct ModuleImpl;
 }  // namespace detail
+
+class Module;
 
 struct NamedTensor {
   std::string name;  ///< The path from the module that was asked, such as "layer1.0.conv1.weight".
@@ -24,6 +26,24 @@ struct LoadReport {
   std::vector<std::string> missing;     ///< In the module, but not in the state.
   std::vector<std::string> unexpected;  ///< In the state, but not in the module.
   std::vector<std::string> mismatched;  ///< In both, with different shapes.
+};
+
+/// Sees a module's input and output, and returns a replacement for the output or an undefined tensor.
+using ForwardHook = std::function<Tensor(Module& module, const Tensor& input, const Tensor& output)>;
+
+/// A hook stays when its handle is dropped.
+class HookHandle {
+ public:
+  HookHandle() = default;
+  void remove() const;
+
+ private:
+  friend class Module;
+  HookHandle(std::weak_ptr<detail::ModuleImpl> module, std::uint64_t number)
+      : module_(std::move(module)), number_(number) {}
+
+  std::weak_ptr<detail::ModuleImpl> module_;
+  std::uint64_t number_ = 0;
 };
 
 /// A part of a network. A module owns its children, and can be moved but not copied:
@@ -44,6 +64,10 @@ class Module {
 
   /// Runs forward() at this module's precision.
   Tensor operator()(const Tensor& input);
+  /// The outputs of the layers at these paths, which makes any model a backbone. It runs only until it has them all.
+  std::vector<Tensor> features(const Tensor& input, const std::vector<std::string>& layers);
+  /// Runs after each call of this module with one tensor. In a captured step its C++ runs only while recording.
+  HookHandle register_forward_hook(ForwardHook hook);
 
   // This module's own tensors come first, then each child's, in the order they were added.
   std::vector<Tensor> parameters() const;
@@ -58,6 +82,12 @@ class Module {
 
   /// The module at a path below this one, such as "layer1.0.conv1".
   Module& at(const std::string& path);
+  /// Those directly below this one, in the order they were added.
+  std::vector<std::reference_wrapper<Module>> children();
+  /// Calls `function` on every module below this one and then on this one, children first.
+  void apply(const std::function<void(Module&)>& function);
+  /// Drops the parameters' gradients, as Optimizer::zero_grad() does.
+  void zero_grad();
   /// Stops training the parameters here and below, and keeps those norms on their running statistics in every mode.
   void freeze(bool frozen = true);
 
@@ -82,6 +112,11 @@ class Module {
     static_assert(std::is_base_of_v<Module, Child>, "only modules can be added as children");
     return static_cast<Child&>(adopt(name, std::make_unique<Child>(std::move(child))));
   }
+  /// The same for a module that a function made, such as models::resnet18().
+  template <class Child>
+  Child& add(const std::string& name, std::unique_ptr<Child> child) {
+    return static_cast<Child&>(adopt(name, std::move(child)));
+  }
   Tensor add_parameter(const std::string& name, const Tensor& value);
   /// State that is saved but not trained. A skipped step leaves it as it was.
   Tensor add_buffer(const std::string& name, const Tensor& value);
@@ -98,10 +133,7 @@ class Module {
     Scope& operator=(const Scope&) = delete;
 
    private:
-    std::unique_ptr<detail::Claim> claim_;
-    const detail::ModuleImpl* previous_;
-    std::string previous_layer_;
-    std::uint64_t previous_segment_;
+    std::unique_ptr<detail::ModuleFrame> frame_;
   };
 
  private:
@@ -111,5 +143,9 @@ class Module {
 
   std::shared_ptr<detail::ModuleImpl> impl_;
 };
+
+/// A table of the layers, with their types and counts of parameters. Given an input, of which only the shape and type
+/// matter, it also has their outputs' shapes and types. Nothing is run, and nothing in the model changes.
+std::string summary(Module& model, const Tensor& input = {});
 
 }  // namespace halftone

@@ -1,7 +1,8 @@
 // Basic tensor ops. Shapes, broadcasting and type promotion follow PyTorch. Half inputs are computed in FP32, and
-// sum, mean, var, softmax and log_softmax also return FP32, since their results overflow or vanish in half.
+// sums, means, variances, norms and softmax also return FP32, since their results overflow or vanish in half.
 #pragma once
 
+#include <halftone/core/indexing.h>
 #include <halftone/core/tensor.h>
 
 #include <initializer_list>
@@ -14,7 +15,7 @@ namespace halftone {
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
-Tensor full(const Shape& shape, double value, const TensorOptions& options = {});
+Tensor full(const Shape& shape, const Operand& value, const TensorOptions& options = {});
 Tensor zeros_like(const Tensor& other);
 Tensor ones_like(const Tensor& other);
 /// 0, 1, ..., count - 1.
@@ -26,6 +27,12 @@ Tensor from_memory(const void* data, DType stored, const Shape& shape, const Ten
 template <class T>
 Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
   constexpr bool kFloating = std::is_floating_point_v<T>;
+  if constexpr (kFloating) {
+    // FP32 on the way would round large whole numbers.
+    if (options.dtype == DType::Int64 || options.dtype == DType::Int32) {
+      return tensor(std::vector<std::int64_t>(values.begin(), values.end()), options);
+    }
+  }
   const std::vector<std::conditional_t<kFloating, float, std::int64_t>> stored(values.begin(), values.end());
   return from_memory(stored.data(), kFloating ? DType::Float32 : DType::Int64,
                      {static_cast<std::int64_t>(stored.size())}, options);
@@ -41,37 +48,10 @@ Tensor rand(const Shape& shape, const TensorOptions& options = {});  ///< Unifor
 Tensor randn(const Shape& shape, const TensorOptions& options = {});
 /// Uniform in [low, high).
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const TensorOptions& options = {});
+/// 0, 1, ..., count - 1 in a random order.
+Tensor randperm(std::int64_t count, const TensorOptions& options = {});
 
 // Elementwise.
-
-class Operand;
-
-namespace detail {
-
-struct OperandContents {
-  Tensor tensor;
-  double number = 0;
-  bool is_number = false;
-  bool is_integer = false;
-};
-
-const OperandContents& contents_of(const Operand& operand);
-
-}  // namespace detail
-
-/// A tensor or a plain number. A number does not widen a tensor of its own kind: half * 2.0 is half.
-class Operand {
- public:
-  Operand(Tensor tensor) : contents_{std::move(tensor)} {}  // NOLINT(google-explicit-constructor)
-  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
-  Operand(T number)  // NOLINT(google-explicit-constructor)
-      : contents_{{}, static_cast<double>(number), true, std::is_integral_v<T>} {}
-
- private:
-  friend const detail::OperandContents& detail::contents_of(const Operand& operand);
-
-  detail::OperandContents contents_;
-};
 
 Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);
@@ -80,7 +60,25 @@ Tensor operator/(const Operand& a, const Operand& b);      ///< True division: i
 Tensor pow(const Operand& base, const Operand& exponent);  ///< Integers give FP32.
 Tensor maximum(const Operand& a, const Operand& b);        ///< NaN wins, here and in minimum, clamp, amax and amin.
 Tensor minimum(const Operand& a, const Operand& b);
+// In these two, a finite constant that the result's type cannot hold becomes its largest value, so a mask of -1e9 is
+// finite in FP16 too.
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false);
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
+
+// Without a gradient these write in place, as add_() and the others do. With one, `a += b` is short for `a = a + b`,
+// and is an error for a parameter or a slice.
+Tensor& operator+=(Tensor& a, const Operand& b);
+Tensor& operator-=(Tensor& a, const Operand& b);
+Tensor& operator*=(Tensor& a, const Operand& b);
+Tensor& operator/=(Tensor& a, const Operand& b);
+const Tensor& operator+=(const Tensor& a, const Operand& b);
+const Tensor& operator-=(const Tensor& a, const Operand& b);
+const Tensor& operator*=(const Tensor& a, const Operand& b);
+const Tensor& operator/=(const Tensor& a, const Operand& b);
+void operator+=(Tensor&& view, const Operand& b);
+void operator-=(Tensor&& view, const Operand& b);
+void operator*=(Tensor&& view, const Operand& b);
+void operator/=(Tensor&& view, const Operand& b);
 
 Tensor operator==(const Operand& a, const Operand& b);
 Tensor operator!=(const Operand& a, const Operand& b);
@@ -95,8 +93,17 @@ Tensor isfinite(const Tensor& x);
 
 Tensor operator-(const Tensor& x);
 Tensor abs(const Tensor& x);
+Tensor sign(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+Tensor round(const Tensor& x);  ///< Halves go to the even number.
+// These four and pow give FP32 inside a mixed-precision model, and for a value that came from one.
 Tensor exp(const Tensor& x);
+Tensor expm1(const Tensor& x);
 Tensor log(const Tensor& x);
+Tensor log1p(const Tensor& x);
+
+Tensor erf(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor sin(const Tensor& x);
@@ -113,15 +120,42 @@ Tensor amax(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
 Tensor amin(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
 Tensor argmax(const Tensor& x, std::int64_t dim, bool keepdim = false);  ///< The first among equals.
 Tensor argmin(const Tensor& x, std::int64_t dim, bool keepdim = false);
+Tensor logsumexp(const Tensor& x, const Shape& dims = {}, bool keepdim = false);
+/// The vector norm: p is 0, infinity or any positive number. Its gradient at a vector of zeros is 0.
+Tensor norm(const Tensor& x, double p = 2, const Shape& dims = {}, bool keepdim = false);
+Tensor cumsum(const Tensor& x, std::int64_t dim);  ///< In the type that sum gives.
+
+// Picking and placing by index. An index out of range is an error, which a GPU reports at a later call.
+
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index);
+/// A copy of `x` with `source` written where gather would read. Of several writes to one place, any may stay.
+Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source);
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source);
+Tensor one_hot(const Tensor& labels, std::int64_t classes);  ///< Int64, with the classes as a new last dimension.
+
+// Splitting into views.
+
+std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim = 0);  ///< The last may be shorter.
+std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, std::int64_t dim = 0);
+std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim = 0);  ///< There may be fewer.
+std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim = 0);
 
 // Everything else.
 
 /// torch.matmul: vectors, matrices, and batches of matrices with broadcasting. Accumulates in FP32.
 Tensor matmul(const Tensor& a, const Tensor& b);
+/// Products and sums of floating operands, such as "bhqd,bhkd->bhqk", taken from left to right by matmul. A term may
+/// have an ellipsis, but no label twice.
+Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
-Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
 Tensor flip(const Tensor& x, std::int64_t dim);  ///< A copy in reverse order along that dimension.
+/// Shifts with wrap-around. Without dimensions, it shifts the flattened tensor.
+Tensor roll(const Tensor& x, const Shape& shifts, const Shape& dims = {});
+// The lower and upper triangles of the last two dimensions, with zeros elsewhere.
+Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
+Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 Tensor softmax(const Tensor& x, std::int64_t dim);
 Tensor log_softmax(const Tensor& x, std::int64_t dim);
 
@@ -129,7 +163,8 @@ struct TopK {
   Tensor values;
   Tensor indices;
 };
-/// Sorted, with equal values in the order of their indices. For integers, the time grows with k times the length.
+/// Sorted, with equal values in the order of their indices. NaN counts as the largest.
 TopK topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1, bool largest = true);
+TopK sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);  ///< The whole of topk.
 
 }  // namespace halftone

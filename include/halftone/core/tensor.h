@@ -3,9 +3,11 @@
 #include <halftone/core/dtype.h>
 #include <halftone/core/error.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,19 +17,35 @@
 namespace halftone {
 
 namespace detail {
+class OuterHandles;
 struct TensorImpl;
-}
+}  // namespace detail
+
+class Operand;
+struct Index;
 
 /// Sizes, strides or dimension numbers. A tensor has at most 8 dimensions. Negative numbers count from the last.
 using Shape = std::vector<std::int64_t>;
+
+struct BackwardOptions {
+  bool retain_graph = false;  ///< Keeps the tape, so that it can be walked again.
+};
 
 /// A shared handle to a strided array: a copy of a Tensor names the same elements, as in PyTorch.
 class Tensor {
  public:
   /// An undefined tensor, which stands for an absent argument or gradient.
-  Tensor() = default;
+  Tensor() noexcept;
+  Tensor(const Tensor& other);
+  Tensor(Tensor&& other) noexcept;
+  ~Tensor();
+  // Assigning to a variable makes it name another tensor.
+  Tensor& operator=(const Tensor& other) &;
+  Tensor& operator=(Tensor&& other) & noexcept;
+  /// Assigning to a view, as in `x[0] = y`, writes its elements.
+  void operator=(const Operand& value) &&;  // NOLINT(misc-unconventional-assign-operator)
 
-  bool defined() const { return impl_ != nullptr; }
+  bool defined() const;
   const Shape& shape() const;
   /// In elements. Convolutions, norms and pools return channels-last strides under an N, C, H, W shape.
   const Shape& strides() const;
@@ -56,25 +74,37 @@ class Tensor {
   Tensor select(std::int64_t dim, std::int64_t index) const;
   Tensor squeeze(std::int64_t dim) const;
   Tensor unsqueeze(std::int64_t dim) const;
-  Tensor expand(Shape shape) const;  ///< -1 keeps a size.
+  Tensor expand(Shape shape) const;           ///< -1 keeps a size.
+  Tensor repeat(const Shape& repeats) const;  ///< A copy, tiled so many times along each dimension.
 
-  // Writes in place. They are not differentiable: a tensor that requires a gradient takes them only under NoGrad.
+  /// PyTorch's x[a, b, ...]: a view, unless an index is a tensor. See core/indexing.h.
+  Tensor index(const std::vector<Index>& indices) const;
+  Tensor operator[](const Index& position) const;
+
+  // Writes in place. They are not differentiable: a tensor that requires a gradient takes them only under NoGrad. On a
+  // half parameter, or a view of one, they read and write its FP32 master.
   const Tensor& copy_(const Tensor& source) const;  ///< Broadcasts, converts, and crosses devices.
-  const Tensor& fill_(double value) const;
-  const Tensor& add_(const Tensor& other) const;
-  const Tensor& mul_(double factor) const;
+  const Tensor& fill_(const Operand& value) const;
+  const Tensor& zero_() const;
+  const Tensor& add_(const Operand& other) const;
+  const Tensor& sub_(const Operand& other) const;
+  const Tensor& mul_(const Operand& other) const;
+  const Tensor& div_(const Operand& other) const;
+  const Tensor& clamp_(double low, double high = std::numeric_limits<double>::infinity()) const;
+  const Tensor& lerp_(const Tensor& end, const Operand& weight) const;  ///< Moves that share of the way to `end`.
+  const Tensor& masked_fill_(const Tensor& mask, const Operand& value) const;
+  const Tensor& index_put_(const std::vector<Index>& indices, const Operand& value) const;  ///< x[a, b, ...] = value
 
   // Reads wait for the device, and are errors inside a captured step.
   /// The elements in logical (row-major) order.
   template <class T = float>
   std::vector<T> to_vector() const {
-    if constexpr (std::is_floating_point_v<T>) {
+    if (std::is_floating_point_v<T> && is_floating(dtype())) {
       const std::vector<float> values = read_floats();
-      return {values.begin(), values.end()};
-    } else {
-      const std::vector<std::int64_t> values = read_integers();
-      return {values.begin(), values.end()};
+      return std::vector<T>(values.begin(), values.end());
     }
+    const std::vector<std::int64_t> values = read_integers();
+    return std::vector<T>(values.begin(), values.end());
   }
   template <class T = float>
   T item() const {
@@ -86,20 +116,21 @@ class Tensor {
   /// Only for a floating tensor that no differentiable op produced.
   const Tensor& set_requires_grad(bool required = true) const;
   /// The gradient accumulated in this leaf, in FP32; undefined if there is none. After Amp::backward it still
-  /// carries the loss scale.
+  /// carries the loss scale, until Amp::unscale(). It has no derivative of its own.
   Tensor grad() const;
   void clear_grad() const;
   /// Adds the gradient of this tensor to every leaf behind it, and frees the tape. `gradient` may be left out
   /// for a tensor of one element.
-  void backward(const Tensor& gradient = {}) const;
+  void backward(const Tensor& gradient = {}, const BackwardOptions& options = {}) const;
   /// `hook` sees this tensor's whole gradient, and returns a replacement or an undefined tensor. Register it
   /// before the tensor is used: afterwards it may have been fused away, which is an error.
   void register_hook(std::function<Tensor(const Tensor&)> hook) const;
 
   /// Whether both handles name the same tensor object.
-  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  bool is_same(const Tensor& other) const;
 
  private:
+  friend class detail::OuterHandles;
   friend struct detail::TensorImpl;
 
   std::vector<float> read_floats() const;
@@ -107,6 +138,43 @@ class Tensor {
   void require_one_element() const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
+  // These let a captured step notice the variables that it shares with the code around it.
+  std::uint64_t made_in_;
+  mutable std::atomic<bool> is_watched_ = false;
+};
+
+namespace detail {
+
+struct OperandContents {
+  Tensor tensor;
+  double number = 0;
+  bool is_number = false;
+  bool is_integer = false;
+  std::int64_t integer = 0;  ///< Exact, where `number` may be rounded.
+};
+
+const OperandContents& contents_of(const Operand& operand);
+
+}  // namespace detail
+
+/// A tensor or a plain number. A number does not widen a tensor of its own kind: half * 2.0 is half.
+class Operand {
+ public:
+  Operand(Tensor tensor) : contents_{std::move(tensor)} {}  // NOLINT(google-explicit-constructor)
+  template <class T, std::enable_if_t<std::is_scalar_v<T> && std::is_convertible_v<T, double>, int> = 0>
+  Operand(T number)  // NOLINT(google-explicit-constructor)
+      : contents_{{}, static_cast<double>(number), true} {
+    if constexpr (std::is_integral_v<T>) {
+      contents_.integer = static_cast<std::int64_t>(number);
+      // An unsigned number past the largest int64 is only a floating one.
+      contents_.is_integer = std::is_signed_v<T> || contents_.integer >= 0;
+    }
+  }
+
+ private:
+  friend const detail::OperandContents& detail::contents_of(const Operand& operand);
+
+  detail::OperandContents contents_;
 };
 
 struct TensorOptions {

@@ -32,4 +32,18 @@ class Dropout2d : public Module {
   double p_;
 };
 
+/// Stochastic depth: zeroes whole samples, and scales the rest. Apply it to a residual branch before adding that.
+Tensor drop_path(const Tensor& input, double p, bool training = true);
+
+class DropPath : public Module {
+ public:
+  explicit DropPath(double p = 0);
+
+ protected:
+  Tensor forward(const Tensor& input) override { return drop_path(input, p_, is_training()); }
+
+ private:
+  double p_;
+};
+
 }  // namespace halftone

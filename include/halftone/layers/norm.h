@@ -80,6 +80,72 @@ class GroupNorm : public Module {
   Tensor bias_;
 };
 
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  bool affine = false;  ///< Whether the module has a weight and a bias. The function goes by its arguments.
+};
+
+/// Normalises each channel of each sample of [N, C, ...] by its own statistics, in eval mode too.
+Tensor instance_norm(const Tensor& input, const Tensor& weight = {}, const Tensor& bias = {},
+                     const InstanceNormOptions& options = {});
+
+/// What InstanceNorm1d and InstanceNorm2d share.
+class InstanceNorm : public Module {
+ public:
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ protected:
+  InstanceNorm(std::int64_t channels, std::int64_t dims, const InstanceNormOptions& options);
+  Tensor forward(const Tensor& input) override;
+
+ private:
+  std::int64_t channels_;
+  std::int64_t dims_;
+  InstanceNormOptions options_;
+  Tensor weight_;
+  Tensor bias_;
+};
+
+/// For [N, C, L].
+class InstanceNorm1d : public InstanceNorm {
+ public:
+  explicit InstanceNorm1d(std::int64_t channels, const InstanceNormOptions& options = {})
+      : InstanceNorm(channels, 3, options) {}
+};
+
+/// For [N, C, H, W].
+class InstanceNorm2d : public InstanceNorm {
+ public:
+  explicit InstanceNorm2d(std::int64_t channels, const InstanceNormOptions& options = {})
+      : InstanceNorm(channels, 4, options) {}
+};
+
+struct RmsNormOptions {
+  double eps = 0x1p-23;  ///< PyTorch's for FP32, whatever the input's type.
+  bool affine = true;    ///< Whether the module has a weight. The function goes by its argument.
+};
+
+/// Divides by the root mean square over the last dimensions, which must be `normalized_shape`.
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
+                const RmsNormOptions& options = {});
+
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(const Shape& normalized_shape, const RmsNormOptions& options = {});
+  explicit RMSNorm(std::int64_t features, const RmsNormOptions& options = {}) : RMSNorm(Shape{features}, options) {}
+
+  const Tensor& weight() const { return weight_; }
+
+ protected:
+  Tensor forward(const Tensor& input) override { return rms_norm(input, normalized_shape_, weight_, options_); }
+
+ private:
+  Shape normalized_shape_;
+  RmsNormOptions options_;
+  Tensor weight_;
+};
+
 struct LayerNormOptions {
   double eps = 1e-5;
   bool affine = true;  ///< Whether the module has a weight and a bias. The function goes by its arguments.

@@ -18,6 +18,25 @@ Tensor avg_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& optio
 Tensor adaptive_max_pool2d(const Tensor& input, Size2d output);
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output);
 
+struct PooledWithIndices {
+  Tensor values;
+  Tensor indices;  ///< Int64: where each maximum is in its channel, as row * W + column. The first among equals.
+};
+PooledWithIndices max_pool2d_with_indices(const Tensor& input, Size2d kernel, const Pool2dOptions& options = {});
+/// Puts each value at its index in an image of zeros.
+Tensor max_unpool2d(const Tensor& input, const Tensor& indices, Size2d output);
+
+/// Give it the pool's kernel and options. Without an output size, it takes the smallest that pools to the input's.
+class MaxUnpool2d : public Module {
+ public:
+  explicit MaxUnpool2d(Size2d kernel, const Pool2dOptions& options = {}) : kernel_(kernel), options_(options) {}
+  Tensor operator()(const Tensor& input, const Tensor& indices, std::optional<Size2d> output = {}) const;
+
+ private:
+  Size2d kernel_;
+  Pool2dOptions options_;
+};
+
 template <Tensor (*Function)(const Tensor&, Size2d, const Pool2dOptions&)>
 class Pool2d : public Module {
  public:

@@ -33,6 +33,20 @@ class Upsample : public Module {
   InterpolateOptions options_;
 };
 
+/// [N, C * factor^2, H, W] to [N, C, H * factor, W * factor].
+Tensor pixel_shuffle(const Tensor& input, std::int64_t factor);
+
+class PixelShuffle : public Module {
+ public:
+  explicit PixelShuffle(std::int64_t factor) : factor_(factor) {}
+
+ protected:
+  Tensor forward(const Tensor& input) override { return pixel_shuffle(input, factor_); }
+
+ private:
+  std::int64_t factor_;
+};
+
 enum class PadMode : std::uint8_t { Constant, Reflect, Replicate };
 
 struct PadOptions {

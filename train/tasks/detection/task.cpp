@@ -2,8 +2,8 @@
 #include "train/tasks/task.h"
 
 #include <halftone/core/ops.h>
+#include <halftone/layers/loss.h>
 
-#include "core/autograd/loss_kind.h"
 #include "train/config/recipe.h"
 #include "train/tasks/detection/evaluator.h"
 #include "train/tasks/detection/predictor.h"
@@ -85,10 +85,9 @@ class Detection final : public Task {
   }
 
   Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
-    Tensor total = losses_on(dynamic_cast<Detector&>(model), batch).total();
+    const Tensor total = losses_on(dynamic_cast<Detector&>(model), batch).total();
     // Its parts are means over different things, so ranks are weighted by their images.
-    detail::set_loss_kind(total, {full({}, static_cast<double>(batch.front().size(0)))});
-    return total;
+    return as_mean(total, batch.front().size(0));
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {

@@ -1,4 +1,4 @@
-#include "core/ops/sort.h"
+#include "core/indexing/sort.h"
 
 #include "core/base/check.h"
 #include "core/kernels/sort.h"

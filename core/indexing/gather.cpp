@@ -1,4 +1,4 @@
-// Picking elements by index: gather, flip and topk.
+// Picking elements by index: gather, flip, topk and sort.
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
@@ -7,9 +7,12 @@
 #include <utility>
 
 #include "core/base/check.h"
+#include "core/indexing/scatter.h"
+#include "core/indexing/sort.h"
 #include "core/launch/kernel_launch.h"
+#include "core/module/master.h"
+#include "core/ops/elementwise.h"
 #include "core/ops/lines.h"
-#include "core/ops/sort.h"
 #include "core/tensor/tensor_impl.h"
 
 namespace halftone {
@@ -29,19 +32,29 @@ void select_top(const Tensor& x, int64_t dim, bool largest, const Tensor& indice
   launch.run();
 }
 
+/// A radix sort along the last dimension, whose digits are small enough to be sorted as floats.
+Tensor order_of_integers(const Tensor& x, bool largest) {
+  constexpr int kDigitBits = 22;
+  const int bits = 8 * size_of(x.dtype());
+  Tensor order;
+  for (int shift = 0; shift < bits; shift += kDigitBits) {
+    // The highest digit keeps its sign.
+    const int mask = shift + kDigitBits < bits ? (1 << kDigitBits) - 1 : -1;
+    const Tensor digits =
+        map("topk", Arithmetic::Digit, DType::Float32, {order.defined() ? gather(x, -1, order) : x, shift, mask});
+    const Tensor step = best_positions("topk", digits, x.size(-1), largest);
+    order = order.defined() ? gather(order, -1, step) : step;
+  }
+  return order;
+}
+
 }  // namespace
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   require_defined("gather", "input", x);
-  require_defined("gather", "index", index);
-  require_same_device("gather", {x, index});
   dim = wrap_dim("gather", dim, x.shape());
-  if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32) {
-    fail("gather", "the index must be int64 or int32, but is {}", text_of(index));
-  }
-  bool fits = index.dim() == x.dim();
-  for (int64_t other = 0; fits && other < x.dim(); ++other) fits = other == dim || index.size(other) <= x.size(other);
-  if (!fits) fail("gather", "index {} does not fit input {} along {}", text_of(index.shape()), text_of(x.shape()), dim);
+  require_index("gather", x, dim, index);
+  if (reads_masters({x})) return rounded_with_master(gather(precise(x), dim, index), x.dtype());
 
   const Tensor output = new_contiguous(index.shape(), x.dtype(), x.device());
   Launch<GatherElements> forward("gather");
@@ -58,13 +71,7 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
 
   return with_backward("gather", output, {x}, {index}, [dim, shape = x.shape()](const Backward& context) {
     Tensor sums = zeros(shape, {.device = context.grad.device()});
-    Launch<GatherBackward> launch("gather_backward");
-    walk_lines(*launch, dim, {context.saved[0], context.grad, sums});
-    launch->source_length = length_along(shape, dim);
-    launch.read(launch->index, context.saved[0]);
-    launch.read(launch->grad, context.grad);
-    launch.write(launch->sums, sums);
-    launch.run();
+    scatter_into("gather_backward", sums, dim, context.saved[0], context.grad, true, nullptr);
     return std::vector{sums};
   });
 }
@@ -94,16 +101,25 @@ TopK topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {
   }
   // Up to here, a pass over the row for each result costs less than sorting.
   constexpr int64_t kMostSelected = 8;
-  if (k > kMostSelected && is_floating(x.dtype())) {
-    const Tensor sorted =
-        best_positions("topk", x.detach().transpose(dim, -1), k, largest).transpose(dim, -1).contiguous();
+  const Tensor keys = reads_masters({x}) ? precise(x) : x.detach();
+  if (k > kMostSelected) {
+    const Tensor rows = keys.transpose(dim, -1);
+    const Tensor best = is_floating(x.dtype()) ? best_positions("topk", rows, k, largest)
+                                               : order_of_integers(rows, largest).slice(-1, 0, k);
+    const Tensor sorted = best.transpose(dim, -1).contiguous();
     return {gather(x, dim, sorted), sorted};
   }
   Shape shape = x.shape();
   if (!shape.empty()) shape[dim] = k;
   const Tensor indices = new_contiguous(shape, DType::Int64, x.device());
-  is_floating(x.dtype()) ? select_top<float>(x, dim, largest, indices) : select_top<int64_t>(x, dim, largest, indices);
+  is_floating(x.dtype()) ? select_top<float>(keys, dim, largest, indices)
+                         : select_top<int64_t>(keys, dim, largest, indices);
   return {gather(x, dim, indices), indices};
+}
+
+TopK sort(const Tensor& x, int64_t dim, bool descending) {
+  require_defined("sort", "input", x);
+  return topk(x, length_along(x.shape(), wrap_dim("sort", dim, x.shape())), dim, descending);
 }
 
 }  // namespace halftone
