@@ -26,7 +26,7 @@ FOLDERS = {*MAY_INCLUDE, *PUBLIC_API_ONLY, *UNRESTRICTED}
 
 # Within these folders, a subfolder may include only those before it.
 SUBFOLDER_ORDER = {
-    "core": "base kernels device tensor launch autotune gemm autograd comm module ops indexing composite io plan",
+    "core": "base math kernels device tensor launch autotune gemm autograd comm module ops indexing composite io plan",
     "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi composite",
     "data": "files codecs sources augment formats opening loading",
     "train": "base config tasks run report loop inference",

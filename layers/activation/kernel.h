@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/kernels/elementwise.h"
-#include "layers/activation/gates.h"
+#include "core/math/gates.h"
 
 namespace halftone::detail {
 
