@@ -22,6 +22,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from torch import nn
+from torch_transformers import SegformerB0, VitSmall
 from torchvision.models.segmentation import deeplabv3_resnet50
 
 Loss = Callable[[nn.Module], torch.Tensor]
@@ -124,6 +125,12 @@ def segmenter(model: nn.Module, batch: int, mixed: bool) -> Workload:
     return Workload(model, lambda m: F.cross_entropy(m(x)["out"], y, ignore_index=255), "adam")
 
 
+def segformer(mixed: bool) -> Workload:
+    x, y = torch.randn(8, 3, 512, 1024), torch.randint(19, (8, 512, 1024))
+    x = x.contiguous(memory_format=torch.channels_last) if mixed else x
+    return Workload(SegformerB0(), lambda m: F.cross_entropy(m(x), y), "adamw")
+
+
 def detector(build: Callable[..., nn.Module], batch: int) -> Workload:
     """1024x2048 frames (resized inside to 666x1333) with 16 objects each. Every layer trains, BN too."""
     frames, targets = [torch.rand(3, 1024, 2048) for _ in range(batch)], []
@@ -192,6 +199,10 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "lstm_medium": lambda mixed: lstm(256, 64, 256, 256, False, mixed),
     "lstm_large": lambda mixed: lstm(256, 64, 1024, 1024, False, mixed),
     "roi_align": roi_align,
+    "efficientnet_b0": lambda mixed: classifier(torchvision.models.efficientnet_b0(), 256, 224, 1000, "sgd", mixed),
+    "convnext_tiny": lambda mixed: classifier(torchvision.models.convnext_tiny(), 128, 224, 1000, "adamw", mixed),
+    "vit_small": lambda mixed: classifier(VitSmall(), 128, 224, 1000, "adamw", mixed),
+    "segformer_b0": segformer,
 }
 
 
@@ -210,6 +221,8 @@ def make_step(work: Workload, mode: str) -> Callable[[], None]:
     optimizer = None
     if work.optimizer == "adam":
         optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True, capturable=True)
+    elif work.optimizer == "adamw":
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.05, fused=True, capturable=True)
     elif work.optimizer == "sgd":
         optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=5e-4, fused=True)
     scaler = torch.amp.GradScaler(init_scale=256.0, enabled=mixed and optimizer is not None)

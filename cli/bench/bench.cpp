@@ -234,6 +234,7 @@ std::vector<std::string> workload_names() {
   std::vector<std::string> names{"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
   for (const auto& [name, sizes] : kLstmWorkloads) names.emplace_back(name);
   names.insert(names.end(), {"faster_rcnn", "mask_rcnn", "roi_align", "speedrun"});
+  names.insert(names.end(), {"efficientnet_b0", "convnext_tiny", "vit_small", "segformer_b0"});
   return names;
 }
 

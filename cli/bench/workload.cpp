@@ -5,37 +5,52 @@
 #include <halftone/layers/loss.h>
 
 #include "core/comm/collective.h"
+#include "models/modern/networks.h"
 
 namespace halftone::train {
 namespace {
 
-Workload::Definition define(const std::string& model) {
-  const Recipe& recipe = recipe_for(model);
-  constexpr std::int64_t kStreetClasses = 19;
-  if (recipe.segments()) return {true, kStreetClasses, model == "densenet121_seg" ? 2 : recipe.batch_size, 512};
-  if (recipe.image_size > 0) return {false, 1000, recipe.batch_size, recipe.image_size};
-  return {false, 10, recipe.batch_size, 32};
+Optimizer baseline_sgd(const Module& model) {
+  return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
 }
+Optimizer baseline_adam(const Module& model) { return Adam(model.parameters(), {.lr = 1e-4}); }
+Optimizer baseline_adamw(const Module& model) { return AdamW(model.parameters(), {.lr = 1e-4, .weight_decay = 0.05}); }
 
-std::unique_ptr<Module> build(const Recipe& recipe, std::int64_t classes, const Tensor& images) {
-  if (recipe.segments()) return recipe.build_segmenter({.classes = classes});
-  std::unique_ptr<Module> model = recipe.build({classes, images.size(1), images.size(2), images.size(3)});
-  if (recipe.speedrun) model->at("whiten").freeze();
-  return model;
-}
-
-Optimizer optimizer_for(const Recipe& recipe, const Module& model) {
+decltype(Workload::Definition::optimizer) optimizer_of(const Recipe& recipe) {
   switch (recipe.method) {
-    case Method::Sgd: return SGD(model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4});
-    case Method::Adam: return Adam(model.parameters(), {.lr = 1e-4});
-    case Method::Muon: return recipe.optimizer_for(model);
+    case Method::Sgd: return baseline_sgd;
+    case Method::Adam: return baseline_adam;
+    case Method::Muon: return [&recipe](const Module& model) { return recipe.optimizer_for(model); };
   }
   __builtin_unreachable();
 }
 
-Tensor empty_images(std::int64_t batch_size, std::int64_t size) {
+Workload::Definition define(const std::string& model) {
+  constexpr std::int64_t kStreetClasses = 19;
+  // These have no recipe.
+  if (model == "efficientnet_b0") return {models::efficientnet_b0, baseline_sgd, 1000, 256, 224, 224};
+  if (model == "convnext_tiny") return {models::convnext_tiny, baseline_adamw, 1000, 128, 224, 224};
+  if (model == "vit_small") return {models::vit_small, baseline_adamw, 1000, 128, 224, 224};
+  if (model == "segformer_b0") return {models::segformer_b0, baseline_adamw, kStreetClasses, 8, 512, 1024, true};
+
+  const Recipe& recipe = recipe_for(model);
+  const auto build = [&recipe](const models::ClassifierOptions& options) -> std::unique_ptr<Module> {
+    if (recipe.segments()) return recipe.build_segmenter({.classes = options.classes});
+    std::unique_ptr<Module> built = recipe.build(options);
+    if (recipe.speedrun) built->at("whiten").freeze();
+    return built;
+  };
+  if (recipe.segments()) {
+    const std::int64_t batch_size = model == "densenet121_seg" ? 2 : recipe.batch_size;
+    return {build, optimizer_of(recipe), kStreetClasses, batch_size, 512, 512, true, 0.1};
+  }
+  const std::int64_t size = recipe.image_size > 0 ? recipe.image_size : 32;
+  return {build, optimizer_of(recipe), recipe.image_size > 0 ? 1000 : 10, recipe.batch_size, size, size};
+}
+
+Tensor empty_images(std::int64_t batch_size, std::int64_t height, std::int64_t width) {
   const auto [first, end] = detail::share_of(batch_size);
-  return empty({end - first, size, size, 3}).permute({0, 3, 1, 2});
+  return empty({end - first, height, width, 3}).permute({0, 3, 1, 2});
 }
 
 }  // namespace
@@ -44,12 +59,12 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
                    std::optional<std::int64_t> image_size)
     : definition(define(model_name)),
       whole_batch(batch_size.value_or(definition.batch_size)),
-      images(empty_images(whole_batch, image_size.value_or(definition.image_size))),
+      images(empty_images(whole_batch, image_size.value_or(definition.height), image_size.value_or(definition.width))),
       labels(empty(
           definition.labels_pixels ? Shape{images.size(0), images.size(2), images.size(3)} : Shape{images.size(0)},
           {.dtype = DType::Int64})),
-      model(build(recipe_for(model_name), definition.classes, images)),
-      optimizer(optimizer_for(recipe_for(model_name), *model)),
+      model(definition.build({definition.classes, images.size(1), images.size(2), images.size(3)})),
+      optimizer(definition.optimizer(*model)),
       amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
       step([this](const Tensor& x, const Tensor& y) { return train_on(x, y); }) {
   execution.sharing.apply_to(*model);
@@ -65,7 +80,8 @@ Tensor Workload::train_on(const Tensor& x, const Tensor& y) {
 void Workload::fill_inputs() {
   images = randn({images.size(0), images.size(2), images.size(3), images.size(1)}).permute({0, 3, 1, 2});
   labels = randint(0, definition.classes, labels.shape());
-  if (definition.labels_pixels) labels = where(rand(labels.shape()) < 0.1, kIgnoredLabel, labels);
+  if (definition.ignored_share > 0)
+    labels = where(rand(labels.shape()) < definition.ignored_share, kIgnoredLabel, labels);
 }
 
 }  // namespace halftone::train

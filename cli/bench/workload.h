@@ -10,10 +10,14 @@ namespace halftone::train {
 class Workload {
  public:
   struct Definition {
-    bool labels_pixels;
+    std::function<std::unique_ptr<Module>(const models::ClassifierOptions&)> build;
+    std::function<Optimizer(const Module&)> optimizer;
     std::int64_t classes;
     std::int64_t batch_size;
-    std::int64_t image_size;
+    std::int64_t height;
+    std::int64_t width;
+    bool labels_pixels = false;
+    double ignored_share = 0;  ///< Of the pixels' labels.
   };
 
   /// Unset sizes default to those of the PyTorch baseline, or else to the recipe's.
