@@ -133,14 +133,17 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
     models.visit([&](const ModuleImpl& module) {
       for (const auto& [name, parameter] : module.parameters) in_models.insert(&TensorImpl::of(parameter));
     });
+    std::vector<Tensor> others;
     std::vector<Tensor> strays;
     settings.accepts_leaf = [&](const Tensor& leaf) {
       const TensorImpl& impl = TensorImpl::of(leaf);
       if (!own.contains(&impl) && OptimizerImpl::is_trained_by_an_amp(leaf)) return false;
+      if (!own.contains(&impl)) others.push_back(leaf);
       if (impl.storage->use == Use::Weights && !in_models.contains(&impl)) strays.push_back(leaf);
       return true;
     };
     run_backward(loss, seed.reshape(loss.shape()), settings);
+    window->note_other_leaves(others);
     if (strays.empty()) return;
     warn("Amp::backward",
          fmt::format(
@@ -172,6 +175,7 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
       assign(self, phase, is_forced ? 0 : (observe(self, phase) + 1) % options.accumulate);
       if (phase != 0) return;
     }
+    warn_if_no_gradient("Amp::step", parameters(set));
     window->close();
     assign(self, waiting, (is_first ? all_optimizers() : waiting) & ~set);
     window->apply_scale(parameters(set));
@@ -331,11 +335,13 @@ Tensor Amp::backward(const Tensor& loss, const BackwardOptions& options) {
 
 void Amp::unscale() {
   const Claim claim = state_->claim();
-  const NoGrad no_grad;
-  for (const Tensor& parameter : state_->parameters(state_->all_optimizers())) rescale_leaf_gradient(parameter, {});
+  std::vector<std::vector<Tensor>> by_optimizer;
+  for (const auto& optimizer : state_->optimizers) by_optimizer.push_back(optimizer->parameters());
+  state_->window->unscale(by_optimizer);
 }
 
 void Amp::flush() {
+  const auto call = Claim::for_call("Amp::flush");
   if (state_->window->is_open()) state_->step(state_->all_optimizers(), true);
 }
 

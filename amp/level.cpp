@@ -97,6 +97,7 @@ void apply_level(const Models& models, Level level, const AmpOptions& options, C
 }  // namespace detail
 
 void set_precision(Module& model, Level level, const AmpOptions& options) {
+  const auto call = detail::Claim::for_call("set_precision");
   // A part of a model that is being trained keeps its ties to the Amp.
   detail::ModuleImpl& module = detail::ModuleImpl::of(model);
   const auto present = detail::observe(module.shared_from_this(), module.policy);

@@ -21,6 +21,7 @@ class LossScaler {
   Tensor unscale() const;
   Tensor shares() const;
   Tensor targets() const;
+  bool is_dynamic() const { return options_.min_scale < options_.max_scale; }
   bool is_always_one() const { return options_.min_scale == 1 && options_.max_scale == 1; }
   /// Lowers the scale if `squares`, the sum of some dropped gradients' squares, shows that they overflowed.
   void note_dropped(const Tensor& squares) const;
@@ -41,8 +42,6 @@ class LossScaler {
   void load_state_dict(const StateDict& state);
 
  private:
-  bool is_dynamic() const { return options_.min_scale < options_.max_scale; }
-
   AmpOptions options_;
   Tensor scaler_;  ///< A Scaler, as bytes on the device.
   /// In host memory: the alarm, and then a copy of it for each of the steps that delayed_alarm() lags by.

@@ -3,6 +3,8 @@
 
 #include <future>
 #include <iostream>
+#include <mutex>
+#include <shared_mutex>
 
 namespace ht = halftone;
 
@@ -142,6 +144,36 @@ void serve(ht::Module& model, const std::vector<ht::Tensor>& requests) {
   std::vector<std::future<ht::Tensor>> answers;
   answers.reserve(requests.size());
   for (const ht::Tensor& images : requests) answers.push_back(std::async(std::launch::async, std::ref(infer), images));
+}
+
+std::future<void> log_in_background(const ht::Tensor& loss, const ht::Optimizer& optimizer) {
+  auto logging = std::async(std::launch::async, [loss = loss.detach(), norm = optimizer.grad_norm()] {
+    std::cout << loss.item() << ' ' << norm.item() << '\n';
+  });
+  return logging;
+}
+
+void save_in_background(std::future<void>& saving, const std::string& path, const ht::Module& model,
+                        const ht::Optimizer& optimizer, const ht::Amp& amp) {
+  ht::Checkpoint state{{"model", model.state_dict()}, {"optimizer", optimizer.state_dict()}, {"amp", amp.state_dict()}};
+  if (saving.valid()) saving.get();  // Waits for the previous one, and throws its error.
+  saving = std::async(std::launch::async, ht::save_checkpoint, path, std::move(state));
+}
+
+void serve_and_reload(ht::Module& model, const std::function<ht::Tensor(In)>& infer, In request,
+                      const std::string& file) {
+  std::shared_mutex weights;
+  const auto answer = [&](const ht::Tensor& images) {
+    const std::shared_lock serving(weights);
+    return infer(images);
+  };
+  const auto reload = [&](const std::string& path) {
+    const ht::StateDict state = ht::load_safetensors(path);
+    const std::scoped_lock alone(weights);
+    model.load_state_dict(state);
+  };
+  const auto reloading = std::async(std::launch::async, reload, file);
+  answer(request);
 }
 
 struct Lion : ht::Optimizer {

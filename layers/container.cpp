@@ -4,8 +4,11 @@
 
 namespace halftone {
 
-void detail::require_layer(std::size_t index, std::size_t count) {
-  if (index >= count) fail("ModuleList", "index {} is out of range for {} layers", index, count);
+std::size_t detail::layer_position(std::size_t index, std::size_t count) {
+  const auto asked = static_cast<std::ptrdiff_t>(index);
+  const std::size_t position = asked < 0 ? index + count : index;
+  if (position >= count) fail("ModuleList", "index {} is out of range for {} layers", asked, count);
+  return position;
 }
 
 Tensor Sequential::forward(const Tensor& input) {

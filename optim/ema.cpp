@@ -68,7 +68,7 @@ Ema::Ema(const Module& model, Optimizer& optimizer, const EmaOptions& options) {
 StateDict Ema::state_dict() const {
   StateDict state;
   for (const auto& [name, current, average] : average_->entries)
-    state[name] = (average.defined() ? average : current).clone();
+    state[name] = detail::as_state_copy((average.defined() ? average : current).clone());
   return state;
 }
 

@@ -81,6 +81,7 @@ Optimizer::Optimizer(const std::string& name, const std::vector<Tensor>& paramet
 }
 
 void Optimizer::zero_grad() {
+  const auto call = Claim::for_call("zero_grad");
   if (const auto amp = impl_->owner(); amp && amp->keeps_gradients()) return;
   for (const Tensor& parameter : impl_->parameters()) parameter.clear_grad();
 }
@@ -92,6 +93,7 @@ void Optimizer::inherit_group(const std::vector<Tensor>& parameters, const Group
 void Optimizer::step() {
   const Claim stepping = impl_->claim();
   if (const auto amp = impl_->owner(); amp && amp->step_if_scaled(*impl_)) return;
+  warn_if_no_gradient(impl_->name() + "::step", impl_->parameters());
   // An Amp that does not know this optimizer may have filled its parameters' gradients.
   for (const Tensor& parameter : impl_->parameters()) rescale_leaf_gradient(parameter, {});
   const Tensor used = impl_->average_over_ranks();

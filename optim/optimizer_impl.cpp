@@ -114,9 +114,13 @@ void OptimizerImpl::set_owner(const std::shared_ptr<StepOwner>& owner) {
   assign(shared_from_this(), owner_, std::make_shared<const std::weak_ptr<StepOwner>>(owner));
 }
 
-bool OptimizerImpl::is_trained_by_an_amp(const Tensor& parameter) {
+std::shared_ptr<OptimizerImpl> OptimizerImpl::updater_of(const Tensor& parameter) {
   const auto mark = TensorImpl::of(parameter).attached<UpdatedBy>();
-  const auto optimizer = mark ? mark->optimizer.lock() : nullptr;
+  return mark ? mark->optimizer.lock() : nullptr;
+}
+
+bool OptimizerImpl::is_trained_by_an_amp(const Tensor& parameter) {
+  const auto optimizer = updater_of(parameter);
   return optimizer && optimizer->owner();
 }
 
@@ -149,6 +153,14 @@ Tensor OptimizerImpl::sum_of_squares(const Tensor& unscale, const std::vector<Te
   }
   for (const Tensor& tensor : must_be_finite) measured.emplace_back(tensor, 0);
   return weighted_squares(measured, unscale, device_);
+}
+
+void warn_if_no_gradient(std::string_view op, const std::vector<Tensor>& parameters) {
+  if (std::ranges::any_of(parameters, [](const Tensor& each) { return leaf_gradient(each).defined(); })) return;
+  warn(op,
+       "no parameter has a gradient, so this step trains nothing. Check that the optimizer was built on the model that "
+       "computed the loss, that this is not frozen, and that no zero_grad() comes between backward and step. One Amp's "
+       "backward skips what another Amp trains, so for one loss give both optimizers to one Amp");
 }
 
 Tensor weighted_squares(const std::vector<std::pair<Tensor, float>>& measured, const Tensor& unscale, Device device) {
@@ -276,6 +288,11 @@ OptimizerImpl::Group& OptimizerImpl::group_at(std::string_view op, std::size_t i
 
 void OptimizerImpl::set_lr(double lr, std::size_t group) {
   require_rate("set_lr", lr);
+  if (Recorder::active() != nullptr) {
+    warn("set_lr",
+         "inside a captured step, every replay sets the rate that was computed while it was recorded. Call set_lr "
+         "between the steps, or use set_schedule");
+  }
   const Claim changing = claim();
   group_at("set_lr", group).lr.fill_(lr);
 }

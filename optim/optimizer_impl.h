@@ -47,6 +47,8 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   /// Null unless an Amp that has been given this optimizer is alive.
   std::shared_ptr<StepOwner> owner();
   void set_owner(const std::shared_ptr<StepOwner>& owner);
+  /// The latest that was given this parameter; null if none was, or it is gone.
+  static std::shared_ptr<OptimizerImpl> updater_of(const Tensor& parameter);
   /// Whether the latest optimizer that was given this parameter has such an Amp.
   static bool is_trained_by_an_amp(const Tensor& parameter);
 
@@ -111,6 +113,9 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
   Tensor schedule_;
   Tensor momenta_;
 };
+
+/// For a step over these parameters.
+void warn_if_no_gradient(std::string_view op, const std::vector<Tensor>& parameters);
 
 /// The sum of each tensor's squares, after it is multiplied by its weight and by `unscale`, if that is defined. A
 /// weight of 0 still makes the sum NaN if the tensor is not finite.

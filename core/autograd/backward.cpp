@@ -68,7 +68,7 @@ void accumulate_into_leaf(const Tensor& leaf, Tensor gradient, const Tensor& sca
     copy_into(own, gradient);
     gradient = own;
   }
-  set_leaf_gradient(leaf, std::move(gradient));
+  set_leaf_gradient(leaf, gradient);
   set_gradient_scale(leaf, scale);
 }
 

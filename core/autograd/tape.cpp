@@ -45,10 +45,14 @@ bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node) {
 
 Tensor leaf_gradient(const Tensor& leaf) { return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient); }
 
-void set_leaf_gradient(const Tensor& leaf, Tensor gradient) {
+void set_leaf_gradient(const Tensor& leaf, const Tensor& gradient) {
   mark_use(gradient, Use::Gradients);
-  if (!gradient.defined()) set_gradient_scale(leaf, {});
-  assign(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient, std::move(gradient));
+  if (gradient.defined()) {
+    TensorImpl::of(gradient).arrangement = TensorImpl::of(leaf).arrangement;
+  } else {
+    set_gradient_scale(leaf, {});
+  }
+  assign(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient, gradient);
 }
 
 Tensor gradient_scale(const Tensor& leaf) {
@@ -61,8 +65,9 @@ void set_gradient_scale(const Tensor& leaf, const Tensor& scale) {
 
 Tensor rescaled(const Tensor& gradient, const Tensor& from, const Tensor& to) {
   if (from.is_same(to)) return gradient;
-  const Tensor plain = from.defined() ? gradient.to(DType::Float32) / from : gradient.to(DType::Float32);
-  return to.defined() ? plain * to : plain;
+  const Tensor wide = gradient.to(DType::Float32);
+  const Tensor plain = from.defined() ? wide / from.to(wide.device()) : wide;
+  return to.defined() ? plain * to.to(wide.device()) : plain;
 }
 
 void rescale_leaf_gradient(const Tensor& leaf, const Tensor& scale) {
@@ -72,11 +77,33 @@ void rescale_leaf_gradient(const Tensor& leaf, const Tensor& scale) {
   set_gradient_scale(leaf, scale);
 }
 
+namespace {
+
+/// Whether it is a leaf that requires a gradient, or a view of one.
+bool is_trained(const Tensor& tensor) {
+  const TensorImpl& impl = TensorImpl::of(tensor);
+  for (const Node* node = impl.node.get(); node != nullptr && node->inputs.size() == 1;) {
+    const Edge& edge = node->inputs.front();
+    if (edge.leaf) return edge.leaf->storage == impl.storage;
+    node = edge.node.get();
+  }
+  return impl.requires_grad && !impl.node;
+}
+
+}  // namespace
+
 void require_writable(std::string_view op, const Tensor& target, const Tensor& source) {
-  require_defined(op, "target", target);
+  if (!target.defined()) {
+    fail(op,
+         "the target is an undefined tensor. So is w.grad() while w has no gradient: to give it one, write "
+         "w.backward(gradient)");
+  }
   if (needs_tape({target, source})) {
-    fail(op, "writing in place is not differentiable, and {} requires a gradient. Use a NoGrad scope",
-         text_of(target.requires_grad() ? target : source));
+    fail(op, "writing in place is not differentiable, and {} requires a gradient. {}",
+         text_of(target.requires_grad() ? target : source),
+         is_trained(target) ? "Use a NoGrad scope"
+                            : "For the gradient to pass, build a new tensor with stack, cat, scatter or where. If it "
+                              "is not meant to, as for a running statistic, use detach()");
   }
   for (int64_t dim = 0; dim < target.dim(); ++dim) {
     if (target.strides()[dim] == 0 && target.shape()[dim] > 1) {
@@ -157,6 +184,7 @@ std::vector<Tensor> detail::with_shared_backward(std::string_view name, const st
 bool Tensor::requires_grad() const { return TensorImpl::of(*this).requires_grad; }
 
 const Tensor& Tensor::set_requires_grad(bool required) const {
+  const auto call = detail::Claim::for_call("set_requires_grad");
   TensorImpl& impl = TensorImpl::of(*this);
   if (impl.node) {
     fail("set_requires_grad", "{} is the result of {}, not a leaf. Use detach()", text_of(*this), impl.node->name);
@@ -167,6 +195,7 @@ const Tensor& Tensor::set_requires_grad(bool required) const {
 }
 
 Tensor Tensor::grad() const {
+  const auto call = detail::Claim::for_call("grad");
   Tensor gradient = detail::leaf_gradient(*this);
   if (gradient.defined() && gradient.dtype() != DType::Float32) {
     gradient = detail::copy_as(gradient, DType::Float32);
@@ -176,7 +205,10 @@ Tensor Tensor::grad() const {
   return gradient;
 }
 
-void Tensor::clear_grad() const { detail::set_leaf_gradient(*this, {}); }
+void Tensor::clear_grad() const {
+  const auto call = detail::Claim::for_call("clear_grad");
+  detail::set_leaf_gradient(*this, {});
+}
 
 void Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   TensorImpl& impl = TensorImpl::of(*this);

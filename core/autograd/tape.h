@@ -64,7 +64,7 @@ bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node);
 
 Tensor leaf_gradient(const Tensor& leaf);
 /// The gradient keeps its scale, unless it is undefined.
-void set_leaf_gradient(const Tensor& leaf, Tensor gradient);
+void set_leaf_gradient(const Tensor& leaf, const Tensor& gradient);
 /// The loss scale that the leaf's gradient carries; undefined for none.
 Tensor gradient_scale(const Tensor& leaf);
 void set_gradient_scale(const Tensor& leaf, const Tensor& scale);

@@ -22,6 +22,8 @@ template <class... Args>
 
 /// For what is probably a mistake, but runs.
 void warn(std::string_view subject, std::string_view message);
+/// For destructors and moves. If the user's handler throws, the warning is printed.
+void warn_without_throwing(std::string_view subject, std::string_view message) noexcept;
 
 /// The path of the module whose forward or backward this thread is running; empty outside any.
 std::string& current_layer();
@@ -30,6 +32,7 @@ std::string& current_layer();
 template <class T>
 class ScopedValue {
  public:
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, which only for an Atomic is a copy.
   ScopedValue(T& variable, std::type_identity_t<T> value) : variable_(variable), previous_(std::move(variable)) {
     variable_ = std::move(value);
   }

@@ -1,5 +1,6 @@
 #include <halftone/core/runtime.h>
 
+#include <cstdio>
 #include <mutex>
 #include <set>
 
@@ -15,8 +16,9 @@ struct Warnings {
 };
 
 Warnings& warnings() {
-  static Warnings all;
-  return all;
+  // Never destroyed, since the destructors of static objects may warn.
+  static auto* const all = new Warnings;
+  return *all;
 }
 
 }  // namespace
@@ -32,6 +34,15 @@ void detail::warn(std::string_view subject, std::string_view message) {
   const auto [text, is_new] = warnings().given.insert(describe_failure(subject, message));
   if (!is_new) return;
   warnings().handler ? warnings().handler(*text) : fmt::print(stderr, "halftone: warning: {}\n", *text);
+}
+
+void detail::warn_without_throwing(std::string_view subject, std::string_view message) noexcept {
+  try {
+    warn(subject, message);
+  } catch (...) {
+    std::fprintf(stderr, "halftone: warning: %.*s: %.*s\n", static_cast<int>(subject.size()), subject.data(),
+                 static_cast<int>(message.size()), message.data());
+  }
 }
 
 }  // namespace halftone

@@ -9,6 +9,8 @@
 #include "core/base/check.h"
 #include "core/indexing/scatter.h"
 #include "core/launch/recorder.h"
+#include "core/ops/copy.h"
+#include "core/ops/in_place.h"
 
 namespace halftone {
 
@@ -28,10 +30,12 @@ struct Picking {
   std::vector<Pick> picks;
 };
 
+bool is_mask_type(const Tensor& index) { return index.dtype() == DType::Bool || index.dtype() == DType::UInt8; }
+
 int64_t dimensions_taken(const Index& index) {
   if (const auto* tensor = std::get_if<Tensor>(&index.value)) {
     require_defined(kIndex, "index", *tensor);
-    return tensor->dtype() == DType::Bool ? tensor->dim() : 1;
+    return is_mask_type(*tensor) ? tensor->dim() : 1;
   }
   return std::holds_alternative<int64_t>(index.value) || std::holds_alternative<Slice>(index.value) ? 1 : 0;
 }
@@ -56,11 +60,10 @@ Picking apply_views(const Tensor& x, const std::vector<Index>& indices) {
       ++dim;
     } else if (const auto* tensor = std::get_if<Tensor>(&index.value)) {
       const auto first = view.shape().begin() + dim;
-      if (tensor->dtype() == DType::Bool &&
-          (tensor->dim() == 0 || Shape(first, first + tensor->dim()) != tensor->shape())) {
+      if (is_mask_type(*tensor) && (tensor->dim() == 0 || Shape(first, first + tensor->dim()) != tensor->shape())) {
         fail(kIndex, "the mask {} does not fit shape {} at dimension {}", text_of(*tensor), text_of(view.shape()), dim);
       }
-      picking.picks.push_back({dim, tensor->to(x.device())});
+      picking.picks.push_back({dim, (tensor->dtype() == DType::UInt8 ? *tensor != 0 : *tensor).to(x.device())});
       dim += dimensions_taken(index);
     } else if (is_ellipsis(index)) {
       dim += unnamed;
@@ -144,7 +147,11 @@ const Tensor& Tensor::index_put_(const std::vector<Index>& indices, const Operan
   const Tensor places = apply_picks(arange(view.numel(), {.device = device()}).reshape(view.shape()), picks);
   const DType wide = is_floating(dtype()) ? DType::Float32 : DType::Int64;
   const Tensor source = empty(places.shape(), {wide, device()}).fill_(value);
-  view.copy_(scatter(view.to(wide).flatten(), 0, places.flatten(), source.flatten()).reshape(view.shape()));
+  require_writable("index_put_", view);
+  write_in_place("index_put_", view, [&](const Tensor& values) {
+    copy_into(values,
+              scatter(values.to(wide).flatten(), 0, places.flatten(), source.flatten()).reshape(values.shape()));
+  });
   return *this;
 }
 

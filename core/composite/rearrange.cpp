@@ -29,7 +29,7 @@ Tensor triangle(std::string_view op, const Tensor& x, int64_t diagonal, bool is_
 
 }  // namespace
 
-std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim) {
+TensorParts split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim) {
   dim = dimension_of("split", x, dim);
   int64_t left = x.size(dim);
   for (const int64_t size : sizes) left = size < 0 || left < 0 ? -1 : left - size;
@@ -40,21 +40,24 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, int64_
     parts.push_back(x.detach().slice(dim, start, start + size));
     start += size;
   }
-  if (parts.empty()) return parts;
+  if (parts.empty()) return {};
   // One node for all: a slice's own backward would fill a tensor of the whole size for each part.
-  return with_shared_backward("split", parts, {x}, {},
-                              [sizes, dim, shape = x.shape(), options = TensorOptions{x.dtype(), x.device()}](
-                                  std::vector<Tensor> grads, const Backward& /*context*/) {
-                                Shape part = shape;
-                                for (std::size_t index = 0; index < grads.size(); ++index) {
-                                  part[dim] = sizes[index];
-                                  if (!grads[index].defined()) grads[index] = zeros(part, options);
-                                }
-                                return std::vector{cat(grads, dim)};
-                              });
+  TensorParts views{
+      with_shared_backward("split", parts, {x}, {},
+                           [sizes, dim, shape = x.shape(), options = TensorOptions{x.dtype(), x.device()}](
+                               std::vector<Tensor> grads, const Backward& /*context*/) {
+                             Shape part = shape;
+                             for (std::size_t index = 0; index < grads.size(); ++index) {
+                               part[dim] = sizes[index];
+                               if (!grads[index].defined()) grads[index] = zeros(part, options);
+                             }
+                             return std::vector{cat(grads, dim)};
+                           })};
+  for (const Tensor& view : views) note_view(view, x);
+  return views;
 }
 
-std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim) {
+TensorParts split(const Tensor& x, int64_t size, int64_t dim) {
   const int64_t length = x.size(dimension_of("split", x, dim));
   if (size < 1) fail("split", "the size must be positive, but is {}", size);
   Shape sizes(length / size, size);
@@ -62,15 +65,15 @@ std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim) {
   return split_with_sizes(x, sizes, dim);
 }
 
-std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t dim) {
+TensorParts chunk(const Tensor& x, int64_t chunks, int64_t dim) {
   const int64_t length = x.size(dimension_of("chunk", x, dim));
   if (chunks < 1) fail("chunk", "the number of chunks must be positive, but is {}", chunks);
   return length == 0 ? split_with_sizes(x, Shape(chunks, 0), dim) : split(x, (length - 1) / chunks + 1, dim);
 }
 
-std::vector<Tensor> unbind(const Tensor& x, int64_t dim) {
+TensorParts unbind(const Tensor& x, int64_t dim) {
   dim = dimension_of("unbind", x, dim);
-  std::vector<Tensor> parts = split_with_sizes(x, Shape(x.size(dim), 1), dim);
+  TensorParts parts = split_with_sizes(x, Shape(x.size(dim), 1), dim);
   for (Tensor& part : parts) part = part.squeeze(dim);
   return parts;
 }

@@ -149,7 +149,7 @@ inline Claim::Item claim_on_owner(const void* owner, Access access) {
 /// entry, the value that it had on entry this time.
 template <class Owner, class T>
 T observe(const std::shared_ptr<Owner>& owner, const T& variable) {
-  const Claim claim("threads", {claim_on_owner(owner.get(), Access::Read)});
+  const Claim claim(Claim::kEnclosingCall, {claim_on_owner(owner.get(), Access::Read)});
   Recorder* recorder = Recorder::active();
   if (recorder != nullptr && !recorder->knows(&variable)) recorder->note_read(&variable, owner, guard_of(variable));
   return variable;
@@ -158,7 +158,7 @@ T observe(const std::shared_ptr<Owner>& owner, const T& variable) {
 /// Sets a host variable that lives in `owner`. Replaying a plan recorded now leaves it as the recording left it.
 /// Giving it the value that it has counts as reading it, so that threads can each call eval() on the model they share.
 template <class Owner, class T>
-void assign(const std::shared_ptr<Owner>& owner, T& variable, std::type_identity_t<T> value) {
+void assign(const std::shared_ptr<Owner>& owner, T& variable, const std::type_identity_t<T>& value) {
   const auto differs = [&variable](const T& other) {
     if constexpr (std::is_same_v<T, Tensor>) {
       return TensorImpl::handle(variable) != TensorImpl::handle(other);
@@ -167,13 +167,13 @@ void assign(const std::shared_ptr<Owner>& owner, T& variable, std::type_identity
     }
   };
   const auto set = [&variable, differs, object = owner.get()](const T& other) {
-    const Claim reading("threads", {claim_on_owner(object, Access::Read)});
+    const Claim reading(Claim::kEnclosingCall, {claim_on_owner(object, Access::Read)});
     if (!differs(other)) return;
-    const Claim writing("threads", {claim_on_owner(object, Access::Write)});
+    const Claim writing(Claim::kEnclosingCall, {claim_on_owner(object, Access::Write)});
     variable = other;
   };
   if (Recorder* recorder = Recorder::active()) {
-    const Claim reading("threads", {claim_on_owner(owner.get(), Access::Read)});
+    const Claim reading(Claim::kEnclosingCall, {claim_on_owner(owner.get(), Access::Read)});
     recorder->note_assignment(
         &variable, owner, [&variable, set] { return [set, kept = variable] { set(kept); }; }, differs(value));
     if constexpr (std::is_same_v<T, Tensor>) may_outlive_step(value);

@@ -52,6 +52,7 @@ ModuleFrame::ModuleFrame(const std::shared_ptr<ModuleImpl>& module)
 ModuleFrame::~ModuleFrame() { innermost() = outer_; }
 
 Module::Scope::Scope(const Module& module) {
+  const auto call = Claim::for_call("forward");
   const ModuleImpl& impl = ModuleImpl::of(module);
   const bool runs_hooks = std::exchange(module_that_runs_hooks, nullptr) == &module;
   const auto policy = observe(module.impl_, impl.policy);
@@ -88,6 +89,7 @@ Tensor Module::operator()(const Tensor& input) {
 }
 
 HookHandle Module::register_forward_hook(ForwardHook hook) {
+  const auto call = Claim::for_call("register_forward_hook");
   static std::atomic<std::uint64_t> registered = 0;
   if (!hook) fail("register_forward_hook", "the hook is empty");
   const auto present = observe(impl_, ModuleImpl::of(*this).hooks);
@@ -99,6 +101,7 @@ HookHandle Module::register_forward_hook(ForwardHook hook) {
 }
 
 void HookHandle::remove() const {
+  const auto call = Claim::for_call("HookHandle::remove");
   const auto module = module_.lock();
   const auto present = module ? observe(module, module->hooks) : nullptr;
   if (!present) return;

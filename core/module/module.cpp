@@ -101,7 +101,8 @@ StateDict Module::state_dict() const {
   const detail::Claim claim = ModuleImpl::of(*this).claim_all("state_dict", detail::Access::Read);
   StateDict state;
   for (const auto& [name, tensor] : collect_state(*this)) {
-    state[name] = is_floating(tensor.dtype()) ? detail::full_precision_copy(tensor) : tensor.clone();
+    state[name] =
+        detail::as_state_copy(is_floating(tensor.dtype()) ? detail::full_precision_copy(tensor) : tensor.clone());
   }
   return state;
 }
@@ -170,6 +171,7 @@ void Module::apply(const std::function<void(Module&)>& function) {
 }
 
 void Module::zero_grad() {
+  const auto call = detail::Claim::for_call("zero_grad");
   ModuleImpl::of(*this).visit([](ModuleImpl& module, const std::string& /*prefix*/) {
     const auto policy = detail::observe(module.shared_from_this(), module.policy);
     if (policy && policy->keeps_gradients && policy->keeps_gradients()) return;
@@ -178,6 +180,7 @@ void Module::zero_grad() {
 }
 
 void Module::freeze(bool frozen) {
+  const auto call = detail::Claim::for_call("freeze");
   const std::scoped_lock lock(mode_mutex);
   ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
     detail::assign(module.shared_from_this(), module.frozen, frozen);
@@ -186,6 +189,7 @@ void Module::freeze(bool frozen) {
 }
 
 void Module::train(bool training) {
+  const auto call = detail::Claim::for_call(training ? "train" : "eval");
   const std::scoped_lock lock(mode_mutex);
   ModuleImpl::of(*this).visit([&](ModuleImpl& module, const std::string& /*prefix*/) {
     detail::assign(module.shared_from_this(), module.training, training);
@@ -193,11 +197,13 @@ void Module::train(bool training) {
 }
 
 bool Module::is_training() const {
+  const auto call = detail::Claim::for_call("is_training");
   const ModuleImpl& impl = ModuleImpl::of(*this);
   return detail::observe(impl_, impl.training) && !(impl.is_norm && detail::observe(impl_, impl.frozen));
 }
 
 void Module::set_checkpointed(bool checkpointed) {
+  const auto call = detail::Claim::for_call("set_checkpointed");
   detail::assign(impl_, ModuleImpl::of(*this).checkpointed, checkpointed);
 }
 
@@ -235,7 +241,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& value) {
   impl_->parameters.push_back({name, dense_leaf(value).set_requires_grad()});
   detail::mark_use(impl_->parameters.back().tensor, detail::Use::Weights);
   TensorImpl::of(impl_->parameters.back().tensor).storage->origins = detail::kFromParameters;
-  return impl_->parameters.back().tensor;
+  return TensorImpl::as_member(impl_->parameters.back().tensor, fmt::format("parameter \"{}\"", name));
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
@@ -243,7 +249,7 @@ Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
   detail::require_defined("add_buffer", name, value);
   impl_->buffers.push_back({name, dense_leaf(value)});
   detail::mark_use(impl_->buffers.back().tensor, detail::Use::Weights);
-  return impl_->buffers.back().tensor;
+  return TensorImpl::as_member(impl_->buffers.back().tensor, fmt::format("buffer \"{}\"", name));
 }
 
 void Module::mark_as_norm() { ModuleImpl::of(*this).is_norm = true; }

@@ -6,6 +6,7 @@
 #include "core/kernels/generate.h"
 #include "core/launch/kernel_launch.h"
 #include "core/launch/recorder.h"
+#include "core/module/master.h"
 #include "core/ops/copy.h"
 
 namespace halftone {
@@ -21,6 +22,15 @@ Tensor detail::create(const Shape& shape, const TensorOptions& options, DType de
   return tensor;
 }
 
+namespace {
+
+Tensor filled_like(const Tensor& other, int value) {
+  if (!reads_masters({other.detach()})) return new_like(other, other.dtype()).fill_(value);
+  return rounded_with_master(new_like(other, DType::Float32).fill_(value), other.dtype());
+}
+
+}  // namespace
+
 Tensor empty(const Shape& shape, const TensorOptions& options) {
   return create(shape, options, DType::Float32, [](const Tensor& /*tensor*/) {});
 }
@@ -31,8 +41,8 @@ Tensor full(const Shape& shape, const Operand& value, const TensorOptions& optio
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0, options); }
 Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1, options); }
-Tensor zeros_like(const Tensor& other) { return new_like(other, other.dtype()).fill_(0); }
-Tensor ones_like(const Tensor& other) { return new_like(other, other.dtype()).fill_(1); }
+Tensor zeros_like(const Tensor& other) { return filled_like(other, 0); }
+Tensor ones_like(const Tensor& other) { return filled_like(other, 1); }
 
 Tensor arange(int64_t count, const TensorOptions& options) {
   if (count < 0) fail("arange", "the count is negative: {}", count);

@@ -7,6 +7,7 @@
 #include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/ops/copy.h"
+#include "core/ops/in_place.h"
 #include "core/ops/reduce.h"
 #include "core/tensor/tensor_impl.h"
 
@@ -49,11 +50,15 @@ std::optional<Shape> view_strides(const Tensor& tensor, const Shape& shape) {
   return strides;
 }
 
+Tensor attach_view(std::string_view name, const Tensor& output, const Tensor& input, BackwardFunction backward) {
+  return note_view(with_backward(name, output, {input}, {}, std::move(backward)), input);
+}
+
 /// For a view that picks some of the elements: `pick` makes the same view of another tensor.
 Tensor attach_pick(std::string_view name, const Tensor& output, const Tensor& input,
                    const std::function<Tensor(const Tensor&)>& pick) {
-  return with_backward(
-      name, output, {input}, {}, [pick, shape = input.shape(), strides = input.strides()](const Backward& context) {
+  return attach_view(
+      name, output, input, [pick, shape = input.shape(), strides = input.strides()](const Backward& context) {
         const Tensor& grad = context.grad;
         Tensor whole = new_tensor(shape, dense_strides_like(shape, strides), grad.dtype(), grad.device());
         copy_into(pick(whole.fill_(0)), grad);
@@ -66,15 +71,15 @@ Tensor attach_pick(std::string_view name, const Tensor& output, const Tensor& in
 Tensor Tensor::reshape(Shape shape) const {
   shape = resolve_shape(*this, shape);
   const std::optional<Shape> strides = view_strides(*this, shape);
-  // A detached handle would count as an edit of a parameter, and copy its master too.
-  const auto copy = [&] {
-    return needs_tape({*this}) ? with_strides(*this, contiguous_strides(this->shape()), dtype())
-                               : detach().contiguous();
-  };
-  const Tensor output = strides ? view_of(*this, shape, *strides) : view_of(copy(), shape, contiguous_strides(shape));
-  return with_backward("reshape", output, {*this}, {}, [original = this->shape()](const Backward& context) {
+  const auto backward = [original = this->shape()](const Backward& context) {
     return std::vector{context.grad.reshape(original)};
-  });
+  };
+  if (strides) return attach_view("reshape", view_of(*this, shape, *strides), *this, backward);
+  // A detached handle would count as an edit of a parameter, and copy its master too.
+  const Tensor copy =
+      needs_tape({*this}) ? with_strides(*this, contiguous_strides(this->shape()), dtype()) : detach().contiguous();
+  note_reshaped_copy(copy, *this);
+  return with_backward("reshape", view_of(copy, shape, contiguous_strides(shape)), {*this}, {}, backward);
 }
 
 Tensor Tensor::flatten(int64_t first, int64_t last) const {
@@ -103,8 +108,10 @@ Tensor Tensor::permute(const Shape& order) const {
   if (sizes.size() != order.size() || std::ssize(sizes) != dim()) {
     fail("permute", "{} is not an order of the dimensions of shape {}", text_of(order), text_of(shape()));
   }
-  return with_backward("permute", view_of(*this, sizes, steps), {*this}, {},
-                       [inverse](const Backward& context) { return std::vector{context.grad.permute(inverse)}; });
+  const Tensor output = view_of(*this, sizes, steps);
+  if (!std::ranges::is_sorted(inverse)) TensorImpl::of(output).arrangement = Arrangement::Permuted;
+  return attach_view("permute", output, *this,
+                     [inverse](const Backward& context) { return std::vector{context.grad.permute(inverse)}; });
 }
 
 Tensor Tensor::transpose(int64_t a, int64_t b) const {
@@ -164,8 +171,8 @@ Tensor Tensor::expand(Shape shape) const {
     if (shape[index] == -1 && added >= 0 && index >= added) shape[index] = this->shape()[index - added];
     if (shape[index] < 0) fail("expand", "shape {} cannot become {}", text_of(this->shape()), text_of(shape));
   }
-  return with_backward(
-      "expand", view_of(*this, shape, broadcast_strides("expand", *this, shape)), {*this}, {},
+  return attach_view(
+      "expand", view_of(*this, shape, broadcast_strides("expand", *this, shape)), *this,
       [original = this->shape()](const Backward& context) { return std::vector{sum_to(context.grad, original)}; });
 }
 

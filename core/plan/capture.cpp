@@ -14,10 +14,14 @@ constexpr std::size_t kMostPlans = 256;
 
 constexpr std::string_view kAdviceOnVariables =
     "this step is recorded again whenever a Tensor variable from outside it has been assigned, or a tensor that it "
-    "made "
-    "has been kept. The results are right, but it is slow. To carry state, make the tensor before the first call and "
-    "write into it: h.copy_(next) in place of h = next. Pass tensors that change as arguments, and return those to "
-    "keep";
+    "made has been kept. It does what it would do eagerly, but slowly. To carry state, make the tensor before the "
+    "first call and write into it: h.copy_(next) in place of h = next. Pass tensors that change as arguments, and "
+    "return those to keep";
+
+constexpr std::string_view kAdviceOnMisses =
+    "this step has been recorded again at each of hundreds of calls, which is slow. Either its inputs' shapes keep "
+    "changing, or each call leaves new gradients to the next: end it with an optimizer's step(), or call "
+    "amp.unscale() and zero_grad() around an update of your own";
 
 std::vector<Tensor> run_observed(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
   for (const Device device : {Device::CPU, Device::CUDA}) ArenaPool::of(device)->release();
@@ -42,6 +46,7 @@ struct PlanCache::State {
   std::recursive_mutex mutex;
   std::list<Entry> entries;  ///< Most recently used first.
   int64_t recordings = 0;
+  std::size_t misses_in_a_row = 0;
   bool has_warned = false;
 
   std::shared_ptr<Plan> plan_for(const std::vector<Tensor>& inputs, const Body& body) {
@@ -53,12 +58,14 @@ struct PlanCache::State {
       const Guard variables = entry->plan->check_variables();
       const Guard rest = entry->plan->check();
       if (variables == Guard::Holds && rest == Guard::Holds) {
+        misses_in_a_row = 0;
         entries.splice(entries.begin(), entries, entry);
         return entries.front().plan;
       }
       variables_differ |= variables != Guard::Holds && (rest == Guard::Holds || entry->plan->reads_a_dropped_tensor());
     }
     if (variables_differ && !std::exchange(has_warned, true)) warn("capture", kAdviceOnVariables);
+    if (++misses_in_a_row > kMostPlans && !std::exchange(has_warned, true)) warn("capture", kAdviceOnMisses);
     // They are kept until the new plan is made, or else the arena would be freed with the last of them.
     std::list<Entry> expired;
     for (auto entry = entries.begin(); entry != entries.end();) {

@@ -14,13 +14,29 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-/// Without namespaces. A module that only wraps a function, such as Apply<relu>, goes by that function's name.
+/// The name of the alias that wraps a function in a module: max_pool2d is MaxPool2d.
+std::string alias_of(const std::string& function) {
+  std::string name;
+  for (std::size_t index = 0; index < function.size(); ++index) {
+    const bool starts_word = index == 0 || function[index - 1] == '_';
+    if (function[index] != '_')
+      name += starts_word ? static_cast<char>(std::toupper(function[index])) : function[index];
+  }
+  for (const auto& [plain, spelt] : {std::pair{"Relu", "ReLU"}, {"Gelu", "GELU"}, {"Silu", "SiLU"}}) {
+    if (name.starts_with(plain)) name.replace(0, 4, spelt);
+  }
+  return name;
+}
+
+/// Without namespaces. A module that only wraps a function, such as Apply<relu>, goes by its alias.
 std::string type_name_of(const Module& module) {
   const std::unique_ptr<char, decltype(&std::free)> full(
       abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), std::free);
   static const std::regex scopes(R"((\w+(\(\))?|\(anonymous namespace\))::)");
   static const std::regex wrapper(R"(\w+<&\(?(\w+).*>)");
-  return std::regex_replace(std::regex_replace(full ? full.get() : "Module", scopes, ""), wrapper, "$1");
+  const std::string name = std::regex_replace(full ? full.get() : "Module", scopes, "");
+  std::smatch wrapped;
+  return std::regex_match(name, wrapped, wrapper) ? alias_of(wrapped[1]) : name;
 }
 
 int64_t count_elements(const std::vector<Tensor>& tensors, bool only_trainable) {

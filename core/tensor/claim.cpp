@@ -40,7 +40,7 @@ const Claim::Item* Claim::conflict_with(Claim& other) {
   return nullptr;
 }
 
-Claim::Claim(std::string_view op, std::vector<Item> items) : items_(std::move(items)) {
+Claim::Claim(std::string_view op, std::vector<Item> items) : op_(op), items_(std::move(items)) {
   HeldClaims& all = held_claims();
   const Context* own = &Context::current();
   std::unique_lock lock(all.mutex);
@@ -51,7 +51,8 @@ Claim::Claim(std::string_view op, std::vector<Item> items) : items_(std::move(it
         const Item* conflict = conflict_with(*other);
         if (conflict == nullptr) continue;
         if (conflict->takes_turns) return false;
-        fail(op,
+        for (const Claim* outer : all.by_thread[own]) op = op.empty() ? outer->op_ : op;
+        fail(op.empty() ? "Tensor" : op,
              "another thread is using {} at the same time, and one of the two changes it. Threads can share tensors "
              "that none of them writes, and models in eval mode. Give each thread its own of anything else",
              conflict->what);

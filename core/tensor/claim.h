@@ -27,7 +27,12 @@ class Claim {
     return {&storage, access, "one of these tensors", region, storage.takes_turns};
   }
 
-  /// Takes all the items or none. It is quickest if they are sorted.
+  /// In place of an op, for a helper that many calls use. An error then names the thread's oldest claim.
+  static constexpr std::string_view kEnclosingCall{};
+  /// Claims nothing, and only gives those errors their name.
+  static Claim for_call(std::string_view op) { return {op, {}}; }
+
+  /// Takes all the items or none. It is quickest if they are sorted. `op` must outlive the claim.
   Claim(std::string_view op, std::vector<Item> items);
   Claim(std::string_view op, const void* object, Access access, const char* what)
       : Claim(op, {{object, access, what}}) {}
@@ -38,6 +43,7 @@ class Claim {
  private:
   const Item* conflict_with(Claim& other);
 
+  std::string_view op_;
   std::vector<Item> items_;
   bool is_sorted_ = false;
   std::list<Claim*>* held_ = nullptr;  ///< All of this thread's.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/check.h"
 #include "core/device/gpu.h"
 #include "core/device/memory.h"
 
@@ -30,6 +31,11 @@ std::uint64_t& current_segment() {
 }
 
 Storage::~Storage() {
+  if (has_unused_edit && !is_exported) {
+    warn_without_throwing("state_dict",
+                          "one of its tensors was written and then dropped. They are copies, so the write changed "
+                          "nothing. Pass the dict to load_state_dict(), or write into named_parameters() under NoGrad");
+  }
   if (!release_) {
     free_bytes(device_, data_, bytes_, Pool::Cached, uses_);
     return;
@@ -50,6 +56,7 @@ void Storage::allocate(std::string_view op) {
 }
 
 void Storage::order_after_other_threads(Access access) {
+  if (has_unused_edit) has_unused_edit = false;
   if (device_ != Device::CUDA) return;
   const std::scoped_lock lock(mutex_);
   uses_.begin(access, !takes_turns);

@@ -95,6 +95,11 @@ class Storage {
   std::atomic<std::uint8_t> origins = 0;
   /// Another library can reach these bytes unseen, so no value may wait to read them.
   Atomic<bool> is_exported = false;
+  /// The tensors that are a view which the user has made of these bytes, or the base of one. See note_view().
+  std::atomic<int> aliases = 0;
+  Atomic<bool> is_state_copy = false;  ///< A state_dict() returned it.
+  /// It is a state copy that the user has written, and nothing has used since. If it ends so, they meant the original.
+  Atomic<bool> has_unused_edit = false;
   // These two are set before any other thread can see the storage.
   /// Writes only fill bytes that nothing reads yet, so the readers can stay pending.
   bool is_append_only = false;

@@ -63,14 +63,25 @@ Tensor new_channels_last(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor new_like(const Tensor& other, DType dtype) {
-  return new_tensor(other.shape(), dense_strides_like(other.shape(), other.strides()), dtype, other.device());
+  Tensor like = new_tensor(other.shape(), dense_strides_like(other.shape(), other.strides()), dtype, other.device());
+  TensorImpl::handle(like)->arrangement = TensorImpl::handle(other)->arrangement;
+  return like;
 }
 
 Tensor view_of(const Tensor& base, Shape shape, Shape strides, int64_t shift) {
   const TensorImpl& impl = TensorImpl::of(base);
   // An empty slice may start past the end of the storage.
   const int64_t offset = element_count(shape) == 0 ? 0 : impl.offset + shift;
-  return make_view(impl.storage, offset, std::move(shape), std::move(strides), impl.dtype);
+  Tensor view = make_view(impl.storage, offset, std::move(shape), std::move(strides), impl.dtype);
+  TensorImpl::handle(view)->arrangement = impl.arrangement;
+  return view;
+}
+
+Tensor note_view(Tensor view, const Tensor& base) {
+  for (TensorImpl* each : {&TensorImpl::of(view), &TensorImpl::of(base)}) {
+    if (!each->is_alias.exchange(true)) ++each->storage->aliases;
+  }
+  return view;
 }
 
 Tensor reinterpret(const Tensor& base, DType dtype) {
@@ -86,6 +97,7 @@ void replace_data(const Tensor& target, const Tensor& source) {
   ++impl.revision;
   other.storage->use = impl.storage->use;
   other.storage->origins |= impl.storage->origins;
+  impl.leave_aliases();
   impl.storage = other.storage;
   impl.offset = other.offset;
   impl.strides = other.strides;
@@ -96,7 +108,13 @@ void mark_use(const Tensor& tensor, Use use) {
   if (!tensor.defined()) return;
   Storage& storage = *TensorImpl::of(tensor).storage;
   storage.use = use;
+  storage.is_state_copy = false;
   if (Recorder* recorder = Recorder::active()) recorder->note_use(storage);
+}
+
+Tensor as_state_copy(Tensor copy) {
+  TensorImpl::of(copy).storage->is_state_copy = true;
+  return copy;
 }
 
 std::uint8_t origins_of(const Tensor& tensor) {

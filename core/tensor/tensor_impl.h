@@ -14,12 +14,29 @@ struct Node;
 
 using GradientHook = std::function<Tensor(const Tensor&)>;
 
+/// Why a tensor's dimensions lie in memory as they do. Its views, and the tensors that are made like it, inherit this.
+enum class Arrangement : std::uint8_t {
+  Chosen,    ///< By the op that made it. PyTorch's would be row-major.
+  Filters,   ///< The same, for a convolution's weight.
+  Permuted,  ///< By permute or transpose, as PyTorch's would be.
+};
+
 struct TensorImpl {
+  TensorImpl() = default;
+  ~TensorImpl() { leave_aliases(); }
+  TensorImpl(const TensorImpl&) = delete;
+  TensorImpl& operator=(const TensorImpl&) = delete;
+
   std::shared_ptr<Storage> storage;
   int64_t offset = 0;  ///< In elements.
   Shape shape;
   Shape strides;
   DType dtype = DType::Float32;
+  Atomic<Arrangement> arrangement = Arrangement::Chosen;
+  std::atomic<bool> is_alias = false;  ///< It counts among its storage's aliases.
+  void leave_aliases() {
+    if (is_alias.exchange(false)) --storage->aliases;
+  }
 
   Atomic<bool> requires_grad = false;
   std::shared_ptr<Node> node;  ///< Null for a leaf.
@@ -47,6 +64,8 @@ struct TensorImpl {
   static TensorImpl& of(const Tensor& tensor);
   static const std::shared_ptr<TensorImpl>& handle(const Tensor& tensor) { return tensor.impl_; }
   static Tensor wrap(std::shared_ptr<TensorImpl> impl);
+  /// The handle that a module gives out for its parameter or buffer, which warns if it is assigned another tensor.
+  static Tensor as_member(const Tensor& tensor, std::string description);
 
  private:
   Attachments attachments_;
@@ -61,6 +80,8 @@ Tensor new_like(const Tensor& other, DType dtype);
 
 /// A view that the tape knows nothing of. `shift` is in elements, from `base`'s first.
 Tensor view_of(const Tensor& base, Shape shape, Shape strides, int64_t shift = 0);
+/// Returns `view`, which shares `base`'s elements, and counts both among the storage's aliases while they live.
+Tensor note_view(Tensor view, const Tensor& base);
 /// The same bytes as one row of `dtype`. `base` must be dense.
 Tensor reinterpret(const Tensor& base, DType dtype);
 /// Makes every handle of `target` name `source`'s elements.
@@ -68,6 +89,9 @@ void replace_data(const Tensor& target, const Tensor& source);
 
 /// Also tells a recording in progress.
 void mark_use(const Tensor& tensor, Use use);
+
+/// For a new tensor that a state_dict() returns.
+Tensor as_state_copy(Tensor copy);
 
 /// The bits of Origin; 0 for an undefined tensor.
 std::uint8_t origins_of(const Tensor& tensor);

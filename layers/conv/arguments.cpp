@@ -97,8 +97,9 @@ Tensor new_conv_weight(std::string_view op, int64_t channels, int64_t filters, S
   if (channels % groups != 0 || filters % groups != 0) {
     fail(op, "{} and {} channels do not both split into {} groups", channels, filters, groups);
   }
-  return default_init(empty({filters, kernel.height, kernel.width, channels / groups}).permute({0, 3, 1, 2}),
-                      channels / groups * kernel.height * kernel.width);
+  const Tensor weight = empty({filters, kernel.height, kernel.width, channels / groups}).permute({0, 3, 1, 2});
+  TensorImpl::of(weight).arrangement = Arrangement::Filters;
+  return default_init(weight, channels / groups * kernel.height * kernel.width);
 }
 
 }  // namespace halftone::detail

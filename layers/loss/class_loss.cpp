@@ -31,6 +31,8 @@ constexpr Variant kCrossEntropy{
 constexpr Variant kNll{"nll_loss", "nll_loss: label {0} is out of range for {1} classes, and is not the ignore index",
                        false};
 
+constexpr const char* kAdviceOnOneClass = "For one logit a sample, use binary_cross_entropy_with_logits";
+
 void require_class_weights(std::string_view op, const Tensor& scores, const Tensor& weights) {
   if (weights.defined() && weights.shape() != Shape{scores.size(1)}) {
     fail(op, "the class weights {} do not fit the input {}", text_of(weights.shape()), text_of(scores.shape()));
@@ -66,6 +68,10 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
   if (holds_probabilities(scores)) {
     warn(name, variant.takes_logits ? "the input comes from softmax, so softmax is applied twice. Pass the logits"
                                     : "the input comes from softmax, but must be log-probabilities. Use log_softmax");
+  }
+  if (is_soft && scores.size(1) == 1) {
+    warn(name, fmt::format("the input {} has one class, so the loss is always 0. {}", text_of(scores.shape()),
+                           kAdviceOnOneClass));
   }
   if (is_soft) return soft_cross_entropy(scores, target, options);
   ClassLoss settings;
@@ -125,12 +131,22 @@ void detail::require_labels(std::string_view op, const Tensor& scores, const Ten
   require_floating(op, "input", scores);
   require_defined(op, "target", target);
   require_same_device(op, {scores, target, class_weights});
-  if (is_floating(target.dtype())) fail(op, "the target must hold integer labels, but is {}", text_of(target));
+  if (is_floating(target.dtype())) {
+    const bool has_one_logit = scores.dim() == 1 || (scores.dim() > 1 && scores.size(1) == 1);
+    fail(op, "the target must hold integer labels, but is {}{}", text_of(target),
+         has_one_logit ? fmt::format(". {}", kAdviceOnOneClass) : "");
+  }
   if (scores.dim() < 2 || target.shape() != without(scores.shape(), 1)) {
     fail(op, "input {} and target {} do not fit: they must be [N, C, ...] and [N, ...]", text_of(scores.shape()),
          text_of(target.shape()));
   }
   require_class_weights(op, scores, class_weights);
+}
+
+Tensor detail::cross_entropies(std::string_view op, const char* bad_label, const Tensor& logits, const Tensor& target,
+                               int64_t ignore_index) {
+  return class_loss({op, bad_label, true}, logits, target,
+                    {.ignore_index = ignore_index, .reduction = Reduction::None});
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {

@@ -120,11 +120,12 @@ Tensor sigmoid_focal_loss(const Tensor& logits, const Tensor& target, const Sigm
 
 Tensor focal_loss(const Tensor& logits, const Tensor& target, const FocalOptions& options) {
   require_labels("focal_loss", logits, target, options.weight);
-  const Tensor plain =
-      cross_entropy(logits, target, {.ignore_index = options.ignore_index, .reduction = Reduction::None});
+  const Tensor plain = cross_entropies(
+      "focal_loss", "focal_loss: label {0} is out of range for {1} classes, and is not the ignore index", logits,
+      target, options.ignore_index);
   const Tensor is_counted = target != options.ignore_index;
   Tensor weights = is_counted.to(DType::Float32);
-  if (options.weight.defined()) weights = weights * options.weight[where(is_counted, target, 0)];
+  if (options.weight.defined()) weights = weights * options.weight[where(is_counted, target, 0).to(DType::Int64)];
   return reduced(weights * plain * focusing("focal_loss", -expm1(-plain), options.gamma), options.reduction,
                  sum(weights).detach());
 }
@@ -161,7 +162,10 @@ Tensor ohem_cross_entropy(const Tensor& logits, const Tensor& target, const Ohem
          options.threshold, options.min_kept);
   }
   const Tensor losses =
-      cross_entropy(logits, target, {.ignore_index = options.ignore_index, .reduction = Reduction::None}).flatten();
+      cross_entropies("ohem_cross_entropy",
+                      "ohem_cross_entropy: label {0} is out of range for {1} classes, and is not the ignore index",
+                      logits, target, options.ignore_index)
+          .flatten();
   const Tensor is_counted = (target != options.ignore_index).flatten();
   const Tensor hardness = where(is_counted, losses.detach(), -1);
   // Written so that a NaN is kept, and shows in the loss.

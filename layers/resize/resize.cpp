@@ -45,13 +45,19 @@ ResizeAxis resized_axis(int64_t input, int64_t output, const InterpolateOptions&
 }
 
 Tensor pad_with_pixels(const Tensor& input, Shape amounts, AxisMap map) {
-  if (input.dim() != 4 || amounts.size() > 4) {
-    fail("pad", "reflecting and replicating pad the last two dimensions of [N, C, H, W], but {} is to be padded by {}",
+  const bool is_line = amounts.size() <= 2 && input.dim() < 4;
+  if (input.dim() > 4 || amounts.size() > 4 || input.dim() < (is_line ? 2 : 3)) {
+    fail("pad",
+         "reflecting and replicating pad the last two dimensions of [N, C, H, W] or the last of [N, C, L], but {} is "
+         "to be padded by {}",
          text_of(input.shape()), text_of(amounts));
   }
+  Tensor images = is_line ? input.unsqueeze(-2) : input;
+  const bool lacks_batch = images.dim() == 3;
+  if (lacks_batch) images = images.unsqueeze(0);
   amounts.resize(4);
-  const Size2d size{input.size(2) + amounts[2] + amounts[3], input.size(3) + amounts[0] + amounts[1]};
-  check_images("pad", input, size);
+  const Size2d size{images.size(2) + amounts[2] + amounts[3], images.size(3) + amounts[0] + amounts[1]};
+  check_images("pad", images, size);
   const auto axis = [&](int64_t length, int64_t before, int64_t after) {
     if (map == AxisMap::Reflect && greater(before, after) >= length) {
       fail("pad", "a reflection of {} is too wide for {}", greater(before, after), text_of(input.shape()));
@@ -59,8 +65,11 @@ Tensor pad_with_pixels(const Tensor& input, Shape amounts, AxisMap map) {
     return ResizeAxis{static_cast<int>(length), static_cast<int>(length + before + after), map, 1,
                       static_cast<float>(-before)};
   };
-  return Resampling{axis(input.size(2), amounts[2], amounts[3]), axis(input.size(3), amounts[0], amounts[1])}.apply(
-      "pad", input);
+  Tensor padded =
+      Resampling{axis(images.size(2), amounts[2], amounts[3]), axis(images.size(3), amounts[0], amounts[1])}.apply(
+          "pad", images);
+  if (lacks_batch) padded = padded.squeeze(0);
+  return is_line ? padded.squeeze(-2) : padded;
 }
 
 /// No amount is negative.

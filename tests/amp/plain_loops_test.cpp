@@ -146,6 +146,48 @@ TEST_CASE("T3: an average follows a frozen weight that is edited, also inside a 
   });
 }
 
+TEST_CASE("T3: a tensor that is made like a parameter keeps an average's digits too", "[amp][device]") {
+  const Setup setup{Level::O2, GENERATE(DType::Float16, DType::BFloat16), GENERATE(false, true)};
+  const OneWeight one(setup);
+  const Tensor w = one.model.weight();
+  const Tensor rising = zeros_like(w);
+  const Tensor falling = ones_like(w);
+  repeat_step(setup, 2000, [&] {
+    const NoGrad no_grad;
+    rising.mul_(0.999).add_(w * 0.001);
+    falling -= w * 1e-4;
+  });
+  CHECK(rising.dtype() == setup.half);
+  require_values(rising.to(DType::Float32), {0.8648}, 1e-3);
+  require_values(falling.to(DType::Float32), {0.8}, 1e-3);
+}
+
+TEST_CASE("A step without any gradient gets a warning", "[amp][device]") {
+  const bool has_two_amps = GENERATE(false, true);
+  for_each_setup([&](const Setup& setup) {
+    OneWeight encoder(setup);
+    OneWeight head(setup);
+    const Warnings warnings;
+    repeat_step(setup, 2, [&] {
+      head.amp.backward(sum(head.model(encoder.output())));
+      if (!has_two_amps) head.model.zero_grad();
+      head.optimizer.step();
+      if (has_two_amps) encoder.optimizer.step();
+    });
+    warnings.require_one("step: no parameter has a gradient");
+  });
+}
+
+TEST_CASE("set_lr inside a captured step gets a warning", "[amp][device]") {
+  const Setup setup{Level::O0, DType::Float16, GENERATE(false, true)};
+  OneWeight one(setup);
+  const Warnings warnings;
+  int calls = 0;
+  repeat_step(setup, 3, [&] { one.optimizer.set_lr(++calls); });
+  CHECK(one.optimizer.lr() == (setup.captured ? 1 : 3));
+  setup.captured ? warnings.require_one("between the steps") : warnings.require_none();
+}
+
 TEST_CASE("T7: a loss of one's own is summed with a warning, unless it is said to be a mean", "[amp][device]") {
   const bool is_marked = GENERATE(false, true);
   for_each_setup([&](const Setup& setup) {

@@ -37,6 +37,7 @@ TEST_CASE("A mask selects in row-major order, and passes gradients back", "[core
   picked.backward(tensor({7.0, 8.0, 9.0}));
   require_values(x.grad(), {0, 7, 0, 0, 8, 9});
   require_values(x.index({Slice{}, tensor({1, 0, 1}) == 1}), {0, 2, 3, 5});
+  require_values(x[(x > 3).to(DType::UInt8)], {4, 5});
   CHECK(x[x > 9].shape() == Shape{0});
   require_values(x.detach().clone().index_put_({x > 3}, tensor({-1.0, -2.0})), {0, 1, 2, 3, -1, -2});
   throws_with([&] { capture([&] { return x[x > 3]; })(); }, {"selecting by a mask", "masked_fill"});
@@ -175,11 +176,39 @@ TEST_CASE("Lists of modules are children, which apply visits and summary prints"
         "    1     Linear              fp32 [5, 3]          12\n"
         "  tail    Sequential          fp32 [3, 5]           6\n"
         "    0     BatchNorm1d         fp32 [5, 3]           6\n"
-        "    1     relu                fp32 [5, 3]           0\n"
+        "    1     ReLU                fp32 [5, 3]           0\n"
         "    2     Permute             fp32 [3, 5]           0\n"
         "30 parameters, of which 18 are trainable\n");
   require_equal(net.state_dict(), before);
   throws_with([&] { net.features(ones({5, 2}), {"blocks"}); }, {"\"blocks\" was not called"});
+}
+
+TEST_CASE("Layers are counted from either end, and listed under the names that they are written with",
+          "[core][device]") {
+  Sequential model(GELUTanh(), AdaptiveAvgPool2d(1), Identity());
+  CHECK(&model[-1] == &model[2]);
+  throws_with([&] { model[-4]; }, {"index -4 is out of range for 3 layers"});
+  CHECK_THAT(summary(model), Contains(" GELUTanh ") && Contains(" AdaptiveAvgPool2d "));
+}
+
+TEST_CASE("Lines, and images without a batch, are reflected and replicated", "[core][device]") {
+  const Tensor x = tensor({1.0, 2.0, 3.0, 4.0, 5.0, 6.0}).reshape({1, 2, 3}).set_requires_grad();
+  const Tensor reflected = pad(x, {2, 1}, {.mode = PadMode::Reflect});
+  CHECK(reflected.shape() == Shape{1, 2, 6});
+  require_values(reflected, {3, 2, 1, 2, 3, 2, 6, 5, 4, 5, 6, 5});
+  sum(reflected).backward();
+  require_values(x.grad(), {1, 3, 2, 1, 3, 2});
+  require_equal(pad(x[0], {1, 0}, {.mode = PadMode::Replicate}),
+                tensor({1.0, 1., 2., 3., 4., 4., 5., 6.}).reshape({2, 4}));
+  require_values(pad(x, {0, 0, 1, 0}, {.mode = PadMode::Reflect}), {4, 5, 6, 1, 2, 3, 4, 5, 6});
+  throws_with([&] { pad(x, {3, 0}, {.mode = PadMode::Reflect}); }, {"too wide for [1, 2, 3]"});
+}
+
+TEST_CASE("Cross-entropy over one class points to the binary loss", "[core][device]") {
+  const Warnings warnings;
+  require_values(cross_entropy(randn({3, 1}), ones({3, 1})), {0});
+  warnings.require_one("binary_cross_entropy_with_logits");
+  throws_with([&] { cross_entropy(randn({3, 1}), ones({3})); }, {"binary_cross_entropy_with_logits"});
 }
 
 TEST_CASE("DropPath drops whole samples and keeps the mean", "[core][device]") {
@@ -211,6 +240,12 @@ TEST_CASE("The new ops name what is wrong with their arguments", "[core][device]
   throws_with([&] { einsum("ij->k", {x}); }, {"label k"});
   throws_with([&] { einsum("ij,jk", {x}); }, {"1 operands"});
   throws_with([&] { Conv1d(3, 4, 1)(x); }, {"conv1d", "three dimensions"});
+  throws_with([&] { Conv1d(3, 4, 1)(ones({2, 7, 3})); }, {"conv1d: input [2, 7, 3] and weight [4, 3, 1]"});
+  throws_with([&] { Conv1d(3, 4, 1, {.stride = 0}); }, {"Conv1d: the stride", "but is 0"});
+  throws_with([&] { max_pool1d(ones({2, 7, 3}), 5); }, {"max_pool1d: the kernel 5", "[2, 7, 3]"});
+  throws_with([&] { adaptive_avg_pool1d(ones({2, 7, 3}), 0); }, {"adaptive_avg_pool1d: the output size"});
+  throws_with([&] { focal_loss(ones({1, 3}), three).item(); }, {"focal_loss: label 3"});
+  throws_with([&] { ohem_cross_entropy(ones({1, 3}), three).item(); }, {"ohem_cross_entropy: label 3"});
   throws_with([&] { prelu(x, ones({2})); }, {"prelu", "each channel"});
   throws_with([&] { InstanceNorm1d(4)(ones({2, 3, 5})); }, {"4 channels"});
   throws_with([&] { pixel_shuffle(ones({1, 6, 1, 1}), 2); }, {"pixel_shuffle", "square of 2"});

@@ -54,6 +54,24 @@ TEST_CASE("N1: a large mean does not swamp a variance that is merged over ranks"
                  by_rank<Values>({{}, {-1.3416, -0.4472, 0.4472, 1.3416}}), {0, 2e-4});
 }
 
+TEST_CASE("An overflow that one rank clamps after unscale skips the step on both", "[.][two-ranks]") {
+  const Setup setup{Level::O2, DType::Float16, GENERATE(false, true)};
+  Rig rig(setup, dot_product({1}), {.lr = 0.25}, setup.options());
+  distribute(rig.model, {.shard_optimizer = GENERATE(false, true)});
+  const Step step = setup.wrap([&](const Tensor& x, const Tensor& factor) {
+    Tensor loss = rig.amp.backward(amplify_gradient(sum(rig.model(x)), factor));
+    rig.amp.unscale();
+    rig.model.weight().grad().clamp_(-2, 2);
+    rig.amp.step();
+    return loss;
+  });
+  step(row({1}), scalar(rank() == 1 ? INFINITY : 1));
+  step(row({1}), scalar(4));
+  CHECK(rig.amp.status().skipped_steps == 1);
+  CHECK(rig.amp.status().loss_scale == 512);
+  require_values(weights_of(rig.model), {0.5});
+}
+
 TEST_CASE("N4: converting to SyncBN keeps a frozen norm frozen, and an optimizer at work", "[.][two-ranks]") {
   for_each_setup([](const Setup& setup) {
     Sequential model(BatchNorm1d(1), BatchNorm1d(1));

@@ -5,6 +5,7 @@
 #include <future>
 #include <latch>
 #include <set>
+#include <shared_mutex>
 
 #include "core/base/check.h"
 #include "core/device/memory.h"
@@ -85,7 +86,7 @@ Tensor run_here(const std::function<Tensor()>& work) { return work(); }
 
 /// Requires that `intruder` is refused while another thread is inside `occupier`, where it calls the given function.
 void require_refused(const std::function<void(const std::function<void()>&)>& occupier,
-                     const std::function<void()>& intruder, const std::string& what) {
+                     const std::function<void()>& intruder, const std::string& what, const std::string& call = "") {
   std::latch entered(1);
   std::latch may_leave(1);
   auto inside = std::async(std::launch::async, occupier, [&] {
@@ -103,6 +104,7 @@ void require_refused(const std::function<void(const std::function<void()>&)>& oc
   inside.get();
   CAPTURE(message);
   REQUIRE(message.find("another thread is using " + what) != std::string::npos);
+  REQUIRE(message.starts_with(call));
   intruder();
 }
 
@@ -284,6 +286,46 @@ TEST_CASE("Steps that are not finite are diagnosed though each runs on another t
       {"in layer 0", "Check the data"});
 }
 
+TEST_CASE("Other threads read a run's losses and snapshots while it goes on", "[threads][device]") {
+  const Setup setup{Level::O2, DType::Float16, GENERATE(false, true)};
+  Rig rig(setup, dot_product({1}), {.lr = 0.125}, setup.options());
+  const TemporaryFolder folder;
+  std::vector<std::future<float>> readings;
+  for (int round = 0; round < 8; ++round) {
+    const Tensor loss = rig.descend(row({1}), scalar(1)).detach();
+    readings.push_back(std::async(std::launch::async, [loss, path = folder.file(std::to_string(round)),
+                                                       state = Checkpoint{{"model", rig.model.state_dict()}}] {
+      save_checkpoint(path, state);
+      return loss.item() + load_checkpoint(path).at("model").at("weight").item();
+    }));
+  }
+  for (int round = 0; round < 8; ++round) CHECK(readings[round].get() == 1.875 - 0.25 * round);
+}
+
+TEST_CASE("Weights are reloaded between the requests that a shared step serves", "[threads][device]") {
+  Linear model = dot_product({1, -1});
+  model.eval();
+  auto infer = capture([&](const Tensor& x) { return model(x); });
+  std::shared_mutex weights;
+  const auto mixed = on_threads([&](int index) {
+    int count = 0;
+    for (int round = 1; round <= 30; ++round) {
+      if (index == 0) {
+        const StateDict state{{"weight", row({1, -1}) * round}};
+        const std::scoped_lock alone(weights);
+        model.load_state_dict(state);
+      } else {
+        const std::shared_lock serving(weights);
+        count += infer(row({1, 1})).item() != 0 ? 1 : 0;
+      }
+    }
+    return count;
+  });
+  CHECK(mixed == std::vector{0, 0, 0, 0});
+  require_values(infer(row({1, 0})), {30});
+  CHECK(infer.recordings() == 1);
+}
+
 TEST_CASE("What cannot be shared is refused, and works again afterwards", "[threads][device]") {
   Pausing model;
   SGD optimizer(model.parameters());
@@ -306,9 +348,13 @@ TEST_CASE("What cannot be shared is refused, and works again afterwards", "[thre
   require_refused(
       in_backward, [&] { sum(model(x)).backward(); }, "the same tape");
   require_refused(
-      in_backward, [&] { optimizer.step(); }, "this model, optimizer or gradient");
+      in_backward, [&] { optimizer.step(); }, "this model, optimizer or gradient", "SGD: ");
   require_refused(
-      in_forward, [&] { model.eval(); }, "this model");
+      in_backward, [&] { model.zero_grad(); }, "this model, optimizer or gradient", "zero_grad: ");
+  require_refused(
+      in_backward, [&] { model.layer.weight().grad(); }, "this model, optimizer or gradient", "grad: ");
+  require_refused(
+      in_forward, [&] { model.eval(); }, "this model", "eval: ");
   require_refused(
       in_forward, [&] { set_precision(model, Level::O2); }, "this model");
   require_refused(

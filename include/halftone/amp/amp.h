@@ -91,7 +91,8 @@ class Amp {
   /// error. Parameters that another Amp trains get no gradient. Returns the loss, detached and in FP32: with several
   /// ranks, that of their whole batch (see distribute()).
   Tensor backward(const Tensor& loss, const BackwardOptions& options = {});
-  /// Takes the loss scale out of the parameters' grad(), for a loop that reads or edits them before the step.
+  /// Takes the loss scale out of the grad() of every leaf that backward() reached, for a loop that reads or edits them.
+  /// If they have overflowed, the step is skipped whatever is done to them afterwards.
   void unscale();
 
   /// Unscales, checks, clips, updates and clears the gradients. If a loss or a gradient is not finite, the step is

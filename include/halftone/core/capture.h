@@ -38,7 +38,7 @@ template <class Result>
 std::vector<Tensor> to_tensor_list(const Result& result) {
   if constexpr (std::is_same_v<Result, Tensor>) {
     return {result};
-  } else if constexpr (std::is_same_v<Result, std::vector<Tensor>>) {
+  } else if constexpr (std::is_base_of_v<std::vector<Tensor>, Result>) {
     return result;
   } else {
     return std::apply([](const auto&... parts) { return std::vector<Tensor>{parts...}; }, result);
@@ -49,8 +49,8 @@ template <class Result>
 Result from_tensor_list(std::vector<Tensor> list) {
   if constexpr (std::is_same_v<Result, Tensor>) {
     return list.front();
-  } else if constexpr (std::is_same_v<Result, std::vector<Tensor>>) {
-    return list;
+  } else if constexpr (std::is_base_of_v<std::vector<Tensor>, Result>) {
+    return Result{std::move(list)};
   } else {
     Result result;
     std::size_t next = 0;

@@ -17,9 +17,9 @@ struct Slice {
 struct Ellipsis {};
 struct NewAxis {};
 
-/// A number, a Slice, an Ellipsis, a NewAxis, a tensor of integers, or a tensor of bools. Negative numbers count from
-/// the end. What a mask selects has a size that only the device knows, so reading it waits, and is an error inside a
-/// captured step; masked_fill and where do neither.
+/// A number, a Slice, an Ellipsis, a NewAxis, a tensor of integers, or a mask (Bool or UInt8). Negative numbers count
+/// from the end. What a mask selects has a size that only the device knows, so reading it waits, and is an error inside
+/// a captured step; masked_fill and where do neither.
 struct Index {
   template <class T, std::enable_if_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, int> = 0>
   Index(T number) : value(static_cast<std::int64_t>(number)) {}  // NOLINT(google-explicit-constructor)

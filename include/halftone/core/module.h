@@ -117,6 +117,7 @@ class Module {
   Child& add(const std::string& name, std::unique_ptr<Child> child) {
     return static_cast<Child&>(adopt(name, std::move(child)));
   }
+  /// Change the result in place, with copy_(): the module does not follow an assignment to its variable, which warns.
   Tensor add_parameter(const std::string& name, const Tensor& value);
   /// State that is saved but not trained. A skipped step leaves it as it was.
   Tensor add_buffer(const std::string& name, const Tensor& value);

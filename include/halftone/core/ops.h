@@ -16,6 +16,7 @@ Tensor empty(const Shape& shape, const TensorOptions& options = {});
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
 Tensor full(const Shape& shape, const Operand& value, const TensorOptions& options = {});
+// These two have an FP32 master if `other` does, so a sum or an average of half parameters keeps its digits.
 Tensor zeros_like(const Tensor& other);
 Tensor ones_like(const Tensor& other);
 /// 0, 1, ..., count - 1.
@@ -75,10 +76,10 @@ const Tensor& operator+=(const Tensor& a, const Operand& b);
 const Tensor& operator-=(const Tensor& a, const Operand& b);
 const Tensor& operator*=(const Tensor& a, const Operand& b);
 const Tensor& operator/=(const Tensor& a, const Operand& b);
-void operator+=(Tensor&& view, const Operand& b);
-void operator-=(Tensor&& view, const Operand& b);
-void operator*=(Tensor&& view, const Operand& b);
-void operator/=(Tensor&& view, const Operand& b);
+void operator+=(Tensor&& a, const Operand& b);
+void operator-=(Tensor&& a, const Operand& b);
+void operator*=(Tensor&& a, const Operand& b);
+void operator/=(Tensor&& a, const Operand& b);
 
 Tensor operator==(const Operand& a, const Operand& b);
 Tensor operator!=(const Operand& a, const Operand& b);
@@ -136,10 +137,17 @@ Tensor one_hot(const Tensor& labels, std::int64_t classes);  ///< Int64, with th
 
 // Splitting into views.
 
-std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim = 0);  ///< The last may be shorter.
-std::vector<Tensor> split_with_sizes(const Tensor& x, const Shape& sizes, std::int64_t dim = 0);
-std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim = 0);  ///< There may be fewer.
-std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim = 0);
+/// A vector, of which a temporary gives its items by value, so that `chunk(x, 2)[0] = y` writes into `x`.
+struct TensorParts : std::vector<Tensor> {
+  Tensor& operator[](std::size_t index) & { return at(index); }
+  const Tensor& operator[](std::size_t index) const& { return at(index); }
+  Tensor operator[](std::size_t index) && { return at(index); }
+};
+
+TensorParts split(const Tensor& x, std::int64_t size, std::int64_t dim = 0);  ///< The last may be shorter.
+TensorParts split_with_sizes(const Tensor& x, const Shape& sizes, std::int64_t dim = 0);
+TensorParts chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim = 0);  ///< There may be fewer.
+TensorParts unbind(const Tensor& x, std::int64_t dim = 0);
 
 // Everything else.
 

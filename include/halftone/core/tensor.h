@@ -64,7 +64,7 @@ class Tensor {
   Tensor detach() const;
 
   // Views share their elements with this tensor. reshape and flatten follow the logical order, and copy where the
-  // strides allow no view.
+  // strides allow no view. A write into such a copy of a convolution's weight or its gradient reaches the original.
   Tensor reshape(Shape shape) const;  ///< One size may be -1.
   Tensor flatten(std::int64_t first = 0, std::int64_t last = -1) const;
   Tensor permute(const Shape& order) const;
@@ -136,11 +136,14 @@ class Tensor {
   std::vector<float> read_floats() const;
   std::vector<std::int64_t> read_integers() const;
   void require_one_element() const;
+  void check_member(const Tensor& next) const noexcept;
 
   std::shared_ptr<detail::TensorImpl> impl_;
   // These let a captured step notice the variables that it shares with the code around it.
   std::uint64_t made_in_;
   mutable std::atomic<bool> is_watched_ = false;
+  /// This is the variable that took the result of add_parameter or add_buffer. A move passes that on, and a copy not.
+  bool is_member_ = false;
 };
 
 namespace detail {

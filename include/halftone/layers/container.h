@@ -7,7 +7,7 @@ namespace halftone {
 
 namespace detail {
 
-void require_layer(std::size_t index, std::size_t count);
+std::size_t layer_position(std::size_t index, std::size_t count);
 
 template <class T>
 constexpr bool kIsLayer = std::is_base_of_v<Module, T>;
@@ -29,10 +29,8 @@ class ModuleList : public Module {
     return added;
   }
   std::size_t size() const { return items_.size(); }
-  Item& operator[](std::size_t index) const {
-    detail::require_layer(index, size());
-    return items_[index];
-  }
+  /// A negative number counts from the end.
+  Item& operator[](std::size_t index) const { return items_[detail::layer_position(index, size())]; }
   // For `for (Item& item : list)`.
   auto begin() const { return items_.begin(); }
   auto end() const { return items_.end(); }

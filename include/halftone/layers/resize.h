@@ -55,7 +55,7 @@ struct PadOptions {
 };
 
 /// `amounts` are pairs of (before, after), from the last dimension backwards: {left, right, top, bottom}. A negative
-/// one crops. Reflect and Replicate pad the height and width of [N, C, H, W].
+/// one crops. Reflect and Replicate pad the last dimensions of [N, C, H, W] or [N, C, L], with or without the N.
 Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options = {});
 
 class Pad : public Module {

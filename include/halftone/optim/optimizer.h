@@ -52,7 +52,7 @@ class Optimizer {
   /// Adds a group with the first one's options, but for those given. Groups are numbered from 0, the constructor's.
   void inherit_group(const std::vector<Tensor>& parameters, const GroupOptions& options);
 
-  /// Before the schedule's factor. Takes effect in captured steps too.
+  /// Before the schedule's factor. Takes effect in captured steps too, if it is called between them.
   void set_lr(double lr, std::size_t group = 0);
   void set_schedule(const Schedule& schedule);
   /// Scales the gradients of all groups together so that their norm is at most `max_norm`.
