@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/autograd/parts.h"
 #include "core/base/check.h"
 #include "core/launch/observer.h"
 #include "core/launch/pending.h"
@@ -23,8 +24,9 @@ constexpr const char* kGradients = "the same tape or the same parameters' gradie
 /// The sum stays pending, so that whoever receives it can fuse the addition.
 Tensor add_contribution(Tensor earlier, Tensor later) {
   if (!earlier.defined()) return later;
-  // Sums are not nested while pending, because each level would keep its terms in memory.
   const FusionScope fusing;
+  if (Tensor merged = merge_part_gradients(earlier, later); merged.defined()) return merged;
+  // Sums are not nested while pending, because each level would keep its terms in memory.
   for (const Tensor* part : {&earlier, &later}) {
     if (pending_as<PendingSum>(*part)) force(*part);
   }
@@ -298,6 +300,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
     if (!input.requires_grad()) fail("grad", "the input {} does not require a gradient", text_of(input));
     if (const auto& node = TensorImpl::of(input).node; node && node->bypassed) {
       fail("grad", "this result of {} was fused into a later op. Write y = y.clone() before using it", node->name);
+    } else if (node) {
+      node->may_be_bypassed = false;
     }
   }
   const NoGrad no_grad;

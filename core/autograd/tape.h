@@ -38,7 +38,8 @@ struct Node {
   std::vector<GradientHook> hooks;
   /// A fused op took over this node's work, so some of the output's gradient does not pass through here.
   Atomic<bool> bypassed = false;
-  /// It has no hook and has not run. Other threads may look at this while one walks the tape.
+  /// Neither a hook nor grad() has asked for its gradient, and it has not run. Other threads may look at this while one
+  /// walks the tape.
   Atomic<bool> may_be_bypassed = true;
   /// The backward function takes a gradient of any floating type, not only the output's.
   bool takes_any_dtype = false;

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "core/autograd/parts.h"
 #include "core/autograd/tape.h"
 #include "core/base/check.h"
 
@@ -51,7 +52,8 @@ TensorParts split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim) {
                                part[dim] = sizes[index];
                                if (!grads[index].defined()) grads[index] = zeros(part, options);
                              }
-                             return std::vector{cat(grads, dim)};
+                             const Tensor whole = joined_view(grads, dim);
+                             return std::vector{whole.defined() ? whole : cat(grads, dim)};
                            })};
   for (const Tensor& view : views) note_view(view, x);
   return views;

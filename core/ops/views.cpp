@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/autograd/parts.h"
 #include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/ops/copy.h"
@@ -54,14 +55,18 @@ Tensor attach_view(std::string_view name, const Tensor& output, const Tensor& in
   return note_view(with_backward(name, output, {input}, {}, std::move(backward)), input);
 }
 
-/// For a view that picks some of the elements: `pick` makes the same view of another tensor.
-Tensor attach_pick(std::string_view name, const Tensor& output, const Tensor& input,
-                   const std::function<Tensor(const Tensor&)>& pick) {
+/// For a view that picks every `step`-th position along `dim` from `start` on. It may have dropped that dimension.
+Tensor attach_pick(std::string_view name, const Tensor& output, const Tensor& input, int64_t dim, int64_t start,
+                   int64_t step) {
   return attach_view(
-      name, output, input, [pick, shape = input.shape(), strides = input.strides()](const Backward& context) {
-        const Tensor& grad = context.grad;
+      name, output, input, [=, shape = input.shape(), strides = input.strides()](const Backward& context) {
+        const Tensor grad = context.grad.dim() < std::ssize(shape) ? context.grad.unsqueeze(dim) : context.grad;
         Tensor whole = new_tensor(shape, dense_strides_like(shape, strides), grad.dtype(), grad.device());
-        copy_into(pick(whole.fill_(0)), grad);
+        if (step == 1) {
+          defer_part_gradient(whole, dim, start, grad);
+        } else {
+          copy_into(whole.fill_(0).slice(dim, start, start + grad.size(dim) * step, step), grad);
+        }
         return std::vector{whole};
       });
 }
@@ -136,8 +141,7 @@ Tensor Tensor::slice(int64_t dim, int64_t start, int64_t stop, int64_t step) con
   Shape steps = strides();
   sizes[dim] = ceil_div(stop - start, step);
   steps[dim] *= step;
-  return attach_pick("slice", view_of(*this, sizes, steps, start * strides()[dim]), *this,
-                     [=](const Tensor& whole) { return whole.slice(dim, start, stop, step); });
+  return attach_pick("slice", view_of(*this, sizes, steps, start * strides()[dim]), *this, dim, start, step);
 }
 
 Tensor Tensor::select(int64_t dim, int64_t index) const {
@@ -147,9 +151,10 @@ Tensor Tensor::select(int64_t dim, int64_t index) const {
   if (index < -size || index >= size) {
     fail("select", "index {} is out of range for dimension {} of shape {}", index, dim, text_of(shape()));
   }
-  const int64_t shift = (index < 0 ? index + size : index) * strides()[dim];
-  return attach_pick("select", view_of(*this, without(shape(), dim), without(strides(), dim), shift), *this,
-                     [=](const Tensor& whole) { return whole.select(dim, index); });
+  const int64_t position = index < 0 ? index + size : index;
+  const int64_t shift = position * strides()[dim];
+  return attach_pick("select", view_of(*this, without(shape(), dim), without(strides(), dim), shift), *this, dim,
+                     position, 1);
 }
 
 Tensor Tensor::squeeze(int64_t dim) const {
