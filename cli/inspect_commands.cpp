@@ -1,5 +1,6 @@
 // The commands that measure and explain.
 #include <fmt/core.h>
+#include <halftone/core/profile.h>
 
 #include <algorithm>
 #include <map>
@@ -56,29 +57,17 @@ void print_memory(const std::vector<Record>& levels) {
   print_table(rows);
 }
 
-/// Adds the launches up by their `key`, and prints the slowest first.
-void print_profile(const Record& launches, const char* key, std::size_t most_rows) {
-  struct Row {
-    int count = 0;
-    double milliseconds = 0;
-    double floor = 0;
-  };
-  std::map<std::string, Row> by_key;
-  for (const Record& launch : launches) {
-    Row& row = by_key[launch[key]];
-    ++row.count;
-    row.milliseconds += launch["ms"].get<double>();
-    row.floor += launch.value("floor_ms", NAN);
+void print_profile(const Record& launches) {
+  Profile whole;
+  for (const Record& entry : launches) {
+    Profile::Launch& launch = whole.launches.emplace_back();
+    launch.name = entry["name"];
+    launch.layer = entry["layer"];
+    launch.milliseconds = entry["ms"];
+    launch.floor_milliseconds = entry.value("floor_ms", 0.0);
+    launch.bytes = entry["bytes"];
   }
-  std::vector<std::pair<std::string, Row>> rows(by_key.begin(), by_key.end());
-  std::sort(rows.begin(), rows.end(),
-            [](const auto& a, const auto& b) { return a.second.milliseconds > b.second.milliseconds; });
-  rows.resize(std::min(rows.size(), most_rows));
-  print_line(fmt::format("  {:<56}{:>9}{:>10}{:>10}", key, "launches", "ms", "floor"));
-  for (const auto& [name, row] : rows) {
-    print_line(fmt::format("  {:<56}{:>9}{:>10.3f}{:>10}", name.empty() ? "(outside the layers)" : name, row.count,
-                           row.milliseconds, std::isnan(row.floor) ? "" : fmt::format("{:.3f}", row.floor)));
-  }
+  print_line(to_string(whole));
 }
 
 }  // namespace
@@ -135,7 +124,6 @@ int memory_command(train::MemoryOptions options, bool at_every_level, bool json)
 }
 
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json) {
-  constexpr std::size_t kMostLayersShown = 15;
   for (const std::string& workload : workloads.empty() ? train::workload_names() : workloads) {
     const Record result = train::run_workload(workload, options);
     if (json) {
@@ -145,10 +133,7 @@ int bench_command(const std::vector<std::string>& workloads, const train::BenchO
     print_line(fmt::format("{} at {} ({}), batch {}, on {}: {} ms a step, {} MiB", workload, text_of(result["amp"]),
                            text_of(result["dtype"]), text_of(result["batch_size"]), text_of(result["gpu"]),
                            text_of(result["ms"]), text_of(result["peak_mib"])));
-    if (!options.profile) continue;
-    print_profile(result["launches"], "name", SIZE_MAX);
-    print_line("");
-    print_profile(result["launches"], "layer", kMostLayersShown);
+    if (options.profile) print_profile(result["launches"]);
   }
   return 0;
 }

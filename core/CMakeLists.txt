@@ -19,7 +19,7 @@ halftone_add_library(core
     plan/plan.cpp plan/recompute.cpp plan/recompute_schedule.cpp plan/record_plan.cpp plan/summary.cpp
     tensor/claim.cpp tensor/handle.cpp tensor/layout.cpp tensor/print.cpp
     tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
-    autograd/parts.cpp
+    autograd/parts.cpp plan/profile.cpp
   CUDA_SOURCES
     device/capability.cu device/gpu.cpp gemm/cublas.cpp
     kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu

@@ -1,6 +1,7 @@
 #include "cli/bench/bench.h"
 
 #include <halftone/core/ops.h>
+#include <halftone/core/profile.h>
 #include <halftone/layers/lstm.h>
 #include <halftone/layers/resize.h>
 #include <halftone/layers/roi_align.h>
@@ -12,7 +13,6 @@
 #include "core/comm/collective.h"
 #include "core/device/gpu.h"
 #include "core/device/memory.h"
-#include "core/launch/profiler.h"
 #include "train/base/stopwatch.h"
 #include "train/tasks/task.h"
 
@@ -46,30 +46,16 @@ double median_milliseconds(const std::function<void()>& step, Device device) {
   return median(rounds);
 }
 
-Record profile_launches(const std::function<void()>& step, const Execution& execution) {
-  const bool on_gpu = execution.device == Device::CUDA;
-  std::vector<std::vector<detail::TimedLaunch>> rounds(on_gpu ? 3 : 1);
-  for (auto& round : rounds) {
-    // With steps already queued the GPU never waits for the host, so launch overhead stays out of the kernel times.
-    for (int i = 0; on_gpu && i < 4; ++i) step();
-    const detail::Profiler profiler;
-    step();
-    round = profiler.results();
-  }
+Record profile_launches(const std::function<void()>& step) {
   Record launches = Record::array();
-  for (std::size_t index = 0; index < rounds[0].size(); ++index) {
-    const detail::TimedLaunch& launch = rounds[0][index];
-    std::vector<double> times;
-    times.reserve(rounds.size());
-    for (const auto& round : rounds) times.push_back(round[index].milliseconds);
-    Record entry{{"name", launch.name}, {"layer", launch.layer}, {"ms", rounded(median(times), 4)}};
+  for (const Profile::Launch& launch : profile(step).launches) {
+    Record entry{{"name", launch.name},
+                 {"layer", launch.layer},
+                 {"ms", rounded(launch.milliseconds, 4)},
+                 {"bytes", launch.bytes}};
     if (!launch.route.empty()) entry["route"] = launch.route;
-    if (const auto& call = launch.collective) {
-      entry.update({{"collective", call->text},
-                    {"bytes", call->count * size_of(call->dtype)},
-                    {"beside", launch.stream != detail::StreamId::Main}});
-    }
-    if (on_gpu) entry["floor_ms"] = rounded(1000 * floor_seconds(launch.bytes, launch.flops, execution), 4);
+    if (!launch.collective.empty()) entry.update({{"collective", launch.collective}, {"beside", launch.overlaps}});
+    if (default_device() == Device::CUDA) entry["floor_ms"] = rounded(launch.floor_milliseconds, 4);
     launches.push_back(std::move(entry));
   }
   return launches;
@@ -95,7 +81,7 @@ Usage time_steps(const std::function<void()>& step, int64_t parameters, int64_t 
                  {"parameters", parameters},
                  {"ms", rounded(milliseconds, 3)},
                  {"peak_mib", nullptr}});
-  if (options.profile) result["launches"] = profile_launches(step, options.execution);
+  if (options.profile) result["launches"] = profile_launches(step);
   return usage;
 }
 

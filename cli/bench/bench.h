@@ -13,7 +13,7 @@ struct BenchOptions {
   bool profile = false;
 };
 
-/// With `profile`, the result also has "launches": each kernel's name, layer, ms and roofline bound (floor_ms).
+/// With `profile`, the result also has "launches": each kernel's name, layer, ms, bytes and roofline bound (floor_ms).
 Record run_workload(const std::string& name, const BenchOptions& options);
 
 struct LstmSizes {

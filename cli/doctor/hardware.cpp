@@ -1,10 +1,6 @@
 #include "cli/doctor/hardware.h"
 
-#include <halftone/core/ops.h>
 #include <halftone/core/runtime.h>
-
-#include <map>
-#include <mutex>
 
 #include "core/autotune/tuning_cache.h"
 #include "core/base/check.h"
@@ -12,32 +8,12 @@
 #include "core/build_config.h"
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
-#include "core/ops/random.h"
-#include "train/base/stopwatch.h"
+#include "core/plan/gemm_rate.h"
 
 namespace halftone::train {
 namespace {
 
 namespace gpu = detail::gpu;
-
-/// FLOP/s of a large GEMM on the GPU, measured once for each type. The lock also keeps two measurements apart.
-double matrix_rate(DType dtype, bool tf32) {
-  static std::map<std::pair<DType, bool>, double> rates;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  double& rate = rates[{dtype, tf32}];
-  if (rate > 0) return rate;
-  constexpr std::int64_t kSize = 4096;
-  constexpr int kRepeats = 10;
-  const detail::ScopedValue rounding(detail::settings().tf32, tf32);
-  const Tensor matrix = detail::fixed_noise(kSize * kSize, dtype, Device::CUDA).reshape({kSize, kSize});
-  matmul(matrix, matrix.transpose(0, 1));
-  synchronize();
-  const Stopwatch stopwatch;
-  for (int i = 0; i < kRepeats; ++i) matmul(matrix, matrix.transpose(0, 1));
-  synchronize();
-  return rate = 2.0 * kSize * kSize * kSize * kRepeats / stopwatch.seconds();
-}
 
 void describe_gpu(Record& report) {
   const gpu::Properties& card = gpu::properties();
@@ -50,7 +26,10 @@ void describe_gpu(Record& report) {
                  {"free_mib", std::llround(detail::in_mib(gpu::free_memory()))},
                  {"memory_gb_per_second", std::llround(card.bytes_per_second / 1e9)},
                  {"tuning_cache", detail::TuningCache::of_gpu().path()}});
-  const auto teraflops = [](DType dtype, bool tf32) { return rounded(matrix_rate(dtype, tf32) / 1e12, 1); };
+  const auto teraflops = [](DType dtype, bool tf32) {
+    const detail::ScopedValue rounding(detail::settings().tf32, tf32);
+    return rounded(detail::gemm_rate(dtype) / 1e12, 1);
+  };
   const double fp32 = teraflops(DType::Float32, false);
   const double fp16 = teraflops(DType::Float16, false);
   report["tflops_fp32"] = fp32;
@@ -108,12 +87,6 @@ Record describe_hardware() {
                         "A card before Turing (compute capability 7.5) needs CUDA 12 and cuDNN 9.10 or earlier."};
   }
   return report;
-}
-
-double floor_seconds(std::int64_t bytes, double flops, const Execution& execution) {
-  const bool is_mixed = execution.level != Level::O0;
-  const double rate = matrix_rate(is_mixed ? execution.half : DType::Float32, !is_mixed && execution.tf32);
-  return std::max(static_cast<double>(bytes) / gpu::properties().bytes_per_second, flops / rate);
 }
 
 }  // namespace halftone::train

@@ -72,6 +72,7 @@ void LaunchBuilder::declare(const Tensor& tensor, Access access) {
   }
   record_.device = tensor.device();
   has_device_ = true;
+  if (access == Access::Read && is_half(tensor.dtype())) record_.arithmetic = tensor.dtype();
   declare_host_side(tensor, access);
 }
 

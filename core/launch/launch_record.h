@@ -45,7 +45,8 @@ struct LaunchRecord {
   std::shared_ptr<Collective> collective;  ///< Null for other launches.
   Device device = Device::CPU;
   double flops = 0;
-  int64_t bytes = 0;  ///< Of all that is declared.
+  DType arithmetic = DType::Float32;  ///< That of the FLOPs: half if any operand is.
+  int64_t bytes = 0;                  ///< Of all that is declared.
   std::function<void(const Binding&)> function;
 };
 

@@ -10,7 +10,8 @@ Profiler*& Profiler::active() {
 }
 
 void Profiler::time(const LaunchRecord& record, const std::function<void()>& run) {
-  Entry entry{{record.name, record.layer, record.route, record.flops, record.bytes, record.stream, record.collective},
+  Entry entry{{record.name, record.layer, record.route, record.flops, record.bytes, record.stream, record.collective,
+               record.device, record.arithmetic},
               {}};
   if (record.device == Device::CUDA) {
     entry.events.emplace_back(gpu::stream(), true);

@@ -13,6 +13,8 @@ struct TimedLaunch {
   int64_t bytes = 0;
   StreamId stream = StreamId::Main;
   std::shared_ptr<const Collective> collective;
+  Device device = Device::CPU;
+  DType arithmetic = DType::Float32;
   double milliseconds = 0;
 };
 

@@ -11,6 +11,7 @@
 #include <halftone/core/module.h>
 #include <halftone/core/ops.h>
 #include <halftone/core/precision.h>
+#include <halftone/core/profile.h>
 #include <halftone/core/runtime.h>
 #include <halftone/core/safetensors.h>
 #include <halftone/core/tensor.h>
