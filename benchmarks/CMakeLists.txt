@@ -1,4 +1,4 @@
-foreach(program lstm_probe planning soak speedrun_trials)
+foreach(program attention_probe lstm_probe planning soak speedrun_trials)
   add_executable(${program} ${program}.cpp)
   halftone_set_flags(${program})
   target_include_directories(${program} PRIVATE ${PROJECT_BINARY_DIR}/generated)

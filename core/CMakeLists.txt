@@ -19,10 +19,12 @@ halftone_add_library(core
     plan/plan.cpp plan/recompute.cpp plan/recompute_schedule.cpp plan/record_plan.cpp plan/summary.cpp
     tensor/claim.cpp tensor/handle.cpp tensor/layout.cpp tensor/print.cpp
     tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
-    autograd/parts.cpp plan/profile.cpp
+    attention/attention.cpp attention/chunked.cpp attention/flash.cpp attention/flash_cpu.cpp attention/lazy_scores.cpp
+    attention/routes.cpp autograd/parts.cpp plan/profile.cpp
   CUDA_SOURCES
     device/capability.cu device/gpu.cpp gemm/cublas.cpp
     kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu
+    attention/flash.cu device/tensor_map.cpp
   NO_CUDA_SOURCES device/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json dlpack::dlpack ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # This file is Eigen's matrix product, where the CPU tests spend most of their time. Sanitizers would slow it most.

@@ -176,6 +176,28 @@ void serve_and_reload(ht::Module& model, const std::function<ht::Tensor(In)>& in
   answer(request);
 }
 
+ht::Tensor attend(ht::Linear& projection, In x, In memory, In padding, std::int64_t heads) {
+  const std::int64_t batch = x.size(0);
+  const std::int64_t tokens = x.size(1);
+  const auto qkv = unbind(projection(x).reshape({batch, tokens, 3, heads, -1}).permute({2, 0, 3, 1, 4}), 0);
+  ht::Tensor y = ht::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {.is_causal = true});
+  y = y.transpose(1, 2).flatten(2);
+
+  ht::MultiheadAttention attention(512, 8, {.dropout = 0.1, .batch_first = true});
+  auto [output, weights] = attention(x, memory, memory, {.key_padding_mask = padding});
+  return y + output;
+}
+
+ht::Tensor attend_in_ops(In q, In k, In v, In bias, In hidden, double scale) {
+  ht::Tensor scores = matmul(q, k.transpose(-1, -2)) * scale + bias;
+  ht::Tensor weights = ht::dropout(softmax(masked_fill(scores, hidden, -1e9), -1), 0.1);
+  return matmul(weights, v);
+}
+
+void profile_a_step(const Step& step, In images, In labels) {
+  std::cout << to_string(ht::profile([&] { step(images, labels); }));
+}
+
 struct Lion : ht::Optimizer {
   Lion(const std::vector<ht::Tensor>& parameters, double lr, double weight_decay)
       : Optimizer("Lion", parameters, {.lr = lr, .weight_decay = weight_decay}, [](ht::ParameterUpdate& u) {

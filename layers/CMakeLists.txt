@@ -11,6 +11,7 @@ halftone_add_library(layers
     composite/activations.cpp composite/conv1d.cpp composite/norms.cpp composite/pixels.cpp composite/sampling.cpp
     loss/composite.cpp resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp
     rnn/route.cpp rnn/teams.cpp
+    attention/attention.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu

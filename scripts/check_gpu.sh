@@ -6,7 +6,7 @@
 #   tests      the test suite, on one rank
 #   endurance  tensors past 2^31 elements, which take 60 GB, and 20,000 steps in which no memory may grow
 #   ranks      its jobs of several NCCL ranks, which share the card, and memcheck of some
-#   portable   the convolution and LSTM routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
+#   portable   the convolution, LSTM and attention routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
@@ -17,6 +17,7 @@
 #   sync_bn    100 steps of each on two ranks with SyncBN, whose losses and scales go to OUT/sync_bn-MODEL.jsonl
 #   loader     deeplabv3's epochs on PNG files made from $CAMVID and on synthetic data, into OUT/loader-DATA.jsonl
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
+#   attention  attention's times beside PyTorch's
 #   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
 #              and its other forms into OUT/matching_forms.jsonl
 #   detection  the detectors' benchmarks, and mask_rcnn_x152 at each level and on four images of the folder $PENN_FUDAN,
@@ -88,6 +89,9 @@ stage_ranks() {
 stage_portable() {
   for preset in ptx75 ptx80; do job "$preset" "$builds/$preset/tests/halftone_tests" --device cuda "[routes]" & done
   for preset in ptx75 ptx80; do job "$preset-lstm" "$builds/$preset/tests/halftone_tests" --device cuda "[lstm]" & done
+  for preset in ptx75 ptx80; do
+    job "$preset-attention" "$builds/$preset/tests/halftone_tests" --device cuda "[attention]" &
+  done
   wait
 }
 
@@ -184,6 +188,10 @@ stage_loader() {
   job frames python3 -B scripts/make_cityscapes_layout.py "${CAMVID:?set CAMVID to the data folder}" "$frames" --val 50
   train_and_keep metrics.jsonl loader-png deeplabv3 --data "$frames" --epochs 2
   train_and_keep metrics.jsonl loader-synthetic deeplabv3 --data synthetic --recipe cityscapes --epochs 2
+}
+
+stage_attention() {
+  job attention python3 -B benchmarks/attention_beside_pytorch.py --probe "$builds/release/benchmarks/attention_probe"
 }
 
 stage_lstm() {

@@ -26,8 +26,9 @@ FOLDERS = {*MAY_INCLUDE, *PUBLIC_API_ONLY, *UNRESTRICTED}
 
 # Within these folders, a subfolder may include only those before it.
 SUBFOLDER_ORDER = {
-    "core": "base math kernels device tensor launch autotune gemm autograd comm module ops indexing composite io plan",
-    "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi composite",
+    "core": "base math kernels device tensor launch autotune gemm autograd comm module ops attention "
+    "indexing composite io plan",
+    "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi attention composite",
     "data": "files codecs sources augment formats opening loading",
     "train": "base config tasks run report loop inference",
     "cli": "doctor bench download",
@@ -38,6 +39,8 @@ SOURCES_MAY_ALSO_INCLUDE = {
     *((f"core/{name}", "core/ops") for name in ("tensor", "launch", "autotune", "autograd", "comm", "module")),
     # A tensor tells the recording in progress that it is used.
     ("core/tensor", "core/launch"),
+    # The basic ops look out for attention that is written with them.
+    ("core/ops", "core/attention"),
     # An activation is a step of a chain, and a resized loss is compiled with the other resizing kernels.
     ("layers/activation", "layers/chain"),
     ("layers/resize", "layers/loss"),

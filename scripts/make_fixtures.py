@@ -5,6 +5,7 @@ import argparse
 from pathlib import Path
 
 from fixtures import (
+    attention,
     coco,
     composite_cases,
     conversions,
@@ -29,7 +30,7 @@ from torch import Tensor
 
 def make_ops() -> dict[str, Tensor]:
     table = Table()
-    for cases in (tensor_cases, layer_cases, dense_cases, vector_cases, region_cases, composite_cases):
+    for cases in (tensor_cases, layer_cases, dense_cases, vector_cases, region_cases, composite_cases, attention):
         cases.add_all(table)
     return table.tensors
 
@@ -48,6 +49,7 @@ MAKERS = {
     "detectors": detection.make_detectors,
     "coco": coco.make,
     "ports": ports.make,
+    "attention": attention.make_modules,
 }
 
 

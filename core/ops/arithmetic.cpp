@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "core/attention/lazy_scores.h"
 #include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/launch/pending.h"
@@ -137,6 +138,7 @@ Tensor compare(std::string_view name, Arithmetic function, const Operand& a, con
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) {
+  if (Tensor scores = lazy_arithmetic('+', a, b); scores.defined()) return scores;
   const DType dtype = result_dtype("add", {a, b});
   if (!contents_of(a).is_number && !contents_of(b).is_number) {
     Tensor fused = fused_sum(contents_of(a).tensor, contents_of(b).tensor);
@@ -148,6 +150,7 @@ Tensor operator+(const Operand& a, const Operand& b) {
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
+  if (Tensor scores = lazy_arithmetic('-', a, b); scores.defined()) return scores;
   const Tensor output = map("sub", Arithmetic::Sub, result_dtype("sub", {a, b}), {a, b});
   const auto partial = [](int side, const Tensor& grad, DType, const Operand&, const Operand&) {
     return side == 0 ? grad : -grad;
@@ -156,6 +159,7 @@ Tensor operator-(const Operand& a, const Operand& b) {
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
+  if (Tensor scores = lazy_arithmetic('*', a, b); scores.defined()) return scores;
   return attach_binary("mul", map("mul", Arithmetic::Mul, result_dtype("mul", {a, b}), {a, b}), a, b, Keeps::TheOther,
                        [](int side, const Tensor& grad, DType dtype, const Operand& left, const Operand& right) {
                          return map("mul_backward", Arithmetic::Mul, dtype, {grad, side == 0 ? right : left});
@@ -163,6 +167,7 @@ Tensor operator*(const Operand& a, const Operand& b) {
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
+  if (Tensor scores = lazy_arithmetic('/', a, b); scores.defined()) return scores;
   return attach_binary("div", map("div", Transcendental::Div, floating_dtype("div", {a, b}), {a, b}), a, b,
                        wants_gradient(b) ? Keeps::Both : Keeps::TheOther,
                        [](int side, const Tensor& grad, DType dtype, const Operand& left, const Operand& right) {
@@ -202,6 +207,7 @@ Tensor minimum(const Operand& a, const Operand& b) {
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false) {
   require_defined("where", "condition", condition);
   if (condition.dtype() != DType::Bool) fail("where", "the condition must be bool, but is {}", text_of(condition));
+  if (Tensor scores = lazy_where(condition, if_true, if_false); scores.defined()) return scores;
   const DType dtype = result_dtype("where", {if_true, if_false});
   const Tensor output =
       map("where", Arithmetic::Where, dtype, {condition, saturate(if_true, dtype), saturate(if_false, dtype)});

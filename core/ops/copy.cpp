@@ -2,6 +2,7 @@
 
 #include <halftone/core/launch.h>
 
+#include "core/attention/lazy_scores.h"
 #include "core/autograd/tape.h"
 #include "core/device/fault.h"
 #include "core/device/memory.h"
@@ -140,6 +141,7 @@ Tensor device_bytes(const void* value, int64_t bytes, Device device) {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
+  if (Tensor scores = detail::lazy_conversion(*this, dtype); scores.defined()) return scores;
   if (detail::reads_masters({*this})) return detail::with_dtype(detail::precise(*this), dtype);
   return detail::pass_gradient("to", detail::copy_as(*this, dtype), *this);
 }

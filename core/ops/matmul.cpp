@@ -2,6 +2,7 @@
 
 #include <halftone/core/autograd.h>
 
+#include "core/attention/lazy_scores.h"
 #include "core/base/check.h"
 #include "core/device/card.h"
 #include "core/device/settings.h"
@@ -46,56 +47,23 @@ Shape joined(Shape batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
-/// Broadcasts the batch dimensions of two tensors of matrices.
-Tensor batched_gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype) {
-  const Shape batch = broadcast_shape(name, batch_of(a), batch_of(b));
-  const auto stacked = [&](const Tensor& x) {
-    return x.expand(joined(batch, x.size(-2), x.size(-1))).reshape({element_count(batch), x.size(-2), x.size(-1)});
-  };
-  return gemm(name, stacked(a), stacked(b), dtype).reshape(joined(batch, a.size(-2), b.size(-1)));
-}
-
-Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
-  const DType dtype = op_dtype(Op::Matmul, common_dtype({a, b}));
-  const Tensor left = with_dtype(a, dtype);
-  const Tensor right = with_dtype(b, dtype);
-  const auto backward = [shapes = std::pair{a.shape(), b.shape()}, first = gradient_dtype(a.dtype(), dtype),
-                         second = gradient_dtype(b.dtype(), dtype)](const Backward& context) {
-    std::vector<Tensor> grads(2);
-    if (context.needs_grad[0]) {
-      grads[0] = batched_gemm("matmul_backward", context.grad, context.saved[1].transpose(-1, -2), first);
-      grads[0] = sum_to(grads[0], shapes.first);
-    }
-    if (context.needs_grad[1]) {
-      grads[1] = batched_gemm("matmul_backward", context.saved[0].transpose(-1, -2), context.grad, second);
-      grads[1] = sum_to(grads[1], shapes.second);
-    }
-    return grads;
-  };
-  return with_backward("matmul", batched_gemm("matmul", left, right, dtype), {a, b},
-                       {b.requires_grad() ? left : Tensor(), a.requires_grad() ? right : Tensor()}, backward);
-}
-
-}  // namespace
-
-Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype) {
-  Tensor output = new_contiguous(joined(batch_of(a), a.size(-2), b.size(-1)), dtype, a.device());
-  if (output.numel() == 0 || a.size(-1) == 0) return output.fill_(0);
-
-  Tensor left = a;
-  Tensor right = b;
+void launch_gemm(std::string_view name, const Tensor& output, Tensor left, Tensor right, bool tf32) {
+  if (output.numel() == 0 || left.size(-1) == 0) {
+    output.fill_(0);
+    return;
+  }
   Launch<Gemm> launch(name);
-  launch->problem = {element_count(batch_of(a)),
-                     a.size(-2),
-                     b.size(-1),
-                     a.size(-1),
+  launch->problem = {element_count(batch_of(left)),
+                     left.size(-2),
+                     right.size(-1),
+                     left.size(-1),
                      blas_layout(left),
                      blas_layout(right),
-                     a.dtype(),
-                     dtype,
-                     settings().tf32 && a.dtype() == DType::Float32};
+                     left.dtype(),
+                     output.dtype(),
+                     tf32 && left.dtype() == DType::Float32};
   if constexpr (kCudaBuilt) {
-    if (runs_on_gpu(a.device())) {
+    if (runs_on_gpu(left.device())) {
       const GemmChoice choice = choose_gemm_engine(launch->problem);
       launch->engine = choice.engine;
       launch.write(launch->workspace, new_contiguous({choice.workspace_bytes}, DType::UInt8, Device::CUDA));
@@ -106,6 +74,72 @@ Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DTy
   launch.write(launch->c, output);
   launch.set_flops(launch->problem.flops());
   launch.run();
+}
+
+/// Broadcasts the batch dimensions of two tensors of matrices.
+Tensor new_product(const Tensor& a, const Tensor& b, DType dtype) {
+  const Shape batch = broadcast_shape("matmul", batch_of(a), batch_of(b));
+  return new_contiguous(joined(batch, a.size(-2), b.size(-1)), dtype, a.device());
+}
+
+void fill_product(std::string_view name, const Tensor& output, const Tensor& a, const Tensor& b, bool tf32) {
+  const Shape batch = batch_of(output);
+  const auto stacked = [&](const Tensor& x) {
+    return x.expand(joined(batch, x.size(-2), x.size(-1))).reshape({element_count(batch), x.size(-2), x.size(-1)});
+  };
+  launch_gemm(name, stacked(output), stacked(a), stacked(b), tf32);
+}
+
+Tensor batched_gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype) {
+  Tensor output = new_product(a, b, dtype);
+  fill_product(name, output, a, b, settings().tf32);
+  return output;
+}
+
+/// `left` and `right` are the operands' values, in whatever type.
+Tensor attach_matmul(const Tensor& output, const Tensor& a, const Tensor& b, const Tensor& left, const Tensor& right) {
+  const auto backward = [shapes = std::pair{a.shape(), b.shape()}, first = gradient_dtype(a.dtype(), output.dtype()),
+                         second = gradient_dtype(b.dtype(), output.dtype())](const Backward& context) {
+    const auto transposed = [&](int side) {
+      return with_dtype(context.saved[side], context.grad.dtype()).transpose(-1, -2);
+    };
+    std::vector<Tensor> grads(2);
+    if (context.needs_grad[0])
+      grads[0] = sum_to(batched_gemm("matmul_backward", context.grad, transposed(1), first), shapes.first);
+    if (context.needs_grad[1])
+      grads[1] = sum_to(batched_gemm("matmul_backward", transposed(0), context.grad, second), shapes.second);
+    return grads;
+  };
+  return with_backward("matmul", output, {a, b},
+                       {b.requires_grad() ? left : Tensor(), a.requires_grad() ? right : Tensor()}, backward);
+}
+
+Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
+  const DType dtype = op_dtype(Op::Matmul, common_dtype({a, b}));
+  Tensor result = fuse_attention(a, b, dtype, [&](const Tensor& output) { return attach_matmul(output, a, b, a, b); });
+  if (result.defined()) return result;
+
+  const Tensor left = with_dtype(a, dtype);
+  const Tensor right = with_dtype(b, dtype);
+  if (!may_be_scores(a, b)) return attach_matmul(batched_gemm("matmul", left, right, dtype), a, b, left, right);
+  result = attach_matmul(new_product(a, b, dtype), a, b, left, right);
+  defer_scores(result, a, b, left, right, [left, right, tf32 = bool{settings().tf32}](const Tensor& output) {
+    fill_product("matmul", output, left, right, tf32);
+  });
+  return result;
+}
+
+}  // namespace
+
+void detail::gemm_into(std::string_view name, const Tensor& output, const Tensor& a, const Tensor& b) {
+  // cuBLASLt is promised an aligned result.
+  if (alignment_of(output) < kStorageAlignment) return copy_into(output, gemm(name, a, b, output.dtype()));
+  launch_gemm(name, output, a, b, settings().tf32);
+}
+
+Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype) {
+  Tensor output = new_contiguous(joined(batch_of(a), a.size(-2), b.size(-1)), dtype, a.device());
+  launch_gemm(name, output, a, b, settings().tf32);
   return output;
 }
 

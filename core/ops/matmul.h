@@ -10,6 +10,9 @@ namespace halftone::detail {
 /// and `dtype` is that or FP32.
 Tensor gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype);
 
+/// The same into a contiguous `output`.
+void gemm_into(std::string_view name, const Tensor& output, const Tensor& a, const Tensor& b);
+
 /// For the gradient of an operand of type `own` that was multiplied as `computed`: an FP32 operand's is not rounded.
 constexpr DType gradient_dtype(DType own, DType computed) { return own == DType::Float32 ? own : computed; }
 

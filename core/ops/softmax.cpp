@@ -3,6 +3,7 @@
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
+#include "core/attention/lazy_scores.h"
 #include "core/launch/kernel_launch.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/lines.h"
@@ -52,7 +53,10 @@ bool detail::holds_probabilities(const Tensor& tensor) {
   return mark && !storage.written_since(mark->since, {0, storage.bytes()});
 }
 
-Tensor softmax(const Tensor& x, int64_t dim) { return softmax_or_log("softmax", x, dim, false); }
+Tensor softmax(const Tensor& x, int64_t dim) {
+  if (Tensor scores = lazy_softmax(x, dim); scores.defined()) return scores;
+  return softmax_or_log("softmax", x, dim, false);
+}
 
 Tensor log_softmax(const Tensor& x, int64_t dim) { return softmax_or_log("log_softmax", x, dim, true); }
 

@@ -21,6 +21,7 @@
 #include <halftone/data/scenes.h>
 #include <halftone/distributed/distributed.h>
 #include <halftone/layers/activation.h>
+#include <halftone/layers/attention.h>
 #include <halftone/layers/boxes.h>
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>

@@ -2,6 +2,7 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/dropout.h>
 
+#include "core/attention/lazy_scores.h"
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
@@ -44,10 +45,12 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!training || p == 0) return input;
   const Tensor random = draw_random_state(input.device());
   const Shape strides = dense_strides_like(input.shape(), input.strides());
-  return with_backward("dropout", drop("dropout", input, strides, random, p), {input}, {random},
-                       [strides, p](const Backward& context) {
-                         return std::vector{drop("dropout_backward", context.grad, strides, context.saved[0], p)};
-                       });
+  return lazy_dropout(input, p, random, [=] {
+    return with_backward("dropout", drop("dropout", input, strides, random, p), {input}, {random},
+                         [strides, p](const Backward& context) {
+                           return std::vector{drop("dropout_backward", context.grad, strides, context.saved[0], p)};
+                         });
+  });
 }
 
 Tensor dropout2d(const Tensor& input, double p, bool training) {

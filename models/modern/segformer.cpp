@@ -38,7 +38,7 @@ struct ReducedAttention : Module {
     const int64_t features = x.size(3) / heads;
     const Tensor queries = q(x).reshape({batch, -1, heads, features}).transpose(1, 2);
     const auto pair = unbind(kv(reduce(x)).reshape({batch, -1, 2, heads, features}).permute({2, 0, 3, 1, 4}));
-    return proj(attention(queries, pair[0], pair[1]).transpose(1, 2).reshape(x.shape()));
+    return proj(scaled_dot_product_attention(queries, pair[0], pair[1]).transpose(1, 2).reshape(x.shape()));
   }
 
   int64_t heads;

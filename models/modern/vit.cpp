@@ -27,7 +27,7 @@ struct PatchEmbedding : Module {
 struct SelfAttention : Module {
   Tensor forward(const Tensor& x) override {
     const auto parts = unbind(qkv(x).reshape({x.size(0), x.size(1), 3, kVitHeads, -1}).permute({2, 0, 3, 1, 4}));
-    return proj(attention(parts[0], parts[1], parts[2]).transpose(1, 2).reshape(x.shape()));
+    return proj(scaled_dot_product_attention(parts[0], parts[1], parts[2]).transpose(1, 2).reshape(x.shape()));
   }
 
   Linear& qkv = add("qkv", Linear(kVitWidth, 3 * kVitWidth));

@@ -31,6 +31,7 @@ std::vector<OpCase> dense_cases();
 std::vector<OpCase> vector_cases();
 std::vector<OpCase> region_cases();
 std::vector<OpCase> composite_cases();
+std::vector<OpCase> attention_cases();
 
 inline Tensor optional_input(Inputs x, std::size_t index) { return index < x.size() ? x[index] : Tensor(); }
 

@@ -26,6 +26,7 @@ const std::vector<OpCase>& all_cases() {
     for (const OpCase& op : vector_cases()) joined.push_back(op);
     for (const OpCase& op : region_cases()) joined.push_back(op);
     for (const OpCase& op : composite_cases()) joined.push_back(op);
+    for (const OpCase& op : attention_cases()) joined.push_back(op);
     return joined;
   }();
   return cases;

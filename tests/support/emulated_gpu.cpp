@@ -3,6 +3,8 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <map>
 #include <memory>
 #include <random>
@@ -32,6 +34,12 @@ struct Warp {
   // Two sets take turns, so that one rendezvous is enough for a product.
   float a[2][16][16];
   float b[2][16][8];
+  int words[2][kLanes];
+};
+
+struct AsyncCopy {
+  int target;
+  std::array<char, 16> bytes;
 };
 
 struct Block {
@@ -117,6 +125,7 @@ class Emulation {
   std::vector<Warp> warps;
   std::map<const char*, Mbarrier> mbarriers;
   std::vector<Copy> copies;
+  std::map<int, std::deque<std::vector<AsyncCopy>>> groups_of_copies;  ///< By thread. The last is not committed.
   int current = 0;
 
  private:
@@ -181,6 +190,15 @@ class Emulation {
 Emulation& gpu() { return *Emulation::active; }
 int first_of_cluster() { return EmulatedGpu::block() / gpu().launch.cluster_blocks * gpu().launch.cluster_blocks; }
 
+/// Gives every lane of the warp all their words.
+const int* share_in_warp(int word) {
+  Warp& warp = gpu().warps[gpu().current / kLanes];
+  int* words = warp.words[warp.lanes.generation % 2];
+  words[gpu().current % kLanes] = word;
+  EmulatedGpu::sync_warp();
+  return words;
+}
+
 }  // namespace
 
 void EmulatedGpu::run(const EmulatedLaunch& launch, const std::function<void()>& kernel) {
@@ -218,6 +236,47 @@ void EmulatedGpu::multiply_fragments(float (&accum)[4], const float* a, const fl
   sync_warp();
   for (int i = 0; i < 4; ++i) {
     for (int k = 0; k < 16; ++k) accum[i] += warp.a[turn][group + i / 2 * 8][k] * warp.b[turn][k][pair + i % 2];
+  }
+}
+
+float EmulatedGpu::shuffle_xor(float value, int bits) {
+  return detail::same_bits<float>(share_in_warp(detail::same_bits<int>(value))[thread() % kLanes ^ bits]);
+}
+
+// Lanes 8 * i to 8 * i + 7 give the rows of matrix i. A lane gets two adjacent elements of row lane / 4 of each.
+void EmulatedGpu::gather_matrices(unsigned (&words)[4], int row, bool is_transposed) {
+  may_access(shared_memory() + row, 16);
+  const int* rows = share_in_warp(row);
+  const int lane = thread() % kLanes;
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    words[matrix] = 0;
+    for (int i = 0; i < 2; ++i) {
+      const int across = lane % 4 * 2 + i;
+      const int offset =
+          is_transposed ? rows[matrix * 8 + across] + lane / 4 * 2 : rows[matrix * 8 + lane / 4] + across * 2;
+      words[matrix] |= unsigned{load<std::uint16_t>(shared_memory() + offset)} << 16 * i;
+    }
+  }
+}
+
+void EmulatedGpu::copy_async(int target, const void* source, bool exists) {
+  using Bytes = decltype(AsyncCopy::bytes);
+  auto& groups = gpu().groups_of_copies[gpu().current];
+  if (groups.empty()) groups.emplace_back();
+  groups.back().push_back({target, exists ? load<Bytes>(source) : Bytes{}});
+  Bytes spoilt;
+  spoilt.fill(static_cast<char>(0xFF));
+  store(shared_memory() + target, spoilt);
+}
+
+void EmulatedGpu::commit_copies() {
+  auto& groups = gpu().groups_of_copies[gpu().current];
+  groups.resize(std::max<std::size_t>(groups.size(), 1) + 1);
+}
+
+void EmulatedGpu::finish_copies(std::size_t unfinished) {
+  for (auto& groups = gpu().groups_of_copies[gpu().current]; groups.size() > unfinished + 1; groups.pop_front()) {
+    for (const AsyncCopy& copy : groups.front()) store(shared_memory() + copy.target, copy.bytes);
   }
 }
 

@@ -1,6 +1,6 @@
-// A Machine (layers/rnn/team_block.h) that runs a kernel on the CPU, with a fiber for each thread. Warps and copies
-// between blocks proceed in a random order and at very different speeds, so that a missing barrier changes the result.
-// It knows nothing of caches and fences: only a GPU can show that those are right.
+// A Machine (layers/rnn/team_block.h, core/attention/flash_tiles.h) that runs a kernel on the CPU, with a fiber for
+// each thread. Warps and copies between blocks proceed in a random order and at very different speeds, so that a
+// missing barrier changes the result. It knows nothing of caches and fences: only a GPU can show that those are right.
 #pragma once
 
 #include <cstring>
@@ -51,6 +51,26 @@ struct EmulatedGpu {
     multiply_fragments(accum, values, values + 8);
   }
 
+  template <class T>
+  static unsigned pair_of(float first, float second) {
+    return detail::from_float<T>(first).bits | unsigned{detail::from_float<T>(second).bits} << 16;
+  }
+  static float exp2(float exponent) { return std::exp2(exponent); }
+  static float shuffle_xor(float value, int bits);
+  /// ldmatrix.x4, where each lane gives a row's offset in shared memory.
+  template <bool kTransposed>
+  static void load_matrices(unsigned (&words)[4], int row) {
+    gather_matrices(words, row, kTransposed);
+  }
+
+  /// cp.async at its worst: the target is spoilt at once, and filled only when the thread waits for it.
+  static void copy_async(int target, const void* source, bool exists);
+  static void commit_copies();
+  template <int kUnfinished>
+  static void await_copies() {
+    finish_copies(kUnfinished);
+  }
+
   static void sync_warp();
   static void sync_block();
   static void sync_cluster();
@@ -66,6 +86,8 @@ struct EmulatedGpu {
 
  private:
   static bool may_access(const void* address, std::size_t bytes);
+  static void gather_matrices(unsigned (&words)[4], int row, bool is_transposed);
+  static void finish_copies(std::size_t unfinished);
   static void multiply_fragments(float (&accum)[4], const float* a, const float* b);
 };
 
