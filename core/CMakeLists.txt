@@ -6,6 +6,9 @@ halftone_add_library(core
     comm/collective.cpp comm/replicas.cpp
     composite/einsum.cpp composite/indexing.cpp composite/norms.cpp composite/rearrange.cpp
     device/context.cpp device/fault.cpp device/memory.cpp
+    fusion/bundles.cpp fusion/cuda_source.cpp fusion/describe.cpp fusion/fuse.cpp fusion/inlining.cpp
+    fusion/interpreter.cpp fusion/kernel_cache.cpp fusion/merge.cpp fusion/neighbours.cpp fusion/program.cpp
+    fusion/schedule.cpp fusion/steps.cpp
     gemm/gemm.cpp gemm/sgemm.cpp
     indexing/gather.cpp indexing/scatter.cpp indexing/sort.cpp
     io/checkpoint.cpp io/dlpack.cpp io/random_state.cpp io/safetensors.cpp io/state.cpp io/stop_signal.cpp
@@ -22,10 +25,23 @@ halftone_add_library(core
     attention/attention.cpp attention/chunked.cpp attention/flash.cpp attention/flash_cpu.cpp attention/lazy_scores.cpp
     attention/routes.cpp autograd/parts.cpp plan/profile.cpp
   CUDA_SOURCES
-    device/capability.cu device/gpu.cpp gemm/cublas.cpp
+    device/capability.cu device/driver.cpp device/gpu.cpp fusion/nvrtc.cpp gemm/cublas.cpp
     kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu
     attention/flash.cu device/tensor_map.cpp
   NO_CUDA_SOURCES device/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json dlpack::dlpack ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # This file is Eigen's matrix product, where the CPU tests spend most of their time. Sanitizers would slow it most.
 set_source_files_properties(gemm/sgemm.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+if(HALFTONE_CUDA_BUILT)
+  target_link_libraries(halftone_core PRIVATE CUDA::nvrtc)
+endif()
+
+# The text that NVRTC compiles before each generated kernel, without its comments and includes.
+set(device_text "")
+foreach(file fusion/device_library.cuh math/scalar.h math/gates.h kernels/philox.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  string(REGEX REPLACE "(//|#include|#pragma once)[^\n]*" "" text "${text}")
+  string(APPEND device_text "${text}")
+endforeach()
+configure_file(fusion/device_text.h.in ${PROJECT_BINARY_DIR}/generated/core/fusion/device_text.h @ONLY)

@@ -1,12 +1,13 @@
 halftone_add_library(layers
   SOURCES
-    container.cpp init.cpp activation/activation.cpp chain/backward.cpp chain/chain.cpp chain/kernels.cpp
+    container.cpp init.cpp activation/activation.cpp chain/backward.cpp chain/chain.cpp chain/kernels.cpp chain/programs.cpp
     conv/arguments.cpp conv/conv2d.cpp conv/conv_transpose2d.cpp conv/cpu.cpp conv/folding.cpp conv/operands.cpp
     conv/passes.cpp conv/problem.cpp conv/route.cpp conv/own/cpu.cpp conv/own/gather.cpp conv/own/tiling.cpp
     conv/deform_conv2d.cpp boxes/arguments.cpp boxes/geometry.cpp boxes/matching.cpp boxes/nms.cpp boxes/take_rows.cpp
     roi/roi_align.cpp embedding/embedding.cpp norm/layer_norm.cpp norm/similarity.cpp
     dropout/dropout.cpp linear/linear.cpp loss/class_loss.cpp loss/point_loss.cpp loss/reduction.cpp
-    loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/statistics.cpp
+    loss/resized_loss.cpp norm/batch_norm.cpp norm/group_norm.cpp norm/group_programs.cpp
+    norm/statistics.cpp
     pool/halving.cpp pool/pool.cpp pool/unpooled.cpp views.cpp whitening.cpp
     composite/activations.cpp composite/conv1d.cpp composite/norms.cpp composite/pixels.cpp composite/sampling.cpp
     loss/composite.cpp resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp

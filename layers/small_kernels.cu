@@ -1,6 +1,5 @@
 // The GPU side of the layers' small portable kernels. They share a file because each one costs seconds to compile.
 #include "core/kernels/generic.cuh"
-#include "layers/activation/kernel.h"
 #include "layers/chain/finish.h"
 #include "layers/conv/fold_kernels.h"
 #include "layers/conv/own/spread_groups.h"
@@ -10,7 +9,6 @@
 
 namespace halftone::detail {
 
-HT_GPU_ELEMENT_KERNEL(Elementwise<ActivationFunction>);
 HT_GPU_ROW_KERNEL(MergeMoments);
 HT_GPU_ROW_KERNEL(FinishNorm);
 HT_GPU_ROW_KERNEL(MergeGradientSums);

@@ -2,7 +2,9 @@
 // which is how a skipped step, a master and stochastic rounding need no thought from its author.
 #include <halftone/core/ops.h>
 
+#include "core/fusion/describe.h"
 #include "core/launch/list_launch.h"
+#include "core/launch/pending.h"
 #include "core/launch/recorder.h"
 #include "core/ops/copy.h"
 #include "optim/group_launch.h"
@@ -11,6 +13,35 @@
 namespace halftone {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+struct Commit {
+  Tensor target;
+  Tensor value;  ///< FP32, and laid out as the target.
+};
+
+/// Each commit is a program of its own, which fuses with the ops that make its value. The copies are then never made.
+void describe_commits(ProgramBuilder& program, const GroupUpdate& shared, std::int32_t number,
+                      const std::vector<Commit>& commits) {
+  const Tensor skip =
+      reinterpret(shared.decision, DType::Int32).select(0, offsetof(StepDecision, skip) / sizeof(std::int32_t));
+  for (const auto& [target, value] : commits) {
+    program.begin(target.shape());
+    Term skips = program.load(skip);
+    if (shared.used.defined()) {
+      const Term is_unused =
+          program.apply(Arithmetic::Equal, {program.load(shared.used.select(0, number)), program.constant(0.0F)});
+      skips = program.apply(Arithmetic::Or, {skips, is_unused});
+    }
+    for (const Tensor& stored : {target, master_of(target)}) {
+      if (stored.defined())
+        program.store(stored, program.apply(Arithmetic::Where, {skips, program.load(stored), program.load(value)}));
+    }
+  }
+}
+
+}  // namespace
 
 Tensor& ParameterUpdate::state(const std::string& name, double initial) { return state(name, shape_, initial); }
 
@@ -26,10 +57,6 @@ void OptimizerImpl::update_by_function(const GroupUpdate& shared, const std::vec
   };
   const Tensor rate = group.lr * decided(offsetof(StepDecision, lr_factor));
   const Tensor counts = group.updates.to(DType::Float32);
-  struct Commit {
-    Tensor target;
-    Tensor value;
-  };
   for (const UpdatedMember& each : active) {
     const Tensor& parameter = each.parameter;
     if (is_sharded(parameter)) fail(name_, "its update needs whole parameters, so its state cannot be sharded");
@@ -57,20 +84,29 @@ void OptimizerImpl::update_by_function(const GroupUpdate& shared, const std::vec
 
     std::vector<Commit> commits{{parameter, update.weight}};
     for (const auto& [name, value] : update.working_) commits.push_back({states.at(name).values, value});
+    for (auto& [target, value] : commits) {
+      require_floating(name_, "result of the update", value);
+      if (value.shape() != target.shape()) {
+        fail(name_, "the update made {} in place of {}", text_of(value), text_of(target));
+      }
+      value = with_strides(value, target.strides(), DType::Float32);
+      force(value);
+    }
+    const std::size_t first = recorded_launches();
     launch_over<Update>(
         "commit_update", commits, [&](auto& launch) { shared.bind(launch); },
         [&](auto& launch, const Commit& commit) {
-          require_floating(name_, "result of the update", commit.value);
-          if (commit.value.shape() != commit.target.shape()) {
-            fail(name_, "the update made {} in place of {}", text_of(commit.value), text_of(commit.target));
-          }
           UpdatedTensor& entry = launch->append(ceil_div<int64_t>(commit.target.numel(), kPack));
           entry.elements = commit.target.numel();
           entry.number = each.number;
           launch.write(entry.parameter, commit.target);
           launch.write(entry.master, master_of(commit.target));
-          launch.read(entry.grad, with_strides(commit.value, commit.target.strides(), DType::Float32));
+          launch.read(entry.grad, commit.value);
         });
+    // A half parameter without a master is rounded stochastically, which only the kernel does.
+    if (is_half(parameter.dtype()) && !master_of(parameter).defined()) continue;
+    describe_launches(first, "commit_update",
+                      [&](ProgramBuilder& program) { describe_commits(program, shared, each.number, commits); });
   }
 }
 

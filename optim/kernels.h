@@ -164,7 +164,7 @@ struct GroupStep {
           philox(group << 32 | static_cast<std::uint32_t>(tensor.number), decision->steps, span.first);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
-        const float chance = (static_cast<float>(bits.word[i / 2] >> 16 * (i % 2) & 0xFFFF) + 0.5F) * 0x1p-16F;
+        const float chance = (static_cast<float>(bits.half_word(i)) + 0.5F) * 0x1p-16F;
         weights[i] = round_stochastically(weights[i], tensor.parameter.dtype, chance);
       }
     }

@@ -35,7 +35,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 builds=${BUILDS:-build}
 program=$builds/release/halftone
 tests=("$builds/release/tests/halftone_tests" --device cuda)
-folders=(core ops layers optim amp distributed models data threads)
+folders=(core fusion ops layers optim amp distributed models data threads)
 # Some tests run out of memory on purpose, which is an API error.
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
 mkdir -p "$out"

@@ -14,7 +14,7 @@ if(Catch2_VERSION VERSION_LESS 3)
   target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
 endif()
 
-foreach(folder core ops layers optim amp distributed models data threads)
+foreach(folder core fusion ops layers optim amp distributed models data threads)
   foreach(device cpu cuda)
     add_test(NAME ${folder}.${device}
              COMMAND halftone_tests --device ${device} --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [${folder}])

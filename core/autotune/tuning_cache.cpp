@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "core/base/check.h"
+#include "core/base/files.h"
 #include "core/build_config.h"
 #include "core/device/gpu.h"
 
@@ -20,15 +20,6 @@ std::string checksum(std::string_view text) {
   std::uint32_t hash = 2166136261U;
   for (const char byte : text) hash = (hash ^ static_cast<unsigned char>(byte)) * 16777619U;
   return fmt::format("{:08x}", hash);
-}
-
-std::filesystem::path cache_folder() {
-  for (const auto& [variable, below] : {std::pair{"HALFTONE_CACHE_DIR", ""}, std::pair{"XDG_CACHE_HOME", "halftone"},
-                                        std::pair{"HOME", ".cache/halftone"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return std::filesystem::path(value) / below;
-  }
-  return ".cache/halftone";
 }
 
 std::string file_name() {

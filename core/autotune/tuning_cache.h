@@ -13,8 +13,7 @@ class TuningCache {
  public:
   explicit TuningCache(std::string path);
 
-  /// For this card and these library versions, under $HALFTONE_CACHE_DIR, $XDG_CACHE_HOME/halftone or
-  /// ~/.cache/halftone.
+  /// For this card and these library versions, in cache_folder().
   static TuningCache& of_gpu();
 
   const std::string& path() const { return path_; }

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <memory>
@@ -52,6 +53,15 @@ void append_to_file(const std::string& path, std::string_view contents) {
       std::fflush(file.get()) != 0) {
     throw WriteError(path, errno);
   }
+}
+
+std::filesystem::path cache_folder() {
+  for (const auto& [variable, below] : {std::pair{"HALFTONE_CACHE_DIR", ""}, std::pair{"XDG_CACHE_HOME", "halftone"},
+                                        std::pair{"HOME", ".cache/halftone"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return std::filesystem::path(value) / below;
+  }
+  return ".cache/halftone";
 }
 
 std::string read_file(const std::string& path, std::size_t most_bytes) {

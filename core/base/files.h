@@ -3,6 +3,7 @@
 #include <halftone/core/error.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -24,5 +25,8 @@ void sync_parent_folder(const std::string& path);
 void append_to_file(const std::string& path, std::string_view contents);
 
 std::string read_file(const std::string& path, std::size_t most_bytes = SIZE_MAX);
+
+/// $HALFTONE_CACHE_DIR, $XDG_CACHE_HOME/halftone or ~/.cache/halftone.
+std::filesystem::path cache_folder();
 
 }  // namespace halftone::detail

@@ -11,6 +11,8 @@
 #include "core/device/context.h"
 #include "core/device/memory.h"
 
+struct CUfunc_st;
+
 namespace halftone::detail::gpu {
 
 /// Empty if a GPU can be used.
@@ -68,6 +70,12 @@ std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t bytes);
 /// that must stay as it is until the stream has passed the copy.
 void copy(void* target, const void* source, int64_t bytes, GpuStream stream);
 void fill_bytes(void* target, int value, int64_t bytes, GpuStream stream);
+
+/// A kernel that was compiled while the program ran. It stays loaded.
+using Kernel = CUfunc_st;
+Kernel* load_kernel(const std::string& cubin, const char* name);
+/// For a kernel with one parameter.
+void start(Kernel* kernel, int64_t blocks, int threads, void* parameter, GpuStream stream);
 
 /// Runs `queue` inside an NVTX range, and throws if CUDA refused one of its launches.
 void run_named(const std::string& name, const std::function<void()>& queue);

@@ -34,6 +34,10 @@ void* allocate_mapped(int64_t /*bytes*/) { refuse(); }
 std::shared_ptr<std::uint8_t[]> allocate_pinned(int64_t /*bytes*/) { refuse(); }
 void copy(void* /*target*/, const void* /*source*/, int64_t /*bytes*/, GpuStream /*stream*/) { refuse(); }
 void fill_bytes(void* /*target*/, int /*value*/, int64_t /*bytes*/, GpuStream /*stream*/) { refuse(); }
+Kernel* load_kernel(const std::string& /*cubin*/, const char* /*name*/) { refuse(); }
+void start(Kernel* /*kernel*/, int64_t /*blocks*/, int /*threads*/, void* /*parameter*/, GpuStream /*stream*/) {
+  refuse();
+}
 void run_named(const std::string& /*name*/, const std::function<void()>& /*queue*/) { refuse(); }
 Event::Event(GpuStream /*stream*/, bool /*timed*/) { refuse(); }
 void Event::hold_back(GpuStream /*waiter*/) const { refuse(); }

@@ -20,6 +20,8 @@ struct Settings {
   /// A convolution takes the first of its routes whose name starts with this, if it has one.
   std::string conv_route;
   std::string lstm_route;  ///< The same for an LSTM.
+  /// If not 0, fused kernels are compiled for this compute capability, even for a step that runs on the CPU.
+  int compile_for = 0;
   /// Fills new and dead memory with NaN, so that reading what nothing wrote shows.
   bool poison = false;
 

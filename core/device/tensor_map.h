@@ -1,19 +1,11 @@
 // The driver's functions that encode TMA's tensor maps. Only a CUDA build may include this.
 #pragma once
 
-#include <cuda.h>
-
 #include <string_view>
 
+#include "core/device/driver.h"
+
 namespace halftone::detail {
-
-/// Looked up, because linking the driver would keep the program from starting where there is none.
-void* driver_address(const char* name);
-
-template <class Function>
-Function* driver_function(const char* name) {
-  return reinterpret_cast<Function*>(driver_address(name));
-}
 
 void check_tensor_map(std::string_view op, CUresult status);
 

@@ -1,112 +1,115 @@
-// The elementwise functions of the basic ops, chosen at run time. The transcendental ones have a kernel of their own,
-// because their code would raise the register count of every cheap launch.
+// The elementwise functions of the basic ops and the activations. Each is one expression of up to three operands, a, b
+// and c, which the precompiled kernels choose at run time and the generated ones take as text. The transcendental ones
+// have a precompiled kernel of their own, because their code would raise the register count of every cheap launch.
 #pragma once
 
 #include "core/kernels/elementwise.h"
 #include "core/kernels/generic.h"
+#include "core/math/gates.h"
+#include "core/math/scalar.h"
 
 namespace halftone::detail {
 
-/// Those named ...Grad take the output's gradient first.
-enum class Arithmetic : std::uint8_t {
-  Copy,
-  Add,
-  Sub,
-  Mul,
-  Maximum,
-  Minimum,
-  Clamp,
-  Where,
-  Equal,
-  NotEqual,
-  Less,
-  LessEqual,
-  And,
-  Or,
-  IsFinite,
-  Neg,
-  Abs,
-  AbsGrad,
-  MaximumGrad,  ///< The gradient a where b > c, and half of it where they are equal.
-  Sign,
-  Digit,  ///< (a >> b) & c, for integers.
-};
+// A function named ...Grad takes the output's gradient as a, and the input as b unless it says otherwise.
 
-enum class Transcendental : std::uint8_t {
-  Div,
-  DivisorGrad,
-  Pow,
-  PowBaseGrad,
-  PowExponentGrad,
-  Exp,
-  Log,
-  Sqrt,
-  Rsqrt,
-  Sin,
-  Cos,
-  SqrtGrad,   ///< From the output.
-  RsqrtGrad,  ///< From the output.
-  SinGrad,
-  CosGrad,
-  Floor,
-  Ceil,
-  Round,
-  Erf,
-  ErfGrad,
-  Log1p,
-  Log1pGrad,
-  Expm1,
-  Expm1Grad,
-  Reconcile,  ///< The master a where it rounds to the half b, and otherwise b. c says whether b is BF16.
-};
+// clang-format off
+/// On floats or on 64-bit integers.
+#define HT_ARITHMETIC_FUNCTIONS(X)                                                                 \
+  X(Copy, a)                                                                                       \
+  X(Add, unfused_sum(a, b))                                                                        \
+  X(Sub, unfused_sum(a, -b))                                                                       \
+  X(Mul, unfused_product(a, b))                                                                    \
+  X(MultiplyAdd, multiply_add(a, b, c))                                                            \
+  X(Maximum, largest(a, b))                                                                        \
+  X(Minimum, smallest(a, b))                                                                       \
+  X(Clamp, smallest(largest(a, b), c))                                                             \
+  X(Where, a != 0 ? b : c)                                                                         \
+  X(Equal, a == b)                                                                                 \
+  X(NotEqual, a != b)                                                                              \
+  X(Less, a < b)                                                                                   \
+  X(LessEqual, a <= b)                                                                             \
+  X(And, a != 0 && b != 0)                                                                         \
+  X(Or, a != 0 || b != 0)                                                                          \
+  X(IsFinite, is_finite(static_cast<float>(a)))                                                    \
+  X(Neg, -a)                                                                                       \
+  X(Abs, a <= 0 ? 0 - a : a)                                                                       \
+  X(AbsGrad, b == 0 ? 0 : (b < 0 ? -a : a))                                                        \
+  X(MaximumGrad, b == c ? a / 2 : (b < c ? 0 : a)) /* Of b, against c. */                          \
+  X(Sign, (a > 0) - (a < 0))                                                                       \
+  X(Digit, digit_of(a, b, c))                                                                      \
+  X(Relu, a < 0 ? 0 : a)                                                                           \
+  X(ReluGrad, b <= 0 ? 0 : a)                                                                      \
+  X(LeakyRelu, a < 0 ? unfused_product(a, b) : a)                                                  \
+  X(LeakyReluGrad, b <= 0 ? unfused_product(a, c) : a)                                             \
+  X(Relu6, a < 0 ? 0 : (a > 6 ? 6 : a))                                                            \
+  X(Relu6Grad, b <= 0 || b >= 6 ? 0 : a)
+
+/// On floats. The Quick... ones are exact enough for a 16-bit result.
+#define HT_TRANSCENDENTAL_FUNCTIONS(X)                                                             \
+  X(Div, a / b)                                                                                    \
+  X(DivisorGrad, -a * (b / c) / c)                                                                 \
+  X(Pow, b == 2 ? a * a : powf(a, b))                                                              \
+  X(PowBaseGrad, c == 0 ? 0 : a * c * (c == 2 ? b : powf(b, c - 1)))                               \
+  X(PowExponentGrad, b == 0 && c >= 0 ? 0 : a * powf(b, c) * logf(b))                              \
+  X(Exp, expf(a))                                                                                  \
+  X(Log, logf(a))                                                                                  \
+  X(Sqrt, sqrtf(a))                                                                                \
+  X(Rsqrt, 1 / sqrtf(a))                                                                           \
+  X(Sin, sinf(a))                                                                                  \
+  X(Cos, cosf(a))                                                                                  \
+  X(SqrtGrad, a / (2 * b))             /* b is the output. */                                      \
+  X(RsqrtGrad, -0.5F * a * b * b * b)  /* b is the output. */                                      \
+  X(SinGrad, a * cosf(b))                                                                          \
+  X(CosGrad, -a * sinf(b))                                                                         \
+  X(Floor, floorf(a))                                                                              \
+  X(Ceil, ceilf(a))                                                                                \
+  X(Round, rintf(a))                                                                               \
+  X(Erf, erff(a))                                                                                  \
+  X(ErfGrad, a * 1.12837917F * expf(-b * b))                                                       \
+  X(Log1p, log1pf(a))                                                                              \
+  X(Log1pGrad, a / unfused_sum(1.0F, b))                                                           \
+  X(Expm1, expm1f(a))                                                                              \
+  X(Expm1Grad, a * expf(b))                                                                        \
+  X(Sigmoid, sigmoidf(a))                                                                          \
+  X(SigmoidGrad, a * (sigmoidf(b) * (1 - sigmoidf(b))))                                            \
+  X(Tanh, tanhf(a))                                                                                \
+  X(TanhGrad, a * fmaf(-tanhf(b), tanhf(b), 1))                                                    \
+  X(Gelu, a * normal_cdf(a))                                                                       \
+  X(GeluGrad, a * fmaf(b * 0.39894228F, expf(-0.5F * b * b), normal_cdf(b)))                       \
+  X(Silu, a * sigmoidf(a))                                                                         \
+  X(SiluGrad, a * (sigmoidf(b) * fmaf(b, 1 - sigmoidf(b), 1)))                                     \
+  X(QuickGelu, a * normal_gate(a).value)                                                           \
+  X(QuickGeluGrad, a * normal_gate(b).derivative_of_product(b))                                    \
+  X(QuickSilu, a * logistic_gate(a).value)                                                         \
+  X(QuickSiluGrad, a * logistic_gate(b).derivative_of_product(b))                                  \
+  /* The master a where it rounds to the half b, and otherwise b. c says whether b is BF16. */     \
+  X(Reconcile, rounded_to(c != 0 ? DType::BFloat16 : DType::Float16, a) == b ? a : b)
+// clang-format on
+
+#define HT_NAME(name, ...) name,
+enum class Arithmetic : std::uint8_t { HT_ARITHMETIC_FUNCTIONS(HT_NAME) };
+enum class Transcendental : std::uint8_t { HT_TRANSCENDENTAL_FUNCTIONS(HT_NAME) };
+#undef HT_NAME
 
 // Keeps the switch outside the loop over the pack.
-#define HT_EACH(label, expression)                          \
-  case label:                                               \
-    HT_UNROLL                                               \
-    for (int i = 0; i < kPack; ++i) {                       \
-      [[maybe_unused]] const Value a = first[i];            \
-      [[maybe_unused]] const Value b = second[i];           \
-      [[maybe_unused]] const Value c = third[i];            \
-      first[i] = static_cast<Value>(expression); /*NOLINT*/ \
-    }                                                       \
-    break
+#define HT_EACH(name, ...)                                   \
+  case decltype(which)::name:                                \
+    HT_UNROLL                                                \
+    for (int i = 0; i < kPack; ++i) {                        \
+      [[maybe_unused]] const Value a = first[i];             \
+      [[maybe_unused]] const Value b = second[i];            \
+      [[maybe_unused]] const Value c = third[i];             \
+      first[i] = static_cast<Value>(__VA_ARGS__); /*NOLINT*/ \
+    }                                                        \
+    break;
 
 template <class Number>
 struct ArithmeticFunction {
   using Value = Number;
   Arithmetic which = Arithmetic::Copy;
 
-  HT_PORTABLE static Value smallest(Value a, Value b) { return a < b || is_nan(a) ? a : b; }
-  HT_PORTABLE static Value digit(Value a, [[maybe_unused]] Value shift, [[maybe_unused]] Value mask) {
-    if constexpr (std::is_integral_v<Value>) a = a >> shift & mask;
-    return a;
-  }
-
   HT_PORTABLE void operator()(Value (&first)[kPack], const Value (&second)[kPack], const Value (&third)[kPack]) const {
-    switch (which) {
-      HT_EACH(Arithmetic::Copy, a);
-      HT_EACH(Arithmetic::Add, a + b);
-      HT_EACH(Arithmetic::Sub, a - b);
-      HT_EACH(Arithmetic::Mul, (a * b));
-      HT_EACH(Arithmetic::Maximum, Largest{}(a, b));
-      HT_EACH(Arithmetic::Minimum, smallest(a, b));
-      HT_EACH(Arithmetic::Clamp, smallest(Largest{}(a, b), c));
-      HT_EACH(Arithmetic::Where, a != 0 ? b : c);
-      HT_EACH(Arithmetic::Equal, a == b);
-      HT_EACH(Arithmetic::NotEqual, a != b);
-      HT_EACH(Arithmetic::Less, a < b);
-      HT_EACH(Arithmetic::LessEqual, a <= b);
-      HT_EACH(Arithmetic::And, a != 0 && b != 0);
-      HT_EACH(Arithmetic::Or, a != 0 || b != 0);
-      HT_EACH(Arithmetic::IsFinite, is_finite(static_cast<float>(a)));
-      HT_EACH(Arithmetic::Neg, -a);
-      HT_EACH(Arithmetic::Abs, a <= 0 ? 0 - a : a);
-      HT_EACH(Arithmetic::AbsGrad, b == 0 ? 0 : (b < 0 ? -a : a));
-      HT_EACH(Arithmetic::MaximumGrad, b == c ? a / 2 : (b < c ? 0 : a));
-      HT_EACH(Arithmetic::Sign, (a > 0) - (a < 0));
-      HT_EACH(Arithmetic::Digit, digit(a, b, c));
-    }
+    switch (which) { HT_ARITHMETIC_FUNCTIONS(HT_EACH) }
   }
 };
 
@@ -115,33 +118,7 @@ struct TranscendentalFunction {
   Transcendental which = Transcendental::Div;
 
   HT_PORTABLE void operator()(Value (&first)[kPack], const Value (&second)[kPack], const Value (&third)[kPack]) const {
-    switch (which) {
-      HT_EACH(Transcendental::Div, a / b);
-      HT_EACH(Transcendental::DivisorGrad, -a * (b / c) / c);
-      HT_EACH(Transcendental::Pow, b == 2 ? a * a : powf(a, b));
-      HT_EACH(Transcendental::PowBaseGrad, c == 0 ? 0 : a * c * (c == 2 ? b : powf(b, c - 1)));
-      HT_EACH(Transcendental::PowExponentGrad, b == 0 && c >= 0 ? 0 : a * powf(b, c) * logf(b));
-      HT_EACH(Transcendental::Exp, expf(a));
-      HT_EACH(Transcendental::Log, logf(a));
-      HT_EACH(Transcendental::Sqrt, sqrtf(a));
-      HT_EACH(Transcendental::Rsqrt, 1 / sqrtf(a));
-      HT_EACH(Transcendental::Sin, sinf(a));
-      HT_EACH(Transcendental::Cos, cosf(a));
-      HT_EACH(Transcendental::SqrtGrad, a / (2 * b));
-      HT_EACH(Transcendental::RsqrtGrad, -0.5F * a * b * b * b);
-      HT_EACH(Transcendental::SinGrad, (a * cosf(b)));
-      HT_EACH(Transcendental::CosGrad, -a * sinf(b));
-      HT_EACH(Transcendental::Floor, floorf(a));
-      HT_EACH(Transcendental::Ceil, ceilf(a));
-      HT_EACH(Transcendental::Round, rintf(a));
-      HT_EACH(Transcendental::Erf, erff(a));
-      HT_EACH(Transcendental::ErfGrad, a * 1.12837917F * expf(-b * b));
-      HT_EACH(Transcendental::Log1p, log1pf(a));
-      HT_EACH(Transcendental::Log1pGrad, a / (1 + b));
-      HT_EACH(Transcendental::Expm1, expm1f(a));
-      HT_EACH(Transcendental::Expm1Grad, (a * expf(b)));
-      HT_EACH(Transcendental::Reconcile, rounded_to(c != 0 ? DType::BFloat16 : DType::Float16, a) == b ? a : b);
-    }
+    switch (which) { HT_TRANSCENDENTAL_FUNCTIONS(HT_EACH) }
   }
 };
 

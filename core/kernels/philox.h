@@ -7,6 +7,12 @@ namespace halftone::detail {
 
 struct RandomBits {
   std::uint32_t word[4];
+
+  /// One of the eight groups of 16 bits. Chosen by value, since an index would put a GPU's array in local memory.
+  HT_PORTABLE std::uint32_t half_word(int which) const {
+    const std::uint32_t chosen = which < 4 ? (which < 2 ? word[0] : word[1]) : (which < 6 ? word[2] : word[3]);
+    return chosen >> 16 * (which % 2) & 0xFFFF;
+  }
 };
 
 /// The 128-bit counter is `index` (low half) and `stream` (high half).

@@ -53,8 +53,8 @@ struct Reduce {
       case Reducer::Max:
       case Reducer::Min: break;
       case Reducer::Sum: {
-        // A lone thread adds far more terms in sequence than a warp's lane does, so it sums in double.
-        std::conditional_t<Team::kSize == 1 && std::is_same_v<Value, float>, double, Value> sum = 0;
+        // In FP64, so that the order of the terms does not show. See fusion::kMostExactPoints.
+        std::conditional_t<std::is_same_v<Value, float>, double, Value> sum = 0;
         if (std::is_same_v<Value, float> && input.dtype == DType::Float32 && reduced.dims == 1) {
           // With no branch on the type in the loop, the compiler can keep several loads in flight.
           const float* values = input.as<float>() + start.of[0];
@@ -64,9 +64,9 @@ struct Reduce {
           for (int64_t i = first; i < end; i += Team::kSize)
             sum += input.get<Value>(start.of[0] + reduced.offsets(i).of[0]);
         }
-        sum = team.reduce(sum, Plus{});
-        if constexpr (std::is_same_v<Value, float>) sum /= divisor;
-        if (team.lane() == 0) output.set(target, static_cast<Value>(sum));
+        auto result = static_cast<Value>(team.reduce(sum, Plus{}));
+        if constexpr (std::is_same_v<Value, float>) result /= divisor;
+        if (team.lane() == 0) output.set(target, result);
         return;
       }
     }

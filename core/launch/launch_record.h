@@ -30,6 +30,9 @@ struct Binding {
 };
 
 struct Collective;
+namespace fusion {
+struct Description;
+}  // namespace fusion
 
 struct LaunchRecord {
   std::string name;
@@ -43,6 +46,8 @@ struct LaunchRecord {
   /// multiprocessors that the other needs, so a plan keeps them apart.
   bool needs_all_blocks_running = false;
   std::shared_ptr<Collective> collective;  ///< Null for other launches.
+  /// What it computes, if it can be fused. Launches that compute it together share it.
+  std::shared_ptr<const fusion::Description> description;
   Device device = Device::CPU;
   double flops = 0;
   DType arithmetic = DType::Float32;  ///< That of the FLOPs: half if any operand is.

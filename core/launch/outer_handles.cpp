@@ -11,6 +11,7 @@ namespace halftone::detail {
 struct OuterHandles::Cells {
   std::mutex mutex;
   std::unordered_map<const Tensor*, std::shared_ptr<Cell>> of_handle;
+  std::atomic<std::uint64_t> changes = 1;  ///< Rises after each change to a cell.
 };
 
 OuterHandles::Cells& OuterHandles::cells() {
@@ -52,6 +53,7 @@ std::shared_ptr<TensorImpl> OuterHandles::exchange(Tensor& handle, std::shared_p
   if (handle.is_watched_) {
     const std::scoped_lock lock(cells().mutex);
     cells().of_handle.at(&handle)->named = value.get();
+    ++cells().changes;
   }
   return std::exchange(handle.impl_, std::move(value));
 }
@@ -61,6 +63,7 @@ void OuterHandles::note_end(const Tensor& handle) noexcept {
   const auto entry = cells().of_handle.find(&handle);
   entry->second->handle = nullptr;
   cells().of_handle.erase(entry);
+  ++cells().changes;
 }
 
 void OuterHandles::undo_assignments() {
@@ -82,9 +85,14 @@ std::vector<std::shared_ptr<TensorImpl>> OuterHandles::assigned_values() const {
 }
 
 bool OuterHandles::are_unchanged() const {
-  return std::ranges::all_of(uses_, [](const Use& use) {
+  // A large model has thousands of variables, and a replay cannot start until this has answered.
+  const std::uint64_t changes = cells().changes;
+  if (changes == unchanged_at_) return true;
+  const bool unchanged = std::ranges::all_of(uses_, [](const Use& use) {
     return use.cell->handle != nullptr && (!use.is_read || use.cell->named == use.address_on_entry);
   });
+  if (unchanged) unchanged_at_ = changes;
+  return unchanged;
 }
 
 bool OuterHandles::has_dropped_a_tensor() const {

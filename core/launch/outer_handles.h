@@ -59,6 +59,8 @@ class OuterHandles {
 
   std::vector<Use> uses_;
   std::unordered_map<const Tensor*, std::size_t> use_at_;
+  /// How many changes any cells had seen when are_unchanged() was last true.
+  mutable Atomic<std::uint64_t> unchanged_at_ = 0;
 };
 
 }  // namespace halftone::detail

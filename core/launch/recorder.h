@@ -72,6 +72,7 @@ class Recorder {
   std::uint64_t id() const { return id_; }
 
   void add(LaunchRecord record, const std::vector<Declared>& declared);
+  std::span<RecordedLaunch> launches() { return recording_.launches; }
   BufferUse use_of(const Declared& declared);
   void note_use(const Storage& storage);
   /// See may_outlive_step().

@@ -306,8 +306,7 @@ Tensor clamp(const Tensor& x, double low, double high) {
   if (std::trunc(low) != low || std::trunc(high) != high) dtype = floating_dtype("clamp", {x});
   const Tensor output =
       is_floating(dtype) ? map("clamp", Arithmetic::Clamp, dtype, {x, low, high}) : new_like(x, dtype);
-  if (!is_floating(dtype))
-    run_elementwise("clamp", ArithmeticFunction<int64_t>{Arithmetic::Clamp}, output, {x, low, high});
+  if (!is_floating(dtype)) map_integers_into("clamp", Arithmetic::Clamp, output, {x, low, high});
   return with_backward("clamp", output, {x}, {x}, [low, high](const Backward& context) {
     const Tensor& input = context.saved[0];
     return std::vector{where(logical_and(input >= low, input <= high), context.grad, 0)};

@@ -6,6 +6,7 @@
 #include "core/autograd/tape.h"
 #include "core/device/fault.h"
 #include "core/device/memory.h"
+#include "core/fusion/describe.h"
 #include "core/kernels/transpose.h"
 #include "core/launch/recorder.h"
 #include "core/module/master.h"
@@ -36,6 +37,10 @@ bool try_transpose(const Tensor& target, const Tensor& source) {
   launch.read(launch->input, source);
   launch.write(launch->output, target);
   launch.run();
+  describe_launch([&](ProgramBuilder& program) {
+    program.begin(target.shape());
+    program.store(target, program.load(source));
+  });
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "core/base/check.h"
+#include "core/fusion/describe.h"
 #include "core/module/master.h"
 
 namespace halftone::detail {
@@ -36,6 +37,44 @@ DType dtype_of(const Operand& operand) {
 }
 
 template <class Function>
+void run_elementwise(std::string_view name, const Function& function, const Tensor& output, const Operands& operands) {
+  using Value = typename Function::Value;
+  Launch<Elementwise<Function>> launch(name);
+  std::vector<Shape> strides{output.strides()};
+  launch.write(launch->output, output);
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    const OperandContents& operand = contents_of(operands[index]);
+    if (operand.is_number) {
+      // 2^63 does not fit an int64, and stands for its largest value.
+      constexpr double kLimit = std::is_same_v<Value, float> ? INFINITY : 0x1p63 - 1024;
+      launch->constant[index] = operand.is_integer
+                                    ? static_cast<Value>(operand.integer)
+                                    : static_cast<Value>(greater(lesser(operand.number, kLimit), -kLimit));
+      strides.emplace_back(output.dim(), 0);
+    } else {
+      strides.push_back(broadcast_strides(name, operand.tensor, output.shape()));
+      launch.read(launch->input[index], operand.tensor);
+    }
+  }
+  launch->function = function;
+  launch->walk = make_strided<1 + kMaxOperands>(output.shape(), strides);
+  launch->packs_per_row = ceil_div<int64_t>(launch->walk.size[0], kPack);
+  launch->count = output.numel() == 0 ? 0 : output.numel() / launch->walk.size[0] * launch->packs_per_row;
+  launch.run();
+  describe_launch([&](ProgramBuilder& program) {
+    program.begin(output.shape());
+    std::vector<Term> terms;
+    for (const Operand& each : operands) {
+      const OperandContents& operand = contents_of(each);
+      terms.push_back(operand.is_number ? program.constant(launch->constant[terms.size()])
+                                        : program.load(operand.tensor));
+    }
+    program.store(output,
+                  program.apply(function.which, terms, std::is_same_v<Value, float> ? DType::Float32 : DType::Int64));
+  });
+}
+
+template <class Function>
 Tensor map_new(std::string_view name, Function function, DType dtype, const Operands& operands) {
   Tensor output = new_broadcast(name, dtype, operands);
   // A parameter that is broadcast is being applied to activations, whose size a master should not double.
@@ -62,8 +101,12 @@ void map_into(std::string_view name, Arithmetic function, const Tensor& output, 
   if (std::any_of(operands.begin(), operands.end(), [](const Operand& each) { return is_floating(dtype_of(each)); })) {
     run_elementwise(name, ArithmeticFunction<float>{function}, output, operands);
   } else {
-    run_elementwise(name, ArithmeticFunction<int64_t>{function}, output, operands);
+    map_integers_into(name, function, output, operands);
   }
+}
+
+void map_integers_into(std::string_view name, Arithmetic function, const Tensor& output, const Operands& operands) {
+  run_elementwise(name, ArithmeticFunction<int64_t>{function}, output, operands);
 }
 
 void map_into(std::string_view name, Transcendental function, const Tensor& output, const Operands& operands) {

@@ -213,9 +213,8 @@ const Tensor& Tensor::fill_(const Operand& value) const {
                    [&](const Tensor& values) { map_into("fill", Arithmetic::Copy, values, {given.number}); });
   } else {
     if (!std::isfinite(given.number)) fail("fill_", "{} cannot hold {}", text_of(*this), given.number);
-    write_in_place("fill_", *this, [&](const Tensor& values) {
-      run_elementwise("fill", ArithmeticFunction<std::int64_t>{}, values, {value});
-    });
+    write_in_place("fill_", *this,
+                   [&](const Tensor& values) { map_integers_into("fill", Arithmetic::Copy, values, {value}); });
   }
   return *this;
 }

@@ -3,9 +3,12 @@
 #include <halftone/core/autograd.h>
 
 #include "core/base/check.h"
+#include "core/fusion/describe.h"
 #include "core/kernels/reduce.h"
+#include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/module/master.h"
+#include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 
 namespace halftone {
@@ -64,8 +67,9 @@ Reduced reduce_as(const Request& request, const Reduced& input, const Axes& axes
   launch->reduced = make_strided<1>(sizes[1], {strides[1]});
   launch->outputs = element_count(sizes[0]);
   const bool runs_along_memory = launch->outputs == 1 || launch->reduced.stride[0][0] < launch->kept.stride[0][0];
-  launch->chunk = runs_along_memory ? 1024 : 128;
-  launch->length = runs_along_memory ? lesser(axes.count, launch->chunk) : 1;
+  const bool is_one_stage = x.numel() <= fusion::kMostExactPoints;
+  launch->chunk = is_one_stage ? fusion::kMostExactPoints : runs_along_memory ? 1024 : 128;
+  launch->length = runs_along_memory || is_one_stage ? lesser(axes.count, launch->chunk) : 1;
   const int64_t chunks = greater<int64_t>(ceil_div(axes.count, launch->chunk), 1);
   launch->count = chunks * launch->outputs;
   launch->reduced_count = axes.count;
@@ -93,8 +97,25 @@ Reduced reduce(const Request& request, const Tensor& x, const Axes& axes) {
   if (request.reducer != Reducer::Sum && axes.count == 0) {
     fail(request.name, "a dimension to reduce is empty in shape {}", text_of(x.shape()));
   }
-  return is_floating(request.dtype) ? reduce_as<float>(request, {reads_masters({x}) ? precise(x) : x, {}}, axes)
-                                    : reduce_as<int64_t>(request, {x, {}}, axes);
+  const bool is_float = is_floating(request.dtype);
+  const Tensor input = is_float && reads_masters({x}) ? precise(x) : x;
+  force(input);
+  const std::size_t first = recorded_launches();
+  Reduced output =
+      is_float ? reduce_as<float>(request, {input, {}}, axes) : reduce_as<int64_t>(request, {input, {}}, axes);
+  if (request.wants_indices) return output;
+  describe_launches(first, request.name, [&](ProgramBuilder& program) {
+    Shape dims;
+    for (int64_t dim = 0; dim < x.dim(); ++dim) {
+      if (axes.reduced[dim]) dims.push_back(dim);
+    }
+    program.begin(x.shape());
+    const Term terms = program.convert(program.load(input), is_float ? DType::Float32 : DType::Int64);
+    const Term result = program.reduce(request.reducer, terms, dims);
+    program.store(view_of(output.values, axes.ones_kept, contiguous_strides(axes.ones_kept)),
+                  request.divisor == 1 ? result : result / program.constant(static_cast<float>(request.divisor)));
+  });
+  return output;
 }
 
 DType sum_dtype(const Tensor& x) { return is_floating(x.dtype()) ? op_dtype(Op::Sum, x.dtype()) : DType::Float32; }
@@ -103,7 +124,9 @@ Tensor divided_sum(std::string_view name, const Tensor& x, const Axes& axes, DTy
   return with_backward(name, reduce({name, Reducer::Sum, dtype, false, divisor}, x, axes).values, {x}, {},
                        [=, shape = x.shape(), own = x.dtype()](const Backward& context) {
                          // Converted before it is expanded, so that no FP32 tensor of the input's size is made.
-                         const Tensor share = map("sum_backward", Transcendental::Div, own, {context.grad, divisor});
+                         const Tensor share =
+                             divisor == 1 ? with_dtype(context.grad, own)
+                                          : map("sum_backward", Transcendental::Div, own, {context.grad, divisor});
                          return std::vector{share.reshape(axes.ones_kept).expand(shape)};
                        });
 }
@@ -135,6 +158,11 @@ Tensor detail::sum_to(const Tensor& grad, const Shape& shape) {
   Axes axes("sum", grad, dims, false);
   axes.result = shape;
   return reduce({"sum", Reducer::Sum, DType::Float32}, grad, axes).values;
+}
+
+Tensor detail::mean_as(std::string_view name, const Tensor& x, const Shape& dims, DType dtype) {
+  const Axes axes(name, x, dims, true);
+  return reduce({name, Reducer::Sum, dtype, false, static_cast<double>(axes.count)}, x, axes).values;
 }
 
 Tensor sum(const Tensor& x, const Shape& dims, bool keepdim) {

@@ -4,6 +4,7 @@
 #include <halftone/core/ops.h>
 
 #include "core/attention/lazy_scores.h"
+#include "core/fusion/describe.h"
 #include "core/launch/kernel_launch.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/lines.h"
@@ -29,6 +30,16 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool 
   forward.read(forward->input, x);
   forward.write(forward->output, output);
   forward.run();
+  describe_launch([&](ProgramBuilder& program) {
+    program.set_precompiled(fusion::Precompiled::Inexact);
+    program.begin(x.dim() == 0 ? Shape{1} : x.shape());
+    const Term logit = program.load(x);
+    const Term shifted = logit - program.reduce(Reducer::Max, logit, {dim});
+    const Term power = program.apply(Transcendental::Exp, {shifted});
+    const Term total = program.sum(power, {dim});
+    program.store(output, logarithm ? shifted - program.apply(Transcendental::Log, {total})
+                                    : power * (program.constant(1.0F) / total));
+  });
   if (!logarithm) TensorImpl::of(output).storage->attachments.set(std::make_shared<Probabilities>());
 
   return with_backward(name, output, {x}, {output}, [=, dtype = x.dtype()](const Backward& context) {
@@ -41,6 +52,14 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool 
     launch.read(launch->grad, context.grad);
     launch.write(launch->input_grad, input_grad);
     launch.run();
+    describe_launch([&](ProgramBuilder& program) {
+      program.set_precompiled(fusion::Precompiled::Inexact);
+      program.begin(result.dim() == 0 ? Shape{1} : result.shape());
+      const Term y = program.load(result);
+      const Term grad = program.load(context.grad);
+      program.store(input_grad, logarithm ? grad - program.apply(Transcendental::Exp, {y}) * program.sum(grad, {dim})
+                                          : y * (grad - program.sum(grad * y, {dim})));
+    });
     return std::vector{input_grad};
   });
 }

@@ -55,9 +55,10 @@ Use use_in_arena(const Recording& recording, std::size_t buffer, const Lifetime&
   const auto reads_weights = [&](const BufferUse& use) {
     return use.access == Access::Read && recording.buffers[use.buffer].use == Use::Weights;
   };
-  // A launch from a weight to one other buffer is a cast.
-  if (maker.uses.size() == 2 && std::any_of(maker.uses.begin(), maker.uses.end(), reads_weights))
-    return Use::HalfCopies;
+  // A launch that only reads weights, and writes a buffer for each, casts them.
+  const auto weights = std::ranges::count_if(maker.uses, reads_weights);
+  const auto results = std::ranges::count(maker.uses, Access::Write, &BufferUse::access);
+  if (weights == results && weights + results == std::ssize(maker.uses)) return Use::HalfCopies;
   const bool is_recomputed = maker.record.repeat == Repeat::Activation;
   return maker.record.in_backward && !is_recomputed ? Use::ActivationGradients : Use::Activations;
 }

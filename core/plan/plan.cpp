@@ -127,8 +127,9 @@ Guard Plan::check() const {
 
 Guard Plan::check_variables() const {
   const OuterHandles& handles = recording_.handles;
-  if (is_single_use_ || handles.have_expired() || handles.is_result_kept()) return Guard::Expired;
-  return handles.are_unchanged() ? Guard::Holds : Guard::Differs;
+  if (is_single_use_ || handles.is_result_kept()) return Guard::Expired;
+  if (handles.are_unchanged()) return Guard::Holds;
+  return handles.have_expired() ? Guard::Expired : Guard::Differs;
 }
 
 void Plan::run_preludes() const {

@@ -2,6 +2,7 @@
 
 #include <halftone/core/autograd.h>
 
+#include "core/fusion/fuse.h"
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
@@ -81,6 +82,8 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
       if (port) pinned[port->use.buffer] = true;
     }
   }
+  if (key.settings.fusion) fuse(recording, pinned);
+  pinned.resize(recording.buffers.size());
   add_recomputation(recording, pinned, key.settings.memory_mode);
   return std::make_shared<Plan>(std::move(recording), std::move(input_ports), std::move(output_ports));
 }

@@ -135,6 +135,9 @@ Region region_of(const Tensor& tensor) {
     if (merged.sizes.size() == 2 && merged.strides[0][0] == 1 && merged.strides[0][1] > merged.sizes[0]) {
       region.pitch = merged.strides[0][1] * element;
       region.width = merged.sizes[0] * element;
+    } else if (merged.sizes.size() == 1) {
+      region.pitch = merged.strides[0][0] * element;
+      region.width = element;
     }
   }
   return region;

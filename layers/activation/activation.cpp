@@ -3,6 +3,7 @@
 
 #include "core/module/cast_policy.h"
 #include "core/ops/elementwise.h"
+#include "layers/activation/formulas.h"
 #include "layers/chain/chain.h"
 
 namespace halftone {
@@ -10,6 +11,12 @@ namespace halftone {
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
+
+void run_formula(std::string_view name, fusion::Function function, Activation activation, const Tensor& output,
+                 Operands operands) {
+  if (activation.kind == ActivationKind::LeakyRelu) operands.emplace_back(activation.slope);
+  std::visit([&](auto which) { map_into(name, which, output, operands); }, function);
+}
 
 Tensor activate(const Tensor& input, Activation activation) {
   const std::string_view name = activation.name();
@@ -21,13 +28,13 @@ Tensor activate(const Tensor& input, Activation activation) {
   }
 
   const Tensor output = new_like(x, x.dtype());
-  run_elementwise(name, ActivationFunction{activation}, output, {x});
+  const Formulas formulas = formulas_of(activation.kind, is_half(x.dtype()));
+  run_formula(name, formulas.value, activation, output, {x});
   // A ReLU's output has its input's sign, and the next op saves it anyway.
   const Tensor& saved = activation.kind == ActivationKind::Relu ? output : x;
-  return with_backward(name, output, {x}, {saved}, [name, activation](const Backward& context) {
+  return with_backward(name, output, {x}, {saved}, [name, activation, formulas](const Backward& context) {
     Tensor grad = new_like(context.saved[0], context.grad.dtype());
-    run_elementwise(std::string(name) + "_backward", ActivationFunction{activation, true}, grad,
-                    {context.grad, context.saved[0]});
+    run_formula(std::string(name) + "_backward", formulas.gradient, activation, grad, {context.grad, context.saved[0]});
     return std::vector{grad};
   });
 }

@@ -100,6 +100,14 @@ struct AddedGradientCall : SourceGradientCall {
 /// The forward pass that computes a chain without an addend into `output`.
 ForwardCall forward_call(const Chain& chain, const Tensor& output);
 
+// These give the launch that has just run a pass by itself a program, where it can have one, so that it fuses with the
+// user's code around the chain. They may reduce `partials` to one part.
+inline void describe_pass(StatisticsCall& /*call*/) {}
+void describe_pass(ForwardCall& call);
+void describe_pass(SumsCall& call);
+void describe_pass(SourceGradientCall& call);
+void describe_pass(AddedGradientCall& call);
+
 template <class Call>
 void run_alone(Call& call) {
   Launch<typename Call::Kernel> launch(call.name);
@@ -107,6 +115,7 @@ void run_alone(Call& call) {
   call.bind(launch, *launch);
   if constexpr (std::is_same_v<Call, ForwardCall>) launch.set_repeat(Repeat::Activation);
   launch.run();
+  describe_pass(call);
 }
 
 /// Runs the pass as its producer's epilogue if possible. Its other inputs must not depend on a pending `leading`.

@@ -4,6 +4,7 @@
 
 #include "core/attention/lazy_scores.h"
 #include "core/base/check.h"
+#include "core/fusion/describe.h"
 #include "core/launch/kernel_launch.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -31,9 +32,19 @@ Tensor drop(std::string_view name, const Tensor& x, const Shape& strides, const 
   launch->threshold = static_cast<std::uint32_t>(std::lround(p * kLevels));
   if (launch->threshold < kLevels) launch->scale = static_cast<float>(kLevels / (kLevels - launch->threshold));
   launch.read(launch->random, random);
-  launch.read(launch->input, with_strides(x, strides, x.dtype()));
+  const Tensor input = with_strides(x, strides, x.dtype());
+  launch.read(launch->input, input);
   launch.write(launch->output, output);
   launch.run();
+  describe_launch([&](ProgramBuilder& program) {
+    program.begin(x.shape());
+    const Term threshold = program.constant(int64_t{launch->threshold});
+    const Term drops =
+        program.apply(Arithmetic::Less, {program.random_half_word(random, strides), threshold}, DType::Int64);
+    const Term factor =
+        program.apply(Arithmetic::Where, {drops, program.constant(0.0F), program.constant(launch->scale)});
+    program.store(output, program.load(input) * factor);
+  });
   return output;
 }
 

@@ -23,7 +23,7 @@ struct DropElements {
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) {
       // A product, so that a dropped NaN still shows.
-      values[i] *= (bits.word[i / 2] >> 16 * (i % 2) & 0xFFFF) < threshold ? 0 : scale;
+      values[i] *= bits.half_word(i) < threshold ? 0 : scale;
     }
     output.set_pack(index * kPack, 1, width, values);
   }

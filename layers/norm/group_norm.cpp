@@ -4,10 +4,12 @@
 
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
+#include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/norm/group_kernels.h"
+#include "layers/norm/group_programs.h"
 
 namespace halftone {
 
@@ -70,9 +72,9 @@ Tensor measure_groups(const Grouped& grouped, double eps) {
   return statistics;
 }
 
-std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& statistics, const Backward& context) {
+std::vector<Tensor> group_gradients(const Grouped& grouped, const Tensor& statistics, const Tensor& grad,
+                                    const std::vector<bool>& needs_grad) {
   const Tensor& x = grouped.x;
-  const Tensor grad = channels_last(context.grad, x.dtype());
   const Tensor partials = grouped.new_floats({x.size(0), x.size(1), grouped.parts(), 2});
   auto sums = grouped.start<GroupGradientSums>("group_norm_backward_sums", grouped.parts());
   sums.read(sums->statistics, statistics);
@@ -81,11 +83,9 @@ std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& st
   sums.run();
 
   std::vector<Tensor> grads(3);
-  if (context.needs_grad[1] || context.needs_grad[2]) {
-    const Tensor by_channel = sum(partials, {0, 2});
-    grads = {{}, by_channel.select(1, 1), by_channel.select(1, 0)};
-  }
-  if (!context.needs_grad[0]) return grads;
+  if (needs_grad[1]) grads[1] = sum(partials.select(3, 1), {0, 2});
+  if (needs_grad[2]) grads[2] = sum(partials.select(3, 0), {0, 2});
+  if (!needs_grad[0]) return grads;
 
   const Tensor means = new_like(statistics, DType::Float32);
   auto finish = grouped.start<FinishGroupGradients>("finish_group_sums");
@@ -100,6 +100,17 @@ std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& st
   back.read(back->grad, grad);
   back.write(back->input_grad, grads[0]);
   back.run();
+  return grads;
+}
+
+std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& statistics, const Backward& context) {
+  const Tensor grad = channels_last(context.grad, grouped.x.dtype());
+  force(grad);
+  const std::size_t first = recorded_launches();
+  std::vector<Tensor> grads = group_gradients(grouped, statistics, grad, context.needs_grad);
+  describe_launches(first, "group_norm_backward", [&](ProgramBuilder& program) {
+    describe_group_norm_backward(program, grouped.x, grouped.weight, statistics, grad, grads);
+  });
   return grads;
 }
 
@@ -120,6 +131,8 @@ Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, con
   };
   const Grouped grouped{channels_last(input, op_dtype(Op::Norm, input.dtype())), as_row("weight", weight), groups};
   const Tensor shifts = as_row("bias", bias);
+  for (const Tensor& each : {grouped.x, grouped.weight, shifts}) force(each);
+  const std::size_t first = recorded_launches();
   const Tensor statistics = measure_groups(grouped, options.eps);
 
   const Tensor output = new_channels_last(input.shape(), grouped.x.dtype(), input.device());
@@ -129,6 +142,10 @@ Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, con
   launch.write(launch->output, output);
   launch.set_repeat(Repeat::Activation);
   launch.run();
+  describe_launches(first, kGroupNorm, [&](ProgramBuilder& program) {
+    describe_group_norm(program, grouped.x, grouped.weight, shifts, static_cast<float>(options.eps), statistics,
+                        output);
+  });
   return with_backward(
       kGroupNorm, output, {input, weight, bias}, {grouped.x, grouped.weight, statistics},
       [groups](const Backward& context) {

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "core/base/check.h"
+#include "core/fusion/describe.h"
 #include "core/launch/kernel_launch.h"
+#include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/tensor/tensor_impl.h"
 #include "layers/norm/layer_kernels.h"
@@ -35,10 +37,59 @@ Launch<Kernel> start(std::string_view name, const Tensor& x, const Tensor& weigh
   return launch;
 }
 
+/// Builds the programs, whose points are [rows, length].
+struct LayerNormProgram {
+  LayerNormProgram(ProgramBuilder& builder, const Shape& normalized_shape, const Tensor& of_rows)
+      : program(builder), statistics(of_rows), length(element_count(normalized_shape)) {
+    program.set_precompiled(fusion::Precompiled::Inexact);
+    program.begin({statistics.size(0), length});
+  }
+
+  /// A dense tensor of the input's or the weight's size.
+  Tensor rows(const Tensor& tensor) const {
+    if (!tensor.defined()) return tensor;
+    return view_of(tensor, {tensor.numel() / length, length}, {length, 1});
+  }
+  Tensor means() const { return statistics.slice(1, 0, 1); }
+  Tensor inverse_deviations() const { return statistics.slice(1, 1, 2); }
+  Term mean(Term value) const { return program.sum(value, {1}) * program.constant(1 / static_cast<float>(length)); }
+
+  void forward(const Tensor& x, const Tensor& weight, const Tensor& bias, float eps, const Tensor& output) const {
+    const Term value = program.load(rows(x));
+    // The second mean is of differences, so an offset that all values share costs no digits.
+    const Term pivot = mean(value);
+    const Term centre = pivot + mean(value - pivot);
+    const Term deviation = value - centre;
+    const Term inverse = program.apply(Transcendental::Rsqrt, {mean(deviation * deviation) + program.constant(eps)});
+    program.store(means(), centre);
+    program.store(inverse_deviations(), inverse);
+    program.store(rows(output),
+                  multiply_add(deviation * inverse, program.load(rows(weight), 1), program.load(rows(bias), 0)));
+  }
+
+  void backward(const Tensor& x, const Tensor& weight, const Tensor& output_grad,
+                const std::vector<Tensor>& grads) const {
+    const Term inverse = program.load(inverse_deviations());
+    const Term normalised = (program.load(rows(x)) - program.load(means())) * inverse;
+    const Term grad = program.load(rows(output_grad));
+    const Term weighted = grad * program.load(rows(weight), 1);
+    program.store(rows(grads[0]), inverse * (weighted - mean(weighted) - normalised * mean(weighted * normalised)));
+    program.store(rows(grads[1]), program.sum(grad * normalised, {0}));
+    program.store(rows(grads[2]), program.sum(grad, {0}));
+  }
+
+  ProgramBuilder& program;
+  const Tensor& statistics;
+  int64_t length;
+};
+
 std::vector<Tensor> layer_norm_backward(const Shape& normalized_shape, const Backward& context) {
   const Tensor& x = context.saved[0];
+  const Tensor& weight = context.saved[1];
   const Tensor& statistics = context.saved[2];
   const Tensor grad = context.grad.contiguous();
+  force(grad);
+  const std::size_t first = recorded_launches();
   std::vector<Tensor> grads(3);
   if (context.needs_grad[1] || context.needs_grad[2]) {
     auto sums = start<LayerParameterSums>("layer_norm_backward_sums", x, {}, normalized_shape);
@@ -50,17 +101,21 @@ std::vector<Tensor> layer_norm_backward(const Shape& normalized_shape, const Bac
     sums.read(sums->grad, grad);
     sums.write(sums->partials, partials);
     sums.run();
-    const Tensor both = sum(partials, {0});
-    grads = {{}, both.select(0, 0).reshape(normalized_shape), both.select(0, 1).reshape(normalized_shape)};
+    for (const int input : {1, 2}) {
+      if (context.needs_grad[input]) grads[input] = sum(partials.select(1, input - 1), {0}).reshape(normalized_shape);
+    }
   }
-  if (!context.needs_grad[0]) return grads;
-
-  grads[0] = new_contiguous(x.shape(), x.dtype(), x.device());
-  auto back = start<LayerInputGradient>("layer_norm_backward", x, context.saved[1], normalized_shape);
-  back.read(back->statistics, statistics);
-  back.read(back->grad, grad);
-  back.write(back->input_grad, grads[0]);
-  back.run();
+  if (context.needs_grad[0]) {
+    grads[0] = new_contiguous(x.shape(), x.dtype(), x.device());
+    auto back = start<LayerInputGradient>("layer_norm_backward", x, weight, normalized_shape);
+    back.read(back->statistics, statistics);
+    back.read(back->grad, grad);
+    back.write(back->input_grad, grads[0]);
+    back.run();
+  }
+  describe_launches(first, "layer_norm_backward", [&](ProgramBuilder& program) {
+    LayerNormProgram(program, normalized_shape, statistics).backward(x, weight, grad, grads);
+  });
   return grads;
 }
 
@@ -95,6 +150,9 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
   launch.write(launch->output, output);
   launch.write(launch->statistics, statistics);
   launch.run();
+  describe_launch([&](ProgramBuilder& program) {
+    LayerNormProgram(program, normalized_shape, statistics).forward(x, factors, shifts, launch->eps, output);
+  });
   return with_backward(
       kLayerNorm, output, {input, weight, bias}, {x, factors, statistics},
       [normalized_shape](const Backward& context) { return layer_norm_backward(normalized_shape, context); });

@@ -4,6 +4,8 @@
 #include "core/base/check.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/reduce.h"
 #include "layers/chain/calls.h"
 #include "layers/pool/halving.h"
 #include "layers/pool/kernels.h"
@@ -226,6 +228,19 @@ Tensor run_average(std::string_view name, const Tensor& x, const Windows& window
 
 Tensor average_pool(std::string_view name, const Tensor& input, const Windows& windows, bool counts_padding) {
   const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
+  const auto is_whole = [](const PoolAxis& axis) {
+    return axis.output == 1 && axis.kernel == axis.input && axis.padding == 0;
+  };
+  if (is_whole(windows.height) && is_whole(windows.width)) {
+    // As basic ops, a global pool fuses with the gate that is made from it.
+    return with_backward(name, mean_as(name, x.detach(), {2, 3}, x.dtype()), {x}, {}, [=](const Backward& context) {
+      const Tensor input_grad = new_sized(context.grad, windows.height.input, windows.width.input);
+      const int64_t pixels = int64_t{windows.height.input} * windows.width.input;
+      map_into(std::string(name) + "_backward", Arithmetic::Mul, input_grad,
+               {context.grad, 1.0 / static_cast<double>(pixels)});
+      return std::vector{input_grad};
+    });
+  }
   return with_backward(name, run_average(name, x, windows, counts_padding, false, x.dtype()), {x}, {},
                        [=](const Backward& context) {
                          return std::vector{run_average(std::string(name) + "_backward", context.grad, windows,

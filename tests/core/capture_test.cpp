@@ -201,6 +201,7 @@ TEST_CASE("A step may move tensors between the devices", "[core][gpu]") {
 
 // The parts beneath capture: the arena, regions, and the tuning cache.
 TEST_CASE("A long chain of temporaries needs room for two", "[core][device]") {
+  const detail::ScopedValue unfused(detail::settings().fusion, false);
   auto step = capture([](Tensor x) {
     for (int i = 0; i < 50; ++i) x = x + 1;
     return x;

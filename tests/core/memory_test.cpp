@@ -82,6 +82,8 @@ TEST_CASE("The memory report counts what each level keeps, without running the s
 
 TEST_CASE("Running out of memory shows the split, and a batch that would fit", "[core][device]") {
   constexpr std::int64_t kWide = 1 << 22;
+  // Fused, this step would store nothing.
+  const detail::ScopedValue unfused(detail::settings().fusion, false);
   const Tensor weight = ones({1, kWide}).set_requires_grad();
   auto step = capture([&](const Tensor& x) {
     sum(exp(x * weight)).backward();

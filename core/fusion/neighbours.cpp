@@ -1,0 +1,152 @@
+// Steps are taken in order, and each tries to join the groups that made or lately read its operands. A group takes the
+// place of its earlier or its later member, whichever has no hazard with the steps in between. Hazards are tracked by
+// whole buffers.
+#include <algorithm>
+
+#include "core/fusion/merge.h"
+#include "core/fusion/steps.h"
+
+namespace halftone::detail::fusion {
+namespace {
+
+/// Steps that only read the same operand are merged if they are this close, and among its latest readers. One that
+/// moved further would keep its results or its other inputs in memory for long.
+constexpr std::size_t kFarthestSibling = 32;
+constexpr std::size_t kMostSiblings = 4;
+
+class NeighbourMerger {
+ public:
+  explicit NeighbourMerger(Steps& steps)
+      : steps_(steps.all), is_kept_(steps.is_kept), users_(steps.buffers.size()), groups_(steps_.size()) {}
+
+  void run() {
+    for (std::size_t index = 0; index < steps_.size(); ++index) {
+      groups_[index].moved_to = index;
+      const std::vector<std::size_t> candidates = candidates_for(index);
+      note_hazards(index);
+      for (const std::size_t candidate : candidates) {
+        const auto [earlier, later] = std::minmax({place_of(candidate), place_of(index)});
+        if (earlier != later) try_to_merge(earlier, later);
+      }
+    }
+  }
+
+ private:
+  struct Users {
+    std::optional<std::size_t> writer;
+    std::vector<std::size_t> readers;  ///< Since that write.
+  };
+  /// The lists name steps, whose groups may have moved since.
+  struct Group {
+    std::size_t moved_to = 0;
+    std::vector<std::size_t> follows;
+    std::vector<std::size_t> precedes;
+  };
+
+  std::size_t place_of(std::size_t index) {
+    while (groups_[index].moved_to != index)
+      index = groups_[index].moved_to = groups_[groups_[index].moved_to].moved_to;
+    return index;
+  }
+
+  /// The producers of its operands, the latest first, and then their other readers.
+  std::vector<std::size_t> candidates_for(std::size_t index) {
+    std::vector<std::size_t> producers;
+    std::vector<std::size_t> siblings;
+    if (!steps_[index].is_open()) return {};
+    const Program& program = *steps_[index].program;
+    for (const View* view : program.loads()) {
+      const auto& [writer, readers] = users_[view->buffer];
+      if (writer) producers.push_back(place_of(*writer));
+      if (view->dims() != program.all_dims()) continue;
+      for (const std::size_t reader : std::span(readers).last(std::min(readers.size(), kMostSiblings))) {
+        if (index - reader <= kFarthestSibling) siblings.push_back(place_of(reader));
+      }
+    }
+    std::ranges::sort(producers, std::greater{});
+    std::ranges::sort(siblings, std::greater{});
+    producers.insert(producers.end(), siblings.begin(), std::unique(siblings.begin(), siblings.end()));
+    producers.erase(std::unique(producers.begin(), producers.end()), producers.end());
+    return producers;
+  }
+
+  void note_hazards(std::size_t index) {
+    const auto follow = [&](std::size_t earlier) {
+      if (earlier == index) return;
+      groups_[index].follows.push_back(earlier);
+      groups_[place_of(earlier)].precedes.push_back(index);
+    };
+    for (const BufferUse& use : steps_[index].uses()) {
+      auto& [writer, readers] = users_[use.buffer];
+      if (writer) follow(*writer);
+      if (use.access == Access::Read) {
+        readers.push_back(index);
+        continue;
+      }
+      for (const std::size_t reader : std::exchange(readers, {})) follow(reader);
+      writer = index;
+    }
+  }
+
+  /// Only a launch that writes nothing but temporaries can be repeated.
+  bool is_repeatable(const Step& step) const {
+    return std::ranges::none_of(step.program->stores, [&](const Store& store) { return is_kept_[store.view.buffer]; });
+  }
+
+  void try_to_merge(std::size_t earlier, std::size_t later) {
+    Step& first = steps_[earlier];
+    Step& second = steps_[later];
+    if (!first.is_open() || !second.is_open() || !first.runs_like(second) ||
+        (first.segment != 0 && is_repeatable(first) != is_repeatable(second)) ||
+        first.program->length() + second.program->length() > kLongestProgram) {
+      return;
+    }
+    // A smaller program would be repeated at every point of the larger. That pays only for the work that follows a
+    // row's reduction. Cheap values are copied into larger programs by inline_cheap_values().
+    const int64_t points = first.program->points();
+    if (second.program->points() > points ||
+        (second.program->points() < points && !first.program->has(Opcode::Reduce))) {
+      return;
+    }
+    const auto has_between = [&](const std::vector<std::size_t>& others) {
+      return std::ranges::any_of(
+          others, [&](std::size_t other) { return place_of(other) > earlier && place_of(other) < later; });
+    };
+    const bool moves_up = !has_between(groups_[later].follows);
+    if (!moves_up && has_between(groups_[earlier].precedes)) return;
+
+    std::optional<Program> merged = merge(*first.program, *second.program);
+    const std::optional<Schedule> schedule = merged ? schedule_of(*merged) : std::nullopt;
+    if (!schedule || !schedule->is_efficient) return;
+
+    Step joined{{},          second.program->points() < points ? first.like : second.like,
+                first.names, std::move(merged),
+                {},          first.segment};
+    joined.add_names(second);
+    first = second = {};
+    const auto [kept, gone] = moves_up ? std::pair{earlier, later} : std::pair{later, earlier};
+    steps_[kept] = std::move(joined);
+    groups_[gone].moved_to = kept;
+    for (const auto list : {&Group::follows, &Group::precedes}) {
+      std::vector<std::size_t>& into = groups_[kept].*list;
+      std::vector<std::size_t>& from = groups_[gone].*list;
+      if (into.size() < from.size()) into.swap(from);
+      into.insert(into.end(), from.begin(), from.end());
+      from = {};
+    }
+  }
+
+  std::vector<Step>& steps_;
+  const std::vector<bool>& is_kept_;
+  std::vector<Users> users_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+void merge_neighbours(Steps& steps) {
+  NeighbourMerger(steps).run();
+  std::erase_if(steps.all, [](const Step& step) { return step.is_removed(); });
+}
+
+}  // namespace halftone::detail::fusion
