@@ -38,9 +38,24 @@ bool needs_tape(const std::vector<Tensor>& inputs) {
                                        [](const Tensor& input) { return input.defined() && input.requires_grad(); });
 }
 
+Tensor with_rearranging_backward(std::string_view name, const Tensor& output, const Tensor& input,
+                                 BackwardFunction backward) {
+  Tensor result = with_backward(name, output, {input}, {}, std::move(backward));
+  if (const std::shared_ptr<Node>& node = TensorImpl::of(result).node) node->only_rearranges = true;
+  return result;
+}
+
 bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node) {
-  const std::shared_ptr<Node>& own = TensorImpl::of(x).node;
-  return own && own->may_be_bypassed && own == node.lock();
+  const Node* own = TensorImpl::of(x).node.get();
+  while (own != nullptr && own->may_be_bypassed && own->only_rearranges) own = own->inputs.front().node.get();
+  return own != nullptr && own->may_be_bypassed && own == node.lock().get();
+}
+
+void mark_bypassed(const Tensor& x) {
+  for (Node* own = TensorImpl::of(x).node.get(); own != nullptr;
+       own = own->only_rearranges ? own->inputs.front().node.get() : nullptr) {
+    own->bypassed = true;
+  }
 }
 
 Tensor leaf_gradient(const Tensor& leaf) { return observe(TensorImpl::handle(leaf), TensorImpl::of(leaf).gradient); }

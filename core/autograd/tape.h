@@ -41,6 +41,8 @@ struct Node {
   /// Neither a hook nor grad() has asked for its gradient, and it has not run. Other threads may look at this while one
   /// walks the tape.
   Atomic<bool> may_be_bypassed = true;
+  /// Its result shows the elements of its one input under another shape, as a reshape's or a permute's does.
+  bool only_rearranges = false;
   /// The backward function takes a gradient of any floating type, not only the output's.
   bool takes_any_dtype = false;
   /// Its op has several results. Each has a node of its own, which only stores its gradient for this one to collect.
@@ -60,8 +62,15 @@ std::vector<Tensor> with_shared_backward(std::string_view name, const std::vecto
                                          const std::vector<Tensor>& inputs, const std::vector<Tensor>& saved,
                                          SharedBackward backward);
 
-/// Whether a gradient may go around `x`: only if it is the result of `node` itself, and no hook waits for it.
+/// with_backward() for a result that is `input` rearranged: see Node::only_rearranges.
+Tensor with_rearranging_backward(std::string_view name, const Tensor& output, const Tensor& input,
+                                 BackwardFunction backward);
+
+/// Whether a gradient may go around `x`: only if it is the result of `node`, or that result rearranged, and no hook
+/// waits on the way.
 bool may_bypass(const Tensor& x, const std::weak_ptr<Node>& node);
+/// Records that a gradient does, in each node on that way.
+void mark_bypassed(const Tensor& x);
 
 Tensor leaf_gradient(const Tensor& leaf);
 /// The gradient keeps its scale, unless it is undefined.

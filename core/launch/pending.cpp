@@ -51,15 +51,16 @@ class PendingAccess {
     }
   }
 
-  static std::shared_ptr<Pending> look_into(const TensorImpl& impl) {
+  static std::shared_ptr<Pending> look_into(const Tensor& tensor, bool through_views) {
+    const TensorImpl& impl = TensorImpl::of(tensor);
     if (innermost_scope == nullptr) fail("pending_of", "the op has no FusionScope");
     std::shared_ptr<Pending> pending = impl.storage->pending();
     if (!pending || pending->recording_ != Recorder::id_under_way() || Observer::active() != nullptr) return nullptr;
     const Pending::Result& first = pending->results_.front();
-    if (first.storage.lock() != impl.storage || impl.shape != first.shape || impl.dtype != first.dtype ||
-        !same_layout(impl.shape, impl.strides, first.strides)) {
-      return nullptr;
-    }
+    const bool is_whole = through_views
+                              ? tensor.numel() == element_count(first.shape) && is_dense(tensor)
+                              : impl.shape == first.shape && same_layout(impl.shape, impl.strides, first.strides);
+    if (first.storage.lock() != impl.storage || impl.dtype != first.dtype || !is_whole) return nullptr;
     // In this order: a writer first starts the value and then counts the lookers, so one of us sees the other.
     innermost_scope->seen_.push_back(pending);
     ++pending->lookers_;
@@ -124,7 +125,13 @@ void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& o
   }
 }
 
-std::shared_ptr<Pending> pending_of(const Tensor& tensor) { return PendingAccess::look_into(TensorImpl::of(tensor)); }
+std::shared_ptr<Pending> pending_of(const Tensor& tensor) { return PendingAccess::look_into(tensor, false); }
+
+std::shared_ptr<Pending> pending_behind_view(const Tensor& tensor) { return PendingAccess::look_into(tensor, true); }
+
+Tensor Pending::in_own_shape(const Tensor& dense) const {
+  return view_of(dense, results_.front().shape, results_.front().strides);
+}
 
 void force(const Tensor& tensor) {
   if (tensor.defined()) force_before(*TensorImpl::of(tensor).storage, Access::Read);
@@ -166,8 +173,17 @@ bool force_with(const Tensor& tensor, const Compute& compute) {
 void PendingSum::compute(const std::vector<Tensor>& outputs) {
   if (earlier_.dtype() == later_.dtype()) {
     for (const auto& [self, other] : {std::pair{later_, earlier_}, std::pair{earlier_, later_}}) {
-      const std::shared_ptr<Pending> part = pending_of(self);
-      if (part && part->add_into(outputs.front(), self, other)) return;
+      const Tensor& sum = outputs.front();
+      if (const std::shared_ptr<Pending> part = pending_of(self)) {
+        if (part->add_into(sum, self, other)) return;
+      } else if (const std::shared_ptr<Pending> viewed = pending_behind_view(self)) {
+        const bool are_alike = same_layout(sum.shape(), sum.strides(), self.strides()) &&
+                               same_layout(sum.shape(), sum.strides(), other.strides());
+        if (are_alike &&
+            viewed->add_into(viewed->in_own_shape(sum), viewed->in_own_shape(self), viewed->in_own_shape(other))) {
+          return;
+        }
+      }
     }
   }
   map_into("add", Arithmetic::Add, outputs.front(), {earlier_, later_});

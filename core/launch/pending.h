@@ -23,7 +23,7 @@ class Pending {
   virtual void compute(const std::vector<Tensor>& outputs) = 0;
 
   /// `self + other` as one more pending value, or undefined if this kind cannot take an addend. `self` is this
-  /// value, and `other` has its shape, type and device.
+  /// value or a view of all of it, and `other` has its shape, type and device.
   virtual Tensor plus(const Tensor& /*self*/, const Tensor& /*other*/) const { return {}; }
 
   /// Writes `self + other` to `sum` without storing this value, if this kind can.
@@ -31,6 +31,9 @@ class Pending {
 
   /// Writes this value to `slice`, which has aligned rows, if this kind can. The value stays pending.
   virtual bool write_into(const Tensor& /*slice*/) { return false; }
+
+  /// The bytes of `dense`, with the shape and strides of this value's first output. The tape knows nothing of it.
+  Tensor in_own_shape(const Tensor& dense) const;
 
   /// The layer that made the value.
   const std::string& layer() const { return layer_; }
@@ -80,6 +83,9 @@ void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& o
 /// What will compute `tensor`, if it is the whole first output of a value that is still pending. Needs a
 /// FusionScope. A recording sees only its own values, since a replay must not compute an older one again.
 std::shared_ptr<Pending> pending_of(const Tensor& tensor);
+
+/// The same if `tensor` is any dense view of that whole output, as a permute or a reshape gives.
+std::shared_ptr<Pending> pending_behind_view(const Tensor& tensor);
 
 template <class Kind>
 std::shared_ptr<Kind> pending_as(const Tensor& tensor) {

@@ -118,7 +118,7 @@ Tensor fused_sum(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.device() != b.device() || reads_masters({a, b})) return {};
   const FusionScope fusing;
   for (const auto& [self, other] : {std::pair{a, b}, std::pair{b, a}}) {
-    const auto pending = pending_of(self);
+    const auto pending = pending_behind_view(self);
     Tensor sum = pending ? pending->plus(self, other) : Tensor();
     if (sum.defined()) return sum;
   }

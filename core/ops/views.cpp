@@ -79,7 +79,8 @@ Tensor Tensor::reshape(Shape shape) const {
   const auto backward = [original = this->shape()](const Backward& context) {
     return std::vector{context.grad.reshape(original)};
   };
-  if (strides) return attach_view("reshape", view_of(*this, shape, *strides), *this, backward);
+  if (strides)
+    return note_view(with_rearranging_backward("reshape", view_of(*this, shape, *strides), *this, backward), *this);
   // A detached handle would count as an edit of a parameter, and copy its master too.
   const Tensor copy =
       needs_tape({*this}) ? with_strides(*this, contiguous_strides(this->shape()), dtype()) : detach().contiguous();
@@ -115,8 +116,8 @@ Tensor Tensor::permute(const Shape& order) const {
   }
   const Tensor output = view_of(*this, sizes, steps);
   if (!std::ranges::is_sorted(inverse)) TensorImpl::of(output).arrangement = Arrangement::Permuted;
-  return attach_view("permute", output, *this,
-                     [inverse](const Backward& context) { return std::vector{context.grad.permute(inverse)}; });
+  const auto backward = [inverse](const Backward& context) { return std::vector{context.grad.permute(inverse)}; };
+  return note_view(with_rearranging_backward("permute", output, *this, backward), *this);
 }
 
 Tensor Tensor::transpose(int64_t a, int64_t b) const {
