@@ -22,6 +22,9 @@ struct GemmProblem {
   DType input_dtype = DType::Float32;
   DType output_dtype = DType::Float32;  ///< The inputs' type or FP32.
   bool tf32 = false;
+  // cuBLASLt's epilogue, so only for a GPU. Both have the output's type, and are aligned to 16 bytes.
+  bool has_bias = false;    ///< [n].
+  bool has_addend = false;  ///< Laid out as c.
 
   double flops() const { return 2.0 * static_cast<double>(batches * m * n) * static_cast<double>(k); }
 };
@@ -34,7 +37,8 @@ struct GemmChoice {
   int64_t workspace_bytes = 0;
 };
 
-/// Autotunes among cuBLASLt's suggestions the first time that it meets a problem, and caches the winner.
+/// Autotunes among cuBLASLt's suggestions the first time that it meets a problem, and caches the winner. The engine is
+/// null only if there is none with the epilogue.
 GemmChoice choose_gemm_engine(const GemmProblem& problem);
 
 struct Gemm {
@@ -44,6 +48,8 @@ struct Gemm {
   Input b;
   Output c;
   void* workspace = nullptr;
+  Input bias = {};
+  Input addend = {};
 
   void cpu() const;
   void gpu(GpuStream stream) const;
