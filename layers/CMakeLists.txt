@@ -18,6 +18,6 @@ halftone_add_library(layers
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
     conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/split_k_reduce.cu conv/own/tensor_map.cpp
-    pool/halved.cu vector_kernels.cu
+    conv/own/hopper_smooth.cu pool/halved.cu vector_kernels.cu
   USES core
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX)

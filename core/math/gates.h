@@ -1,4 +1,5 @@
-// GELU and SiLU are x * gate(x). These approximate gates are short enough to keep a 16-bit kernel memory-bound.
+// A smooth activation is a gate that rises from 0 to 1, or x times one. These gates are exact enough for a half result,
+// and short enough to keep a 16-bit kernel memory-bound.
 #pragma once
 
 #include "core/base/portable.h"
@@ -37,14 +38,32 @@ HT_PORTABLE Gate logistic_gate(float x) {
   return {value, value * (1 - value)};
 }
 
-/// The normal distribution, to 1e-7: formula 26.2.17 of Abramowitz and Stegun.
+/// The gate of GELU's tanh form. (1 + tanh(u)) / 2 is the logistic function of 2u, which does not cancel below zero.
+constexpr float kCubicGateLinear = 1.59576912F;
+constexpr float kCubicGateCubic = 0.0713548163F;
+
+/// `logistic` gives the logistic function's Gate.
+template <class Logistic>
+HT_PORTABLE Gate cubic_gate(float x, const Logistic& logistic) {
+  const float bend = kCubicGateCubic * x * x;
+  const Gate inner = logistic(x * (kCubicGateLinear + bend));
+  return {inner.value, inner.slope * fmaf(3, bend, kCubicGateLinear)};
+}
+
+/// The normal distribution. The polynomial is a minimax fit to the logarithm of its tail, so the error is relative:
+/// under 1.5e-5 down to x = -5, and under 1.3e-6 in absolute terms everywhere. The value takes one special-function
+/// instruction, of which a multiprocessor runs only an eighth as many as multiplications.
 HT_PORTABLE Gate normal_gate(float x) {
-  const float density = 0.39894228F * quick_power_of_two(-0.5F * kLog2OfE * x * x);
-  const float t = quick_reciprocal(fmaf(0.2316419F, fabsf(x), 1));
-  const float series =
-      fmaf(fmaf(fmaf(fmaf(1.330274429F, t, -1.821255978F), t, 1.781477937F), t, -0.356563782F), t, 0.319381530F);
-  const float tail = density * t * series;
-  return {x < 0 ? tail : 1 - tail, density};
+  const float distance = fabsf(x);
+  float power = fmaf(-1.55131602e-6F, distance, 5.63515023e-5F);
+  power = fmaf(power, distance, -8.92979966e-4F);
+  power = fmaf(power, distance, 8.37686379e-3F);
+  power = fmaf(power, distance, -5.37287481e-2F);
+  power = fmaf(power, distance, -0.45865804F);
+  power = fmaf(power, distance, -1.15118778F);
+  const float tail = quick_power_of_two(fmaf(power, distance, -1));
+  constexpr float kLog2OfPeakDensity = -1.32574806F;
+  return {x < 0 ? tail : 1 - tail, quick_power_of_two(fmaf(-0.5F * kLog2OfE * x, x, kLog2OfPeakDensity))};
 }
 
 }  // namespace halftone::detail

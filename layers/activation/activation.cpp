@@ -22,10 +22,7 @@ Tensor activate(const Tensor& input, Activation activation) {
   const std::string_view name = activation.name();
   require_floating(name, "input", input);
   const Tensor x = input.to(op_dtype(Op::Activation, input.dtype()));
-  const FusionScope fusing;
-  if (std::optional<Chain> chain = Chain::behind(x); chain && chain->add_activation(activation)) {
-    return chain->defer_in_place_of(x);
-  }
+  if (Tensor fused = activate_in_chain(x, activation); fused.defined()) return fused;
 
   const Tensor output = new_like(x, x.dtype());
   const Formulas formulas = formulas_of(activation.kind, is_half(x.dtype()));

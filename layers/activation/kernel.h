@@ -5,31 +5,47 @@
 
 namespace halftone::detail {
 
-enum class ActivationKind : std::uint8_t { None, Relu, LeakyRelu, Relu6, Gelu, Silu, Sigmoid, Tanh };
-
-/// Which transcendental activations a kernel is compiled with. Their code costs registers even when it does not run.
-enum class Curves : std::uint8_t {
+enum class ActivationKind : std::uint8_t {
   None,
-  Gated,  ///< GELU and SiLU, which are x times a gate, by short formulas that are exact enough for a half result.
-  All,
+  Relu,
+  LeakyRelu,
+  Relu6,
+  Gelu,
+  Silu,
+  Sigmoid,
+  Tanh,
+  GeluTanh,
+  Hardswish,
+  Hardsigmoid,
+};
+
+/// How a kernel computes the smooth activations, which here means all but the ReLUs. Their code costs registers even
+/// when it does not run.
+enum class Curves : std::uint8_t {
+  None,   ///< It is never given one.
+  Gated,  ///< By the short formulas of gates.h, which are exact enough for a half result.
+  All,    ///< To FP32's precision.
 };
 
 struct ActivationTraits {
   const char* name = nullptr;
-  Curves needs = Curves::All;  ///< The least that a kernel must be compiled with.
-  bool goes_by_sign = false;   ///< Whether the derivative depends only on the input's sign.
+  bool is_smooth = true;
+  bool goes_by_sign = false;  ///< Whether the derivative depends only on the input's sign.
 };
 
 constexpr ActivationTraits traits_of(ActivationKind kind) {
   switch (kind) {
-    case ActivationKind::None: return {"", Curves::None, true};
-    case ActivationKind::Relu: return {"relu", Curves::None, true};
-    case ActivationKind::LeakyRelu: return {"leaky_relu", Curves::None, true};
-    case ActivationKind::Relu6: return {"relu6", Curves::None, false};
-    case ActivationKind::Gelu: return {"gelu", Curves::Gated, false};
-    case ActivationKind::Silu: return {"silu", Curves::Gated, false};
-    case ActivationKind::Sigmoid: return {"sigmoid", Curves::All, false};
-    case ActivationKind::Tanh: return {"tanh", Curves::All, false};
+    case ActivationKind::None: return {"", false, true};
+    case ActivationKind::Relu: return {"relu", false, true};
+    case ActivationKind::LeakyRelu: return {"leaky_relu", false, true};
+    case ActivationKind::Relu6: return {"relu6", false, false};
+    case ActivationKind::Gelu: return {"gelu"};
+    case ActivationKind::Silu: return {"silu"};
+    case ActivationKind::Sigmoid: return {"sigmoid"};
+    case ActivationKind::Tanh: return {"tanh"};
+    case ActivationKind::GeluTanh: return {"gelu_tanh"};
+    case ActivationKind::Hardswish: return {"hardswish"};
+    case ActivationKind::Hardsigmoid: return {"hardsigmoid"};
   }
   return {};
 }
@@ -42,15 +58,15 @@ struct Activation {
   /// As it appears in errors and in the names of launches.
   const char* name() const { return traits_of(kind).name; }
   bool goes_by_sign() const { return traits_of(kind).goes_by_sign; }
-  bool is_smooth() const { return traits_of(kind).needs != Curves::None; }
-  bool is_gated() const { return traits_of(kind).needs == Curves::Gated; }
+  bool is_smooth() const { return traits_of(kind).is_smooth; }
 
   // These are if-chains because a switch adds about 200 instructions to a Hopper convolution.
-  static_assert(count_values<ActivationKind>([](auto each) { return traits_of(each).name != nullptr; }) == 8,
-                "add the new activation to apply() and backward(), or to smooth() and smooth_derivative()");
+  static_assert(count_values<ActivationKind>([](auto each) { return traits_of(each).name != nullptr; }) == 11,
+                "add the new activation to apply() and backward(), or to visit_quick_curve() and exact_point()");
 
   template <Curves kCurves>
   HT_PORTABLE void apply(float (&values)[kPack]) const {
+    if (kCurves != Curves::None && kind == ActivationKind::None) return;
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] = positive_part(values[i]);
@@ -60,20 +76,20 @@ struct Activation {
     } else if (kind == ActivationKind::Relu6) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) values[i] = at_most_six(positive_part(values[i]));
-    } else if (kCurves == Curves::Gated && kind == ActivationKind::Gelu) {
+    } else if constexpr (kCurves == Curves::Gated) {
+      visit_quick_curve([&values](const auto& curve) {
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) values[i] = curve(values[i]).value;
+      });
+    } else if constexpr (kCurves == Curves::All) {
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) values[i] *= normal_gate(values[i]).value;
-    } else if (kCurves == Curves::Gated && kind == ActivationKind::Silu) {
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) values[i] *= logistic_gate(values[i]).value;
-    } else if (kCurves == Curves::All && kind != ActivationKind::None) {
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) values[i] = smooth(values[i]);
+      for (int i = 0; i < kPack; ++i) values[i] = exact_point(values[i]).value;
     }
   }
 
   template <Curves kCurves>
   HT_PORTABLE void backward(const float (&inputs)[kPack], float (&grads)[kPack]) const {
+    if (kCurves != Curves::None && kind == ActivationKind::None) return;
     if (kind == ActivationKind::Relu) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] = zero_if(inputs[i] <= 0, grads[i]);
@@ -83,15 +99,14 @@ struct Activation {
     } else if (kind == ActivationKind::Relu6) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) grads[i] = zero_if(inputs[i] <= 0 || inputs[i] >= 6, grads[i]);
-    } else if (kCurves == Curves::Gated && kind == ActivationKind::Gelu) {
+    } else if constexpr (kCurves == Curves::Gated) {
+      visit_quick_curve([&inputs, &grads](const auto& curve) {
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) grads[i] *= curve(inputs[i]).slope;
+      });
+    } else if constexpr (kCurves == Curves::All) {
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) grads[i] *= normal_gate(inputs[i]).derivative_of_product(inputs[i]);
-    } else if (kCurves == Curves::Gated && kind == ActivationKind::Silu) {
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) grads[i] *= logistic_gate(inputs[i]).derivative_of_product(inputs[i]);
-    } else if (kCurves == Curves::All && kind != ActivationKind::None) {
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) grads[i] *= smooth_derivative(inputs[i]);
+      for (int i = 0; i < kPack; ++i) grads[i] *= exact_point(inputs[i]).slope;
     }
   }
 
@@ -130,20 +145,53 @@ struct Activation {
     return x > 6 ? 6 : x;
 #endif
   }
-  HT_PORTABLE static float logistic(float x) { return 1 / (1 + expf(-x)); }
-  HT_PORTABLE static float normal_cdf(float x) { return 0.5F * erfcf(-0.70710678F * x); }
 
-  HT_PORTABLE float smooth(float x) const {
-    if (kind == ActivationKind::Gelu) return x * normal_cdf(x);
-    if (kind == ActivationKind::Tanh) return tanhf(x);
-    return logistic(x) * (kind == ActivationKind::Silu ? x : 1);
+  /// A point of a smooth activation's curve. The compiler drops the half that a caller does not read.
+  struct Point {
+    float value;
+    float slope;
+  };
+  HT_PORTABLE static Point product(float x, Gate gate) { return {x * gate.value, gate.derivative_of_product(x)}; }
+
+  HT_PORTABLE Point hard_point(float x) const {
+    constexpr float kSixth = 1.0F / 6;
+    const Gate gate{at_most_six(positive_part(x + 3)) * kSixth, zero_if(fabsf(x) >= 3, kSixth)};
+    return kind == ActivationKind::Hardswish ? product(x, gate) : Point{gate.value, gate.slope};
   }
 
-  HT_PORTABLE float smooth_derivative(float x) const {
-    if (kind == ActivationKind::Gelu) return normal_cdf(x) + x * 0.39894228F * expf(-0.5F * x * x);
-    if (kind == ActivationKind::Tanh) return 1 - tanhf(x) * tanhf(x);
-    const float s = logistic(x);
-    return kind == ActivationKind::Silu ? s * (1 + x * (1 - s)) : s * (1 - s);
+  /// Calls visit(function from x to its Point), so that a pack branches once and its elements' instructions interleave.
+  template <class Visit>
+  HT_PORTABLE void visit_quick_curve(const Visit& visit) const {
+    if (kind == ActivationKind::Gelu) {
+      visit([](float x) { return product(x, normal_gate(x)); });
+    } else if (kind == ActivationKind::Silu) {
+      visit([](float x) { return product(x, logistic_gate(x)); });
+    } else if (kind == ActivationKind::GeluTanh) {
+      visit([](float x) { return product(x, cubic_gate(x, [](float u) { return logistic_gate(u); })); });
+    } else if (kind == ActivationKind::Sigmoid || kind == ActivationKind::Tanh) {
+      visit([is_tanh = kind == ActivationKind::Tanh](float x) {
+        const float scale = is_tanh ? 2 : 1;
+        const Gate gate = logistic_gate(scale * x);
+        // Near zero the subtraction would cancel, and tanh(x) is x to 4e-5.
+        const float tanh = fabsf(x) < 0.01F ? x : fmaf(2, gate.value, -1);
+        return Point{is_tanh ? tanh : gate.value, scale * scale * gate.slope};
+      });
+    } else {
+      visit([this](float x) { return hard_point(x); });
+    }
+  }
+
+  HT_PORTABLE Point exact_point(float x) const {
+    if (kind == ActivationKind::Gelu)
+      return product(x, {0.5F * erfcf(-0.70710678F * x), 0.39894228F * expf(-0.5F * x * x)});
+    if (kind == ActivationKind::Tanh) return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
+    if (kind == ActivationKind::Hardswish || kind == ActivationKind::Hardsigmoid) return hard_point(x);
+    const auto logistic = [](float u) {
+      const float value = 1 / (1 + expf(-u));
+      return Gate{value, value * (1 - value)};
+    };
+    const Gate gate = kind == ActivationKind::GeluTanh ? cubic_gate(x, logistic) : logistic(x);
+    return kind == ActivationKind::Sigmoid ? Point{gate.value, gate.slope} : product(x, gate);
   }
 };
 

@@ -25,7 +25,7 @@ class PendingSourceGradient : public Pending {
   }
 
   bool add_into(const Tensor& sum, const Tensor& /*self*/, const Tensor& other) override {
-    if (!is_channels_last(sum) || !has_aligned_rows(other) || pending_of(call_.leading)) return false;
+    if (!is_channels_last(sum) || !has_aligned_rows(other) || pending_behind_view(call_.leading)) return false;
     AddedGradientCall call{call_, other};
     call.name += "_add";
     call.source_grad = sum;
@@ -53,7 +53,7 @@ class ChainBackward {
       second_grad_ = channels_last(sum->earlier(), dtype);
       // Make the pending term the leading input, so that the pass can run as the epilogue of the kernel that computes
       // it.
-      if (!pending_as<ChainSource>(grad_)) std::swap(grad_, second_grad_);
+      if (!source_behind(grad_)) std::swap(grad_, second_grad_);
     } else {
       grad_ = as_rows(context.grad, dtype);
     }
@@ -61,17 +61,23 @@ class ChainBackward {
 
   std::vector<Tensor> run(const std::string& name) {
     const bool has_norm = chain_.norm.defined();
+    // A lone activation can be undone by the first pass, which a dgrad can take as its epilogue. The second pass is
+    // better only if it can stay pending and the first has nothing else to do.
+    const bool has_lone_activation = !has_norm && chain_.before_norm && !chain_.last && !needs_[kAddend];
+    const bool activates_first = has_lone_activation && (source_behind(grad_) || second_grad_.defined());
+    if (activates_first) chain_.last = std::exchange(chain_.before_norm, {});
     const bool reaches_source = needs_[kSource] || needs_[kBias];
     // With no norm and no activation before it, the source's gradient equals that of the last activation's input.
     const bool is_direct = !has_norm && !chain_.before_norm;
     const bool needs_correction = has_norm && chain_.batch_statistics && reaches_source;
     const bool needs_sums =
         needs_correction || needs_[kNormWeight] || needs_[kNormBias] || (is_direct && needs_[kBias]);
-    const bool keeps_inner_grad = second_grad_.defined() || mask_.defined();
+    const bool keeps_inner_grad = second_grad_.defined() || mask_.defined() || activates_first;
 
     Tensor correction;
     if (needs_sums || keeps_inner_grad) {
-      const Tensor partial_sums = sum_pass(name + "_backward_sums", needs_sums, keeps_inner_grad);
+      const Tensor partial_sums =
+          sum_pass(name + (activates_first ? "_backward" : "_backward_sums"), needs_sums, keeps_inner_grad);
       if (needs_correction) correction = new_per_channel(kCorrectionRows);
       if (needs_sums) finish(partial_sums, is_direct ? kBias : kNormBias, correction);
     }
@@ -115,7 +121,7 @@ class ChainBackward {
       return finish(call.partials, kBias, {});
     }
     // Bounds the recursion through pending values.
-    if (!pending_as<ChainSource>(grad_)) force(grad_);
+    if (!source_behind(grad_)) force(grad_);
     defer(std::make_shared<PendingSourceGradient>(call), {grads_[kSource]},
           {grad_, chain_.source, chain_.bias, chain_.norm, correction});
   }
@@ -169,6 +175,19 @@ class ChainBackward {
 
 }  // namespace
 
+void sum_bias_gradient(const Tensor& grad, const Tensor& bias_grad) {
+  SumsCall call{{"bias_backward_sums", {}, grad, true, true, {}}, {}, {}, {}};
+  run_alone(call);
+  finish_bias_gradient(call.partials, bias_grad);
+}
+
+void finish_bias_gradient(const Tensor& partial_sums, const Tensor& bias_grad) {
+  Launch<FinishGradientSums> launch("finish_sums", {partial_sums.size(0), partial_sums.size(1)});
+  launch.read(launch->partial_sums, partial_sums);
+  launch.write(launch->bias_grad, bias_grad);
+  launch.run();
+}
+
 std::optional<SourceGradientCall> source_gradient_behind(const Tensor& grad) {
   const auto pending = pending_as<PendingSourceGradient>(grad);
   return pending ? std::optional(pending->call()) : std::nullopt;
@@ -186,15 +205,20 @@ Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Ten
   steps.last = chain.last;
   steps.norm_layer = chain.norm_layer;
   steps.norm_ranks = chain.norm_ranks;
-  return with_backward(chain.name(), output, chain_inputs(chain),
-                       {saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask},
-                       [steps, name = chain.name()](const Backward& context) {
-                         Chain saved = steps;
-                         saved.source = context.saved[0];
-                         saved.bias = context.saved[1];
-                         saved.norm = context.saved[2];
-                         return ChainBackward(std::move(saved), context.saved[3], context).run(name);
-                       });
+  return with_backward(
+      chain.name(), output, chain_inputs(chain),
+      {saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask},
+      [steps, name = chain.name()](const Backward& context) {
+        if (!steps.before_norm && !steps.last && !context.saved[2].defined() && !context.needs_grad[kBias]) {
+          // Only additions. A gradient that is a pending sum stays one, for its reader to fuse.
+          return std::vector<Tensor>{context.grad, {}, {}, {}, context.grad};
+        }
+        Chain saved = steps;
+        saved.source = context.saved[0];
+        saved.bias = context.saved[1];
+        saved.norm = context.saved[2];
+        return ChainBackward(std::move(saved), context.saved[3], context).run(name);
+      });
 }
 
 }  // namespace halftone::detail

@@ -121,7 +121,8 @@ void run_alone(Call& call) {
 /// Runs the pass as its producer's epilogue if possible. Its other inputs must not depend on a pending `leading`.
 template <class Call>
 void run_pass(Call& call) {
-  const auto source = pending_as<ChainSource>(call.leading);
+  const auto source = source_behind(call.leading);
+  if (source) call.leading = source->in_own_shape(call.leading);
   if (!source || !source->feed(call)) run_alone(call);
 }
 

@@ -24,9 +24,39 @@ Tensor as_channels_last(const Tensor& x) {
                        [](const Backward& context) { return std::vector{context.grad}; });
 }
 
-Tensor add_to(Chain chain, const Tensor& self, const Tensor& other) {
-  if (chain.addend.defined() || chain.last) return {};
-  chain.addend = as_channels_last(other);
+bool is_laid_out_as(const Tensor& x, const Tensor& other) {
+  return x.shape() == other.shape() && same_layout(x.shape(), x.strides(), other.strides());
+}
+
+/// The bytes of the dense `x` with the shape and strides of `like`. Gradients flow through it.
+Tensor viewed_like(const Tensor& x, const Tensor& like) {
+  if (is_laid_out_as(x, like)) return x;
+  const auto backward = [shape = x.shape(), strides = x.strides(), seen = like.strides()](const Backward& context) {
+    return std::vector{view_of(with_strides(context.grad, seen, context.grad.dtype()), shape, strides)};
+  };
+  return with_rearranging_backward("reshape", view_of(x, like.shape(), like.strides()), x, backward);
+}
+
+/// pending_as() for a channels-last `x` that may show the value's rows and channels under another shape.
+template <class Kind>
+std::shared_ptr<Kind> pending_with_rows_of(const Tensor& x) {
+  const auto pending = std::dynamic_pointer_cast<Kind>(pending_behind_view(x));
+  if (!pending || x.dim() < 2 || !is_channels_last(x)) return nullptr;
+  return pending->in_own_shape(x).size(1) == x.size(1) ? pending : nullptr;
+}
+
+Tensor add_to(const Tensor& self, const Tensor& other) {
+  std::optional<Chain> extensible = Chain::behind_view(self);
+  if (!extensible || extensible->addend.defined() || extensible->last) return {};
+  Chain& chain = *extensible;
+  if (self.shape() == chain.source.shape() && is_channels_last(self)) {
+    chain.addend = as_channels_last(other);
+  } else if (is_laid_out_as(other, self)) {
+    const Tensor like = view_of(self, chain.source.shape(), channels_last_strides(chain.source.shape()));
+    chain.addend = as_channels_last(viewed_like(other, like));
+  } else {
+    return {};
+  }
   // The kernel can normalise the addend as it loads it (a residual block's downsampling branch). Any other pending
   // addend is computed now, which also bounds the recursion through pending values.
   const std::optional<Chain> behind_other = loadable_chain(chain.addend);
@@ -59,10 +89,7 @@ class PendingChain : public Pending {
     return true;
   }
 
-  Tensor plus(const Tensor& self, const Tensor& other) const override {
-    const std::optional<Chain> extensible = Chain::behind(self);
-    return extensible ? add_to(*extensible, self, other) : Tensor();
-  }
+  Tensor plus(const Tensor& self, const Tensor& other) const override { return add_to(self, other); }
 
   Chain chain;
   std::weak_ptr<Node> node;  ///< That of the tensor that defer() returned.
@@ -75,19 +102,20 @@ std::vector<Tensor> tensors_read(const Chain& chain) { return {chain.source, cha
 
 }  // namespace
 
-Tensor ChainSource::plus(const Tensor& self, const Tensor& other) const {
-  Chain chain;
-  chain.source = self;
-  return add_to(chain, self, other);
-}
+Tensor ChainSource::plus(const Tensor& self, const Tensor& other) const { return add_to(self, other); }
 
 std::optional<Chain> Chain::behind(const Tensor& x) {
-  if (pending_as<ChainSource>(x)) {
+  return pending_with_rows_of<ChainSource>(x) || pending_with_rows_of<PendingChain>(x) ? behind_view(x) : std::nullopt;
+}
+
+std::optional<Chain> Chain::behind_view(const Tensor& x) {
+  const std::shared_ptr<Pending> value = pending_behind_view(x);
+  if (std::dynamic_pointer_cast<ChainSource>(value)) {
     Chain chain;
-    chain.source = x;
+    chain.source = viewed_like(x, value->in_own_shape(x));
     return chain;
   }
-  const auto pending = pending_as<PendingChain>(x);
+  const auto pending = std::dynamic_pointer_cast<PendingChain>(value);
   if (!pending) return std::nullopt;
   if (!grad_enabled() || !x.requires_grad()) return pending->chain.detached();
   if (!may_bypass(x, pending->node)) return std::nullopt;
@@ -127,9 +155,8 @@ Tensor Chain::defer() const {
 }
 
 Tensor Chain::defer_in_place_of(const Tensor& x) const {
-  const std::shared_ptr<Node>& node = TensorImpl::of(x).node;
-  if (node && grad_enabled() && !x.is_same(source)) node->bypassed = true;
-  return defer();
+  if (grad_enabled() && TensorImpl::of(x).storage != TensorImpl::of(source).storage) mark_bypassed(x);
+  return viewed_like(defer(), x);
 }
 
 std::string Chain::name() const {
@@ -156,15 +183,27 @@ ForwardCall forward_call(const Chain& chain, const Tensor& output) {
   return call;
 }
 
+std::shared_ptr<ChainSource> source_behind(const Tensor& x) { return pending_with_rows_of<ChainSource>(x); }
+
+Tensor activate_in_chain(const Tensor& x, Activation activation) {
+  const FusionScope fusing;
+  std::optional<Chain> chain = Chain::behind_view(x);
+  return chain && chain->add_activation(activation) ? chain->defer_in_place_of(x) : Tensor();
+}
+
 std::optional<Chain> loadable_chain(const Tensor& x) {
-  const auto pending = pending_as<PendingChain>(x);
+  const auto pending = pending_with_rows_of<PendingChain>(x);
   if (!pending || pending->chain.addend.defined()) return std::nullopt;
   return pending->chain.detached();
 }
 
 Tensor cheapest_to_save(const Tensor& x) {
   const std::optional<Chain> chain = loadable_chain(x);
-  return chain && !chain->is_smooth() && chain->saves_source() && x.requires_grad() ? chain->defer() : x;
+  if (!chain || !chain->saves_source() || !x.requires_grad()) return x;
+  // A smooth activation costs about as much as a pass over memory. After a norm it is repeated only if forward's route
+  // does not store it, which leaves x itself pending. Without a norm, as in an MLP, the epilogues more than pay for it.
+  if (chain->is_smooth() && (chain->norm.defined() || !chain->is_fusable(x))) return x;
+  return viewed_like(chain->defer(), x);
 }
 
 }  // namespace halftone::detail

@@ -5,6 +5,9 @@
 // with every step optional; before_norm and last are activations. A convolution or a linear layer starts one, and
 // batch_norm, + and the activations extend it while it is pending, which means that its kernel has not been launched
 // yet. It is computed by one kernel when something reads it, and is one node of the autograd tape.
+//
+// To its kernels a chain's tensors are [rows, channels], whatever their shapes say. So a reshape or a permute that
+// moves no bytes does not end a chain: [N, C, H, W], [N, H, W, C] and [N, H * W, C] are all the same to it.
 #pragma once
 
 #include <optional>
@@ -33,6 +36,8 @@ struct Chain {
 
   /// The chain that will compute `x`, if x is still pending and more steps may be added to it.
   static std::optional<Chain> behind(const Tensor& x);
+  /// The same for any dense view of the whole result. It suits the steps that do not tell channels apart.
+  static std::optional<Chain> behind_view(const Tensor& x);
   /// A chain of no steps over any floating `x`.
   static Chain starting_at(const Tensor& x);
 
@@ -47,7 +52,8 @@ struct Chain {
 
   /// The chain's result as a pending tensor, with its backward on the tape.
   Tensor defer() const;
-  /// The same for a chain that extends behind(`x`). It marks x's node as bypassed, since gradients now skip it.
+  /// The same for a chain that extends the one behind `x`, with x's shape and strides. It marks x's node as bypassed,
+  /// since gradients now skip it.
   Tensor defer_in_place_of(const Tensor& x) const;
 
   /// The steps, as in "norm_add_relu", for the names of launches.
@@ -75,7 +81,7 @@ struct Chain {
     return view;
   }
   bool is_packed(const Tensor& like) const { return outline(like).is_packed(); }
-  /// No convolution applies a smooth activation as it loads, so such a chain takes a pass of its own before one.
+  bool is_fusable(const Tensor& like) const { return outline(like).is_fusable(); }
   bool is_smooth() const { return before_norm.is_smooth() || last.is_smooth(); }
 };
 
@@ -97,7 +103,14 @@ class ChainSource : public Pending {
   virtual bool feed(SourceGradientCall& /*call*/) { return false; }
 };
 
+/// What will compute the channels-last `x`, or the same rows and channels under another shape.
+std::shared_ptr<ChainSource> source_behind(const Tensor& x);
+
+/// The activation of `x` as one more step of the chain behind it, or undefined if there is none with room for it.
+Tensor activate_in_chain(const Tensor& x, Activation activation);
+
 /// The chain that computes a pending `x`, if a consumer can apply it as a prologue to its loads and so never store x.
+/// Its source has the rows and channels of x, but may have another shape.
 std::optional<Chain> loadable_chain(const Tensor& x);
 
 /// What an op should save for backward in place of `x`. If x can be recomputed from what the tape keeps anyway, that

@@ -177,8 +177,9 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   const std::uint8_t* mask = nullptr;  ///< Without one, the last activation's input is recomputed.
   Output inner_grad;                   ///< The gradient in front of the last activation, if it is to be kept.
 
+  HT_PORTABLE bool reads_source() const { return chain.norm != nullptr || (chain.last && mask == nullptr); }
   HT_PORTABLE InputRows prefetched_input(int index) const {
-    return index == 0 ? InputRows{second_grad, chain.channels} : chain.norm != nullptr ? chain.source : InputRows{};
+    return index == 0 ? InputRows{second_grad, chain.channels} : reads_source() ? chain.source : InputRows{};
   }
 
   template <class Access>
@@ -199,7 +200,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
     HT_PORTABLE Loaded load(int64_t row) const {
       Loaded loaded{};
       if (kernel.second_grad) loaded.second_grad = steps.load(kernel.second_grad, row);
-      if (kernel.chain.norm != nullptr) loaded.source = steps.load(kernel.chain.source, row);
+      if (kernel.reads_source()) loaded.source = steps.load(kernel.chain.source, row);
       if (kernel.mask != nullptr) loaded.mask = kernel.mask[steps.pack_index(row)];
       return loaded;
     }
@@ -215,7 +216,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
       if (kernel.mask != nullptr) {
         view.last.backward(loaded.mask, grads);
       } else if (view.last) {
-        steps.norm.apply(values);
+        if (view.norm != nullptr) steps.norm.apply(values);
         view.last.backward<Access::kCurves>(values, grads);
       }
       if (kernel.inner_grad) steps.store(kernel.inner_grad, row, grads);

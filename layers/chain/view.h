@@ -26,18 +26,19 @@ struct ChainView {
   HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
   HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last; }
   bool has_whole_packs() const { return channels % kPack == 0 && rows * packs() <= kMostPacks; }
+  bool is_smooth() const { return before_norm.is_smooth() || last.is_smooth(); }
   /// Whether the kernels compiled for PackedAccess can run this chain.
-  bool is_packed() const { return has_whole_packs() && !before_norm.is_smooth() && !last.is_smooth(); }
+  bool is_packed() const { return has_whole_packs() && !is_smooth(); }
   /// The same for GatedAccess.
-  bool suits_gated_access() const {
-    const auto suits = [](Activation step) { return !step.is_smooth() || step.is_gated(); };
-    return has_whole_packs() && dtype != DType::Float32 && suits(before_norm) && suits(last);
-  }
+  bool suits_gated_access() const { return has_whole_packs() && dtype != DType::Float32; }
+  /// Whether it can be a convolution's prologue or epilogue, which have those two kinds of access.
+  bool is_fusable() const { return is_packed() || suits_gated_access(); }
 };
 
 /// An Access says how a kernel loads and stores. This is the fast one: one type, aligned packs, no smooth activation.
 template <class T>
 struct PackedAccess {
+  using Element = T;
   using Raw = Pack<T>;
   static constexpr bool kGeneral = false;
   static constexpr Curves kCurves = Curves::None;
@@ -56,7 +57,7 @@ struct PackedAccess {
   HT_PORTABLE static Raw sum(DType /*dtype*/, const Raw& a, const Raw& b) { return add_packs(a, b); }
 };
 
-/// The same for a half type, with GELU and SiLU.
+/// The same for a half type, with the smooth activations.
 template <class T>
 struct GatedAccess : PackedAccess<T> {
   static constexpr Curves kCurves = Curves::Gated;

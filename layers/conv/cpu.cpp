@@ -7,6 +7,7 @@
 #include "core/gemm/sgemm.h"
 #include "core/kernels/float_buffer.h"
 #include "layers/conv/problem.h"
+#include "layers/conv/product.h"
 
 namespace halftone::detail {
 namespace {
@@ -125,6 +126,12 @@ void weight_gradient(const ConvProblem& p, const float* input, const float* outp
 
 void LibraryConv::cpu() const {
   const ConvProblem& p = problem;
+  if (p.is_linear) {
+    const bool is_forward = pass == ConvPass::Forward;
+    return Gemm{product_of(p, pass, result.dtype), nullptr, is_forward ? first : second, is_forward ? second : first,
+                result}
+        .cpu();
+  }
   const auto run = [&](auto compute, int64_t first_count, int64_t second_count, int64_t result_count) {
     compute(p, FloatReader(first, 0, first_count).data(), FloatReader(second, 0, second_count).data(),
             FloatWriter(result, 0, result_count).data());

@@ -4,6 +4,7 @@
 #include "core/base/check.h"
 #include "core/device/settings.h"
 #include "core/ops/copy.h"
+#include "layers/conv/product.h"
 
 namespace halftone::detail {
 namespace {
@@ -86,16 +87,59 @@ LibraryEpilogue epilogue_of(const ForwardCall& call) {
   return {true, call.addend.defined(), call.chain.before_norm || call.chain.last};
 }
 
+/// A linear layer's pass as a launch, all but its epilogue's tensors and its engine.
+Launch<Gemm> start_product(const ConvOperands& operands, const std::string& name, const Tensor& result) {
+  const bool is_swapped = operands.pass == ConvPass::WeightGradient;
+  const Tensor& left = is_swapped ? operands.other : operands.activations;
+  const Tensor& right = is_swapped ? operands.activations : operands.other;
+  const auto layout_of = [](const Tensor& rows) { return MatrixLayout{false, row_pitch(rows), 0, alignment_of(rows)}; };
+  Launch<Gemm> launch(name);
+  launch->problem = product_of(operands.problem, operands.pass, result.dtype(), layout_of(left), layout_of(right));
+  launch.read(launch->a, left);
+  launch.read(launch->b, right);
+  launch.write(launch->c, result);
+  return launch;
+}
+
+Launch<Gemm> start_product(const ConvOperands& operands, const ForwardCall& call) {
+  Launch<Gemm> launch = start_product(operands, operands.name() + "_" + call.name, call.output);
+  launch->problem.has_bias = call.chain.bias.defined();
+  launch->problem.has_addend = call.addend.defined();
+  launch.read(launch->bias, call.chain.bias);
+  launch.read(launch->addend, call.addend);
+  return launch;
+}
+
+void run_product(const ConvOperands& operands, Launch<Gemm> launch) {
+  const Device device = operands.other.device();
+  if constexpr (kCudaBuilt) {
+    if (runs_on_gpu(device)) {
+      const GemmChoice choice = choose_gemm_engine(launch->problem);
+      launch->engine = choice.engine;
+      launch.write(launch->workspace, new_contiguous({choice.workspace_bytes}, DType::UInt8, device));
+    }
+  }
+  const bool is_fused = launch->problem.has_bias || launch->problem.has_addend;
+  operands.describe(launch, device == Device::CPU ? "eigen" : is_fused ? "cublas fused" : "cublas");
+  launch.run();
+}
+
 }  // namespace
+
+std::string ConvOperands::name() const {
+  constexpr std::string_view kConv = "conv";
+  return problem.is_linear ? name_of(pass).replace(0, kConv.size(), "linear") : name_of(pass);
+}
 
 std::optional<Chain> ConvOperands::prologue() const {
   std::optional<Chain> chain = pass == ConvPass::DataGradient ? std::nullopt : loadable_chain(activations);
-  return chain && chain->is_packed(activations) ? chain : std::nullopt;
+  return chain && chain->is_fusable(activations) ? chain : std::nullopt;
 }
 
 RouteRequest ConvOperands::request(const std::string& epilogue) const {
   const std::optional<Chain> steps = prologue();
-  return {problem, pass, activations.device(), steps.has_value(), false, (steps ? steps->name() : "") + ">" + epilogue};
+  const std::string fusions = (problem.is_linear ? "linear " : "") + (steps ? steps->name() : "") + ">" + epilogue;
+  return {problem, pass, activations.device(), steps.has_value(), false, fusions, steps && steps->is_smooth()};
 }
 
 void ConvOperands::submit_unfused_prologue() const {
@@ -108,6 +152,8 @@ void ConvOperands::submit_unfused_prologue() const {
 void ConvOperands::run_library(const Tensor& result) const {
   if (problem.flops() == 0) {
     result.fill_(0);
+  } else if (problem.is_linear) {
+    run_product(*this, start_product(*this, name(), result));
   } else if (!is_channels_last(activations) || !is_channels_last(other)) {
     ConvOperands{problem, pass, channels_last(activations, problem.dtype), channels_last(other, problem.dtype)}
         .run_library(result);
@@ -124,18 +170,27 @@ bool ConvOperands::library_can_fuse([[maybe_unused]] const ForwardCall& call) co
     const auto is_relu_or_none = [](Activation activation) {
       return !activation || activation.kind == ActivationKind::Relu;
     };
-    const bool has_form = chain.bias.defined() && chain.bias.dtype() == problem.dtype &&
-                          alignment_of(chain.bias) >= 16 && !chain.norm.defined() && !call.addend_norm.defined() &&
-                          !call.mask.defined() && is_channels_last(call.output) && is_relu_or_none(chain.before_norm) &&
-                          is_relu_or_none(chain.last) && !(chain.before_norm && call.addend.defined());
-    return has_form && !call.keeps_leading && runs_on_gpu(activations.device()) && problem.flops() > 0 &&
-           settings().conv_kernels != ConvKernels::Own &&
+    const bool has_plain_bias =
+        chain.bias.defined() && chain.bias.dtype() == problem.dtype && alignment_of(chain.bias) >= 16;
+    if (chain.norm.defined() || call.addend_norm.defined() || call.mask.defined() || !is_channels_last(call.output) ||
+        call.keeps_leading || !runs_on_gpu(activations.device()) || problem.flops() == 0 ||
+        settings().conv_kernels == ConvKernels::Own) {
+      return false;
+    }
+    if (problem.is_linear) {
+      return (has_plain_bias || (!chain.bias.defined() && call.addend.defined())) && !chain.before_norm &&
+             !chain.last && alignment_of(call.output) == kStorageAlignment &&
+             choose_gemm_engine(start_product(*this, call)->problem).engine != nullptr;
+    }
+    return has_plain_bias && is_relu_or_none(chain.before_norm) && is_relu_or_none(chain.last) &&
+           !(chain.before_norm && call.addend.defined()) &&
            choose_cudnn_engine(problem, pass, epilogue_of(call)).engine != nullptr;
   }
   return false;
 }
 
 void ConvOperands::run_library(const ForwardCall& call) const {
+  if (problem.is_linear) return run_product(*this, start_product(*this, call));
   run_library_conv(*this, name_of(pass) + "_" + call.name, epilogue_of(call), call.chain.bias, call.addend,
                    call.output);
 }

@@ -13,6 +13,8 @@ struct ConvOperands {
   Tensor activations;  ///< The input, or for a data gradient the output's gradient.
   Tensor other;        ///< The weight, or for a weight gradient the output's gradient.
 
+  /// Of its launches: "conv_data_gradient", or "linear_data_gradient".
+  std::string name() const;
   /// The chain that computes the activations, if they are still pending and a kernel can apply it as it loads them.
   std::optional<Chain> prologue() const;
   RouteRequest request(const std::string& epilogue) const;
@@ -22,15 +24,14 @@ struct ConvOperands {
   void submit_unfused_prologue() const;
 
   void run_library(const Tensor& result) const;
-  /// Whether cuDNN has an engine that applies the call's bias, addend and ReLU as its epilogue.
+  /// Whether the library has an engine that applies the call's bias, addend and (for cuDNN) ReLU as its epilogue.
   bool library_can_fuse(const ForwardCall& call) const;
   void run_library(const ForwardCall& call) const;
 
   template <class Kernel, class Tiling>
   Launch<Kernel> start_own(const Route<Tiling>& route, const std::string& epilogue) const {
     const std::optional<Chain> steps = route.fuses_prologue ? prologue() : std::nullopt;
-    Launch<Kernel> launch((steps ? steps->name() + "_" : "") + name_of(pass) +
-                          (epilogue.empty() ? "" : "_" + epilogue));
+    Launch<Kernel> launch((steps ? steps->name() + "_" : "") + name() + (epilogue.empty() ? "" : "_" + epilogue));
     launch->problem = problem;
     launch->pass = pass;
     launch->tiling = route.tiling.value_or(Tiling{});

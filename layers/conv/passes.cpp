@@ -4,6 +4,7 @@
 
 #include "core/base/check.h"
 #include "core/device/card.h"
+#include "layers/chain/backward.h"
 #include "layers/conv/operands.h"
 #include "layers/conv/own/spread_groups.h"
 
@@ -29,15 +30,10 @@ class PendingPass : public ChainSource {
   explicit PendingPass(ConvOperands operands) : operands_(std::move(operands)) {}
 
   void compute(const std::vector<Tensor>& outputs) override {
-    // Nothing is to be fused, but every kernel is compiled with an epilogue. One without a name does nothing.
-    if (is_forward()) {
-      StatisticsCall idle{{"", {}, outputs[0], true, false, {}}};
-      run(choose(idle), idle, outputs[0]);
-    } else {
-      SumsCall idle{{"", {}, outputs[0], true, false, {}}, {}, {}, {}};
-      run(choose(idle), idle, outputs[0]);
-    }
+    with_idle_epilogue(outputs[0], [&](auto idle) { run_fused(choose(idle), idle, outputs[0]); });
   }
+
+  bool is_linear() const { return operands_.problem.is_linear; }
 
   using ChainSource::feed;
   bool feed(StatisticsCall& call) override { return is_forward() && take(call); }
@@ -54,13 +50,20 @@ class PendingPass : public ChainSource {
  private:
   bool is_forward() const { return operands_.pass == ConvPass::Forward; }
 
+  /// Every kernel is compiled with an epilogue. One without a name does nothing.
+  template <class Visit>
+  void with_idle_epilogue(const Tensor& result, const Visit& visit) const {
+    const PassCall idle{"", {}, result, true, false, {}};
+    is_forward() ? visit(StatisticsCall{idle}) : visit(SumsCall{idle, {}, {}, {}});
+  }
+
   /// Runs the convolution with `call` as its epilogue. Unless the call asks to keep the convolution's own result, that
   /// is never written to memory: it stays pending, and is computed again if something else reads it.
   template <class Call>
   bool take(Call& call) const {
-    if (!call.chain.is_packed(call.leading)) return false;
+    if (!call.chain.is_fusable(call.leading)) return false;
     const ConvRoute& route = choose(call);
-    if (call.keeps_leading || !(route.tiling || route.library_fuses_epilogue)) {
+    if (call.keeps_leading || !route.fuses_epilogue()) {
       return force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(route, call, outputs[0]); });
     }
     run(route, call, {});
@@ -73,16 +76,24 @@ class PendingPass : public ChainSource {
     for (const Tensor& tensor : call.optional_tensors()) epilogue += tensor.defined() ? "+" : "-";
     if constexpr (std::is_same_v<Call, ForwardCall>) epilogue += is_channels_last(call.output) ? "" : "/slice";
     RouteRequest request = operands_.request(epilogue);
+    request.has_smooth_epilogue = call.chain.is_smooth();
     if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);
     return choose_route<ConvTiling>(request, [&](const ConvRoute& route) {
       Call trial = call;
       if (!route.fuses_prologue) operands_.submit_unfused_prologue();
-      run(route, trial, call.keeps_leading || !route.tiling ? call.leading : Tensor());
+      run(route, trial, call.keeps_leading || !route.fuses_epilogue() ? call.leading : Tensor());
     });
   }
 
   template <class Call>
   void run(const ConvRoute& route, Call& call, const Tensor& result) const {
+    if (!route.defers_epilogue) return run_fused(route, call, result);
+    with_idle_epilogue(result, [&](auto idle) { run_fused(route, idle, result); });
+    run_alone(call);
+  }
+
+  template <class Call>
+  void run_fused(const ConvRoute& route, Call& call, const Tensor& result) const {
     if constexpr (std::is_same_v<Call, ForwardCall>) {
       if (route.library_fuses_epilogue) return operands_.run_library(call);
     }
@@ -105,17 +116,28 @@ class PendingPass : public ChainSource {
 };
 
 Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
-  Tensor result = new_channels_last(shape, operands.problem.dtype, operands.other.device());
+  Tensor result = new_channels_last(operands.problem.is_linear ? Shape{shape[3], shape[1]} : shape,
+                                    operands.problem.dtype, operands.other.device());
   defer(std::make_shared<PendingPass>(operands), {result}, {operands.activations, operands.other});
   return result;
 }
 
-void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>& route, const Tensor& result) {
+void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>& route, const Tensor& result,
+                         const Tensor& bias_grad) {
+  const bool on_gpu = target_card(result.device()) != nullptr;
+  const bool sums_for_bias = bias_grad.defined() && route.tiling && (!on_gpu || route.tiling->sums_for_bias());
+  if (bias_grad.defined() && !sums_for_bias) sum_bias_gradient(operands.other, bias_grad);
   if (!route.tiling) return operands.run_library(result);
+  const Tensor bias_partials = sums_for_bias
+                                   ? new_contiguous({bias_grad.numel(), on_gpu ? route.tiling->bias_parts() : 1,
+                                                     sizeof(GradientSums) / sizeof(float)},
+                                                    DType::Float32, result.device())
+                                   : Tensor();
   const int split_k = greater(route.tiling->split_k, 1);
   const Tensor split_k_partials = new_contiguous({split_k, result.numel()}, DType::Float32, result.device());
   mark_use(split_k_partials, Use::Workspace);
-  auto launch = operands.start_own<FusedWeightGradient>(route, "");
+  auto launch = operands.start_own<FusedWeightGradient>(route, sums_for_bias ? "bias_sums" : "");
+  launch.write(launch->bias_partials, bias_partials);
   launch.read(launch->output_grad, operands.other);
   launch.write(launch->split_k_partials, split_k_partials);
   launch.run();
@@ -128,16 +150,22 @@ void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>
   sum.read(sum->split_k_partials, split_k_partials);
   sum.write(sum->weight_grad, result);
   sum.run();
+  if (sums_for_bias) finish_bias_gradient(bias_partials, bias_grad);
 }
 
 }  // namespace
 
 Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& weight) {
   // The input's chain stays pending, to become this convolution's prologue, and its source is computed now, which
-  // bounds the recursion. In inference the chain is cheaper as the previous convolution's epilogue, so it is computed
-  // now too.
+  // bounds the recursion. But if that source is still pending, the chain may be cheaper as its epilogue, and is then
+  // computed now too: in inference, and where every tile of channels would repeat much work, as for a smooth
+  // activation or between the wide layers of an MLP.
   const std::optional<Chain> chain = loadable_chain(input);
-  const bool waits = chain && !chain->is_smooth() && (grad_enabled() || !pending_as<PendingPass>(chain->source));
+  const auto source = chain ? source_behind(chain->source) : nullptr;
+  const auto* producer = dynamic_cast<const PendingPass*>(source.get());
+  const bool is_better_epilogue = (source && chain->is_smooth()) ||
+                                  (producer != nullptr && (!grad_enabled() || p.is_linear || producer->is_linear()));
+  const bool waits = chain && !is_better_epilogue && (!chain->is_smooth() || chain->is_fusable(input));
   force(waits ? chain->source : input);
   return defer_pass({p, ConvPass::Forward, input, weight}, {p.batch, p.out_channels, p.height.output, p.width.output});
 }
@@ -149,22 +177,29 @@ Tensor conv_data_gradient(const ConvProblem& p, const Tensor& weight, const Tens
 }
 
 Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tensor& output_grad) {
-  force(output_grad);
-  const ConvOperands operands{p, ConvPass::WeightGradient, input, output_grad};
   Tensor result = new_channels_last({p.out_channels, p.in_channels / p.groups, p.height.kernel, p.width.kernel},
                                     p.dtype, input.device());
+  conv_weight_gradient(p, input, output_grad, result, {});
+  return result;
+}
+
+void conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tensor& output_grad, const Tensor& result,
+                          const Tensor& bias_grad) {
+  force(output_grad);
+  const ConvOperands operands{p, ConvPass::WeightGradient, input, output_grad};
   const auto submit_trial = [&](const Route<WeightTiling>& route) {
     if (!route.fuses_prologue) operands.submit_unfused_prologue();
-    run_weight_gradient(operands, route, result);
+    run_weight_gradient(operands, route, result, bias_grad);
   };
-  const Route<WeightTiling>& route = choose_route<WeightTiling>(operands.request(""), submit_trial);
+  const std::string outputs =
+      std::string(bias_grad.defined() ? "bias" : "") + (result.dtype() == p.dtype ? "" : "/wide");
+  const Route<WeightTiling>& route = choose_route<WeightTiling>(operands.request(outputs), submit_trial);
   // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;
   const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
   const ScopedValue stream(current_stream(), is_small ? StreamId::Side : current_stream());
-  run_weight_gradient(operands, route, result);
-  return result;
+  run_weight_gradient(operands, route, result, bias_grad);
 }
 
 }  // namespace halftone::detail

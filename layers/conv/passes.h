@@ -14,5 +14,9 @@ Tensor conv_forward(const ConvProblem& problem, const Tensor& input, const Tenso
 Tensor conv_data_gradient(const ConvProblem& problem, const Tensor& weight, const Tensor& output_grad);
 
 Tensor conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad);
+/// The same into `result`, which for a linear layer may be FP32. If `bias_grad` is defined, it gets the FP32 sums of
+/// `output_grad` by channel.
+void conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad,
+                          const Tensor& result, const Tensor& bias_grad);
 
 }  // namespace halftone::detail

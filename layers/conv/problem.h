@@ -25,6 +25,9 @@ struct ConvProblem {
   ConvAxis width;
   DType dtype = DType::Float32;
   bool tf32 = false;
+  /// A linear layer, as a 1x1 convolution of one line of pixels. Its tensors are [rows, channels], and its library is
+  /// cuBLASLt (product.h).
+  bool is_linear = false;
 
   HT_PORTABLE int64_t output_pixels() const { return int64_t{batch} * height.output * width.output; }
   HT_PORTABLE int64_t input_pixels() const { return int64_t{batch} * height.input * width.input; }

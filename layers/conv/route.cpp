@@ -44,16 +44,36 @@ std::vector<Route<Tiling>> own_routes(const RouteRequest& request) {
   const Card& target = *target_card(request.device);
   const OwnCard card{target.multiprocessors, target.runs_sm90a};
   std::multimap<double, Route<Tiling>> by_cycles;
-  for (const auto& each : tilings_for<Tiling>(request, request.has_prologue, card)) {
-    by_cycles.emplace(each.cycles, Route<Tiling>{each.name, each.tiling, request.has_prologue});
-  }
-  if (request.has_prologue) {
+  const auto cycles_of_pass = [&](int64_t elements) {
     constexpr double kElementsPerCycle = 3;  // That a multiprocessor reads from memory and writes back.
-    const double pass_cycles =
-        static_cast<double>(request.problem.input_count()) / card.multiprocessors / kElementsPerCycle;
-    for (const auto& each : tilings_for<Tiling>(request, false, card)) {
-      by_cycles.emplace(each.cycles + pass_cycles, Route<Tiling>{each.name + " after its prologue", each.tiling});
+    return static_cast<double>(elements) / card.multiprocessors / kElementsPerCycle;
+  };
+  const ConvProblem& problem = request.problem;
+  const double prologue_cycles = cycles_of_pass(problem.input_count());
+  const double epilogue_cycles =
+      cycles_of_pass(request.pass == ConvPass::Forward ? problem.output_count() : problem.input_count());
+  const auto add = [&](bool fuses_prologue, bool defers_epilogue) {
+    const bool loads_smoothly = fuses_prologue && request.has_smooth_prologue;
+    const bool is_smooth = loads_smoothly || (request.has_smooth_epilogue && !defers_epilogue);
+    const bool follows_prologue = request.has_prologue && !fuses_prologue;
+    // Every tile of channels repeats a smooth prologue, so only a timing can show that it pays.
+    const double added_cycles = (loads_smoothly     ? 2
+                                 : follows_prologue ? 1
+                                                    : 0) *
+                                    prologue_cycles +
+                                (defers_epilogue ? epilogue_cycles : 0);
+    for (const auto& each : tilings_for<Tiling>(request, fuses_prologue, card)) {
+      if (is_smooth && !each.tiling.takes_smooth_steps()) continue;
+      const std::string name =
+          each.name + (follows_prologue ? " after its prologue" : "") + (defers_epilogue ? " before its epilogue" : "");
+      by_cycles.emplace(each.cycles + added_cycles,
+                        Route<Tiling>{name, each.tiling, fuses_prologue, false, defers_epilogue});
     }
+  };
+  for (const bool defers_epilogue : {false, true}) {
+    if (defers_epilogue && !request.has_smooth_epilogue) continue;
+    if (request.has_prologue) add(true, defers_epilogue);
+    add(false, defers_epilogue);
   }
   std::vector<Route<Tiling>> routes;
   routes.reserve(by_cycles.size());
@@ -70,7 +90,12 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
   const bool is_forced = !settings().conv_route.empty();
   if (has_hopper && !is_forced) std::erase_if(routes, std::not_fn(is_on_hopper));
 
-  if (routes.empty() || settings().conv_kernels != ConvKernels::Own) {
+  const bool may_use_library = routes.empty() || settings().conv_kernels != ConvKernels::Own;
+  if (may_use_library && request.problem.is_linear) {
+    // Untimed, cuBLASLt is the better guess: it has kernels for few rows, and for few columns.
+    routes.insert(routes.begin(), {"cublas", std::nullopt});
+    if (request.library_can_fuse) routes.insert(routes.begin(), {"cublas fused", std::nullopt, false, true});
+  } else if (may_use_library) {
     // Untimed, cuDNN is a better guess than the portable kernels.
     routes.insert(has_hopper ? routes.end() : routes.begin(), {"cudnn", std::nullopt});
     if (request.library_can_fuse) routes.push_back({"cudnn fused", std::nullopt, false, true});

@@ -16,6 +16,9 @@ struct Route {
   std::optional<Tiling> tiling;  ///< Without one, a library runs the convolution.
   bool fuses_prologue = false;   ///< Otherwise the activations are computed first, by a launch of their own.
   bool library_fuses_epilogue = false;
+  bool defers_epilogue = false;  ///< Our kernel stores its result, and a launch of its own runs the epilogue.
+
+  bool fuses_epilogue() const { return tiling ? !defers_epilogue : library_fuses_epilogue; }
 };
 
 struct RouteRequest {
@@ -25,6 +28,8 @@ struct RouteRequest {
   bool has_prologue = false;
   bool library_can_fuse = false;
   std::string fusions;  ///< Names the prologue and the epilogue, which are part of the tuning key.
+  bool has_smooth_prologue = false;
+  bool has_smooth_epilogue = false;
 };
 
 /// The first time that a GPU meets a request, `submit_trial` is called with each candidate to submit its launches for

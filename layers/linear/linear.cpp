@@ -1,12 +1,17 @@
+// A linear layer runs as a 1x1 convolution of its rows, with the same prologues and epilogues (conv/passes.h).
 #include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 #include <halftone/layers/linear.h>
 
+#include "core/autograd/tape.h"
 #include "core/base/check.h"
+#include "core/device/settings.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
+#include "layers/chain/backward.h"
 #include "layers/chain/chain.h"
+#include "layers/conv/passes.h"
 #include "layers/default_init.h"
 
 namespace halftone {
@@ -17,20 +22,51 @@ namespace {
 
 constexpr std::string_view kLinear = "linear";
 
-Tensor project_rows(const Tensor& input, const Tensor& weight) {
-  const DType dtype = op_dtype(Op::Linear, input.dtype(), weight.dtype());
-  const Tensor x = with_dtype(input, dtype);
-  const Tensor w = with_dtype(weight, dtype);
-  const auto backward = [input_dtype = gradient_dtype(input.dtype(), dtype)](const Backward& context) {
-    std::vector<Tensor> grads(2);
-    if (context.needs_grad[0]) grads[0] = gemm("linear_data_gradient", context.grad, context.saved[1], input_dtype);
+/// A convolution numbers its pixels and channels in 32 bits.
+constexpr int64_t kLongestLinearSide = 1 << 30;
+
+ConvProblem linear_problem(const Tensor& rows, const Tensor& weight) {
+  const DType dtype = op_dtype(Op::Linear, rows.dtype(), weight.dtype());
+  const auto count = static_cast<int>(rows.size(0));
+  return {.batch = 1,
+          .in_channels = static_cast<int>(weight.size(1)),
+          .out_channels = static_cast<int>(weight.size(0)),
+          .height = {1, 1, 1},
+          .width = {count, count, 1},
+          .dtype = dtype,
+          .tf32 = settings().tf32 && dtype == DType::Float32,
+          .is_linear = true};
+}
+
+/// The product without the bias. The bias still gets its gradient from this node: that is the sum of the product's own,
+/// whatever follows, and the kernel for the weight's gradient has it at hand.
+Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  const ConvProblem problem = linear_problem(input, weight);
+  const Tensor x = as_rows(input, problem.dtype);
+  const Tensor w = channels_last(weight, problem.dtype);
+  const FusionScope fusing;
+  Tensor saved_input;
+  if (needs_tape({weight})) saved_input = pending_behind_view(x) ? cheapest_to_save(input) : x;
+
+  const auto backward = [problem, input_dtype = gradient_dtype(input.dtype(), problem.dtype),
+                         weight_dtype = gradient_dtype(weight.dtype(), problem.dtype)](const Backward& context) {
+    const Tensor grad = as_rows(context.grad, problem.dtype);
+    std::vector<Tensor> grads(3);
+    if (context.needs_grad[0]) {
+      grads[0] = input_dtype == problem.dtype ? conv_data_gradient(problem, context.saved[1], grad)
+                                              : gemm("linear_data_gradient", grad, context.saved[1], input_dtype);
+    }
+    if (context.needs_grad[2]) grads[2] = new_contiguous({problem.out_channels}, DType::Float32, grad.device());
     if (context.needs_grad[1]) {
-      grads[1] = gemm("linear_weight_gradient", context.grad.transpose(0, 1), context.saved[0], DType::Float32);
+      grads[1] = new_contiguous({problem.out_channels, problem.in_channels}, weight_dtype, grad.device());
+      conv_weight_gradient(problem, context.saved[0], grad, grads[1], grads[2]);
+    } else if (context.needs_grad[2]) {
+      sum_bias_gradient(grad, grads[2]);
     }
     return grads;
   };
-  return with_backward(kLinear, gemm(kLinear, x, w.transpose(0, 1), dtype), {input, weight},
-                       {weight.requires_grad() ? x : Tensor(), input.requires_grad() ? w : Tensor()}, backward);
+  return with_backward(kLinear, conv_forward(problem, x, w), {input, weight, bias},
+                       {saved_input, input.requires_grad() ? w : Tensor()}, backward);
 }
 
 }  // namespace
@@ -46,17 +82,25 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   if (bias.defined() && (bias.shape() != Shape{weight.size(0)} || !is_floating(bias.dtype()))) {
     fail(kLinear, "the bias {} does not fit the weight {}", text_of(bias), text_of(weight));
   }
+  if (greater(weight.size(0), weight.size(1)) > kLongestLinearSide)
+    fail(kLinear, "the weight {} has a size above 2^30", text_of(weight.shape()));
   if (input.dim() != 2) {
     Shape shape = without(input.shape(), input.dim() - 1);
     const Tensor rows = input.reshape({element_count(shape), input.size(-1)});
     shape.push_back(weight.size(0));
     return linear(rows, weight, bias).reshape(shape);
   }
+  if (input.size(0) > kLongestLinearSide) {
+    const int64_t middle = input.size(0) / 2;
+    return cat(
+        {linear(input.slice(0, 0, middle), weight, bias), linear(input.slice(0, middle, input.size(0)), weight, bias)},
+        0);
+  }
 
   Chain chain;
-  chain.source = project_rows(input, weight);
+  chain.source = project_rows(input, weight, bias);
   if (!bias.defined()) return chain.source;
-  chain.bias = bias.contiguous();
+  chain.bias = with_strides(bias, {1}, bias.dtype());
   return chain.defer();
 }
 

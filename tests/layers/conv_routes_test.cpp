@@ -1,4 +1,5 @@
-// Every route that a convolution can take, alone and with each fusion. `-c "hopper 128x192 halo"` picks one.
+// Every route that a convolution or a linear layer can take, alone and with each fusion. `-c "hopper 128x192 halo"`
+// picks one.
 #include <random>
 
 #include "core/build_config.h"
@@ -24,6 +25,13 @@ std::vector<std::string> route_names() {
                            "64x384 halo", "64x256", "64x256 halo", "64x512 halo", "64x576 halo"}) {
     names.push_back(std::string("hopper ") + tile);
   }
+  return names;
+}
+
+std::vector<std::string> linear_route_names() {
+  std::vector<std::string> names = route_names();
+  std::erase_if(names, [](const std::string& name) { return name.ends_with("halo"); });
+  if (default_device() == Device::CUDA) names.insert(names.end(), {"cublas", "cublas fused"});
   return names;
 }
 
@@ -168,6 +176,8 @@ struct Forms : Module {
     if (form == 2) return plain(relu(norm(1, plain(leaky_relu(norm(0, x), 0.2))))) + x;
     if (form == 3) return relu(biased(relu(biased(x))) + x) + point(x);
     if (form == 5) return point(relu6(norm(1, dense(relu6(norm(0, point(x)))))));
+    if (form == 6) return point(hardswish(norm(1, plain(silu(norm(0, point(x)))))));
+    if (form == 7) return sigmoid(biased(norm(0, silu(biased(gelu(biased(x)))))));
     // Sources, results and gradients that are slices of channels.
     Tensor joined = x;
     for (std::size_t layer = 0; layer < 3; ++layer) joined = cat({joined, dense[layer](joined)}, 1);
@@ -242,10 +252,82 @@ TEST_CASE("Every route is exact on small integers", "[layers][routes][device]") 
 TEST_CASE("Every route's fusions agree with a library and separate passes", "[layers][routes][device]") {
   for_each_route(route_names(), [] {
     for (const DType dtype : kHalfTypes) {
-      for (int form = 0; form < 6 && has_kernels_for(dtype); ++form) {
+      for (int form = 0; form < 8 && has_kernels_for(dtype); ++form) {
         require_same_as_library(form, dtype, false, true);
         require_same_as_library(form, dtype, true, true);
         require_same_as_library(form, dtype, true, false);
+      }
+    }
+  });
+}
+
+TEST_CASE("A smooth step may run apart from the project's own convolution", "[layers][routes][gpu]") {
+  for_each_route({"portable 128x128 after its prologue", "portable 128x128 before its epilogue"}, [] {
+    for (const int form : {6, 7}) require_same_as_library(form, DType::Float16, false, true);
+  });
+}
+
+TEST_CASE("Every route of a linear layer is exact on small integers", "[layers][routes][linear][device]") {
+  std::vector<Shape> sizes{{1, 8, 8}, {70, 72, 136}, {333, 200, 24}, {130, 32, 64}};
+  // Several turns of each column tile at the bias's sums, and of every ring.
+  if (default_device() == Device::CUDA) sizes.insert(sizes.end(), {{9001, 584, 264}, {40000, 96, 40}});
+  for_each_route(linear_route_names(), [&] {
+    for (const Shape& size : sizes) {
+      for (const DType dtype : kHalfTypes) {
+        if (!has_kernels_for(dtype)) continue;
+        CAPTURE(size, name_of(dtype));
+        const auto integers = [](const Shape& shape) { return randint(-1, 2, shape).to(DType::Float32); };
+        const Tensor x = integers({size[0], size[1]});
+        const Tensor weight = integers({size[2], size[1]});
+        const Tensor bias = integers({size[2]});
+        const Tensor skip = integers({size[0], size[2]});
+        const Tensor grad = integers(skip.shape());
+        // The rows of the input and of the gradient have gaps between them.
+        const auto with_gaps = [&](const Tensor& rows) {
+          return cat({rows, rows}, 1).to(dtype).slice(1, 0, rows.size(1));
+        };
+        const std::vector<Tensor> leaves{with_gaps(x).set_requires_grad(), copy_of(weight, dtype).set_requires_grad(),
+                                         copy_of(bias, dtype).set_requires_grad()};
+        const Tensor y = linear(leaves[0], leaves[1], leaves[2]) + skip.to(dtype);
+        require_rounded(y, matmul(x, weight.transpose(0, 1)) + bias + skip, dtype);
+        y.backward(with_gaps(grad));
+        require_rounded(leaves[0].grad(), matmul(grad, weight), dtype);
+        require_rounded(leaves[1].grad(), matmul(grad.transpose(0, 1), x), dtype);
+        require_rounded(leaves[2].grad(), sum(grad, {0}), DType::Float32);
+      }
+    }
+  });
+}
+
+TEST_CASE("Every route of an MLP agrees with plain FP32 ops", "[layers][routes][linear][shared-memory][device]") {
+  const int64_t rows = default_device() == Device::CUDA ? 3001 : 21;
+  const auto results = [&](Tensor (*activation)(const Tensor&), Level level, DType dtype) {
+    manual_seed(6);
+    Sequential model;
+    Linear& widen = model.append(Linear(72, 328));
+    Linear& narrow = model.append(Linear(328, 72));
+    const Tensor x = (2 * randn({3, rows, 72})).to(dtype).set_requires_grad();
+    const Rig rig({level, dtype == DType::Float32 ? DType::Float16 : dtype}, model, {.lr = 0});
+    const auto plain = [](const Linear& layer, const Tensor& input) {
+      return matmul(input, layer.weight().transpose(0, 1)) + layer.bias();
+    };
+    const Tensor y =
+        x + (level == Level::O0 ? plain(narrow, activation(plain(widen, x))) : narrow(activation(widen(x))));
+    y.backward(randn(y.shape()));
+    std::vector<Tensor> found{y.detach(), x.grad()};
+    for (const Tensor& parameter : model.parameters()) found.push_back(parameter.grad());
+    return found;
+  };
+  for_each_route(linear_route_names(), [&] {
+    for (const auto activation : {gelu, gelu_tanh, silu}) {
+      const std::vector<Tensor> expected = results(activation, Level::O0, DType::Float32);
+      for (const auto& [level, dtype] : {std::pair{Level::O2, DType::Float16}, {Level::O1, DType::BFloat16}}) {
+        if (!has_kernels_for(dtype)) continue;
+        const std::vector<Tensor> actual = results(activation, level, dtype);
+        for (std::size_t index = 0; index < expected.size(); ++index) {
+          CAPTURE(name_of(dtype), index);
+          require_close_in_norm(actual[index], expected[index], 3 * rounding_error(dtype));
+        }
       }
     }
   });

@@ -97,8 +97,8 @@ void check_limits(const ConvTiling& t) {
   REQUIRE((t.channel_tiles * t.out_blocks * kBlock >= t.out_channels && t.parts <= lesser(t.position_tiles, 65535)));
   const int64_t rows =
       2 * t.width + t.weight_stages * t.out_blocks * kBlock + int64_t{t.pixel_stages} * t.boxes.rows * t.boxes.count;
-  REQUIRE((!t.on_hopper ||
-           (kBarrierBytes + rows * kRowBytes <= kHopperSharedBytes && lesser(t.pixel_stages, t.weight_stages) >= 2)));
+  REQUIRE((!t.on_hopper || (kBarrierBytes + rows * kRowBytes <= kHopperSharedBytes && t.pixel_stages >= 2 &&
+                            t.weight_stages >= (t.keeps_weights ? 1 : 2))));
 }
 
 void check_limits(const WeightTiling& t) {

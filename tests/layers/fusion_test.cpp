@@ -106,6 +106,7 @@ TEST_CASE("The other orders of conv, norm, add and activation fuse too", "[layer
 
   bn.eval();
   REQUIRE(launches([&] { return bn(relu(biased(x))); }) == Names{"finish_norm", "conv_bias_relu_norm"});
+  // The convolutions have the smooth activations only for half types.
   REQUIRE(launches([&] { return conv(silu(bn(x))); }) == Names{"finish_norm", "norm_silu", "conv"});
   REQUIRE(launches([&] { return max_pool2d(relu(bn(conv(x))), 2); }) ==
           Names{"finish_norm", "conv", "norm_relu_max_pool2d"});
@@ -113,6 +114,26 @@ TEST_CASE("The other orders of conv, norm, add and activation fuse too", "[layer
           Names{"finish_norm", "finish_norm", "conv", "conv_norm_add_relu"});
   const NoGrad no_grad;
   REQUIRE(launches([&] { return conv(relu(bn(conv(x)))); }) == Names{"finish_norm", "conv_norm_relu", "conv"});
+}
+
+TEST_CASE("A smooth activation fuses into convolutions as a ReLU does", "[layers][host]") {
+  const auto launches_with_activation = [](Activation activation, const std::string& name) {
+    Sequential model;
+    Conv2d& first = model.append(same_size_conv(16));
+    BatchNorm2d& bn = model.append(BatchNorm2d(16));
+    Conv2d& second = model.append(same_size_conv(16));
+    const Rig rig({Level::O2}, model, {.lr = 0});
+    const Tensor x = images().to(DType::Float16);
+    Names launches = plan_of([&] { second(activation(bn(first(x)))).backward(x); }).launches;
+    for (std::string& launch : launches) {
+      if (const std::size_t at = launch.find(name); at != std::string::npos) launch.replace(at, name.size(), "relu");
+    }
+    return launches;
+  };
+  const Names expected = launches_with_activation(kRelu, "relu");
+  REQUIRE(std::ranges::count(expected, "norm_relu_conv_weight_gradient") == 1);
+  REQUIRE(launches_with_activation(kSilu, "silu") == expected);
+  REQUIRE(launches_with_activation(hardswish, "hardswish") == expected);
 }
 
 TEST_CASE("A max pool's gradient is gathered by the norm behind it", "[layers][shared-memory][device]") {

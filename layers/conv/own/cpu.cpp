@@ -64,6 +64,14 @@ void FusedWeightGradient::cpu() const {
               after_prologue(grad, packed),
               {split_k_partials, DType::Float32}}
       .cpu();
+  if (bias_partials == nullptr) return;
+  std::vector<double> sums(grad.channels);
+  for (int64_t row = 0; row < grad.rows; ++row) {
+    for (int channel = 0; channel < grad.channels; ++channel)
+      sums[channel] += output_grad.get(row * output_grad.pitch + channel);
+  }
+  for (int channel = 0; channel < grad.channels; ++channel)
+    bias_partials[channel] = {static_cast<float>(sums[channel]), 0};
 }
 
 void SplitKReduce::cpu() const {

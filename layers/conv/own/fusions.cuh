@@ -96,9 +96,90 @@ __device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool i
   }
 }
 
+// The forms of the kernels that have the smooth activations: conv-BN-SiLU, and an MLP's bias and GELU.
+
+__device__ __forceinline__ bool is_bias_gelu(const ChainView& chain, Activation step, Activation other) {
+  return chain.bias && chain.norm == nullptr && step.kind == ActivationKind::Gelu && !other;
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainView& chain, const Visit& visit) {
+  ChainView known;
+  known.channels = chain.channels;
+  if (is_norm_then(ActivationKind::Silu, chain)) {
+    known.norm = chain.norm;
+    known.last = {ActivationKind::Silu};
+    visit(known);
+  } else if (is_bias_gelu(chain, chain.before_norm, chain.last)) {
+    known.bias = chain.bias;
+    known.before_norm = {ActivationKind::Gelu};
+    visit(known);
+  } else {
+    visit(chain);
+  }
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
+  if (!is_bias_gelu(pass.chain, pass.chain.before_norm, pass.chain.last) || pass.addend) return visit(pass);
+  ChainForward known;
+  known.chain.channels = pass.chain.channels;
+  known.chain.bias = pass.chain.bias;
+  known.chain.before_norm = {ActivationKind::Gelu};
+  known.output = pass.output;
+  visit(known);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
+  if (pass.copy || pass.chain.bias || pass.chain.before_norm) return visit(pass);
+  ChainStatistics known;
+  known.chain.channels = pass.chain.channels;
+  known.partials = pass.partials;
+  known.parts = pass.parts;
+  visit(known);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainGradientSums& pass, bool /*is_active*/,
+                                                  const Visit& visit) {
+  const ChainView& chain = pass.chain;
+  const bool has_one_input = pass.mask == nullptr && !pass.second_grad;
+  ChainGradientSums known;
+  known.chain.channels = chain.channels;
+  known.chain.source = chain.source;
+  if (has_one_input && !pass.inner_grad && is_norm_then(ActivationKind::Silu, chain)) {
+    known.chain.norm = chain.norm;
+    known.chain.last = {ActivationKind::Silu};
+    known.partials = pass.partials;
+    known.parts = pass.parts;
+    visit(known);
+  } else if (has_one_input && pass.inner_grad && pass.partials == nullptr &&
+             is_bias_gelu(chain, chain.last, chain.before_norm)) {
+    known.chain.bias = chain.bias;
+    known.chain.last = {ActivationKind::Gelu};
+    known.inner_grad = pass.inner_grad;
+    visit(known);
+  } else {
+    visit(pass);
+  }
+}
+
+template <class T, bool kSmooth>
+using FusedAccess = std::conditional_t<kSmooth, GatedAccess<T>, PackedAccess<T>>;
+
+template <bool kSmooth, class... Arguments>
+__device__ __forceinline__ void visit_form_for(const Arguments&... arguments) {
+  if constexpr (kSmooth) {
+    visit_smooth_form(arguments...);
+  } else {
+    visit_form(arguments...);
+  }
+}
+
 /// Applies the chain to one pack of loaded activations. The caller skips padding, which must stay zero.
-template <class T>
-__device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<T>>& steps, const Pack<T>& source) {
+template <class Access, class T>
+__device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<Access>& steps, const Pack<T>& source) {
   float values[kPack];
   steps.norm_output(source, values);
 #if __CUDA_ARCH__ >= 800
@@ -119,15 +200,16 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<PackedAccess<
     return pack;
   }
 #endif
-  steps.chain.last.template apply<Curves::None>(values);
+  steps.chain.last.template apply<Access::kCurves>(values);
   return pack_of<T>(values);
 }
 
 /// One thread's share of a chain's pass (chain/kernels.h), run on a tile of results in shared memory.
-template <class Pass, class T>
+template <class Pass, class Access>
 class Epilogue {
  public:
-  using Worker = typename Pass::template Worker<PackedAccess<T>>;
+  using T = typename Access::Element;
+  using Worker = typename Pass::template Worker<Access>;
   struct Band {
     int pixels[kRowsPerLane];  ///< Of the result; -1 where a row gives none.
     typename Worker::Loaded loaded[kRowsPerLane];

@@ -6,7 +6,7 @@
 //   3      producers: one warp loads weights by TMA, one loads pixels, and two apply the prologue to loaded pixels
 //
 // Shared memory is [mbarriers, two slabs, weight stages, pixel stages]. Weights and pixels have separate pipelines,
-// because with a halo one stage of pixels serves all taps.
+// because with a halo one stage of pixels serves all taps, and because a short K lets the weights stay for good.
 #pragma once
 
 #include <utility>
@@ -17,7 +17,7 @@
 namespace halftone::detail {
 
 #ifdef HT_HOPPER_KERNELS
-template <class Pass, class T, int kWidth>
+template <class Pass, class T, int kWidth, bool kSmooth>
 class HopperConv {
  public:
   __device__ __forceinline__ explicit HopperConv(const FusedConv<Pass>& kernel)
@@ -51,8 +51,8 @@ class HopperConv {
       gather_.channels <= kBlock / 2 ? multiply<2>(warp) : multiply<4>(warp);
     } else if (warp < 3 * kWarpgroupWarps) {
       set_warpgroup_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
-      visit_form(kernel_.epilogue, kernel_.runs_epilogue,
-                 [&](const Pass& pass) { finish_tiles(pass, warp % kWarpgroupWarps); });
+      visit_form_for<kSmooth>(kernel_.epilogue, kernel_.runs_epilogue,
+                              [&](const Pass& pass) { finish_tiles(pass, warp % kWarpgroupWarps); });
     } else {
       set_warpgroup_registers<kLoadRegisters>();
       const int role = warp % kWarpgroupWarps;
@@ -61,12 +61,14 @@ class HopperConv {
       } else if (role == 1) {
         if (elect_one()) load_pixels(pixel_map);
       } else if (has_prologue()) {
-        visit_form(kernel_.activations, [&](const ChainView& chain) { transform_pixels(chain, role - 2); });
+        visit_form_for<kSmooth>(kernel_.activations,
+                                [&](const ChainView& chain) { transform_pixels(chain, role - 2); });
       }
     }
   }
 
  private:
+  using Access = FusedAccess<T, kSmooth>;
   static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums>;
   static constexpr int kPrologueWarps = 2;
   static constexpr int kWarpsPerSlab = kWarpgroupWarps / 2;
@@ -117,7 +119,7 @@ class HopperConv {
   }
 
   __device__ __forceinline__ void load_weights(const CUtensorMap& map) {
-    for (int index = items_ - 1; index >= 0; --index) {
+    for (int index = tiling_.keeps_weights ? 0 : items_ - 1; index >= 0; --index) {
       for_each_step(tiling_.item(part_, index), [&](int k_channel, Gather::Tap tap, bool /*is_first*/,
                                                     bool /*is_last*/) {
         weights_.start_loading(weights_.stage_bytes);
@@ -151,7 +153,7 @@ class HopperConv {
     for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
       const int pack = k_channel / kPack + pack_in_row();
       const bool has_channels = pack * kPack < chain.channels;
-      const ChainSteps<PackedAccess<T>> steps(chain, has_channels ? pack : 0);
+      const ChainSteps<Access> steps(chain, has_channels ? pack : 0);
       pixels_.full().wait(pixels_.parity);
 #pragma unroll 1
       for (int row = warp * kWarp; row < rows; row += kPrologueWarps * kWarp) {
@@ -171,6 +173,8 @@ class HopperConv {
       if (barrier.address != 0 && lane_index() == 0) barrier.arrive();
     };
     for (int index = items_ - 1; index >= 0; --index) {
+      // Kept weights complete only the first phase of their barriers.
+      if (tiling_.keeps_weights) weights_.parity = 0;
       WgmmaAccumulators<T, kWidth> tile;
       Barrier used_weights;
       Barrier used_pixels;
@@ -219,7 +223,7 @@ class HopperConv {
     constexpr int kStride = kWarpsPerSlab * kWarp;
     const int group = warp / kWarpsPerSlab;
     const int first_row = warp % kWarpsPerSlab * kWarp;
-    Epilogue<Pass, T> epilogue(kernel_, pass, first_channel_ + block_of(group) * kBlock);
+    Epilogue<Pass, Access> epilogue(kernel_, pass, first_channel_ + block_of(group) * kBlock);
     const auto item_at = [&](int index) { return tiling_.item(part_, greater(index, 0)); };
     const auto pixels_at = [&](const ConvTiling::Item& item, int row) {
       return epilogue.find_pixels(item.first_position + first_row_of(group) + row, item.phase);
@@ -273,30 +277,34 @@ class HopperConv {
 
 constexpr int kHopperConvThreads = 512;
 
-template <class Pass, class T, int kWidth>
+template <class Pass, class T, int kWidth, bool kSmooth>
 __global__ void __launch_bounds__(kHopperConvThreads, 1)
     hopper_conv([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap weights,
                 [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
                 [[maybe_unused]] const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
 #ifdef HT_HOPPER_KERNELS
-  HopperConv<Pass, T, kWidth>(kernel).run(weights, pixels);
+  HopperConv<Pass, T, kWidth, kSmooth>(kernel).run(weights, pixels);
 #endif
 }
 
-template <class Pass, class T>
-auto* hopper_conv_of_width(int width) {
-  if constexpr (!std::is_same_v<Pass, ChainGradientSums>) {
-    if (width == 256) return hopper_conv<Pass, T, 256>;
+template <class Pass, class T, bool kSmooth>
+auto* hopper_conv_of_width([[maybe_unused]] int width) {
+  if constexpr (kSmooth) {
+    return hopper_conv<Pass, T, kSmoothConvWidth, true>;
+  } else {
+    if constexpr (!std::is_same_v<Pass, ChainGradientSums>) {
+      if (width == 256) return hopper_conv<Pass, T, 256, false>;
+    }
+    return width == 192 ? hopper_conv<Pass, T, 192, false> : hopper_conv<Pass, T, 128, false>;
   }
-  return width == 192 ? hopper_conv<Pass, T, 192> : hopper_conv<Pass, T, 128>;
 }
 
-template <class Pass>
+template <bool kSmooth, class Pass>
 void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
   const ConvTiling& tiling = kernel.tiling;
   const Gather& gather = tiling.gather;
   visit_half(kernel.problem.dtype, [&]<class T>(T* /*type*/) {
-    start_kernel(hopper_conv_of_width<Pass, T>(tiling.width),
+    start_kernel(hopper_conv_of_width<Pass, T, kSmooth>(tiling.width),
                  {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
                  map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
                  map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);

@@ -3,6 +3,6 @@
 
 namespace halftone::detail {
 
-template void run_on_hopper(const FusedConv<ChainGradientSums>&, GpuStream);
+template void run_on_hopper<false>(const FusedConv<ChainGradientSums>&, GpuStream);
 
 }  // namespace halftone::detail

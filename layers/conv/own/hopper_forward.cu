@@ -3,6 +3,6 @@
 
 namespace halftone::detail {
 
-template void run_on_hopper(const FusedConv<ChainForward>&, GpuStream);
+template void run_on_hopper<false>(const FusedConv<ChainForward>&, GpuStream);
 
 }  // namespace halftone::detail

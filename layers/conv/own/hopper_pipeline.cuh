@@ -88,10 +88,11 @@ __device__ __forceinline__ void tma_load_weights(unsigned target, const CUtensor
 }
 
 /// A warp applies the prologue in place to 32 rows, of which the first `rows` exist and were loaded from `position` on.
-template <class T>
-__device__ __forceinline__ void transform_rows(const ChainSteps<PackedAccess<T>>& steps, const Gather& gather,
+template <class Access>
+__device__ __forceinline__ void transform_rows(const ChainSteps<Access>& steps, const Gather& gather,
                                                unsigned first_row, int rows, int position, Gather::Tap tap,
                                                bool has_channels) {
+  using T = typename Access::Element;
   constexpr int kRows = 2 * kRowsPerLane;
   const auto address = [first_row](int i) {
     return pack_address(first_row, row_in_band(i % 2), pack_in_row()) + i / 2 * 8 * kRowBytes;

@@ -3,6 +3,6 @@
 
 namespace halftone::detail {
 
-template void run_on_hopper(const FusedConv<ChainStatistics>&, GpuStream);
+template void run_on_hopper<false>(const FusedConv<ChainStatistics>&, GpuStream);
 
 }  // namespace halftone::detail

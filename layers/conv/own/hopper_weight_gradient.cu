@@ -4,6 +4,9 @@
 //
 // With a halo there are three consumers, one for each row of a 3x3 filter. A consumer's three blocks of columns are the
 // same rows of shared memory, one pixel apart.
+//
+// The consumers mostly wait for their wgmmas, so without a halo they take two more jobs. They sum the output's gradient
+// for a bias. And they apply a smooth prologue themselves, to the next stage, since three warps would be too few.
 #include "core/kernels/start.cuh"
 #include "layers/conv/own/wgmma.cuh"
 
@@ -11,7 +14,51 @@ namespace halftone::detail {
 namespace {
 
 #ifdef HT_HOPPER_KERNELS
-template <class T, int kWidth, int kGroups>
+/// One thread's share of a bias's gradient. The thread blocks of a split all load the same stages of the output's
+/// gradient, so their column tiles take turns to sum them.
+template <class T>
+class BiasSums {
+ public:
+  /// `warp` counts within the warpgroup that takes this block of channels.
+  __device__ __forceinline__ BiasSums(const FusedWeightGradient& kernel, const WeightTile& at, int warp, bool has_block)
+      : kernel_(kernel), at_(at), warp_(warp), is_active_(has_block && kernel.bias_partials != nullptr) {}
+
+  __device__ __forceinline__ void add_stage(unsigned block) {
+    if (!is_active_ || stages_to_skip_-- > 0) return;
+    stages_to_skip_ = kernel_.tiling.column_tiles - 1;
+#pragma unroll 2
+    for (int row = 0; row < kRowsPerLane; ++row) {
+      float values[kPack];
+      unpack(load_shared<T>(pack_address(block, warp_ * kBandRows + row_in_band(row), pack_in_row())), values);
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) sums_[i] += values[i];
+    }
+  }
+
+  __device__ __forceinline__ void store(int first_channel) {
+    if (!is_active_) return;
+    const WeightTiling& tiling = kernel_.tiling;
+    const int channel = first_channel + pack_in_row() * kPack;
+    const int part = (at_.split * tiling.column_tiles + at_.column_tile) * kWarpgroupWarps + warp_;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      sums_[i] += __shfl_xor_sync(~0U, sums_[i], kPacksPerRow);
+      sums_[i] += __shfl_xor_sync(~0U, sums_[i], 2 * kPacksPerRow);
+      if (lane_index() < kPacksPerRow && channel < tiling.out_channels)
+        kernel_.bias_partials[int64_t{channel + i} * tiling.bias_parts() + part] = {sums_[i], 0};
+    }
+  }
+
+ private:
+  const FusedWeightGradient& kernel_;
+  const WeightTile& at_;
+  int warp_;
+  bool is_active_;
+  int stages_to_skip_ = at_.column_tile;
+  float sums_[kPack] = {};
+};
+
+template <class T, int kWidth, int kGroups, bool kSmooth>
 class HopperWeightGradient {
  public:
   __device__ __forceinline__ explicit HopperWeightGradient(const FusedWeightGradient& kernel)
@@ -25,7 +72,8 @@ class HopperWeightGradient {
   __device__ __forceinline__ void run(const CUtensorMap& grad_map, const CUtensorMap& input_map,
                                       const Gather& grad_gather) {
     if (threadIdx.x < kMostStages) {
-      ring_.init(threadIdx.x, kPrologueWarps * kWarp, kGroups * kWarpgroupWarps);
+      ring_.init(threadIdx.x, kConsumersTransform ? kGroups * kWarpgroupThreads : kPrologueWarps * kWarp,
+                 kGroups * kWarpgroupWarps);
       if (threadIdx.x < 2) prefetch_tensor_map(threadIdx.x == 0 ? grad_map : input_map);
       fence_proxy_async();
     }
@@ -33,16 +81,23 @@ class HopperWeightGradient {
 
     const int role = warp_index() - kGroups * kWarpgroupWarps;
     if (role < 0) {
+      if constexpr (kConsumersTransform) set_warpgroup_registers<224>();
       multiply(warp_index());
-    } else if (role == kPrologueWarps) {
-      if (elect_one()) load(grad_map, input_map, grad_gather);
-    } else if (kernel_.has_prologue()) {
-      visit_form(kernel_.activations, [&](const ChainView& chain) { transform(chain, role); });
+    } else {
+      if constexpr (kConsumersTransform) set_warpgroup_registers<56>();
+      if (role == kPrologueWarps) {
+        if (elect_one()) load(grad_map, input_map, grad_gather);
+      } else if constexpr (!kConsumersTransform) {
+        if (kernel_.has_prologue())
+          visit_form_for<kSmooth>(kernel_.activations, [&](const ChainView& chain) { transform(chain, role); });
+      }
     }
   }
 
  private:
+  using Access = FusedAccess<T, kSmooth>;
   static constexpr bool kHalo = kGroups == 3;
+  static constexpr bool kConsumersTransform = kSmooth && !kHalo;
   static constexpr int kPrologueWarps = 3;
   static constexpr int kStepPositions = kHalo ? 2 * kBlock : kBlock;
   static constexpr int kBlocksPerGroup = kWidth / kBlock;
@@ -84,6 +139,21 @@ class HopperWeightGradient {
     });
   }
 
+  /// Returns the function that applies the prologue to the rows [from, to) of a stage, which lie in one box.
+  __device__ __forceinline__ auto run_of(const ChainView& chain, int box, int from, int to) {
+    const int rows = box_count() * tiling_.boxes.rows;
+    const WeightTiling::ColumnBlock block = at_.column_block(tiling_, box);
+    const int pack = block.first_channel / kPack + pack_in_row();
+    const bool has_channels = pack * kPack < chain.channels;
+    return [=, this, steps = ChainSteps<Access>(chain, has_channels ? pack : 0)](int position) {
+#pragma unroll 1
+      for (int row = from; row < to; row += kWarp) {
+        transform_rows(steps, gather_, input_stage() + row * kRowBytes, kHalo ? rows - row : kWarp,
+                       position + row - box * kBlock, block.tap, has_channels);
+      }
+    };
+  }
+
   /// The prologue. Each warp rewrites a range of the stage's rows, which spans at most two blocks of columns.
   __device__ __forceinline__ void transform(const ChainView& chain, int warp) {
     const int rows = box_count() * tiling_.boxes.rows;
@@ -93,20 +163,8 @@ class HopperWeightGradient {
     const int first_box = kHalo ? 0 : begin / kBlock;
     const int middle = kHalo ? end : lesser(end, (first_box + 1) * kBlock);
 
-    const auto run_of = [&](int box, int from, int to) {
-      const WeightTiling::ColumnBlock block = at_.column_block(tiling_, box);
-      const int pack = block.first_channel / kPack + pack_in_row();
-      const bool has_channels = pack * kPack < chain.channels;
-      return [=, this, steps = ChainSteps<PackedAccess<T>>(chain, has_channels ? pack : 0)](int position) {
-#pragma unroll 1
-        for (int row = from; row < to; row += kWarp) {
-          transform_rows(steps, gather_, input_stage() + row * kRowBytes, rows - row, position + row - box * kBlock,
-                         block.tap, has_channels);
-        }
-      };
-    };
-    const auto first_run = run_of(first_box, begin, middle);
-    const auto second_run = run_of(first_box + 1, middle, end);
+    const auto first_run = run_of(chain, first_box, begin, middle);
+    const auto second_run = run_of(chain, first_box + 1, middle, end);
     for_each_stage([&](int position) {
       ring_.full().wait(ring_.parity);
       first_run(position);
@@ -125,17 +183,38 @@ class HopperWeightGradient {
     const int block_distance = kHalo ? gather_.x.offset_step * kRowBytes : kBlockBytes;
     const bool waits_for_prologue = kernel_.has_prologue();
     WgmmaAccumulators<T, kWidth> tile;
-    Barrier used;
-    for_each_stage([&](int /*position*/) {
-      ring_.wait_until_usable(waits_for_prologue);
-      tile.template mma_async<kStepPositions / 16, true, true>(
-          matrix_descriptor(ring_.stage() + out_block * kBlockBytes),
-          matrix_descriptor(input_stage() + input_offset, block_distance));
-      tile.wait_for_earlier();
-      if (used.address != 0 && lane_index() == 0) used.arrive();
-      used = ring_.empty();
-    });
-    tile.wait_for_all();
+    BiasSums<T> bias(kernel_, at_, warp % kWarpgroupWarps, !kHalo && group < tiling_.out_blocks);
+    const auto multiply_stages = [&](const auto& prepare_stage) {
+      Barrier used;
+      for_each_stage([&](int position) {
+        prepare_stage(position);
+        ring_.wait_until_usable(waits_for_prologue);
+        tile.template mma_async<kStepPositions / 16, true, true>(
+            matrix_descriptor(ring_.stage() + out_block * kBlockBytes),
+            matrix_descriptor(input_stage() + input_offset, block_distance));
+        tile.wait_for_earlier();
+        if (used.address != 0 && lane_index() == 0) used.arrive();
+        used = ring_.empty();
+        bias.add_stage(ring_.stage() + out_block * kBlockBytes);
+      });
+      tile.wait_for_all();
+    };
+    if constexpr (kConsumersTransform) {
+      static_assert(kWidth == kGroups * kWarpgroupWarps * kWarp, "each warp rewrites 32 rows of a stage");
+      visit_smooth_form(kernel_.activations, [&](const ChainView& chain) {
+        const int first_row = warp * kWarp;
+        const auto run = run_of(chain, first_row / kBlock, first_row, lesser(first_row + kWarp, box_count() * kBlock));
+        multiply_stages([&](int position) {
+          ring_.full().wait(ring_.parity);
+          run(position);
+          fence_proxy_async();
+          ring_.ready().arrive();
+        });
+      });
+    } else {
+      multiply_stages([](int /*position*/) {});
+    }
+    bias.store(at_.first_out_channel + out_block * kBlock);
 
     const int row = at_.first_out_channel + out_block * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4;
 #pragma unroll
@@ -154,22 +233,24 @@ class HopperWeightGradient {
 
 constexpr int threads_for(int groups) { return (groups + 1) * 128; }
 
-template <class T, int kWidth, int kGroups>
+template <class T, int kWidth, int kGroups, bool kSmooth>
 __global__ void __launch_bounds__(threads_for(kGroups), 1)
     hopper_weight_gradient([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap grad,
                            [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap input,
                            [[maybe_unused]] const HT_GRID_CONSTANT Gather grad_gather,
                            [[maybe_unused]] const HT_GRID_CONSTANT FusedWeightGradient kernel) {
 #ifdef HT_HOPPER_KERNELS
-  HopperWeightGradient<T, kWidth, kGroups>(kernel).run(grad, input, grad_gather);
+  HopperWeightGradient<T, kWidth, kGroups, kSmooth>(kernel).run(grad, input, grad_gather);
 #endif
 }
 
 template <class T>
-auto* kernel_for(const WeightTiling& tiling) {
-  if (tiling.gather.halo) return hopper_weight_gradient<T, 192, 3>;
-  if (tiling.width == 256) return hopper_weight_gradient<T, 256, 2>;
-  return tiling.width == 192 ? hopper_weight_gradient<T, 192, 2> : hopper_weight_gradient<T, 128, 2>;
+auto* kernel_for(const WeightTiling& tiling, bool is_smooth) {
+  if (tiling.gather.halo)
+    return is_smooth ? hopper_weight_gradient<T, 192, 3, true> : hopper_weight_gradient<T, 192, 3, false>;
+  if (is_smooth) return hopper_weight_gradient<T, kSmoothWeightWidth, 2, true>;
+  if (tiling.width == 256) return hopper_weight_gradient<T, 256, 2, false>;
+  return tiling.width == 192 ? hopper_weight_gradient<T, 192, 2, false> : hopper_weight_gradient<T, 128, 2, false>;
 }
 
 }  // namespace
@@ -178,7 +259,7 @@ void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream) {
   const WeightTiling& tiling = kernel.tiling;
   const Gather grad_gather = tiling.gather.over_result(tiling.out_channels);
   visit_half(kernel.problem.dtype, [&]<class T>(T* /*type*/) {
-    start_kernel(kernel_for<T>(tiling),
+    start_kernel(kernel_for<T>(tiling, kernel.activations.is_smooth()),
                  {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), threads_for(tiling.gather.halo ? 3 : 2),
                   kHopperSharedBytes},
                  stream, map_pixels(kernel.output_grad, grad_gather, tiling.step_positions),

@@ -27,6 +27,7 @@ struct FusedConv : OwnConv {
   Pass epilogue;
   bool runs_epilogue = false;  ///< If not, the epilogue only gives the result's shape.
 
+  bool is_smooth() const { return activations.is_smooth() || epilogue.chain.is_smooth(); }
   void cpu() const;
   void gpu(GpuStream stream) const;
 };
@@ -34,7 +35,8 @@ struct FusedConv : OwnConv {
 struct FusedWeightGradient : OwnConv {
   WeightTiling tiling;
   InputRows output_grad;
-  float* split_k_partials = nullptr;  ///< [split_k, weights]. On the CPU split_k is 1.
+  float* split_k_partials = nullptr;      ///< [split_k, weights]. On the CPU split_k is 1.
+  GradientSums* bias_partials = nullptr;  ///< [out_channels, tiling.bias_parts()], or one part on the CPU. May be null.
 
   void cpu() const;
   void gpu(GpuStream stream) const;
@@ -51,7 +53,7 @@ struct SplitKReduce {
   void gpu(GpuStream stream) const;
 };
 
-template <class Pass>
+template <bool kSmooth, class Pass>
 void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream);
 void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream);
 

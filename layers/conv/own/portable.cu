@@ -169,7 +169,7 @@ __global__ void __launch_bounds__(kThreads) convolve(const HT_GRID_CONSTANT Fuse
   const int first_channel = blockIdx.x * 2 * kBlock;
   const int part = blockIdx.y;
   const int block = warp_index() / 4;
-  Epilogue<Pass, T> epilogue(kernel, kernel.epilogue, first_channel + block * kBlock);
+  Epilogue<Pass, PackedAccess<T>> epilogue(kernel, kernel.epilogue, first_channel + block * kBlock);
   for (int index = tiling.item_count(part) - 1; index >= 0; --index) {
     const ConvTiling::Item item = tiling.item(part, index);
     WarpTile<T> tile;
@@ -241,7 +241,7 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTA
 
 template <class Pass>
 void FusedConv<Pass>::gpu(GpuStream stream) const {
-  if (tiling.on_hopper) return run_on_hopper(*this, stream);
+  if (tiling.on_hopper) return is_smooth() ? run_on_hopper<true>(*this, stream) : run_on_hopper<false>(*this, stream);
   visit_half(problem.dtype, [&]<class T>(T* /*type*/) {
     start_kernel(convolve<Pass, T>, {dim3(tiling.channel_tiles, tiling.parts), kThreads, 2 * kStepBytes}, stream,
                  *this);

@@ -28,7 +28,11 @@ __global__ void __launch_bounds__(kThreads) split_k_reduce(const HT_GRID_CONSTAN
   __syncthreads();
   if (!has_work || way != 0) return;
   for (int other = 1; other < ways; ++other) add(sums[other * groups + threadIdx.x]);
-  kernel.weight_grad.as<uint2>()[group] = {pair_of<T>(total.x, total.y), pair_of<T>(total.z, total.w)};
+  if constexpr (std::is_same_v<T, float>) {
+    kernel.weight_grad.as<float4>()[group] = total;
+  } else {
+    kernel.weight_grad.as<uint2>()[group] = {pair_of<T>(total.x, total.y), pair_of<T>(total.z, total.w)};
+  }
 }
 
 }  // namespace
@@ -37,7 +41,7 @@ void SplitKReduce::gpu(GpuStream stream) const {
   int ways = 1;
   while (ways < 16 && 8 * ways < split_k) ways *= 2;
   const auto blocks = static_cast<unsigned>(ceil_div<int64_t>(weights / 4, kThreads / ways));
-  visit_half(weight_grad.dtype, [&]<class T>(T* /*type*/) {
+  visit_floating(weight_grad.dtype, [&]<class T>(T* /*type*/) {
     start_kernel(split_k_reduce<T>, {blocks, kThreads}, stream, *this, ways);
   });
 }

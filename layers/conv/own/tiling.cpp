@@ -64,6 +64,16 @@ bool allot_stages(ConvTiling& t) {
   } else {
     t.pixel_stages = lesser(room / (t.boxes.bytes() + weight_bytes), kMostStages);
   }
+  const int64_t steps = int64_t{t.gather.taps()} * t.gather.blocks(t.out_blocks);
+  if (steps <= kMostStages && t.gather.phases() == 1 && !t.skips_padding) {
+    const int pixel_stages = (room - static_cast<int>(steps) * weight_bytes) / t.boxes.bytes();
+    t.keeps_weights = pixel_stages >= (t.gather.halo ? lesser(t.pixel_stages, 3) : 3);
+    if (t.keeps_weights) {
+      t.pixel_stages = lesser(pixel_stages, kMostStages);
+      t.weight_stages = static_cast<int>(steps);
+      return true;
+    }
+  }
   t.weight_stages = lesser((room - t.pixel_stages * t.boxes.bytes()) / weight_bytes, kMostStages);
   return t.weight_stages >= 3 && (t.gather.halo || t.pixel_stages >= 3);
 }
@@ -81,9 +91,9 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
   const int blocks = gather.blocks(t.out_blocks);
   const double steps = gather.taps() * blocks;
   const double pixel_bytes = (gather.halo ? gather.phases() * blocks : steps) * t.boxes.bytes();
+  const double weight_bytes = t.keeps_weights ? 0 : steps * t.out_blocks * kBlockBytes;
   const double tile_cycles =
-      cycles_for(steps * 2 * t.width * kBlock * kBlock, pixel_bytes + steps * t.out_blocks * kBlockBytes,
-                 has_prologue ? pixel_bytes : 0);
+      cycles_for(steps * 2 * t.width * kBlock * kBlock, pixel_bytes + weight_bytes, has_prologue ? pixel_bytes : 0);
   return NamedTiling<ConvTiling>{name_of(t, t.tile_positions, gather), t,
                                  ceil_div(t.position_tiles, t.parts) * (tile_cycles + kCyclesBetweenTiles)};
 }

@@ -15,6 +15,10 @@ constexpr int kHopperSharedBytes = 227 << 10;
 constexpr int kBarrierBytes = 1 << 10;
 constexpr int kMostStages = 12;
 constexpr int kPortableWidth = 128;
+/// The smooth activations are compiled into kernels of their own, which leaves the ReLUs' code as lean as it can be. To
+/// keep the build short, only Hopper has them, and only in these widths.
+constexpr int kSmoothConvWidth = 192;
+constexpr int kSmoothWeightWidth = 256;
 
 /// One pipeline stage of pixels is `count` TMA boxes of `rows` rows each.
 struct Boxes {
@@ -45,7 +49,10 @@ struct ConvTiling : TileShape {
   Boxes boxes;
   int pixel_stages = 0;
   int weight_stages = 0;
+  bool keeps_weights = false;  ///< There is a stage for each step along K, so a block loads its weights only once.
   bool skips_padding = false;  ///< Skips the filter rows that see only padding, as under a large dilation.
+
+  bool takes_smooth_steps() const { return on_hopper && width == kSmoothConvWidth; }
 
   /// In both passes the weights are laid out as [filters, taps, weight_channels()].
   HT_PORTABLE int weight_channels() const {
@@ -104,6 +111,12 @@ struct WeightTiling : TileShape {
   // Only on Hopper.
   Boxes boxes;  ///< Of the input.
   int stages = 0;
+
+  bool takes_smooth_steps() const { return on_hopper && (gather.halo || width == kSmoothWeightWidth); }
+  /// Whether the kernel can also sum the output's gradient for a bias, and into how many parts: one for each of the
+  /// four warps that share a block of channels, in each thread block.
+  bool sums_for_bias() const { return on_hopper && !gather.halo; }
+  HT_PORTABLE int bias_parts() const { return split_k * column_tiles * 4; }
 
   struct ColumnBlock {
     Gather::Tap tap;
