@@ -46,12 +46,12 @@ Tensor as_one_batch(const Attention& attention, const Tensor& matrices) {
 
 struct ChunkWeights {
   Tensor weights;
-  Tensor score_grads;
+  Tensor product_grads;
 };
 
-/// `weight_grads` is undefined in forward.
+/// `weight_grads` is undefined in forward. `score_grads` is AttentionGradients::scores.
 ChunkWeights weigh(const ScoringTensors& scoring, const ScoreChunk& chunk, const Tensor& query, const Tensor& key,
-                   const Tensor& weight_grads) {
+                   const Tensor& weight_grads, const Tensor& score_grads) {
   const Tensor products = gemm("attention_scores", query, key.transpose(1, 2), DType::Float32);
   ChunkWeights result{new_like(products, query.dtype()),
                       weight_grads.defined() ? new_like(products, query.dtype()) : Tensor()};
@@ -65,7 +65,11 @@ ChunkWeights weigh(const ScoringTensors& scoring, const ScoreChunk& chunk, const
   launch.read(launch->products, products);
   launch.read(launch->weight_grads, weight_grads);
   launch.write(launch->weights, result.weights);
-  launch.write(launch->score_grads, result.score_grads);
+  launch.write(launch->product_grads, result.product_grads);
+  if (score_grads.defined()) {
+    launch->score_grads.pitch = static_cast<int>(score_grads.size(2));
+    launch.write(static_cast<Output&>(launch->score_grads), chunk.rows_of(score_grads));
+  }
   launch.run();
   return result;
 }
@@ -98,7 +102,7 @@ void chunked_forward(const Attention& attention, const Tensor& output) {
   const Tensor value = as_one_batch(attention, attention.value);
   const ChunkedResult result(attention, output);
   for (const ScoreChunk& chunk : chunks_of(attention)) {
-    const Tensor weights = weigh(scoring, chunk, chunk.rows_of(query), chunk.batches_of(key), {}).weights;
+    const Tensor weights = weigh(scoring, chunk, chunk.rows_of(query), chunk.batches_of(key), {}, {}).weights;
     gemm_into("attention", chunk.rows_of(result.matrices()), weights, chunk.batches_of(value));
   }
   result.finish();
@@ -113,24 +117,28 @@ void chunked_backward(const Attention& attention, const Tensor& output_grad, con
   const ChunkedResult query_grad(attention, grads.query);
   const ChunkedResult key_grad(attention, grads.key);
   const ChunkedResult value_grad(attention, grads.value);
+  constexpr std::string_view kName = "attention_backward";
   Tensor key_sum;
   Tensor value_sum;
   for (const ScoreChunk& chunk : chunks_of(attention)) {
-    const auto product = [](const Tensor& a, const Tensor& b) {
-      return gemm("attention_backward", a, b, DType::Float32);
-    };
-    const auto [weights, score_grads] = weigh(scoring, chunk, chunk.rows_of(query), chunk.batches_of(key),
-                                              product(chunk.rows_of(grad), chunk.batches_of(value).transpose(1, 2)));
-    if (grads.scores.defined()) copy_into(chunk.rows_of(grads.scores).slice(2, 0, attention.keys()), score_grads);
-    copy_into(chunk.rows_of(query_grad.matrices()), product(score_grads, chunk.batches_of(key)) * attention.scale);
+    const Tensor weight_grads =
+        gemm(kName, chunk.rows_of(grad), chunk.batches_of(value).transpose(1, 2), DType::Float32);
+    const ChunkWeights weighed =
+        weigh(scoring, chunk, chunk.rows_of(query), chunk.batches_of(key), weight_grads, grads.scores);
+    gemm_into(kName, chunk.rows_of(query_grad.matrices()), weighed.product_grads, chunk.batches_of(key));
     if (!grads.key.defined()) continue;
 
-    const auto add = [&](Tensor& sum, const Tensor& part) { sum = chunk.first_query == 0 ? part : sum + part; };
-    add(key_sum, product(score_grads.transpose(1, 2), chunk.rows_of(query)));
-    add(value_sum, product(weights.transpose(1, 2), chunk.rows_of(grad)));
-    if (chunk.end_query < attention.queries()) continue;
-    copy_into(chunk.batches_of(key_grad.matrices()), key_sum * attention.scale);
-    copy_into(chunk.batches_of(value_grad.matrices()), value_sum);
+    // The chunks of one batch entry's queries are summed in FP32.
+    const auto collect = [&](const ChunkedResult& result, Tensor& sum, const Tensor& by_query, const Tensor& operand) {
+      const Tensor target = chunk.batches_of(result.matrices());
+      if (chunk.end_query - chunk.first_query == attention.queries())
+        return gemm_into(kName, target, by_query.transpose(1, 2), chunk.rows_of(operand));
+      const Tensor part = gemm(kName, by_query.transpose(1, 2), chunk.rows_of(operand), DType::Float32);
+      sum = chunk.first_query == 0 ? part : sum + part;
+      if (chunk.end_query == attention.queries()) copy_into(target, sum);
+    };
+    collect(key_grad, key_sum, weighed.product_grads, query);
+    collect(value_grad, value_sum, weighed.weights, grad);
   }
   for (const ChunkedResult* result : {&query_grad, &key_grad, &value_grad}) result->finish();
 }

@@ -22,12 +22,12 @@ int flash_head_of(const Attention& attention) {
 }
 
 void lay_out_shared_memory(FlashPass pass, FlashTiling& tiling) {
-  const int stages = lesser(tiling.stages, tiling.tiles_per_split);
+  const int stages = lesser(FlashTiling::kStages, tiling.tiles_per_split);
   const int tiles = tiling.groups * (pass == FlashPass::Forward ? 1 : 2) + 2 * stages;
   tiling.statistics_offset = tiles * kScoreTile * tiling.head * 2;
   tiling.barriers_offset =
       tiling.statistics_offset + (pass == FlashPass::KeyGradient ? stages * int{sizeof(QueryStatistics)} : 0);
-  tiling.shared_bytes = tiling.barriers_offset + (FlashTiling::kMostStages + 1) * 8;
+  tiling.shared_bytes = tiling.barriers_offset + (FlashTiling::kStages + 1) * 8;
 }
 
 /// The number that ends soonest, in units of one tile's time, if `blocks` take turns at `places` on the card.
@@ -154,7 +154,7 @@ bool fits_flash(const Attention& attention) {
   }
   FlashTiling smallest;
   smallest.head = flash_head_of(attention);
-  smallest.tiles_per_split = smallest.stages;
+  smallest.tiles_per_split = FlashTiling::kStages;
   lay_out_shared_memory(FlashPass::KeyGradient, smallest);
   return smallest.shared_bytes <= card.shared_bytes;
 }

@@ -52,16 +52,9 @@ struct FlashGpu {
     store(shared_memory() + target, exists ? load<uint4>(source) : uint4{});
 #endif
   }
-  __device__ __forceinline__ static void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-  }
-  /// Waits until only the thread's last kUnfinished groups may still be under way.
-  template <int kUnfinished>
   __device__ __forceinline__ static void await_copies() {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(kUnfinished) : "memory");
+    asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
   }
 

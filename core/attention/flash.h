@@ -51,7 +51,8 @@ struct QueryStatistics {
 
 /// Shared memory holds each group's own tiles, the stages of two tiles each, each stage's statistics, and mbarriers.
 struct FlashTiling {
-  static constexpr int kMostStages = 4;
+  /// Of the ring that the walked tiles pass through. More would leave room for fewer blocks, which is slower.
+  static constexpr int kStages = 2;
 
   int head = 0;
   int groups = 1;      ///< Warpgroups in a block. They share the tiles that they walk over.
@@ -60,7 +61,6 @@ struct FlashTiling {
   /// partial sums, of which split s has the batch entries from s * batches on.
   Divisor splits;
   int tiles_per_split = 0;
-  int stages = 2;  ///< Of the ring that the walked tiles pass through. A walk of fewer tiles leaves some out.
   int statistics_offset = 0;
   int barriers_offset = 0;
   int shared_bytes = 0;

@@ -39,36 +39,34 @@ class FlashBlock {
   }
 
   HT_PORTABLE void run(const Copies& copies) {
+    static_assert(FlashTiling::kStages == 2);
     const auto start_stage = [&](int tile, int stage) {
-      copies.start_stage(batch_, tile, stage_offset(stage), stage, tile < end_tile_);
+      if (tile < end_tile_) copies.start_stage(batch_, tile, stage_offset(stage), stage);
     };
     copies.start_own(batch_, own_tile_, own_offset());
-    HT_ROLLED
-    for (int stage = 0; stage + 1 < tiling_.stages; ++stage) start_stage(first_tile_ + stage, stage);
+    start_stage(first_tile_, 0);
     if constexpr (kPass == FlashPass::QueryGradient) gather_statistics();
     copies.await_own();
 
-    int stage = 0;
-    int free_stage = tiling_.stages - 1;
-    unsigned parity = 0;
     HT_ROLLED
     for (int tile = first_tile_; tile < end_tile_; ++tile) {
-      copies.await_oldest();
+      const int stage = (tile - first_tile_) & 1;
+      copies.await_started();
+      // Every warp has finished with the other stage.
       Machine::sync_block();
-      start_stage(tile + tiling_.stages - 1, free_stage);
-      copies.await_stage(stage, parity);
+      start_stage(tile + 1, stage ^ 1);
+      copies.await_stage(stage, (tile - first_tile_) >> 1 & 1);
       const bool is_hidden = scoring_.is_causal && (kOwnsKeys ? tile < own_tile_ : tile > own_tile_);
-      if (has_rows() && !is_hidden) {
-        // A class token makes many lengths just over a multiple of the tile, so a short last tile has its own code.
-        kPlain&& walked_rows() - tile* kScoreTile <= 16 ? step<kPlain ? 2 : 8>(tile, stage) : step<8>(tile, stage);
-      }
-      free_stage = stage++;
-      if (stage == tiling_.stages) {
-        stage = 0;
-        parity ^= 1;
+      if (!has_rows() || is_hidden) continue;
+      // A class token makes many lengths just over a multiple of the tile, so a short last tile has its own code.
+      if constexpr (kPlain) {
+        walked_rows() - tile* kScoreTile <= 16 ? step<2>(tile, stage) : step<8>(tile, stage);
+      } else {
+        step<8>(tile, stage);
       }
     }
-    copies.await_all();
+    // The own tiles are about to be overwritten.
+    copies.await_started();
     Machine::sync_block();
     if (has_rows()) store_results();
   }
@@ -359,23 +357,37 @@ class FlashBlock {
       Products::await(value_grad_, result_);
     } else {
       round_weights(grads, grad_weights);
-      if (!kPlain && flash_.score_grad.data != nullptr) store_score_grads(grad_weights, tile);
+      if constexpr (!kPlain) {
+        if (flash_.score_grad.data != nullptr) store_score_grads(grad_weights, tile);
+      }
       Products::start_sums(result_, grad_weights, stage_offset(stage));
       Products::await(result_);
     }
   }
 
+  /// The four threads of a row transpose their pairs, so that each has one group's 16 bytes.
   template <int kSteps>
   HT_PORTABLE void store_score_grads(const unsigned (&pairs)[kSteps][4], int tile) const {
-    const int first = tile * kScoreTile + first_column();
+    const int member = Machine::thread() & 3;
     HT_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const int columns = own_row(half) < scoring_.queries ? scoring_.keys - first : 0;
-      T* target = flash_.score_grad.template row<T>(batch_, own_row(half)) + first;
+    for (int i = 0; i < kSteps; ++i) {
+      const int half = i % 2;
+      const int step = i - half;
+      Pack<T> pack{{pairs[step][half], pairs[step][2 + half], pairs[step + 1][half], pairs[step + 1][2 + half]}};
       HT_UNROLL
-      for (int group = 0; group < kSteps * 2; ++group) {
-        if (group * 8 < columns) Machine::store(target + group * 8, pairs[group / 2][group % 2 * 2 + half]);
+      for (int exchange = 0; exchange < 4; ++exchange) {
+        const int bit = 1 + exchange / 2;
+        std::uint32_t& low = pack.word[exchange % 2 * (3 - bit)];
+        std::uint32_t& high = pack.word[exchange % 2 * (3 - bit) + bit];
+        const bool is_high = (member & bit) != 0;
+        const auto other =
+            same_bits<std::uint32_t>(Machine::shuffle_xor(same_bits<float>(is_high ? +low : +high), bit));
+        low = is_high ? other : low;
+        high = is_high ? high : other;
       }
+      const int column = tile * kScoreTile + step * 16 + member * kPack;
+      T* row = flash_.score_grad.template row<T>(batch_, own_row(half));
+      if (own_row(half) < scoring_.queries && column < scoring_.keys) Machine::store(row + column, pack);
     }
   }
 

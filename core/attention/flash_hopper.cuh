@@ -22,7 +22,7 @@ class TmaCopies {
   __device__ __forceinline__ TmaCopies(const Flash& flash, const FlashMaps& maps) : flash_(flash), maps_(maps) {
     if (warp_ == 0 && elect_one()) {
 #pragma unroll
-      for (int stage = 0; stage < FlashTiling::kMostStages; ++stage) barrier(stage).init(kStageParts);
+      for (int stage = 0; stage < FlashTiling::kStages; ++stage) barrier(stage).init(kStageParts);
       barrier(kOwn).init(flash.tiling.groups * kOwnTiles);
       fence_proxy_async();
     }
@@ -37,8 +37,8 @@ class TmaCopies {
                 barrier(kOwn));
     }
   }
-  __device__ __forceinline__ void start_stage(int batch, int tile, int target, int stage, bool exists) const {
-    if (!exists || warp_ >= kStageParts || !elect_one()) return;
+  __device__ __forceinline__ void start_stage(int batch, int tile, int target, int stage) const {
+    if (warp_ >= kStageParts || !elect_one()) return;
     if (warp_ == 0) {
       copy_tile(flash_.walked<kPass>(0), maps_.walked[0], batch, tile, target, barrier(stage));
     } else if (kStageParts == 2 || warp_ == 1) {
@@ -55,13 +55,12 @@ class TmaCopies {
   }
 
   __device__ __forceinline__ void await_own() const { barrier(kOwn).wait(0); }
-  __device__ __forceinline__ void await_oldest() const {}
+  __device__ __forceinline__ void await_started() const {}
   __device__ __forceinline__ void await_stage(int stage, unsigned parity) const { barrier(stage).wait(parity); }
-  __device__ __forceinline__ void await_all() const {}
 
  private:
   using Tile = FlashTile<kHead>;
-  static constexpr int kOwn = FlashTiling::kMostStages;
+  static constexpr int kOwn = FlashTiling::kStages;
   static constexpr int kOwnTiles = kPass == FlashPass::Forward ? 1 : 2;
   static constexpr int kStageParts = kPass == FlashPass::KeyGradient ? 3 : 2;
 

@@ -36,29 +36,22 @@ struct ThreadCopies {
     copy_tile(flash.owned<kPass>(0), batch, tile, target);
     if (kPass != FlashPass::Forward) copy_tile(flash.owned<kPass>(1), batch, tile, target + Tile::kBytes);
   }
-  /// A stage past the end of the walk still ends a group of copies, since the groups are counted.
-  HT_PORTABLE void start_stage(int batch, int tile, int target, int stage, bool exists) const {
+  HT_PORTABLE void start_stage(int batch, int tile, int target, int stage) const {
     const int group = Machine::warp() >> 2;
-    if (exists && group == 0) copy_tile(flash.walked<kPass>(0), batch, tile, target);
-    if (exists && group == flash.tiling.groups - 1)
-      copy_tile(flash.walked<kPass>(1), batch, tile, target + Tile::kBytes);
+    if (group == 0) copy_tile(flash.walked<kPass>(0), batch, tile, target);
+    if (group == flash.tiling.groups - 1) copy_tile(flash.walked<kPass>(1), batch, tile, target + Tile::kBytes);
     constexpr int kBytes = sizeof(QueryStatistics);
-    if (const int offset = Machine::thread() * 16; kPass == FlashPass::KeyGradient && exists && offset < kBytes) {
+    if (const int offset = Machine::thread() * 16; kPass == FlashPass::KeyGradient && offset < kBytes) {
       const auto* source = reinterpret_cast<const char*>(flash.statistics + flash.statistics_index(batch, tile));
       Machine::copy_async(flash.tiling.statistics_offset + stage * kBytes + offset, source + offset, true);
     }
-    Machine::commit_copies();
   }
 
   /// They arrive with the first stage.
   HT_PORTABLE void await_own() const {}
   // A stage can be read after the first of these, a barrier of the block, and the second.
-  HT_PORTABLE void await_oldest() const {
-    flash.tiling.stages == 2 ? Machine::template await_copies<0>() : Machine::template await_copies<1>();
-  }
+  HT_PORTABLE void await_started() const { Machine::await_copies(); }
   HT_PORTABLE void await_stage(int /*stage*/, unsigned /*parity*/) const {}
-  /// Before the last barrier, after which the own tiles are overwritten.
-  HT_PORTABLE void await_all() const { Machine::template await_copies<0>(); }
 
  private:
   HT_PORTABLE static void copy_tile(const FlashMatrices<const void>& source, int batch, int tile, int target) {

@@ -147,7 +147,7 @@ struct Scoring {
   }
 };
 
-/// Turns rows of FP32 products into probabilities after dropout and, given the gradients of those, into the scores'
+/// Turns rows of FP32 products into probabilities after dropout and, given the gradients of those, into the products'
 /// gradients. The rows are `rows` queries from `first_query` on, of each batch entry from `first_batch` on.
 struct WeighScores {
   int64_t count = 0;
@@ -159,26 +159,48 @@ struct WeighScores {
   const float* products = nullptr;
   const float* weight_grads = nullptr;
   Output weights;
-  Output score_grads;
+  Output product_grads;
+  OutputRows score_grads;  ///< Before the scale, for a mask that is trained.
 
   template <class Team>
   HT_PORTABLE void row(int64_t index, Team team) const {
     const int batch = first_batch + static_cast<int>(index / rows);
     const int query = first_query + static_cast<int>(index % rows);
-    const int64_t start = index * length;
-    const auto score = [&](int key) { return scoring.score(batch, query, key, products[start + key]); };
-    const auto dropout = [&](int key) { return scoring.keeps(batch, query, key) * scoring.kept_scale; };
+    const float* own = products + index * length;
+    // Without branches in the loops, a thread has several loads in flight.
+    if (scoring.mask_count == 0 && !scoring.is_causal && !scoring.has_dropout) {
+      weigh(
+          index, team,
+          [&](int key) {
+            return Scoring::Score{own[key] * scoring.scale, false};
+          },
+          [](int /*key*/) { return 1.0F; });
+    } else {
+      weigh(
+          index, team, [&](int key) { return scoring.score(batch, query, key, own[key]); },
+          [&](int key) { return scoring.keeps(batch, query, key) * scoring.kept_scale; });
+    }
+  }
 
+ private:
+  template <class Team, class Score, class Dropout>
+  HT_PORTABLE void weigh(int64_t index, Team team, const Score& score, const Dropout& dropout) const {
+    const int64_t start = index * length;
+    const auto weight_grad = [&](int key) {
+      return weight_grads != nullptr ? weight_grads[start + key] * dropout(key) : 0;
+    };
     float top = -INFINITY;
+    HT_UNROLL_SOME
     for (int key = team.lane(); key < length; key += Team::kSize) top = Largest()(top, score(key).value);
     top = team.reduce(top, Largest());
     if (top == -INFINITY) top = 0;
     float sum = 0;
     float delta = 0;
+    HT_UNROLL_SOME
     for (int key = team.lane(); key < length; key += Team::kSize) {
       const float term = expf(score(key).value - top);
       sum += term;
-      if (weight_grads != nullptr) delta += term * dropout(key) * weight_grads[start + key];
+      delta += term * weight_grad(key);
     }
     sum = team.reduce(sum, Plus());
     const float share = sum == 0 ? scoring.empty_row : 1 / sum;
@@ -186,10 +208,10 @@ struct WeighScores {
     for (int key = team.lane(); key < length; key += Team::kSize) {
       const Scoring::Score own = score(key);
       const float probability = expf(own.value - top) * share;
+      const float grad = own.is_filled ? 0 : probability * (weight_grad(key) - delta);
       weights.set(start + key, probability * dropout(key));
-      if (weight_grads == nullptr) continue;
-      score_grads.set(start + key,
-                      own.is_filled ? 0 : probability * (weight_grads[start + key] * dropout(key) - delta));
+      if (product_grads) product_grads.set(start + key, grad * scoring.scale);
+      if (score_grads) score_grads.set(index * score_grads.pitch + key, grad);
     }
   }
 };

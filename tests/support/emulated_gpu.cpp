@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
 #include <map>
 #include <memory>
 #include <random>
@@ -125,7 +124,7 @@ class Emulation {
   std::vector<Warp> warps;
   std::map<const char*, Mbarrier> mbarriers;
   std::vector<Copy> copies;
-  std::map<int, std::deque<std::vector<AsyncCopy>>> groups_of_copies;  ///< By thread. The last is not committed.
+  std::map<int, std::vector<AsyncCopy>> async_copies;  ///< By thread.
   int current = 0;
 
  private:
@@ -261,23 +260,15 @@ void EmulatedGpu::gather_matrices(unsigned (&words)[4], int row, bool is_transpo
 
 void EmulatedGpu::copy_async(int target, const void* source, bool exists) {
   using Bytes = decltype(AsyncCopy::bytes);
-  auto& groups = gpu().groups_of_copies[gpu().current];
-  if (groups.empty()) groups.emplace_back();
-  groups.back().push_back({target, exists ? load<Bytes>(source) : Bytes{}});
+  gpu().async_copies[gpu().current].push_back({target, exists ? load<Bytes>(source) : Bytes{}});
   Bytes spoilt;
   spoilt.fill(static_cast<char>(0xFF));
   store(shared_memory() + target, spoilt);
 }
 
-void EmulatedGpu::commit_copies() {
-  auto& groups = gpu().groups_of_copies[gpu().current];
-  groups.resize(std::max<std::size_t>(groups.size(), 1) + 1);
-}
-
-void EmulatedGpu::finish_copies(std::size_t unfinished) {
-  for (auto& groups = gpu().groups_of_copies[gpu().current]; groups.size() > unfinished + 1; groups.pop_front()) {
-    for (const AsyncCopy& copy : groups.front()) store(shared_memory() + copy.target, copy.bytes);
-  }
+void EmulatedGpu::await_copies() {
+  for (const AsyncCopy& copy : std::exchange(gpu().async_copies[gpu().current], {}))
+    store(shared_memory() + copy.target, copy.bytes);
 }
 
 void EmulatedGpu::sync_warp() { gpu().meet(gpu().warps[gpu().current / kLanes].lanes, kLanes); }

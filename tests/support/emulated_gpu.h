@@ -65,11 +65,7 @@ struct EmulatedGpu {
 
   /// cp.async at its worst: the target is spoilt at once, and filled only when the thread waits for it.
   static void copy_async(int target, const void* source, bool exists);
-  static void commit_copies();
-  template <int kUnfinished>
-  static void await_copies() {
-    finish_copies(kUnfinished);
-  }
+  static void await_copies();
 
   static void sync_warp();
   static void sync_block();
@@ -87,7 +83,6 @@ struct EmulatedGpu {
  private:
   static bool may_access(const void* address, std::size_t bytes);
   static void gather_matrices(unsigned (&words)[4], int row, bool is_transposed);
-  static void finish_copies(std::size_t unfinished);
   static void multiply_fragments(float (&accum)[4], const float* a, const float* b);
 };
 
