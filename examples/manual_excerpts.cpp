@@ -172,8 +172,9 @@ void serve_and_reload(ht::Module& model, const std::function<ht::Tensor(In)>& in
     const std::scoped_lock alone(weights);
     model.load_state_dict(state);
   };
-  const auto reloading = std::async(std::launch::async, reload, file);
+  auto reloading = std::async(std::launch::async, reload, file);
   answer(request);
+  reloading.get();
 }
 
 ht::Tensor attend(ht::Linear& projection, In x, In memory, In padding, std::int64_t heads) {

@@ -78,6 +78,12 @@ namespace halftone::detail {
   X(GeluGrad, a * fmaf(b * 0.39894228F, expf(-0.5F * b * b), normal_cdf(b)))                       \
   X(Silu, a * sigmoidf(a))                                                                         \
   X(SiluGrad, a * (sigmoidf(b) * fmaf(b, 1 - sigmoidf(b), 1)))                                     \
+  X(GeluTanh, a * cubic_gate<true>(a).value)                                                       \
+  X(GeluTanhGrad, a * cubic_gate<true>(b).derivative_of_product(b))                                \
+  X(Hardswish, a * hard_gate(a).value)                                                             \
+  X(HardswishGrad, a * hard_gate(b).derivative_of_product(b))                                      \
+  X(Hardsigmoid, hard_gate(a).value)                                                               \
+  X(HardsigmoidGrad, a * hard_gate(b).slope)                                                       \
   X(QuickGelu, a * normal_gate(a).value)                                                           \
   X(QuickGeluGrad, a * normal_gate(b).derivative_of_product(b))                                    \
   X(QuickSilu, a * logistic_gate(a).value)                                                         \

@@ -38,16 +38,26 @@ HT_PORTABLE Gate logistic_gate(float x) {
   return {value, value * (1 - value)};
 }
 
-/// The gate of GELU's tanh form. (1 + tanh(u)) / 2 is the logistic function of 2u, which does not cancel below zero.
-constexpr float kCubicGateLinear = 1.59576912F;
-constexpr float kCubicGateCubic = 0.0713548163F;
+/// To FP32's precision.
+HT_PORTABLE Gate exact_logistic_gate(float x) {
+  const float value = 1 / (1 + expf(-x));
+  return {value, value * (1 - value)};
+}
 
-/// `logistic` gives the logistic function's Gate.
-template <class Logistic>
-HT_PORTABLE Gate cubic_gate(float x, const Logistic& logistic) {
-  const float bend = kCubicGateCubic * x * x;
-  const Gate inner = logistic(x * (kCubicGateLinear + bend));
-  return {inner.value, inner.slope * fmaf(3, bend, kCubicGateLinear)};
+/// The gate of GELU's tanh form. (1 + tanh(u)) / 2 is the logistic function of 2u, which does not cancel below zero.
+template <bool kExact>
+HT_PORTABLE Gate cubic_gate(float x) {
+  constexpr float kLinear = 1.59576912F;
+  const float bend = 0.0713548163F * x * x;
+  const float twice_u = x * (kLinear + bend);
+  const Gate inner = kExact ? exact_logistic_gate(twice_u) : logistic_gate(twice_u);
+  return {inner.value, inner.slope * fmaf(3, bend, kLinear)};
+}
+
+/// Hardsigmoid. It keeps NaN.
+HT_PORTABLE Gate hard_gate(float x) {
+  constexpr float kSixth = 1.0F / 6;
+  return {x <= -3 ? 0 : (x >= 3 ? 1 : (x + 3) * kSixth), fabsf(x) >= 3 ? 0 : kSixth};
 }
 
 /// The normal distribution. The polynomial is a minimax fit to the logarithm of its tail, so the error is relative:

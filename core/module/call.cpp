@@ -107,7 +107,8 @@ void HookHandle::remove() const {
   if (!present) return;
   ModuleImpl::Hooks hooks = *present;
   hooks.erase(number_);
-  assign(module, module->hooks, hooks.empty() ? nullptr : std::make_shared<const ModuleImpl::Hooks>(std::move(hooks)));
+  const auto rest = std::make_shared<const ModuleImpl::Hooks>(std::move(hooks));
+  assign(module, module->hooks, rest->empty() ? nullptr : rest);
 }
 
 std::vector<Tensor> Module::features(const Tensor& input, const std::vector<std::string>& layers) {

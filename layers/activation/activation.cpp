@@ -44,6 +44,9 @@ Tensor gelu(const Tensor& x) { return activate(x, {ActivationKind::Gelu}); }
 Tensor silu(const Tensor& x) { return activate(x, {ActivationKind::Silu}); }
 Tensor sigmoid(const Tensor& x) { return activate(x, {ActivationKind::Sigmoid}); }
 Tensor tanh(const Tensor& x) { return activate(x, {ActivationKind::Tanh}); }
+Tensor gelu_tanh(const Tensor& x) { return activate(x, {ActivationKind::GeluTanh}); }
+Tensor hardswish(const Tensor& x) { return activate(x, {ActivationKind::Hardswish}); }
+Tensor hardsigmoid(const Tensor& x) { return activate(x, {ActivationKind::Hardsigmoid}); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return activate(x, {ActivationKind::LeakyRelu, static_cast<float>(negative_slope)});

@@ -24,6 +24,9 @@ inline Formulas formulas_of(ActivationKind kind, bool quick) {
     case ActivationKind::Silu: return quick ? Formulas{QuickSilu, QuickSiluGrad} : Formulas{Silu, SiluGrad};
     case ActivationKind::Sigmoid: return {Sigmoid, SigmoidGrad};
     case ActivationKind::Tanh: return {Tanh, TanhGrad};
+    case ActivationKind::GeluTanh: return {GeluTanh, GeluTanhGrad};
+    case ActivationKind::Hardswish: return {Hardswish, HardswishGrad};
+    case ActivationKind::Hardsigmoid: return {Hardsigmoid, HardsigmoidGrad};
   }
   return {Arithmetic::Copy, Arithmetic::Copy};
 }

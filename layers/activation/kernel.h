@@ -154,8 +154,7 @@ struct Activation {
   HT_PORTABLE static Point product(float x, Gate gate) { return {x * gate.value, gate.derivative_of_product(x)}; }
 
   HT_PORTABLE Point hard_point(float x) const {
-    constexpr float kSixth = 1.0F / 6;
-    const Gate gate{at_most_six(positive_part(x + 3)) * kSixth, zero_if(fabsf(x) >= 3, kSixth)};
+    const Gate gate = hard_gate(x);
     return kind == ActivationKind::Hardswish ? product(x, gate) : Point{gate.value, gate.slope};
   }
 
@@ -167,7 +166,7 @@ struct Activation {
     } else if (kind == ActivationKind::Silu) {
       visit([](float x) { return product(x, logistic_gate(x)); });
     } else if (kind == ActivationKind::GeluTanh) {
-      visit([](float x) { return product(x, cubic_gate(x, [](float u) { return logistic_gate(u); })); });
+      visit([](float x) { return product(x, cubic_gate<false>(x)); });
     } else if (kind == ActivationKind::Sigmoid || kind == ActivationKind::Tanh) {
       visit([is_tanh = kind == ActivationKind::Tanh](float x) {
         const float scale = is_tanh ? 2 : 1;
@@ -186,28 +185,8 @@ struct Activation {
       return product(x, {0.5F * erfcf(-0.70710678F * x), 0.39894228F * expf(-0.5F * x * x)});
     if (kind == ActivationKind::Tanh) return {tanhf(x), 1 - tanhf(x) * tanhf(x)};
     if (kind == ActivationKind::Hardswish || kind == ActivationKind::Hardsigmoid) return hard_point(x);
-    const auto logistic = [](float u) {
-      const float value = 1 / (1 + expf(-u));
-      return Gate{value, value * (1 - value)};
-    };
-    const Gate gate = kind == ActivationKind::GeluTanh ? cubic_gate(x, logistic) : logistic(x);
+    const Gate gate = kind == ActivationKind::GeluTanh ? cubic_gate<true>(x) : exact_logistic_gate(x);
     return kind == ActivationKind::Sigmoid ? Point{gate.value, gate.slope} : product(x, gate);
-  }
-};
-
-/// An activation as an elementwise kernel of its own. In backward the operands are the gradient and then the input.
-struct ActivationFunction {
-  using Value = float;
-  Activation activation;
-  bool is_backward = false;
-
-  HT_PORTABLE void operator()(float (&first)[kPack], const float (&second)[kPack],
-                              const float (&/*third*/)[kPack]) const {
-    if (is_backward) {
-      activation.backward<Curves::All>(second, first);
-    } else {
-      activation.apply<Curves::All>(first);
-    }
   }
 };
 

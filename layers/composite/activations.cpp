@@ -7,7 +7,6 @@
 #include "core/base/check.h"
 #include "core/module/cast_policy.h"
 #include "core/tensor/tensor_impl.h"
-#include "layers/chain/chain.h"
 
 namespace halftone {
 
@@ -21,32 +20,7 @@ Tensor by_formula(std::string_view op, const Tensor& input, const Formula& formu
   return formula(input.to(DType::Float32)).to(op_dtype(Op::Activation, input.dtype()));
 }
 
-/// For an activation that a chain can end with.
-template <class Formula>
-Tensor in_chain_or_by_formula(Activation activation, const Tensor& input, const Formula& formula) {
-  require_floating(activation.name(), "input", input);
-  const bool keeps_dtype = op_dtype(Op::Activation, input.dtype()) == input.dtype();
-  const Tensor fused = keeps_dtype ? activate_in_chain(input, activation) : Tensor();
-  return fused.defined() ? fused : by_formula(activation.name(), input, formula);
-}
-
-Tensor hard_gate(const Tensor& x) { return relu6(x + 3) / 6; }
-
 }  // namespace
-
-Tensor hardsigmoid(const Tensor& x) { return in_chain_or_by_formula({ActivationKind::Hardsigmoid}, x, hard_gate); }
-
-Tensor hardswish(const Tensor& x) {
-  return in_chain_or_by_formula({ActivationKind::Hardswish}, x,
-                                [](const Tensor& wide) { return wide * hard_gate(wide); });
-}
-
-Tensor gelu_tanh(const Tensor& x) {
-  // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for a negative u.
-  return in_chain_or_by_formula({ActivationKind::GeluTanh}, x, [](const Tensor& wide) {
-    return wide * sigmoid(wide * (1.5957691216057308 + 0.07135481627260025 * wide * wide));
-  });
-}
 
 // In these two the exponential is only shown the side on which it is used. Elsewhere it could overflow, and its
 // infinite derivative would make the gradient NaN.

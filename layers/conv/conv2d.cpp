@@ -4,8 +4,10 @@
 #include "core/autograd/tape.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
+#include "layers/chain/backward.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"
+#include "layers/conv/depthwise/tiling.h"
 #include "layers/conv/folding.h"
 #include "layers/conv/passes.h"
 #include "layers/default_init.h"
@@ -18,7 +20,8 @@ namespace {
 
 constexpr std::string_view kConv2d = "conv2d";
 
-Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& conv) {
+/// The convolution without its bias. A `bias` that is given gets its gradient from this node, by the weight's kernel.
+Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias, const FoldedConv& conv) {
   const Tensor x = conv.input.fold(input);
   const Tensor w = conv.weight.fold(weight);
   const FusionScope fusing;
@@ -27,13 +30,18 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const FoldedConv& con
 
   const auto backward = [conv](const Backward& context) {
     const Tensor grad = as_rows(context.grad, conv.problem.dtype);
-    std::vector<Tensor> grads(2);
+    std::vector<Tensor> grads(3);
     if (context.needs_grad[0]) grads[0] = conv.input.unfold(conv_data_gradient(conv.problem, context.saved[1], grad));
-    if (context.needs_grad[1])
-      grads[1] = conv.weight.unfold(conv_weight_gradient(conv.problem, context.saved[0], grad));
+    const ConvProblem& p = conv.problem;
+    if (context.needs_grad[2]) grads[2] = new_contiguous({p.out_channels}, DType::Float32, grad.device());
+    if (context.needs_grad[1]) {
+      grads[1] = conv.weight.unfold(conv_weight_gradient(p, context.saved[0], grad, grads[2]));
+    } else if (context.needs_grad[2]) {
+      sum_bias_gradient(grad, grads[2]);
+    }
     return grads;
   };
-  return with_backward(kConv2d, conv_forward(conv.problem, x, w), {input, weight},
+  return with_backward(kConv2d, conv_forward(conv.problem, x, w), {input, weight, bias},
                        {saved_input, input.requires_grad() ? w : Tensor()}, backward);
 }
 
@@ -43,7 +51,10 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
   check_conv_arguments(kConv2d, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const FoldedConv conv = fold_conv(make_conv_problem(input.shape(), weight.shape(), options, dtype));
-  return add_conv_bias(kConv2d, convolve(input, weight, conv), weight, bias);
+  // Otherwise the chain that adds the bias also sums its gradient.
+  const bool sums_with_weight = bias.defined() && is_half(dtype) && suits_depthwise_kernels(conv.problem);
+  const Tensor output = convolve(input, weight, sums_with_weight ? bias : Tensor(), conv);
+  return add_conv_bias(kConv2d, output, weight, sums_with_weight ? bias.detach() : bias);
 }
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel, const Conv2dOptions& options)

@@ -5,13 +5,12 @@
 #include "core/base/check.h"
 #include "core/device/card.h"
 #include "layers/chain/backward.h"
+#include "layers/conv/depthwise/kernels.h"
 #include "layers/conv/operands.h"
 #include "layers/conv/own/spread_groups.h"
 
 namespace halftone::detail {
 namespace {
-
-using ConvRoute = Route<ConvTiling>;
 
 Tensor spread_groups(const Tensor& weight) {
   const auto taps = static_cast<int>(weight.size(2) * weight.size(3));
@@ -23,17 +22,30 @@ Tensor spread_groups(const Tensor& weight) {
   return spread;
 }
 
+/// How many tensors a pass reads besides its leading input.
+int side_inputs_of(const StatisticsCall& /*call*/) { return 0; }
+int side_inputs_of(const ForwardCall& call) { return call.addend.defined() ? 1 : 0; }
+int side_inputs_of(const SumsCall& call) {
+  return (call.second_grad.defined() ? 1 : 0) + (call.chain.source.defined() ? 1 : 0);
+}
+
 /// A forward pass or a data gradient that has not been launched yet. The first chain pass that needs its result is
 /// offered to it through feed(), and may become the convolution's epilogue.
 class PendingPass : public ChainSource {
  public:
-  explicit PendingPass(ConvOperands operands) : operands_(std::move(operands)) {}
+  virtual bool is_linear() const = 0;
+};
+
+template <class Tiling>
+class PendingPassOf : public PendingPass {
+ public:
+  explicit PendingPassOf(ConvOperands operands) : operands_(std::move(operands)) {}
 
   void compute(const std::vector<Tensor>& outputs) override {
     with_idle_epilogue(outputs[0], [&](auto idle) { run_fused(choose(idle), idle, outputs[0]); });
   }
 
-  bool is_linear() const { return operands_.problem.is_linear; }
+  bool is_linear() const override { return operands_.problem.is_linear; }
 
   using ChainSource::feed;
   bool feed(StatisticsCall& call) override { return is_forward() && take(call); }
@@ -48,6 +60,11 @@ class PendingPass : public ChainSource {
   }
 
  private:
+  using ConvRoute = Route<Tiling>;
+  static constexpr bool kIsDepthwise = std::is_same_v<Tiling, DepthwiseTiling>;
+  template <class Pass>
+  using Kernel = std::conditional_t<kIsDepthwise, DepthwiseConv<Pass>, FusedConv<Pass>>;
+
   bool is_forward() const { return operands_.pass == ConvPass::Forward; }
 
   /// Every kernel is compiled with an epilogue. One without a name does nothing.
@@ -77,8 +94,9 @@ class PendingPass : public ChainSource {
     if constexpr (std::is_same_v<Call, ForwardCall>) epilogue += is_channels_last(call.output) ? "" : "/slice";
     RouteRequest request = operands_.request(epilogue);
     request.has_smooth_epilogue = call.chain.is_smooth();
+    request.side_inputs = side_inputs_of(call);
     if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);
-    return choose_route<ConvTiling>(request, [&](const ConvRoute& route) {
+    return choose_route<Tiling>(request, [&](const ConvRoute& route) {
       Call trial = call;
       if (!route.fuses_prologue) operands_.submit_unfused_prologue();
       run(route, trial, call.keeps_leading || !route.fuses_epilogue() ? call.leading : Tensor());
@@ -102,8 +120,11 @@ class PendingPass : public ChainSource {
       if (!call.name.empty()) run_alone(call);
       return;
     }
-    const Tensor weight = route.tiling->gather.is_grouped() ? spread_groups(operands_.other) : operands_.other;
-    auto launch = operands_.start_own<FusedConv<typename Call::Kernel>>(route, call.name);
+    Tensor weight = operands_.other;
+    if constexpr (!kIsDepthwise) {
+      if (route.tiling->gather.is_grouped()) weight = spread_groups(weight);
+    }
+    auto launch = operands_.start_own<Kernel<typename Call::Kernel>>(route, call.name);
     launch->runs_epilogue = !call.name.empty();
     launch.read(launch->weight, weight);
     launch.write(launch->result, result);
@@ -118,25 +139,39 @@ class PendingPass : public ChainSource {
 Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
   Tensor result = new_channels_last(operands.problem.is_linear ? Shape{shape[3], shape[1]} : shape,
                                     operands.problem.dtype, operands.other.device());
-  defer(std::make_shared<PendingPass>(operands), {result}, {operands.activations, operands.other});
+  const std::vector<Tensor> inputs{operands.activations, operands.other};
+  suits_depthwise_kernels(operands.problem)
+      ? defer(std::make_shared<PendingPassOf<DepthwiseTiling>>(operands), {result}, inputs)
+      : defer(std::make_shared<PendingPassOf<ConvTiling>>(operands), {result}, inputs);
   return result;
 }
 
-void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>& route, const Tensor& result,
+/// How many partial results a kernel leaves. For a bias, none means that it cannot sum that.
+struct WeightParts {
+  int weights;
+  int bias;
+};
+WeightParts parts_of(const WeightTiling& tiling) {
+  return {tiling.split_k, tiling.sums_for_bias() ? tiling.bias_parts() : 0};
+}
+WeightParts parts_of(const DepthwiseTiling& tiling) { return {tiling.parts, tiling.parts}; }
+
+template <class Kernel, class Tiling>
+void run_weight_gradient(const ConvOperands& operands, const Route<Tiling>& route, const Tensor& result,
                          const Tensor& bias_grad) {
   const bool on_gpu = target_card(result.device()) != nullptr;
-  const bool sums_for_bias = bias_grad.defined() && route.tiling && (!on_gpu || route.tiling->sums_for_bias());
+  const WeightParts parts = !route.tiling ? WeightParts{} : on_gpu ? parts_of(*route.tiling) : WeightParts{1, 1};
+  const bool sums_for_bias = bias_grad.defined() && parts.bias > 0;
   if (bias_grad.defined() && !sums_for_bias) sum_bias_gradient(operands.other, bias_grad);
   if (!route.tiling) return operands.run_library(result);
-  const Tensor bias_partials = sums_for_bias
-                                   ? new_contiguous({bias_grad.numel(), on_gpu ? route.tiling->bias_parts() : 1,
-                                                     sizeof(GradientSums) / sizeof(float)},
-                                                    DType::Float32, result.device())
-                                   : Tensor();
-  const int split_k = greater(route.tiling->split_k, 1);
+  const Tensor bias_partials =
+      sums_for_bias ? new_contiguous({bias_grad.numel(), parts.bias, sizeof(GradientSums) / sizeof(float)},
+                                     DType::Float32, result.device())
+                    : Tensor();
+  const int split_k = parts.weights;
   const Tensor split_k_partials = new_contiguous({split_k, result.numel()}, DType::Float32, result.device());
   mark_use(split_k_partials, Use::Workspace);
-  auto launch = operands.start_own<FusedWeightGradient>(route, sums_for_bias ? "bias_sums" : "");
+  auto launch = operands.start_own<Kernel>(route, sums_for_bias ? "bias_sums" : "");
   launch.write(launch->bias_partials, bias_partials);
   launch.read(launch->output_grad, operands.other);
   launch.write(launch->split_k_partials, split_k_partials);
@@ -151,6 +186,25 @@ void run_weight_gradient(const ConvOperands& operands, const Route<WeightTiling>
   sum.write(sum->weight_grad, result);
   sum.run();
   if (sums_for_bias) finish_bias_gradient(bias_partials, bias_grad);
+}
+
+template <class Kernel>
+void route_weight_gradient(const ConvOperands& operands, const Tensor& result, const Tensor& bias_grad) {
+  using Tiling = decltype(Kernel::tiling);
+  const ConvProblem& p = operands.problem;
+  const auto submit_trial = [&](const Route<Tiling>& route) {
+    if (!route.fuses_prologue) operands.submit_unfused_prologue();
+    run_weight_gradient<Kernel>(operands, route, result, bias_grad);
+  };
+  const std::string outputs =
+      std::string(bias_grad.defined() ? "bias" : "") + (result.dtype() == p.dtype ? "" : "/wide");
+  const Route<Tiling>& route = choose_route<Tiling>(operands.request(outputs), submit_trial);
+  // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
+  constexpr int64_t kMostPixelsBeside = 8192;
+  constexpr double kMostFlopsBeside = 5e9;
+  const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
+  const ScopedValue stream(current_stream(), is_small ? StreamId::Side : current_stream());
+  run_weight_gradient<Kernel>(operands, route, result, bias_grad);
 }
 
 }  // namespace
@@ -176,10 +230,11 @@ Tensor conv_data_gradient(const ConvProblem& p, const Tensor& weight, const Tens
                     {p.batch, p.in_channels, p.height.input, p.width.input});
 }
 
-Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tensor& output_grad) {
+Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tensor& output_grad,
+                            const Tensor& bias_grad) {
   Tensor result = new_channels_last({p.out_channels, p.in_channels / p.groups, p.height.kernel, p.width.kernel},
                                     p.dtype, input.device());
-  conv_weight_gradient(p, input, output_grad, result, {});
+  conv_weight_gradient(p, input, output_grad, result, bias_grad);
   return result;
 }
 
@@ -187,19 +242,8 @@ void conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tenso
                           const Tensor& bias_grad) {
   force(output_grad);
   const ConvOperands operands{p, ConvPass::WeightGradient, input, output_grad};
-  const auto submit_trial = [&](const Route<WeightTiling>& route) {
-    if (!route.fuses_prologue) operands.submit_unfused_prologue();
-    run_weight_gradient(operands, route, result, bias_grad);
-  };
-  const std::string outputs =
-      std::string(bias_grad.defined() ? "bias" : "") + (result.dtype() == p.dtype ? "" : "/wide");
-  const Route<WeightTiling>& route = choose_route<WeightTiling>(operands.request(outputs), submit_trial);
-  // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
-  constexpr int64_t kMostPixelsBeside = 8192;
-  constexpr double kMostFlopsBeside = 5e9;
-  const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
-  const ScopedValue stream(current_stream(), is_small ? StreamId::Side : current_stream());
-  run_weight_gradient(operands, route, result, bias_grad);
+  suits_depthwise_kernels(p) ? route_weight_gradient<DepthwiseWeightGradient>(operands, result, bias_grad)
+                             : route_weight_gradient<FusedWeightGradient>(operands, result, bias_grad);
 }
 
 }  // namespace halftone::detail

@@ -13,9 +13,10 @@ Tensor conv_forward(const ConvProblem& problem, const Tensor& input, const Tenso
 /// Pending, so that the backward pass of the chain that feeds the convolution can become its epilogue.
 Tensor conv_data_gradient(const ConvProblem& problem, const Tensor& weight, const Tensor& output_grad);
 
-Tensor conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad);
-/// The same into `result`, which for a linear layer may be FP32. If `bias_grad` is defined, it gets the FP32 sums of
-/// `output_grad` by channel.
+/// If `bias_grad` is defined, it gets the FP32 sums of `output_grad` by channel.
+Tensor conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad,
+                            const Tensor& bias_grad = {});
+/// The same into `result`, which for a linear layer may be FP32.
 void conv_weight_gradient(const ConvProblem& problem, const Tensor& input, const Tensor& output_grad,
                           const Tensor& result, const Tensor& bias_grad);
 

@@ -81,14 +81,28 @@ std::vector<Route<Tiling>> own_routes(const RouteRequest& request) {
   return routes;
 }
 
+/// These take every prologue and epilogue.
+template <>
+std::vector<Route<DepthwiseTiling>> own_routes(const RouteRequest& request) {
+  const DepthwiseRequest wanted{request.problem, request.pass, request.has_prologue, request.side_inputs};
+  std::vector<Route<DepthwiseTiling>> routes;
+  for (const auto& each : depthwise_tilings(wanted, *target_card(request.device)))
+    routes.push_back({each.name, each.tiling, request.has_prologue});
+  return routes;
+}
+
+/// Whether the route is likely to beat the library. The portable implicit GEMMs are not.
+bool is_fast(const TileShape& tiling) { return tiling.on_hopper; }
+bool is_fast(const DepthwiseTiling& /*tiling*/) { return true; }
+
 template <class Tiling>
 std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
   std::vector<Route<Tiling>> routes;
   if (may_use_own_kernels(request.problem, Device::CUDA)) routes = own_routes<Tiling>(request);
-  const auto is_on_hopper = [](const Route<Tiling>& route) { return route.tiling->on_hopper; };
-  const bool has_hopper = std::any_of(routes.begin(), routes.end(), is_on_hopper);
+  const auto is_fast_route = [](const Route<Tiling>& route) { return route.tiling && is_fast(*route.tiling); };
+  const bool has_fast_route = std::any_of(routes.begin(), routes.end(), is_fast_route);
   const bool is_forced = !settings().conv_route.empty();
-  if (has_hopper && !is_forced) std::erase_if(routes, std::not_fn(is_on_hopper));
+  if (has_fast_route && !is_forced) std::erase_if(routes, std::not_fn(is_fast_route));
 
   const bool may_use_library = routes.empty() || settings().conv_kernels != ConvKernels::Own;
   if (may_use_library && request.problem.is_linear) {
@@ -97,7 +111,7 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
     if (request.library_can_fuse) routes.insert(routes.begin(), {"cublas fused", std::nullopt, false, true});
   } else if (may_use_library) {
     // Untimed, cuDNN is a better guess than the portable kernels.
-    routes.insert(has_hopper ? routes.end() : routes.begin(), {"cudnn", std::nullopt});
+    routes.insert(has_fast_route ? routes.end() : routes.begin(), {"cudnn", std::nullopt});
     if (request.library_can_fuse) routes.push_back({"cudnn fused", std::nullopt, false, true});
   }
   if (is_forced) {
@@ -134,6 +148,8 @@ const Route<Tiling>& choose_route(const RouteRequest& request,
 
 template const Route<ConvTiling>& choose_route(const RouteRequest&,
                                                const std::function<void(const Route<ConvTiling>&)>&);
+template const Route<DepthwiseTiling>& choose_route(const RouteRequest&,
+                                                    const std::function<void(const Route<DepthwiseTiling>&)>&);
 template const Route<WeightTiling>& choose_route(const RouteRequest&,
                                                  const std::function<void(const Route<WeightTiling>&)>&);
 

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "layers/conv/own/tiling.h"
+#include "layers/conv/depthwise/tiling.h"
 
 namespace halftone::detail {
 
@@ -30,10 +30,11 @@ struct RouteRequest {
   std::string fusions;  ///< Names the prologue and the epilogue, which are part of the tuning key.
   bool has_smooth_prologue = false;
   bool has_smooth_epilogue = false;
+  int side_inputs = 0;  ///< How many tensors the epilogue reads besides the convolution's result.
 };
 
 /// The first time that a GPU meets a request, `submit_trial` is called with each candidate to submit its launches for
-/// timing.
+/// timing. A problem that suits the depthwise kernels takes a DepthwiseTiling in all passes.
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,
                                   const std::function<void(const Route<Tiling>&)>& submit_trial);

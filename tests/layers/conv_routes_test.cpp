@@ -66,9 +66,9 @@ std::vector<Geometry> geometries() {
       {{3, 3, 8, 8}, 32, 3, {.padding = 1}},
       {{1, 72, 12, 10}, 72, 3, {.padding = 2, .dilation = 2}},
       {{1, 8, 1, 1}, 8, 3, {.padding = 1}},
-      {{2, 144, 9, 11}, 144, 3, {.padding = 1, .groups = 144}},
-      {{3, 96, 12, 9}, 96, 3, {.stride = 2, .padding = 1, .groups = 96}},
-      {{2, 32, 10, 10}, 32, 5, {.groups = 32}},
+      {{2, 144, 9, 11}, 144, 3, {.padding = 1, .groups = 72}},
+      {{3, 96, 12, 9}, 96, 3, {.stride = 2, .padding = 1, .groups = 48}},
+      {{2, 32, 10, 10}, 32, 5, {.stride = 3, .groups = 32}},
       {{2, 200, 7, 8}, 200, 3, {.padding = 2, .dilation = 2, .groups = 25}},
       {{2, 192, 7, 8}, 192, 1, {.groups = 3}},
       {{2, 40, 7, 8}, 40, {2, 3}, {.stride = {1, 2}, .groups = 20}},
@@ -76,7 +76,7 @@ std::vector<Geometry> geometries() {
   if (default_device() == Device::CUDA) {
     // Each block takes several tiles, and every ring goes round more than once.
     all.push_back({{90, 72, 28, 28}, 80, 3, {.padding = 1}});
-    all.push_back({{90, 136, 28, 28}, 136, 3, {.padding = 1, .groups = 136}});
+    all.push_back({{90, 136, 28, 28}, 136, 3, {.padding = 1, .groups = 68}});
     all.push_back({{40, 136, 15, 15}, 520, 1, {}});
     // Whole tiles for which the first or the last row of the filter, or every row, sees only padding.
     all.push_back({{2, 72, 45, 40}, 72, 3, {.padding = 27, .dilation = 27}});
@@ -156,7 +156,7 @@ struct Forms : Module {
       if (parts > 2) layer.append(LeakyReLU(0.9));
       layer.append(Conv2d(parts * kWidth, kWidth, parts % 2 * 2 + 1, {.padding = parts % 2, .bias = false}));
     }
-    if (form == 5) dense.append(Conv2d(kWidth, kWidth, 3, {.padding = 1, .groups = kWidth, .bias = false}));
+    if (form == 5) dense.append(Conv2d(kWidth, kWidth, 3, {.padding = 1, .groups = kWidth / 2, .bias = false}));
     for (const int64_t channels : {kWidth, kWidth, int64_t{136}, int64_t{136}}) {
       bn.push_back(&add("bn" + std::to_string(bn.size()), BatchNorm2d(channels)));
       const NoGrad no_grad;
@@ -366,9 +366,9 @@ TEST_CASE("Every route's grouped pipeline agrees with the CPU", "[layers][routes
     manual_seed(2);
     constexpr int64_t kWide = 70 * 64 - 24;
     const Tensor x = randn({4, kWide, 16, 16}).to(DType::Float16).set_requires_grad();
-    const Tensor weight = randn({kWide, 1, 3, 3}).to(DType::Float16).set_requires_grad();
+    const Tensor weight = randn({kWide, 2, 3, 3}).to(DType::Float16).set_requires_grad();
     const auto norm = [](const Tensor& value) { return batch_norm(value, {}, {}, {}, {}, true); };
-    const Tensor y = norm(conv2d(relu6(norm(x)), weight, {}, {.padding = 1, .groups = kWide}));
+    const Tensor y = norm(conv2d(relu6(norm(x)), weight, {}, {.padding = 1, .groups = kWide / 2}));
     y.backward(randn(y.shape()));
     return std::vector{x.grad().to(Device::CPU), weight.grad().to(Device::CPU)};
   };

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/base/check.h"
+#include "layers/conv/own/box_map.h"
 
 namespace halftone::detail {
 namespace {
@@ -57,6 +58,28 @@ CUtensorMap map_weights(const void* data, int filters, int taps, int channels) {
   CUtensorMap map;
   check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(data), sizes, strides, box, steps,
                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+CUtensorMap map_boxes(const InputRows& pixels, const MapSizes& extents, const MapSizes& cells, const MapSizes& steps) {
+  static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  cuuint64_t sizes[4];
+  cuuint32_t box[4];
+  cuuint32_t spacing[4];
+  for (int dim = 0; dim < 4; ++dim) {
+    sizes[dim] = extents[dim];
+    box[dim] = cells[dim] * steps[dim];
+    spacing[dim] = steps[dim];
+  }
+  const cuuint64_t pixel = pixels.pitch * kElementBytes;
+  const cuuint64_t strides[] = {pixel, pixel * sizes[1], pixel * sizes[1] * sizes[2]};
+  const CUtensorMapSwizzle swizzle = cells[0] == kBlock       ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : cells[0] == kBlock / 2 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                              : CU_TENSOR_MAP_SWIZZLE_32B;
+  CUtensorMap map;
+  check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(pixels.data), sizes, strides, box, spacing,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;
 }
