@@ -4,3 +4,7 @@ foreach(program attention_probe lstm_probe planning soak speedrun_trials)
   target_include_directories(${program} PRIVATE ${PROJECT_BINARY_DIR}/generated)
   target_link_libraries(${program} PRIVATE halftone_tools nlohmann_json::nlohmann_json)
 endforeach()
+
+add_executable(other_families other_families/main.cpp)
+halftone_set_flags(other_families)
+target_link_libraries(other_families PRIVATE halftone::halftone)

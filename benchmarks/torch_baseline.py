@@ -22,6 +22,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from torch import nn
+from torch_other_families import TOKENS, VOCABULARY, DiffusionUNet, language_model
 from torch_transformers import SegformerB0, VitSmall
 from torchvision.models.segmentation import deeplabv3_resnet50
 
@@ -185,6 +186,18 @@ def roi_align(mixed: bool) -> Workload:
     )
 
 
+def next_tokens(_: bool) -> Workload:
+    text = torch.randint(VOCABULARY, (16, TOKENS + 1))
+    return Workload(
+        language_model(), lambda m: F.cross_entropy(m(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten()), "adamw"
+    )
+
+
+def denoising(mixed: bool) -> Workload:
+    x, noise, steps = images(128, 32, mixed), images(128, 32, mixed), 1000 * torch.rand(128)
+    return Workload(DiffusionUNet(), lambda m: F.mse_loss(m(x + noise, steps), noise), "adamw")
+
+
 WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "small_cnn": lambda mixed: classifier(small_cnn(), 1024, 32, 10, "adam", mixed),
     "resnet18_cifar": lambda mixed: classifier(resnet18_cifar(), 512, 32, 10, "sgd", mixed),
@@ -203,6 +216,8 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     "convnext_tiny": lambda mixed: classifier(torchvision.models.convnext_tiny(), 128, 224, 1000, "adamw", mixed),
     "vit_small": lambda mixed: classifier(VitSmall(), 128, 224, 1000, "adamw", mixed),
     "segformer_b0": segformer,
+    "language_model": next_tokens,
+    "diffusion_unet": denoising,
 }
 
 
