@@ -8,7 +8,7 @@ halftone_add_library(core
     device/context.cpp device/fault.cpp device/memory.cpp
     fusion/bundles.cpp fusion/cuda_source.cpp fusion/describe.cpp fusion/fuse.cpp fusion/inlining.cpp
     fusion/interpreter.cpp fusion/kernel_cache.cpp fusion/merge.cpp fusion/neighbours.cpp fusion/program.cpp
-    fusion/schedule.cpp fusion/steps.cpp
+    fusion/schedule.cpp fusion/steps.cpp fusion/unrolling.cpp
     gemm/gemm.cpp gemm/sgemm.cpp
     indexing/gather.cpp indexing/scatter.cpp indexing/sort.cpp
     io/checkpoint.cpp io/dlpack.cpp io/random_state.cpp io/safetensors.cpp io/state.cpp io/stop_signal.cpp
@@ -18,7 +18,7 @@ halftone_add_library(core
     module/call.cpp module/cast_policy.cpp module/master.cpp module/module.cpp
     ops/arithmetic.cpp ops/cat.cpp ops/concatenation.cpp ops/copy.cpp ops/create.cpp ops/cumsum.cpp ops/elementwise.cpp
     ops/in_place.cpp ops/matmul.cpp ops/random.cpp ops/reduce.cpp ops/softmax.cpp ops/views.cpp
-    plan/arena.cpp plan/capture.cpp plan/memory_account.cpp plan/memory_advice.cpp plan/ordering.cpp plan/packing.cpp
+    plan/arena.cpp plan/capture.cpp plan/memory_account.cpp plan/memory_advice.cpp plan/ordering.cpp plan/overwriting.cpp plan/packing.cpp
     plan/plan.cpp plan/recompute.cpp plan/recompute_schedule.cpp plan/record_plan.cpp plan/summary.cpp
     tensor/claim.cpp tensor/handle.cpp tensor/layout.cpp tensor/print.cpp
     tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp

@@ -44,7 +44,7 @@ class WeightAverage : public StepFollower, public std::enable_shared_from_this<W
           entry.elements = each.current.numel();
           launch.read(entry.current, each.current);
           if (!is_sharded(each.current)) launch.read(entry.master, master_of(each.current));
-          launch.write(entry.average, each.average);
+          launch.update(entry.average, each.average);
         });
   }
 

@@ -37,10 +37,11 @@ struct UpdatedMember {
     const Tensor weights = own_part(parameter, parameter);
     entry.elements = weights.numel();
     entry.number = number;
-    launch.write(entry.parameter, weights);
+    const Tensor master = master_of(parameter);
+    master.defined() ? launch.write(entry.parameter, weights) : launch.update(entry.parameter, weights);
     launch.read(entry.grad, own_part(parameter, leaf_gradient(parameter)));
-    launch.write(entry.master, master_of(parameter));
-    for (int i = 0; i < 2; ++i) launch.write(entry.moments[i], moments[i]);
+    launch.update(entry.master, master);
+    for (int i = 0; i < 2; ++i) launch.update(entry.moments[i], moments[i]);
   }
 };
 

@@ -11,6 +11,7 @@
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
 #   own        examples/own_networks, as the program $OWN_NETWORKS or this build's, trained, resumed and timed
+#   families   the two networks of benchmarks/other_families, timed and profiled, and PyTorch's times for them
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl and OUT/compare.jsonl
 #   camvid     the segmenters at O0 and O2 on the folder $CAMVID, and deeplabv3 from the ResNet-50 in the file
 #              $BACKBONE, into OUT/camvid.jsonl
@@ -137,6 +138,14 @@ stage_own() {
       job "$network-$steps" "${OWN_NETWORKS:-$builds/release/examples/own_networks/own_networks}" "$network" \
         "$runs/$network" "$steps"
     done
+  done
+}
+
+stage_families() {
+  local network
+  for network in language_model diffusion_unet; do
+    job "$network" "$builds/release/benchmarks/other_families" "$network"
+    job "$network-pytorch" python3 -B benchmarks/torch_baseline.py compile "$network"
   done
 }
 

@@ -66,6 +66,9 @@ class BodyWriter {
     for (int number = 0; number < std::ssize(program_.instructions); ++number) {
       if (is_large_load(program_.instructions[number])) evaluate(number);
     }
+    for (const Instruction& each : program_.instructions) {
+      if (is_large_load(each) && loops() && program_.points() > (1 << 20) && knob("KNOB_PF", 0)) prefetch(each.view);
+    }
     for (int number = 0; number < std::ssize(program_.instructions); ++number) {
       if (!is_large_load(program_.instructions[number])) evaluate(number);
       for (const Store& store : program_.stores) {
@@ -87,6 +90,8 @@ class BodyWriter {
   }
 
   int held() const { return schedule_.passes * schedule_.width; }
+  int64_t rows_per_round() const { return schedule_.parts * schedule_.teams() * schedule_.depth; }
+  bool loops() const { return rows_per_round() < program_.points(schedule_.rows); }
   bool varies_by_column(Dims dims) const { return (dims & schedule_.columns) != 0; }
   int values_per_row(int number) const { return varies_by_column(variation_[number]) ? held() : 1; }
   std::size_t operand_of(const View& view) const { return std::ranges::find(operands_, &view) - operands_.begin(); }
@@ -154,11 +159,11 @@ class BodyWriter {
     line("EACH(p, {0}) {{ column[p] = ((tile * {0} + p) * {1} + lane) * {2};", s.passes, s.lanes, s.width);
     line("  has_column[p] = {}; if (!has_column[p]) column[p] = 0; }}",
          columns == s.tiles * s.lanes * held() ? "true" : fmt::format("column[p] < {}", columns));
-    if (s.parts * rows_per_block >= rows) {
+    if (!loops()) {
       line("{{ const Index first = part * {};", rows_per_block);
     } else {
       line("#pragma unroll 1\nfor (Index first = part * {}; first < {}; first += {}) {{", rows_per_block, rows,
-           s.parts * rows_per_block);
+           rows_per_round());
     }
     line("Index row[{0}]; bool has_row[{0}];", s.depth);
     line("EACH(u, {}) {{ row[u] = first + {};", s.depth,
@@ -206,6 +211,15 @@ class BodyWriter {
     if (s.width > 1) access.offset += fmt::format(" + Index(e) * {}", view.strides[0]);
     access.position = fmt::format("u * {} + p * {} + e", per_row, s.width);
     return access;
+  }
+
+  /// A thread that loops has no load in flight while it computes, so it asks L2 for its next round's rows.
+  void prefetch(const View& view) {
+    const Access access = access_to(view);
+    line("{{ Index next[{0}]; EACH(u, {0}) next[u] = row[u] + {1}; const Index* const row = next;", schedule_.depth,
+         rows_per_round() * knob("KNOB_PF", 0));
+    line("  {} if (row[u] < {}) prefetch(p{} + ({})); }}", access.loops, program_.points(schedule_.rows),
+         operand_of(view), access.offset);
   }
 
   void evaluate(int number) {
@@ -301,16 +315,17 @@ class BodyWriter {
     const Schedule& s = schedule_;
     const int64_t results = program_.points(~each.reduced);
     const std::size_t operand = operand_of(store.view);
+    const std::string part = (each.reduced & s.batch) != 0 ? fmt::format("(batch * {} + part)", s.parts) : "part";
     if (varies_by_column(each.reduced)) {
       line("{{ const auto result = reduce_team<{}>(total{}[0], shared, {});", kThreads, store.value, combiner(each));
-      line("  if (threadIdx.x == 0) p{}[(part * {} + tile) * {} + {}] = result; }}", operand, s.tiles, results,
+      line("  if (threadIdx.x == 0) p{}[({} * {} + tile) * {} + {}] = result; }}", operand, part, s.tiles, results,
            offset(store.view.strides, "0", "0"));
       return need_shared_words(kThreads / 32, each);
     }
     line("EACH(p, {}) reduce_teams<{}, {}, {}>(total{} + p * {}, shared, {}, [&](unsigned within, auto result) {{",
          s.passes, s.lanes, s.width, kThreads, store.value, s.width, combiner(each));
     line("  const Index at = (tile * {} + p) * {} + within;", s.passes, s.lanes * s.width);
-    line("  if (at < {}) p{}[part * {} + {}] = result; }});", program_.points(s.columns), operand, results,
+    line("  if (at < {}) p{}[{} * {} + {}] = result; }});", program_.points(s.columns), operand, part, results,
          offset(store.view.strides, "0", "at"));
     need_shared_words(int64_t{kThreads} * s.width, each);
   }
@@ -376,7 +391,12 @@ KernelSource cuda_source(std::span<const Scheduled> programs) {
   }
   fmt::format_to(
       out, "extern \"C\" __global__ void __launch_bounds__({}) {}(const HT_GRID_CONSTANT Arguments arguments) {{\n",
-      kThreads, kKernelName);
+      programs.size() == 1 && programs[0].program.points() > (1 << 20) && knob("KNOB_MB", 0) &&
+              source.text.find(" total") != std::string::npos &&
+              source.text.find("#pragma unroll 1") != std::string::npos
+          ? fmt::format("256, {}", knob("KNOB_MB", 0))
+          : "256" /*KNOB*/,
+      kKernelName);
   fmt::format_to(out, "__shared__ double shared[{}];\n", shared_bytes / 8);
   if (members.size() == 1) {
     source.text += "body0(arguments.all, blockIdx.x, shared);\n}\n";

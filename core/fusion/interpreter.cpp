@@ -94,7 +94,7 @@ class TileRunner {
       visit_held(each, [&]<class Value>(Value* /*type*/) {
         const int64_t results = lead.program_.points(~each.reduced);
         auto* partials = static_cast<Value*>(targets[index]);
-        std::fill_n(partials, results * lead.schedule_.partials(each), identity_of<Value>(each.reducer));
+        std::fill_n(partials, results * lead.schedule_.partials(lead.program_, each), identity_of<Value>(each.reducer));
         for (int64_t result = 0; result < results; ++result) {
           auto total = identity_of<Total<Value>>(each.reducer);
           for (const TileRunner& runner : runners) {

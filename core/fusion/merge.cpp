@@ -88,7 +88,7 @@ std::optional<Program> merge(Program first, Program second) {
   std::vector<int> numbers;
   for (Instruction& each : second.instructions) {
     const auto source = std::ranges::find_if(first.stores, [&](const Store& store) {
-      return each.opcode == Opcode::Load && store.view.overlaps(each.view);
+      return each.opcode == Opcode::Load && first.may_collide(store.view, each.view);
     });
     if (source != first.stores.end()) {
       if (source->view != each.view) return std::nullopt;

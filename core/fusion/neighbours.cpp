@@ -14,6 +14,10 @@ namespace {
 constexpr std::size_t kFarthestSibling = 32;
 constexpr std::size_t kMostSiblings = 4;
 
+std::span<const std::size_t> latest(std::span<const std::size_t> users) {
+  return users.last(std::min(users.size(), kMostSiblings));
+}
+
 class NeighbourMerger {
  public:
   explicit NeighbourMerger(Steps& steps)
@@ -33,8 +37,8 @@ class NeighbourMerger {
 
  private:
   struct Users {
-    std::optional<std::size_t> writer;
-    std::vector<std::size_t> readers;  ///< Since that write.
+    std::vector<std::size_t> writers;
+    std::vector<std::size_t> readers;  ///< Since the last write.
   };
   /// The lists name steps, whose groups may have moved since.
   struct Group {
@@ -56,10 +60,11 @@ class NeighbourMerger {
     if (!steps_[index].is_open()) return {};
     const Program& program = *steps_[index].program;
     for (const View* view : program.loads()) {
-      const auto& [writer, readers] = users_[view->buffer];
-      if (writer) producers.push_back(place_of(*writer));
+      const auto& [writers, readers] = users_[view->buffer];
+      // Several steps may each have written a part.
+      for (const std::size_t writer : latest(writers)) producers.push_back(place_of(writer));
       if (view->dims() != program.all_dims()) continue;
-      for (const std::size_t reader : std::span(readers).last(std::min(readers.size(), kMostSiblings))) {
+      for (const std::size_t reader : latest(readers)) {
         if (index - reader <= kFarthestSibling) siblings.push_back(place_of(reader));
       }
     }
@@ -77,14 +82,14 @@ class NeighbourMerger {
       groups_[place_of(earlier)].precedes.push_back(index);
     };
     for (const BufferUse& use : steps_[index].uses()) {
-      auto& [writer, readers] = users_[use.buffer];
-      if (writer) follow(*writer);
+      auto& [writers, readers] = users_[use.buffer];
+      if (!writers.empty()) follow(writers.back());
       if (use.access == Access::Read) {
         readers.push_back(index);
         continue;
       }
       for (const std::size_t reader : std::exchange(readers, {})) follow(reader);
-      writer = index;
+      writers.push_back(index);
     }
   }
 

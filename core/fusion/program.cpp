@@ -84,14 +84,31 @@ std::vector<const View*> Program::operands() const {
   return views;
 }
 
+bool Program::may_collide(const View& a, const View& b) const {
+  if (a.buffer != b.buffer || !a.region.overlaps(b.region)) return false;
+  if (a.dtype != b.dtype) return true;
+  // Modulo a period, a view's offsets lie in an interval. Only the strides that are no multiple of it widen that.
+  const auto width = [&](const View& view, int64_t period) {
+    int64_t elements = 1;
+    for (std::size_t dim = 0; dim < sizes.size(); ++dim)
+      elements += view.strides[dim] % period == 0 ? 0 : view.strides[dim] * (sizes[dim] - 1);
+    return elements;
+  };
+  const int64_t distance = (b.region.begin - a.region.begin) / size_of(a.dtype);
+  return std::ranges::none_of(a.strides, [&](int64_t period) {
+    const int64_t apart = period > 0 ? (distance % period + period) % period : 0;
+    return apart > 0 && width(a, period) <= apart && width(b, period) <= period - apart;
+  });
+}
+
 bool Program::is_race_free() const {
   const std::vector<const View*> loaded = loads();
   for (const Store& store : stores) {
     for (const View* view : loaded) {
-      if (view->overlaps(store.view) && (*view != store.view || view->dims() != all_dims())) return false;
+      if (may_collide(*view, store.view) && (*view != store.view || view->dims() != all_dims())) return false;
     }
     for (const Store& other : stores) {
-      if (&other != &store && other.view.overlaps(store.view)) return false;
+      if (&other != &store && may_collide(other.view, store.view)) return false;
     }
   }
   return true;

@@ -37,7 +37,6 @@ struct View {
 
   /// Those along which it varies.
   Dims dims() const;
-  bool overlaps(const View& other) const { return buffer == other.buffer && region.overlaps(other.region); }
   bool starts_with(const View& other) const {
     return buffer == other.buffer && region.begin == other.region.begin && dtype == other.dtype;
   }
@@ -101,6 +100,8 @@ struct Program {
   /// Those and then the stores'. A kernel gets its pointers in this order.
   std::vector<const View*> operands() const;
 
+  /// False if the views have no element in common, also where they interleave, as the halves of each row do.
+  bool may_collide(const View& a, const View& b) const;
   /// Whether threads may take the points in any order: what is both loaded and stored is so by one point alone.
   bool is_race_free() const;
 

@@ -16,6 +16,8 @@ constexpr int64_t kMostBlocks = 1584;
 constexpr int64_t kMostParts = 528;
 /// Bounds the rounding error of a thread's FP32 accumulator.
 constexpr int64_t kMostRowsPerThread = 1024;
+/// With fewer, the partial results of a reduction over the batch would be nearly as large as its terms.
+constexpr int64_t kFewestRowsOfBatchEntry = 16;
 /// Up to here a kernel takes little longer than its launch, whatever its access pattern.
 constexpr int64_t kMostSmallPoints = 1 << 20;
 
@@ -101,9 +103,10 @@ class Scheduler {
     schedule.parts = ceil_div<int64_t>(rows, schedule.teams() * schedule.depth);
     if (!has_split_reduction) return schedule;
     const int64_t rounds = schedule.parts;
-    const int64_t wanted =
-        std::max(std::min(kMostBlocks / (program_.points(schedule.batch) * schedule.tiles), kMostParts),
-                 ceil_div(rows, schedule.teams() * kMostRowsPerThread));
+    const int64_t wanted = std::max(std::min((is_small() ? kMostBlocks : knob("KNOB_B", kMostBlocks)) /
+                                                 (program_.points(schedule.batch) * schedule.tiles),
+                                             kMostParts),
+                                    ceil_div(rows, schedule.teams() * kMostRowsPerThread));
     // As few parts as take the same number of rounds, so that none has much less to do than the others.
     schedule.parts = program_.points() <= kMostExactPoints ? 1 : ceil_div(rounds, ceil_div(rounds, wanted));
     return schedule;
@@ -135,15 +138,24 @@ class Scheduler {
     return with_blocks(schedule, false);
   }
 
-  /// The rows over which all but the reductions of whole rows run, if they agree and can all be split.
+  /// The rows over which all but the reductions of whole rows run, if they can all be split.
   std::optional<Dims> rows_of_split_reductions(Dims columns, bool holds_rows) const {
-    std::optional<Dims> rows;
+    Dims rows = ~columns;
+    Dims widest = 0;
+    for (const Dims reduced : reduced_sets_) {
+      if (holds_rows && reduced == columns) continue;
+      rows &= reduced;
+      widest |= reduced & ~columns;
+    }
+    // A reduction over the batch too has partial results for each entry of it, which rounds once more.
+    const bool may_reduce_batch = (widest | columns) == program_.all_dims() && program_.points() > kMostExactPoints &&
+                                  program_.points(rows) >= kFewestRowsOfBatchEntry;
     for (std::size_t index = 0; index < program_.instructions.size(); ++index) {
       const Dims reduced = program_.instructions[index].reduced;
       if (reduced == 0 || (holds_rows && reduced == columns)) continue;
       const bool cuts_columns = (reduced & columns) != 0 && (reduced & columns) != columns;
-      if (is_needed_whole_[index] || cuts_columns || (rows && *rows != (reduced & ~columns))) return std::nullopt;
-      rows = reduced & ~columns;
+      const bool fits_rows = (reduced & ~columns) == rows || (may_reduce_batch && (reduced & ~columns) == widest);
+      if (is_needed_whole_[index] || cuts_columns || !fits_rows) return std::nullopt;
     }
     return rows;
   }
@@ -186,23 +198,30 @@ class Scheduler {
                       ? dividing_power(widest_vector(0), static_cast<int>(std::bit_floor(1U * kMostHeld / held)))
                       : std::clamp(points_in_flight() / held, 1, 4);
     const bool fits_registers = held * large_loads_ <= 4 * kMostHeld;
-    best->is_efficient = is_small() || (fits_registers && (has(columns, 0) || length <= kMostHeld));
+    best->is_efficient = is_small() || (fits_registers && (has(columns, 0) || (has(*rows, 0) && length <= kMostHeld)));
     return with_blocks(*best, has_others);
   }
 
   std::optional<Schedule> with_split_reductions() const {
-    // The columns are the innermost dimensions, as far as they are all reduced or all kept. Two reductions differ by
-    // them.
+    // The columns are the innermost dimensions, as far as each reduction takes all of them or none.
     Dims columns = 1;
     for (std::size_t dim = 1; dim < program_.sizes.size(); ++dim) {
-      if (has(reduced_sets_[0], dim) != has(reduced_sets_[0], 0)) break;
+      if (std::ranges::any_of(reduced_sets_, [&](Dims set) { return has(set, dim) != has(set, 0); })) break;
       columns |= Dims{1} << dim;
     }
-    if (reduced_sets_.size() == 2) columns = reduced_sets_[0] ^ reduced_sets_[1];
+    std::optional<Schedule> schedule = with_split_reductions(columns);
+    // Two reductions may also differ by the columns.
+    return schedule || reduced_sets_.size() != 2 ? schedule
+                                                 : with_split_reductions(reduced_sets_[0] ^ reduced_sets_[1]);
+  }
+
+  std::optional<Schedule> with_split_reductions(Dims columns) const {
     const std::optional<Dims> rows = rows_of_split_reductions(columns, false);
     if (!rows) return std::nullopt;
 
     Schedule schedule = with_sets(columns, *rows);
+    schedule.is_efficient = is_small() || has(columns, 0);
+    if (!is_small()) schedule.width = std::min(schedule.width, knob("KNOB_W", 8));  // KNOB
     const int64_t vectors = program_.points(columns) / schedule.width;
     // A thread loops over its rows and keeps the columns' coefficients in registers. With few of those it has room to
     // take twice the rows at once.
@@ -219,6 +238,7 @@ class Scheduler {
                    static_cast<int>(ceil_div<int64_t>(std::min<int64_t>(vectors, 1 << 20), schedule.lanes)));
     }
     schedule.depth = *rows == 0 ? 1 : std::max(vectors_in_flight / schedule.passes, 1);
+    if (!is_small() && *rows != 0) schedule.depth = std::max(schedule.depth * knob("KNOB_D", 2) / 2, 1);  // KNOB
     return with_blocks(schedule, true);
   }
 
@@ -254,7 +274,7 @@ std::vector<Program> split_reductions(Program& program, const Schedule& schedule
       partials.strides.push_back(has(reduction.reduced, dim) ? 0 : results);
       results *= has(reduction.reduced, dim) ? 1 : program.sizes[dim];
     }
-    const int64_t count = schedule.partials(reduction);
+    const int64_t count = schedule.partials(program, reduction);
     partials.region.end = count * results * size_of(partials.dtype);
     partials.buffer = new_buffer(partials.region.end);
     partial_stores.push_back({partials, number});

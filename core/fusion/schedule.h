@@ -6,8 +6,9 @@
 // `tiles`).
 //
 // If a team holds whole rows, it can reduce over the columns and use the result, as softmax and layer norm do. Any
-// other reduction is over the rows, or the rows and columns, and is split: each block stores a partial result, and a
-// second program combines those in a fixed order. A schedule does not depend on the card, so neither does that order.
+// other reduction is over the rows, and perhaps over the columns or the batch too. It is split: each block stores a
+// partial result, and a second program combines those in a fixed order. A schedule does not depend on the card, so
+// neither does that order.
 #pragma once
 
 #include <functional>
@@ -18,6 +19,10 @@
 namespace halftone::detail::fusion {
 
 constexpr int kThreads = 256;
+inline int knob(const char* name, int fallback) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : fallback;
+}  // KNOB
 
 struct Schedule {
   Dims columns = 0;
@@ -45,7 +50,9 @@ struct Schedule {
     return each.opcode == Opcode::Reduce && !(holds_rows && each.reduced == columns);
   }
   /// How many partial results a split reduction has for each of its results.
-  int64_t partials(const Instruction& each) const { return parts * ((each.reduced & columns) != 0 ? tiles : 1); }
+  int64_t partials(const Program& program, const Instruction& each) const {
+    return program.points(each.reduced & batch) * parts * ((each.reduced & columns) != 0 ? tiles : 1);
+  }
 };
 
 /// Empty if the program's reductions fit no schedule. The program must be simplified.

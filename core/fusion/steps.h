@@ -45,6 +45,9 @@ constexpr std::size_t kLongestProgram = 256;
 /// Merges steps that pass values to each other or read the same operands, wherever they can be moved together.
 void merge_neighbours(Steps& steps);
 
+/// Reshapes a step that takes a value whole where its neighbours take it in equal parts, so that they can merge.
+void unroll_over_parts(Steps& steps);
+
 /// Has the steps that load a cheap value compute it instead, if that moves fewer bytes and keeps no more memory. That
 /// is also how backward comes to recompute what forward would have saved for it.
 void inline_cheap_values(Steps& steps);

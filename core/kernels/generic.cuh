@@ -32,6 +32,28 @@ struct WarpTeam {
   }
 };
 
+struct BlockTeam {
+  static constexpr int kSize = kBlockThreads;
+  __device__ static int lane() { return static_cast<int>(threadIdx.x); }
+
+  template <class T, class Combine>
+  __device__ static T reduce(T value, Combine combine) {
+    constexpr int kWarps = kSize / WarpTeam::kSize;
+    __shared__ alignas(T) char of_warps[kWarps][sizeof(T)];
+    value = WarpTeam::reduce(value, combine);
+    if (WarpTeam::lane() == 0) memcpy(of_warps[threadIdx.x / WarpTeam::kSize], &value, sizeof(T));
+    __syncthreads();
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) {
+      T other;
+      memcpy(&other, of_warps[warp], sizeof(T));
+      value = warp == 0 ? other : combine(value, other);
+    }
+    __syncthreads();
+    return value;
+  }
+};
+
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads) each_element(const HT_GRID_CONSTANT Kernel kernel) {
   const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
@@ -62,6 +84,11 @@ requires(Kernel::kHasFewRows) constexpr int64_t kShortestSharedRow<Kernel> = 2;
 template <class Kernel>
 void run_rows_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count == 0) return;
+  if constexpr (requires { Kernel::kHasLongRows; }) {
+    constexpr int64_t kShortestBlockRow = 4096;
+    if (kernel.length >= kShortestBlockRow)
+      return start_kernel(each_row<Kernel, BlockTeam>, shape_for(kernel.count * BlockTeam::kSize), stream, kernel);
+  }
   if (kernel.length < kShortestSharedRow<Kernel>) {
     start_kernel(each_row<Kernel, SoloTeam>, shape_for(kernel.count), stream, kernel);
   } else {

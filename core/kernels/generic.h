@@ -1,6 +1,7 @@
 // The two simple kinds of kernel: structs of arguments whose code runs on the CPU, and on the GPU through generic.cuh.
 // An element kernel's operator()(index) is called for each index below `count`, one to a thread. A row kernel's
-// row(index, team) is called by a team of threads: a warp if `length` is long enough, and otherwise one thread.
+// row(index, team) is called by a team of threads: a warp if `length` is long enough, and otherwise one thread. If the
+// kernel sets kHasLongRows, a row of thousands gets a whole block.
 #pragma once
 
 #include "core/base/portable.h"

@@ -1,6 +1,8 @@
 // Softmax, top-k and gather. A line is the elements along the op's dimension: `length` of them, `step` apart.
 #pragma once
 
+#include <cfloat>
+
 #include "core/kernels/fault.h"
 #include "core/kernels/reduce.h"
 
@@ -14,26 +16,79 @@ struct Lines {
   int64_t step[kOperands] = {};
 };
 
+/// Up to kPack consecutive positions of a line.
+struct LinePack {
+  int64_t first;
+  int count;
+
+  /// The values past `count` become 0.
+  HT_PORTABLE void get(const Input& input, int64_t start, int64_t step, float (&values)[kPack]) const {
+    if (step == 1) return input.get_floats(start + first, count, values);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) values[i] = i < count ? input.get(start + (first + i) * step) : 0;
+  }
+  HT_PORTABLE void set(const Output& output, int64_t start, int64_t step, const float (&values)[kPack]) const {
+    if (step == 1 && count == kPack && (start + first) % kPack == 0)
+      return output.set_pack(start + first, 1, kPack, values);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      if (i < count) output.set(start + (first + i) * step, values[i]);
+    }
+  }
+};
+
+/// Lines of floats, which a team takes in packs.
+template <int kOperands>
+struct PackedLines : Lines<kOperands> {
+  static constexpr bool kHasLongRows = true;
+  static constexpr int64_t kShortestLongLine = 256;
+
+  /// A long line's first pack is cut short so that the others are aligned, since a vocabulary can have any size.
+  /// `start` is the first operand's.
+  template <class Team, class Visit>
+  HT_PORTABLE void for_each_pack(int64_t start, Team team, const Visit& visit) const {
+    const int64_t skew = this->step[0] == 1 && this->length >= kShortestLongLine ? start % kPack : 0;
+    for (int64_t at = team.lane() * kPack - skew; at < this->length; at += Team::kSize * kPack) {
+      const int64_t first = greater<int64_t>(at, 0);
+      visit(LinePack{first, static_cast<int>(lesser(at + kPack, this->length) - first)});
+    }
+  }
+};
+
 /// exp(x - largest) summed over a line is in [1, length], so it can neither overflow nor vanish.
-struct Normaliser {
+struct alignas(8) Normaliser {
   float largest;
   float log_sum;
 
   HT_PORTABLE float log_probability(float logit) const { return logit - largest - log_sum; }
 };
 
-template <class Team>
-HT_PORTABLE Normaliser normaliser_of(const Input& logits, int64_t start, int64_t step, int64_t length, Team team) {
-  float largest = -INFINITY;
-  for (int64_t i = team.lane(); i < length; i += Team::kSize)
-    largest = Largest{}(largest, logits.get(start + i * step));
-  largest = team.reduce(largest, Largest{});
+/// Of the first operand's line, in one pass: each thread rescales its sum as its largest value rises.
+template <int kOperands, class Team>
+HT_PORTABLE Normaliser normaliser_of(const PackedLines<kOperands>& lines, const Input& logits, int64_t start,
+                                     Team team) {
+  // Starting at minus infinity would turn masked logits into NaN. A NaN logit reaches the sum by its own term.
+  float largest = -FLT_MAX;
   float sum = 0;
-  for (int64_t i = team.lane(); i < length; i += Team::kSize) sum += expf(logits.get(start + i * step) - largest);
-  return {largest, logf(team.reduce(sum, Plus{}))};
+  lines.for_each_pack(start, team, [&](LinePack pack) {
+    float values[kPack];
+    pack.get(logits, start, lines.step[0], values);
+    const float before = largest;
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      values[i] = i < pack.count ? values[i] : -INFINITY;
+      largest = fmaxf(largest, values[i]);
+    }
+    float terms = 0;
+    HT_UNROLL
+    for (const float value : values) terms += expf(value - largest);
+    sum = fmaf(sum, expf(before - largest), terms);
+  });
+  const float overall = team.reduce(largest, Largest{});
+  return {overall, logf(team.reduce(sum * expf(largest - overall), Plus{}))};
 }
 
-struct Softmax : Lines<2> {
+struct Softmax : PackedLines<2> {
   bool logarithm = false;
   Input input;
   Output output;
@@ -41,15 +96,19 @@ struct Softmax : Lines<2> {
   template <class Team>
   HT_PORTABLE void row(int64_t index, Team team) const {
     const auto start = starts.offsets(index);
-    const Normaliser normaliser = normaliser_of(input, start.of[0], step[0], length, team);
-    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
-      const float value = normaliser.log_probability(input.get(start.of[0] + i * step[0]));
-      output.set(start.of[1] + i * step[1], logarithm ? value : expf(value));
-    }
+    const Normaliser normaliser = normaliser_of(*this, input, start.of[0], team);
+    for_each_pack(start.of[0], team, [&](LinePack pack) {
+      float values[kPack];
+      pack.get(input, start.of[0], step[0], values);
+      HT_UNROLL
+      for (float& value : values)
+        value = logarithm ? normaliser.log_probability(value) : expf(normaliser.log_probability(value));
+      pack.set(output, start.of[1], step[1], values);
+    });
   }
 };
 
-struct SoftmaxBackward : Lines<3> {
+struct SoftmaxBackward : PackedLines<3> {
   bool logarithm = false;
   Input result;
   Input grad;
@@ -58,16 +117,23 @@ struct SoftmaxBackward : Lines<3> {
   template <class Team>
   HT_PORTABLE void row(int64_t index, Team team) const {
     const auto start = starts.offsets(index);
+    float ys[kPack] = {};
+    float grads[kPack];
     float sum = 0;
-    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
-      sum += grad.get(start.of[1] + i * step[1]) * (logarithm ? 1 : result.get(start.of[0] + i * step[0]));
-    }
+    for_each_pack(start.of[0], team, [&](LinePack pack) {
+      pack.get(grad, start.of[1], step[1], grads);
+      if (!logarithm) pack.get(result, start.of[0], step[0], ys);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) sum += grads[i] * (logarithm ? 1 : ys[i]);
+    });
     sum = team.reduce(sum, Plus{});
-    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
-      const float y = result.get(start.of[0] + i * step[0]);
-      const float g = grad.get(start.of[1] + i * step[1]);
-      input_grad.set(start.of[2] + i * step[2], logarithm ? g - expf(y) * sum : y * (g - sum));
-    }
+    for_each_pack(start.of[0], team, [&](LinePack pack) {
+      pack.get(grad, start.of[1], step[1], grads);
+      pack.get(result, start.of[0], step[0], ys);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) grads[i] = logarithm ? grads[i] - expf(ys[i]) * sum : ys[i] * (grads[i] - sum);
+      pack.set(input_grad, start.of[2], step[2], grads);
+    });
   }
 };
 

@@ -12,6 +12,7 @@
 //     launch.run();
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/base/parallel.h"
@@ -100,6 +101,18 @@ class Launch {
     write(static_cast<Output&>(field), tensor);
   }
 
+  /// For a tensor that the kernel reads as well as writes.
+  template <class Field>
+  void update(Field& field, const Tensor& tensor) {
+    const int64_t before = builder_.record().bytes;
+    write(field, tensor);
+    builder_.record().bytes += builder_.record().bytes - before;
+  }
+  /// See LaunchRecord::overwrite. Both fields must be bound already.
+  void allow_overwrite(const Input& input, const Output& result) {
+    builder_.record().overwrite = {position_of(&input.data), position_of(&result.data)};
+  }
+
   /// Lets the kernel raise an error. `message` must be a string literal. It is thrown on whichever thread runs the
   /// launch.
   void report(Fault& field, const char* message) {
@@ -133,6 +146,9 @@ class Launch {
  private:
   std::ptrdiff_t offset_of(const void* field) const {
     return static_cast<const char*>(field) - reinterpret_cast<const char*>(&kernel_);
+  }
+  std::size_t position_of(const void* field) const {
+    return std::ranges::find(offsets_, offset_of(field)) - offsets_.begin();
   }
   void bind(const void* field, const Tensor& tensor, Access access) {
     if (!tensor.defined()) return;

@@ -3,6 +3,7 @@
 
 #include <halftone/core/tensor.h>
 
+#include <optional>
 #include <span>
 
 #include "core/base/portable.h"
@@ -48,10 +49,17 @@ struct LaunchRecord {
   std::shared_ptr<Collective> collective;  ///< Null for other launches.
   /// What it computes, if it can be fused. Launches that compute it together share it.
   std::shared_ptr<const fusion::Description> description;
+  /// Two of the declared tensors, by position, that may share their memory: they have one type and layout, and no
+  /// element of the input is read after the result's has been written.
+  struct Overwrite {
+    std::size_t input;
+    std::size_t result;
+  };
+  std::optional<Overwrite> overwrite;
   Device device = Device::CPU;
   double flops = 0;
   DType arithmetic = DType::Float32;  ///< That of the FLOPs: half if any operand is.
-  int64_t bytes = 0;                  ///< Of all that is declared.
+  int64_t bytes = 0;                  ///< That it reads and writes.
   std::function<void(const Binding&)> function;
 };
 

@@ -20,6 +20,17 @@ namespace {
 
 Access access_to(const Buffer& buffer) { return buffer.written ? Access::Write : Access::Read; }
 
+/// Copies a dense tensor to or from its place in the arena.
+void copy_port(std::string_view name, const Tensor& tensor, Access access, char* place) {
+  LaunchBuilder builder(name);
+  builder.declare(tensor, access);
+  builder.record().bytes *= 2;
+  builder.submit([=, bytes = byte_count(tensor)](const Binding& binding) {
+    access == Access::Read ? copy_bytes(place, binding.pointers[0], bytes, binding.stream)
+                           : copy_bytes(binding.pointers[0], place, bytes, binding.stream);
+  });
+}
+
 }  // namespace
 
 Plan::Plan(Recording recording, Ports inputs, Ports outputs)
@@ -229,19 +240,14 @@ void Plan::run(const Arenas& arenas) {
 }
 
 void Plan::copy_in(const Tensor& tensor, const Port& port, const Arenas& arenas) const {
-  launch("capture_input", {with_strides(tensor, port.strides, port.dtype)}, {},
-         [target = address_of(port.use, arenas), bytes = byte_count(tensor)](const LaunchContext& context) {
-           copy_bytes(target, context.reads[0], bytes, static_cast<GpuStream>(context.stream));
-         });
+  copy_port("capture_input", with_strides(tensor, port.strides, port.dtype), Access::Read,
+            address_of(port.use, arenas));
 }
 
 Tensor Plan::copy_out(const Port& port, const Arenas& arenas) const {
   Tensor tensor = new_tensor(port.shape, port.strides, port.dtype, recording_.buffers[port.use.buffer].device);
   TensorImpl::of(tensor).storage->origins = port.origins;
-  launch("capture_output", {}, {tensor},
-         [source = address_of(port.use, arenas), bytes = byte_count(tensor)](const LaunchContext& context) {
-           copy_bytes(context.writes[0], source, bytes, static_cast<GpuStream>(context.stream));
-         });
+  copy_port("capture_output", tensor, Access::Write, address_of(port.use, arenas));
   return tensor;
 }
 

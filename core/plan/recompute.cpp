@@ -55,7 +55,7 @@ class DropChooser {
       const auto is_pure = [&](const BufferUse& use) {
         const Facts& facts = facts_[use.buffer];
         return use.access == Access::Read || (!recording.buffers[use.buffer].outside && !pinned[use.buffer] &&
-                                              facts.writes == 1 && facts.first_user == &launch);
+                                              !facts.has_later_writer && facts.first_user == &launch);
       };
       if (launch.record.in_backward || launch.record.collective || !std::ranges::all_of(launch.uses, is_pure)) continue;
       for (const BufferUse& use : launch.uses) {
@@ -111,9 +111,9 @@ class DropChooser {
  private:
   struct Facts {
     const RecordedLaunch* first_user = nullptr;
-    int writes = 0;
-    bool is_saved = false;        ///< Backward reads it.
-    bool leaves_segment = false;  ///< A forward launch outside the segment that made it reads it.
+    bool has_later_writer = false;  ///< Than its first user.
+    bool is_saved = false;          ///< Backward reads it.
+    bool leaves_segment = false;    ///< A forward launch outside the segment that made it reads it.
   };
 
   void note_uses(const RecordedLaunch& launch) {
@@ -122,7 +122,7 @@ class DropChooser {
       const std::uint64_t segment = recording_.buffers[use.buffer].segment;
       if (facts.first_user == nullptr) facts.first_user = &launch;
       if (use.access == Access::Write) {
-        ++facts.writes;
+        facts.has_later_writer |= facts.first_user != &launch;
       } else if (launch.record.in_backward) {
         facts.is_saved = true;
       } else if (segment != 0) {

@@ -7,6 +7,7 @@
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/plan/ordering.h"
+#include "core/plan/overwriting.h"
 #include "core/plan/recompute.h"
 
 namespace halftone::detail {
@@ -85,6 +86,7 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   if (key.settings.fusion) fuse(recording, pinned);
   pinned.resize(recording.buffers.size());
   add_recomputation(recording, pinned, key.settings.memory_mode);
+  overwrite_dead_inputs(recording, pinned);
   return std::make_shared<Plan>(std::move(recording), std::move(input_ports), std::move(output_ports));
 }
 

@@ -26,6 +26,7 @@ class PendingSourceGradient : public Pending {
 
   bool add_into(const Tensor& sum, const Tensor& /*self*/, const Tensor& other) override {
     if (!is_channels_last(sum) || !has_aligned_rows(other) || pending_behind_view(call_.leading)) return false;
+    if (getenv("KNOB_NOADD")) return false;  // KNOB
     AddedGradientCall call{call_, other};
     call.name += "_add";
     call.source_grad = sum;

@@ -188,6 +188,9 @@ std::shared_ptr<ChainSource> source_behind(const Tensor& x) { return pending_wit
 Tensor activate_in_chain(const Tensor& x, Activation activation) {
   const FusionScope fusing;
   std::optional<Chain> chain = Chain::behind_view(x);
+  // Over a few odd channels, as in a squeeze-excite gate, a chain's smooth activation is slower than a kernel of its
+  // own.
+  if (chain && activation.is_smooth() && !chain->norm.defined() && chain->source.size(1) % kPack != 0) return {};
   return chain && chain->add_activation(activation) ? chain->defer_in_place_of(x) : Tensor();
 }
 

@@ -110,6 +110,13 @@ Launch<Gemm> start_product(const ConvOperands& operands, const ForwardCall& call
   return launch;
 }
 
+Launch<Gemm> start_product(const ConvOperands& operands, const SumsCall& call) {
+  Launch<Gemm> launch = start_product(operands, operands.name() + "_" + call.name, call.inner_grad);
+  launch->problem.has_addend = true;
+  launch.read(launch->addend, call.second_grad);
+  return launch;
+}
+
 void run_product(const ConvOperands& operands, Launch<Gemm> launch) {
   const Device device = operands.other.device();
   if constexpr (kCudaBuilt) {
@@ -194,5 +201,21 @@ void ConvOperands::run_library(const ForwardCall& call) const {
   run_library_conv(*this, name_of(pass) + "_" + call.name, epilogue_of(call), call.chain.bias, call.addend,
                    call.output);
 }
+
+bool ConvOperands::library_can_fuse([[maybe_unused]] const SumsCall& call) const {
+  if constexpr (kCudaBuilt) {
+    const auto is_plain = [&](const Tensor& grad) {
+      return grad.defined() && grad.dtype() == problem.dtype && is_channels_last(grad) &&
+             alignment_of(grad) == kStorageAlignment;
+    };
+    return problem.is_linear && !call.sums && !call.keeps_leading && !call.chain.last && !call.mask.defined() &&
+           is_plain(call.second_grad) && is_plain(call.inner_grad) && runs_on_gpu(activations.device()) &&
+           problem.flops() > 0 && settings().conv_kernels != ConvKernels::Own &&
+           choose_gemm_engine(start_product(*this, call)->problem).engine != nullptr;
+  }
+  return false;
+}
+
+void ConvOperands::run_library(const SumsCall& call) const { run_product(*this, start_product(*this, call)); }
 
 }  // namespace halftone::detail

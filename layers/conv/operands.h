@@ -27,6 +27,9 @@ struct ConvOperands {
   /// Whether the library has an engine that applies the call's bias, addend and (for cuDNN) ReLU as its epilogue.
   bool library_can_fuse(const ForwardCall& call) const;
   void run_library(const ForwardCall& call) const;
+  /// The same for a pass that only adds another gradient to a linear layer's.
+  bool library_can_fuse(const SumsCall& call) const;
+  void run_library(const SumsCall& call) const;
 
   template <class Kernel, class Tiling>
   Launch<Kernel> start_own(const Route<Tiling>& route, const std::string& epilogue) const {

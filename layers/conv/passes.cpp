@@ -95,7 +95,7 @@ class PendingPassOf : public PendingPass {
     RouteRequest request = operands_.request(epilogue);
     request.has_smooth_epilogue = call.chain.is_smooth();
     request.side_inputs = side_inputs_of(call);
-    if constexpr (std::is_same_v<Call, ForwardCall>) request.library_can_fuse = operands_.library_can_fuse(call);
+    if constexpr (!std::is_same_v<Call, StatisticsCall>) request.library_can_fuse = operands_.library_can_fuse(call);
     return choose_route<Tiling>(request, [&](const ConvRoute& route) {
       Call trial = call;
       if (!route.fuses_prologue) operands_.submit_unfused_prologue();
@@ -112,7 +112,7 @@ class PendingPassOf : public PendingPass {
 
   template <class Call>
   void run_fused(const ConvRoute& route, Call& call, const Tensor& result) const {
-    if constexpr (std::is_same_v<Call, ForwardCall>) {
+    if constexpr (!std::is_same_v<Call, StatisticsCall>) {
       if (route.library_fuses_epilogue) return operands_.run_library(call);
     }
     if (!route.tiling) {

@@ -1,6 +1,8 @@
-// Cross-entropy and negative log-likelihood. Backward recomputes the softmax, so only the scores are saved.
+// Cross-entropy and negative log-likelihood. Backward recomputes the softmax, so only the scores are saved, and for
+// many classes each target's Normaliser.
 #include <halftone/core/autograd.h>
 
+#include "core/autograd/tape.h"
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
 #include "core/launch/pending.h"
@@ -39,7 +41,8 @@ void require_class_weights(std::string_view op, const Tensor& scores, const Tens
   }
 }
 
-/// `operands` are the scores, the targets and the class weights. `per_target` broadcasts to the targets.
+/// `operands` are the scores, the targets, the class weights and the normalisers. `per_target` broadcasts to the
+/// targets.
 template <class Kernel>
 Launch<Kernel> start_launch(const std::string& name, const ClassLoss& settings, const std::vector<Tensor>& operands,
                             const Tensor& per_target, const Tensor& scores_grad) {
@@ -47,8 +50,10 @@ Launch<Kernel> start_launch(const std::string& name, const ClassLoss& settings, 
   Launch<Kernel> launch(name);
   static_cast<ClassLoss&>(*launch) = settings;
   const Tensor& target = operands[1];
+  const Tensor& normalisers = operands[3].defined() ? operands[3] : target;
   walk_lines(*launch, 1,
-             {operands[0], target.unsqueeze(1), per_target.expand(target.shape()).unsqueeze(1), scores_grad});
+             {operands[0], target.unsqueeze(1), per_target.expand(target.shape()).unsqueeze(1), scores_grad,
+              normalisers.unsqueeze(1)});
   launch.read(launch->scores, operands[0]);
   launch.read(launch->targets, target);
   launch.read(launch->class_weights, operands[2]);
@@ -91,10 +96,15 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
     fused = {resized->axes, settings, scores.size(1), scores.dtype()};
     saved = fused->forward(resized->input, target, weight, variant.bad_label, terms);
   } else {
+    const bool saves_normalisers =
+        variant.takes_logits && scores.size(1) >= ClassLoss::kShortestLongLine && needs_tape({scores});
+    static_assert(sizeof(Normaliser) == sizeof(int64_t));
+    saved.push_back(saves_normalisers ? new_contiguous(target.shape(), DType::Int64, scores.device()) : Tensor());
     auto forward = start_launch<ClassLossForward>(name, settings, saved, loss, scores);
     forward.report(forward->fault, variant.bad_label);
     forward.write(forward->losses, loss);
     forward.write(forward->target_weights, terms.select(0, 1));
+    forward.write(forward->normalisers, saved.back());
     forward.run();
   }
 
@@ -113,9 +123,13 @@ Tensor class_loss(const Variant& variant, const Tensor& scores, const Tensor& ta
     Tensor scores_grad = new_like(context.saved[0], context.saved[0].dtype());
     auto launch =
         start_launch<ClassLossBackward>(name + "_backward", settings, context.saved, context.grad, scores_grad);
+    launch.read(launch->normalisers, context.saved[3]);
     launch.read(launch->grad, context.grad);
     launch.read(launch->divisor, context.saved.back());
     launch.write(launch->scores_grad, scores_grad);
+    // A language model's scores are its largest tensor, and its peak of memory is here.
+    if (scores_grad.strides() == context.saved[0].strides())
+      launch.allow_overwrite(launch->scores, launch->scores_grad);
     launch.run();
     return std::vector{scores_grad};
   };

@@ -22,8 +22,8 @@ struct ClassWeighting {
 };
 
 /// Cross-entropy and NLL. A line runs along the classes; its operands are the scores, the targets, the per-target
-/// losses or their gradient, and the scores' gradient.
-struct ClassLoss : Lines<4>, ClassWeighting {
+/// losses or their gradient, the scores' gradient, and the saved normalisers.
+struct ClassLoss : PackedLines<5>, ClassWeighting {
   bool takes_logits = true;
   Input scores;
   Input targets;
@@ -34,14 +34,21 @@ struct ClassLoss : Lines<4>, ClassWeighting {
 
   template <class Team>
   HT_PORTABLE Normaliser normaliser(int64_t start, Team team) const {
-    return takes_logits ? normaliser_of(scores, start, step[0], length, team) : Normaliser{0, 0};
+    return takes_logits ? normaliser_of(*this, scores, start, team) : Normaliser{0, 0};
+  }
+  /// The weights of a pack's classes, and 0 past them.
+  HT_PORTABLE void get_weights(LinePack pack, float (&weights)[kPack]) const {
+    if (class_weights) return pack.get(class_weights, 0, 1, weights);
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) weights[i] = i < pack.count ? 1 : 0;
   }
 };
 
 struct ClassLossForward : ClassLoss {
   Fault fault;
   float* losses = nullptr;
-  float* target_weights = nullptr;  ///< Laid out as the losses.
+  float* target_weights = nullptr;    ///< Laid out as the losses.
+  Normaliser* normalisers = nullptr;  ///< The same, if they are saved.
 
   template <class Team>
   HT_PORTABLE void row(int64_t index, Team team) const {
@@ -49,27 +56,40 @@ struct ClassLossForward : ClassLoss {
     const auto label = targets.get<int64_t>(start.of[1]);
     float loss = 0;
     float weight = 0;
+    Normaliser line{};
     if (label != ignore_index && !is_class(label)) {
       fault.raise(label, length);
       loss = NAN;
     } else if (label != ignore_index) {
-      const Normaliser line = normaliser(start.of[0], team);
-      const auto surprise = [&](int64_t i) { return -line.log_probability(scores.get(start.of[0] + i * step[0])); };
+      line = normaliser(start.of[0], team);
       weight = weight_of(label);
-      loss = (1 - smoothing) * weight * surprise(label);
-      if (smoothing > 0) {
-        float sum = 0;
-        for (int64_t i = team.lane(); i < length; i += Team::kSize) sum += weight_of(i) * surprise(i);
-        loss += spread() * team.reduce(sum, Plus{});
-      }
+      loss = (1 - smoothing) * weight * -line.log_probability(scores.get(start.of[0] + label * step[0]));
+      if (smoothing > 0) loss += spread() * weighted_surprises(line, start.of[0], team);
     }
     if (team.lane() != 0) return;
     losses[start.of[2]] = loss;
     target_weights[start.of[2]] = weight;
+    if (normalisers != nullptr) normalisers[start.of[4]] = line;
+  }
+
+ private:
+  template <class Team>
+  HT_PORTABLE float weighted_surprises(Normaliser line, int64_t start, Team team) const {
+    float sum = 0;
+    for_each_pack(start, team, [&](LinePack pack) {
+      float values[kPack];
+      float weights[kPack];
+      pack.get(scores, start, step[0], values);
+      get_weights(pack, weights);
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) sum -= weights[i] * line.log_probability(values[i]);
+    });
+    return team.reduce(sum, Plus{});
   }
 };
 
 struct ClassLossBackward : ClassLoss {
+  const Normaliser* normalisers = nullptr;  ///< Without them, they are computed again.
   const float* grad = nullptr;
   const float* divisor = nullptr;  ///< For a mean.
   Output scores_grad;
@@ -78,27 +98,39 @@ struct ClassLossBackward : ClassLoss {
   HT_PORTABLE void row(int64_t index, Team team) const {
     const auto start = starts.offsets(index);
     const auto label = targets.get<int64_t>(start.of[1]);
+    float values[kPack] = {};
     if (label == ignore_index || !is_class(label) || (divisor != nullptr && *divisor == 0)) {
       // NaN for a bad label, so that a plain optimizer skips the step too.
-      const float value = label == ignore_index || is_class(label) ? 0 : NAN;
-      for (int64_t i = team.lane(); i < length; i += Team::kSize) scores_grad.set(start.of[3] + i * step[3], value);
-      return;
+      HT_UNROLL
+      for (float& value : values) value = label == ignore_index || is_class(label) ? 0 : NAN;
+      return for_each_pack(start.of[0], team,
+                           [&](LinePack pack) { pack.set(scores_grad, start.of[3], step[3], values); });
     }
     const float factor = grad[start.of[2]] / (divisor != nullptr ? *divisor : 1);
     const float own = (1 - smoothing) * weight_of(label);
-    float total = own;
-    if (smoothing > 0) {
-      float sum = 0;
-      for (int64_t i = team.lane(); i < length; i += Team::kSize) sum += weight_of(i);
-      total += spread() * team.reduce(sum, Plus{});
-    }
-    const Normaliser line = normaliser(start.of[0], team);
-    for (int64_t i = team.lane(); i < length; i += Team::kSize) {
-      const float predicted =
-          takes_logits ? total * expf(line.log_probability(scores.get(start.of[0] + i * step[0]))) : 0;
-      const float wanted = (i == label ? own : 0) + spread() * weight_of(i);
-      scores_grad.set(start.of[3] + i * step[3], factor * (predicted - wanted));
-    }
+    const float total = own + (smoothing > 0 ? spread() * all_weights(team) : 0);
+    const Normaliser line = normalisers != nullptr ? normalisers[start.of[4]] : normaliser(start.of[0], team);
+    for_each_pack(start.of[0], team, [&](LinePack pack) {
+      float weights[kPack] = {};
+      if (takes_logits) pack.get(scores, start.of[0], step[0], values);
+      if (smoothing > 0) get_weights(pack, weights);
+      const auto place = static_cast<int>(lesser<int64_t>(greater<int64_t>(label - pack.first, -1), kPack));
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) {
+        const float predicted = takes_logits ? total * expf(line.log_probability(values[i])) : 0;
+        values[i] = factor * (predicted - ((i == place ? own : 0) + spread() * weights[i]));
+      }
+      pack.set(scores_grad, start.of[3], step[3], values);
+    });
+  }
+
+ private:
+  template <class Team>
+  HT_PORTABLE float all_weights(Team team) const {
+    if (!class_weights) return static_cast<float>(length);
+    float sum = 0;
+    for (int64_t i = team.lane(); i < length; i += Team::kSize) sum += weight_of(i);
+    return team.reduce(sum, Plus{});
   }
 };
 

@@ -14,6 +14,7 @@ struct RowStatistics {
 };
 
 struct LayerShape {
+  static constexpr bool kHasLongRows = true;
   int64_t count = 0;
   int64_t length = 0;
   Input input;

@@ -1,5 +1,5 @@
-// Resampling N, H, W, C along its two axes. One index is a pack of channels of one pixel. Backward gathers in FP32 from
-// the outputs that read its pixel, so it needs no atomics.
+// Resampling N, H, W, C along its two axes. One index is a pack of channels of a few pixels of one column, which share
+// most of what they read. Backward gathers in FP32 from the outputs that read its pixels, so it needs no atomics.
 #pragma once
 
 #include "core/kernels/elements.h"
@@ -110,46 +110,107 @@ HT_PORTABLE void blend(const ResizeAxis::Taps& taps, float (&values)[kPack], con
   for (int i = 0; i < kPack; ++i) values[i] = (1 - taps.share) * values[i] + taps.share * second[i];
 }
 
-struct Resize : ResizeShape {
+struct ResizeRows : ResizeShape {
+  static constexpr int kMostRows = 4;
+  int rows = 1;  ///< Of the result, for one index.
+};
+
+struct Resize : ResizeRows {
   InputRows input;
   OutputRows output;
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const Place at = place(index, height.output, width.output, packs());
+    const Place at = place(index, ceil_div(height.output, rows), width.output, packs());
     const int elements = lesser(kPack, channels - at.first);
     const ResizeAxis::Taps across = width.taps(at.x);
-    float values[kPack];
-    blend(height.taps(at.y), values, [&](int y, float(&line)[kPack]) {
-      blend(across, line, [&](int x, float(&pixel)[kPack]) {
+    // The last two rows of the input that were read, blended across.
+    struct BlendedRow {
+      int y = -1;
+      float values[kPack] = {};
+    } upper, lower;
+    const auto load = [&](int y, BlendedRow& line) {
+      line.y = y;
+      blend(across, line.values, [&](int x, float(&pixel)[kPack]) {
         input.get_floats(((at.image * height.input + y) * width.input + x) * input.pitch + at.first, elements, pixel);
       });
-    });
-    output.set_pack(at.pixel * output.pitch + at.first, 1, elements, values);
+    };
+    HT_ROLLED
+    for (int y = at.y * rows; y < lesser((at.y + 1) * rows, height.output); ++y) {
+      const ResizeAxis::Taps down = height.taps(y);
+      if (down.first == lower.y) upper = lower;
+      if (down.first != upper.y) load(down.first, upper);
+      if (down.share != 0 && down.second != lower.y) load(down.second, lower);
+      float values[kPack];
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i)
+        values[i] =
+            down.share == 0 ? upper.values[i] : (1 - down.share) * upper.values[i] + down.share * lower.values[i];
+      output.set_pack(((at.image * height.output + y) * width.output + at.x) * output.pitch + at.first, 1, elements,
+                      values);
+    }
   }
 };
 
-struct ResizeBackward : ResizeShape {
+struct ResizeBackward : ResizeRows {
   InputRows grad;
   OutputRows input_grad;
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const Place at = place(index, height.input, width.input, packs());
+    const Place at = place(index, ceil_div(height.input, rows), width.input, packs());
     const int elements = lesser(kPack, channels - at.first);
-    const ResizeAxis::Range ys = height.covering(at.y);
+    // With the type chosen outside the loops, several loads are in flight at once.
+    const auto gather_packs = [&](const auto* data) {
+      gather(at, [data](int64_t offset, float(&values)[kPack]) { unpack(load_pack(data + offset), values); });
+    };
+    const bool has_packs = channels % kPack == 0 && grad.pitch % kPack == 0 && is_pack_aligned(grad.data);
+    if (has_packs && grad.dtype == DType::Float16) return gather_packs(grad.as<Float16>());
+    if (has_packs && grad.dtype == DType::BFloat16) return gather_packs(grad.as<BFloat16>());
+    gather(at, [&](int64_t offset, float(&values)[kPack]) { grad.get_floats(offset, elements, values); });
+  }
+
+ private:
+  /// A weight of 0 adds nothing, even of an infinity.
+  HT_PORTABLE static void add(float weight, const float (&values)[kPack], float (&sums)[kPack]) {
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) sums[i] = weight == 0 ? sums[i] : fmaf(weight, values[i], sums[i]);
+  }
+
+  template <class Load>
+  HT_PORTABLE void gather(const Place& at, const Load& load) const {
+    const int top = at.y * rows;
+    const int own_rows = lesser(rows, height.input - top);
+    ResizeAxis::Range ys = height.covering(top);
+    HT_ROLLED
+    for (int row = 1; row < own_rows; ++row) {
+      const ResizeAxis::Range more = height.covering(top + row);
+      ys = {lesser(ys.begin, more.begin), greater(ys.end, more.end)};
+    }
     const ResizeAxis::Range xs = width.covering(at.x);
-    float sums[kPack] = {};
+    float sums[kMostRows][kPack] = {};
+    HT_ROLLED
     for (int y = ys.begin; y < ys.end; ++y) {
-      const float down = height.taps(y).weight_of(at.y);
+      const ResizeAxis::Taps down = height.taps(y);
+      // The range under Reflect has rows that none of these pixels reach.
+      if (down.second < top || down.first >= top + own_rows) continue;
+      float line[kPack] = {};
+      const int64_t start = (at.image * height.output + y) * width.output * grad.pitch + at.first;
+      HT_UNROLL_SOME
       for (int x = xs.begin; x < xs.end; ++x) {
-        const float weight = down * width.taps(x).weight_of(at.x);
-        if (weight == 0) continue;
         float values[kPack];
-        grad.get_floats(((at.image * height.output + y) * width.output + x) * grad.pitch + at.first, elements, values);
-        HT_UNROLL
-        for (int i = 0; i < kPack; ++i) sums[i] += weight * values[i];
+        load(start + int64_t{x} * grad.pitch, values);
+        add(width.taps(x).weight_of(at.x), values, line);
+      }
+      HT_UNROLL
+      for (int row = 0; row < kMostRows; ++row) {
+        if (row < own_rows) add(down.weight_of(top + row), line, sums[row]);
       }
     }
-    input_grad.set_pack(at.pixel * input_grad.pitch + at.first, 1, elements, sums);
+    HT_UNROLL
+    for (int row = 0; row < kMostRows; ++row) {
+      if (row >= own_rows) break;
+      const int64_t pixel = (at.image * height.input + top + row) * width.input + at.x;
+      input_grad.set_pack(pixel * input_grad.pitch + at.first, 1, lesser(kPack, channels - at.first), sums[row]);
+    }
   }
 };
 

@@ -14,7 +14,13 @@ Launch<Kernel> start_launch(const std::string& name, const Resampling& axes, con
   launch->height = axes.height;
   launch->width = axes.width;
   launch->channels = static_cast<int>(result.size(1));
-  launch->count = result.size(0) * result.size(2) * result.size(3) * launch->packs();
+  const auto count_for = [&](int64_t rows) {
+    return result.size(0) * ceil_div(result.size(2), rows) * result.size(3) * launch->packs();
+  };
+  // Fewer indices would leave part of a large card idle. A result does not depend on this.
+  const int64_t kFewestIndices = int64_t{1} << (getenv("KNOB_RS") ? atoi(getenv("KNOB_RS")) : 17);  // KNOB
+  while (launch->rows < Kernel::kMostRows && count_for(int64_t{2} * launch->rows) >= kFewestIndices) launch->rows *= 2;
+  launch->count = count_for(launch->rows);
   return launch;
 }
 

@@ -117,13 +117,16 @@ class RandomLoop {
 TEST_CASE("Random loops give the same results captured as eager", "[amp][device]") {
   const detail::ScopedValue by_rule(detail::settings().deterministic, true);
   const Warnings unheard;
-  for (unsigned seed = 0; seed < 150; ++seed) {
-    CAPTURE(seed);
-    manual_seed(seed);
-    const StateDict eager = RandomLoop(seed).run(false);
-    manual_seed(seed);
-    require_equal(RandomLoop(seed).run(true), eager);
-    REQUIRE(sum(isfinite(eager.at("results"))).item() == 14);
+  const unsigned block = GENERATE(range(0U, 6U));
+  DYNAMIC_SECTION("block " << block) {
+    for (unsigned seed = 25 * block; seed < 25 * (block + 1); ++seed) {
+      CAPTURE(seed);
+      manual_seed(seed);
+      const StateDict eager = RandomLoop(seed).run(false);
+      manual_seed(seed);
+      require_equal(RandomLoop(seed).run(true), eager);
+      REQUIRE(sum(isfinite(eager.at("results"))).item() == 14);
+    }
   }
 }
 

@@ -142,5 +142,20 @@ TEST_CASE("An optimizer of tensor ops updates many parameters in a few launches,
   require_equal(ends[1], ends[0]);
 }
 
+TEST_CASE("Rotary positions written with chunk and cat take one pass each way", "[fusion]") {
+  const Tensor angles = randn({700, 64});
+  const Tensor cosines = cos(angles).to(DType::Float16);
+  const Tensor sines = sin(angles).to(DType::Float16);
+  const PlanSummary plan = plan_with_backward(
+      [&](const std::vector<Tensor>& in) {
+        const Tensor heads = in[0].reshape({8, 700, 3, 64}).transpose(1, 2);
+        const auto halves = chunk(heads, 2, -1);
+        return heads * cosines + cat({-halves[1], halves[0]}, -1) * sines;
+      },
+      {tokens()});
+  CAPTURE(plan.launches);
+  CHECK(plan.launches.size() == 2);
+}
+
 }  // namespace
 }  // namespace halftone::test

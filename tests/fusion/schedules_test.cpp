@@ -64,6 +64,27 @@ TEST_CASE("Fused sums and maxima are right over any dimensions", "[fusion][share
   require_values(results[2], counts);
 }
 
+TEST_CASE("Sums for each sample and over the whole batch share one pass", "[fusion][shared-memory]") {
+  manual_seed(0);
+  const Tensor x = randn({12, 1031, 96}, {DType::Float16});
+  const std::vector<Shape> dims{{1}, {0, 1}};
+  auto step = capture([&] {
+    const Tensor wide = x.to(DType::Float32);
+    return std::vector{sum(wide + 0.5, dims[0]), sum(wide * wide, dims[1])};
+  });
+  const std::vector<Tensor> results = step();
+  CAPTURE(step.last_plan().launches);
+  CHECK(std::ssize(step.last_plan().launches) - launches_with(step.last_plan(), "finish_reduction") == 1);
+  const std::vector<double> values = host_values(x);
+  for (const int which : {0, 1}) {
+    const std::vector<int64_t> numbers = result_numbers(x.shape(), dims[which]);
+    std::vector<double> sums(results[which].numel());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      sums[numbers[i]] += which == 0 ? values[i] + 0.5 : values[i] * values[i];
+    require_values(results[which], sums, 1e-6);
+  }
+}
+
 TEST_CASE("Fused copies transpose, convert and keep to their slice", "[fusion]") {
   const Shape shape = GENERATE(Shape{3, 96, 3680}, Shape{40, 197, 135}, Shape{6, 3, 60000}, Shape{7, 64, 49});
   CAPTURE(shape);
