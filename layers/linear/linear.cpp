@@ -48,8 +48,7 @@ Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bia
   Tensor saved_input;
   if (needs_tape({weight})) saved_input = pending_behind_view(x) ? cheapest_to_save(input) : x;
 
-  const auto backward = [problem, input_dtype = gradient_dtype(input.dtype(), problem.dtype),
-                         weight_dtype = gradient_dtype(weight.dtype(), problem.dtype)](const Backward& context) {
+  const auto backward = [problem, input_dtype = gradient_dtype(input.dtype(), problem.dtype)](const Backward& context) {
     const Tensor grad = as_rows(context.grad, problem.dtype);
     std::vector<Tensor> grads(3);
     if (context.needs_grad[0]) {
@@ -58,7 +57,8 @@ Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bia
     }
     if (context.needs_grad[2]) grads[2] = new_contiguous({problem.out_channels}, DType::Float32, grad.device());
     if (context.needs_grad[1]) {
-      grads[1] = new_contiguous({problem.out_channels, problem.in_channels}, weight_dtype, grad.device());
+      // A sum over all rows, which passes FP16's range long before any of its terms does.
+      grads[1] = new_contiguous({problem.out_channels, problem.in_channels}, DType::Float32, grad.device());
       conv_weight_gradient(problem, context.saved[0], grad, grads[1], grads[2]);
     } else if (context.needs_grad[2]) {
       sum_bias_gradient(grad, grads[2]);
