@@ -2,7 +2,8 @@ halftone_add_library(core
   SOURCES
     autograd/backward.cpp autograd/tape.cpp
     autotune/autotune.cpp autotune/sequences.cpp autotune/tuning_cache.cpp
-    base/check.cpp base/dtype.cpp base/files.cpp base/parallel.cpp base/placement.cpp base/warnings.cpp
+    base/check.cpp base/dtype.cpp base/files.cpp base/memory_limit.cpp base/parallel.cpp base/placement.cpp
+    base/warnings.cpp
     comm/collective.cpp comm/replicas.cpp
     composite/einsum.cpp composite/indexing.cpp composite/norms.cpp composite/rearrange.cpp
     device/context.cpp device/fault.cpp device/memory.cpp

@@ -243,7 +243,10 @@ class LocalJob {
 
 int launch_ranks(int ranks, Device device, const std::vector<std::string>& command,
                  const std::function<void(const std::string&)>& report) {
-  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int received) { signal_to_pass_on = received; });
+  const auto note = [](int received) { signal_to_pass_on = received; };
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, note);
+  // Under nohup it stays ignored.
+  if (std::signal(SIGHUP, note) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   LocalJob job(ranks);
   job.start(device, command);
   return job.supervise(report);

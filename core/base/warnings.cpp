@@ -33,7 +33,9 @@ void detail::warn(std::string_view subject, std::string_view message) {
   const std::scoped_lock lock(warnings().mutex);
   const auto [text, is_new] = warnings().given.insert(describe_failure(subject, message));
   if (!is_new) return;
-  warnings().handler ? warnings().handler(*text) : fmt::print(stderr, "halftone: warning: {}\n", *text);
+  if (warnings().handler) return warnings().handler(*text);
+  // Not fmt::print, which throws if the log cannot be written.
+  std::fprintf(stderr, "halftone: warning: %s\n", text->c_str());
 }
 
 void detail::warn_without_throwing(std::string_view subject, std::string_view message) noexcept {

@@ -1,13 +1,11 @@
 #include "core/device/memory.h"
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <utility>
 
 #include "core/base/check.h"
+#include "core/base/memory_limit.h"
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
 
@@ -19,11 +17,10 @@ std::atomic<int64_t>& allocated(Device device) {
   return bytes[static_cast<int>(device)];
 }
 
-int64_t physical_memory() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
-
 char* allocate_on_host(int64_t bytes) {
   // Linux grants more than it has, and kills the process when the pages are touched.
-  if (bytes > physical_memory() - allocated(Device::CPU)) return nullptr;
+  static const int64_t limit = host_memory().total;
+  if (bytes > limit - allocated(Device::CPU)) return nullptr;
   return static_cast<char*>(
       std::aligned_alloc(kStorageAlignment, ceil_div(bytes, kStorageAlignment) * kStorageAlignment));
 }
@@ -81,16 +78,7 @@ void fill_bytes(void* target, int value, int64_t bytes, GpuStream stream) {
 
 int64_t allocated_bytes(Device device) { return allocated(device); }
 
-int64_t available_bytes(Device device) {
-  if (device == Device::CUDA) return gpu::free_memory();
-  // Unlike the count of free pages, this includes the file cache.
-  std::ifstream info("/proc/meminfo");
-  for (std::string key; info >> key;) {
-    int64_t kib = 0;
-    if (key == "MemAvailable:" && info >> kib) return kib * 1024;
-  }
-  return physical_memory() - allocated(device);
-}
+int64_t available_bytes(Device device) { return device == Device::CUDA ? gpu::free_memory() : host_memory().free; }
 
 void release_cached_memory(Device device) {
   if (device == Device::CUDA) gpu::release_cached_memory();

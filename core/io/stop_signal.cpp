@@ -18,6 +18,7 @@ struct SignalHandlers {
   int users = 0;
   struct sigaction interrupt {};
   struct sigaction terminate {};
+  struct sigaction hang_up {};
 } handlers;
 
 }  // namespace
@@ -31,6 +32,10 @@ StopSignal::StopSignal() {
   action.sa_flags = SA_RESTART | SA_RESETHAND;
   sigaction(SIGINT, &action, &handlers.interrupt);
   sigaction(SIGTERM, &action, &handlers.terminate);
+  // A closing terminal sends SIGHUP twice, so that handler stays. Under nohup the signal remains ignored.
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGHUP, nullptr, &handlers.hang_up);
+  if (handlers.hang_up.sa_handler == SIG_DFL) sigaction(SIGHUP, &action, nullptr);
 }
 
 StopSignal::~StopSignal() {
@@ -38,6 +43,7 @@ StopSignal::~StopSignal() {
   if (--handlers.users > 0) return;
   sigaction(SIGINT, &handlers.interrupt, nullptr);
   sigaction(SIGTERM, &handlers.terminate, nullptr);
+  sigaction(SIGHUP, &handlers.hang_up, nullptr);
 }
 
 int StopSignal::received() const { return noted_signal; }

@@ -1,11 +1,9 @@
 #include "data/loading/frame_cache.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <fstream>
 
+#include "core/base/memory_limit.h"
 #include "core/base/placement.h"
 
 namespace halftone::detail {
@@ -16,13 +14,11 @@ constexpr std::int64_t kMostDefaultBytes = std::int64_t{32} << 30;
 /// The bytes held by all caches of the process, which share one budget.
 std::atomic<std::int64_t> process_bytes = 0;
 
-/// A container may use less than its machine has.
-std::int64_t usable_memory() {
-  std::int64_t bytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (std::int64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
+/// Half of the memory that the process may use. A larger request is granted up to three quarters of what is free, since
+/// outgrowing a limit ends the process.
+std::int64_t machine_budget(std::optional<std::int64_t> asked) {
+  const MemoryAllowance memory = host_memory();
+  return std::min(asked.value_or(std::min(memory.total / 2, kMostDefaultBytes)), (memory.free + process_bytes) / 4 * 3);
 }
 
 int local_ranks() {
@@ -41,7 +37,7 @@ bool reserve(std::int64_t bytes, std::int64_t limit) {
 
 FrameCache::FrameCache(std::shared_ptr<const Frames> source, std::optional<std::int64_t> machine_bytes)
     : source_(std::move(source)),
-      process_limit_(machine_bytes.value_or(std::min(usable_memory() / 2, kMostDefaultBytes)) / local_ranks()),
+      process_limit_(machine_budget(machine_bytes) / local_ranks()),
       frames_(source_->frame_count()) {}
 
 FrameCache::~FrameCache() {

@@ -20,8 +20,8 @@ Checkpoint load_checkpoint(const std::string& path);
 StateDict random_state_dict();
 void load_random_state_dict(const StateDict& state);
 
-/// While one is alive, the first SIGINT and the first SIGTERM are only noted, so that a loop can save and leave.
-/// All that are alive, on any thread, receive it.
+/// While one is alive, the first SIGINT and the first SIGTERM are only noted, so that a loop can save and leave. So is
+/// SIGHUP, unless the program ignores or handles it. All that are alive, on any thread, receive it.
 class StopSignal {
  public:
   StopSignal();
