@@ -31,7 +31,9 @@ NumberedPixels read_numbers(const std::string& path);
 /// Throws if a file that is read again has another height or width.
 void require_unchanged(const std::string& path, const ImageShape& now, const ImageShape& opened);
 
-/// Replaces the file with a grey or RGB PNG.
+/// The bytes of a grey or RGB PNG. `path` is for messages.
+std::string encode_png(const std::string& path, const Image& image);
+/// Replaces the file with them.
 void write_png(const std::string& path, const Image& image);
 
 bool has_image_extension(std::string_view name);

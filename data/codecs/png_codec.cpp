@@ -178,7 +178,7 @@ NumberedPixels read_png_numbers(const std::string& path, std::FILE* file) {
   return {{1, shape.height, shape.width}, stored_values<std::uint16_t>(path, decoder, shape)};
 }
 
-void write_png(const std::string& path, const Image& image) {
+std::string encode_png(const std::string& path, const Image& image) {
   png_image png{};
   png.version = PNG_IMAGE_VERSION;
   png.width = static_cast<png_uint_32>(image.shape.width);
@@ -191,7 +191,9 @@ void write_png(const std::string& path, const Image& image) {
     fail(path, "cannot be encoded: {}", static_cast<const char*>(png.message));
   }
   bytes.resize(size);
-  write_file_atomically(path, bytes);
+  return bytes;
 }
+
+void write_png(const std::string& path, const Image& image) { write_file_atomically(path, encode_png(path, image)); }
 
 }  // namespace halftone::detail

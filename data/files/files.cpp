@@ -6,6 +6,7 @@
 
 #include "core/base/check.h"
 #include "core/base/parallel.h"
+#include "data/files/utf8.h"
 
 namespace halftone::detail {
 namespace {
@@ -65,6 +66,11 @@ std::vector<std::string> lines_of(const std::vector<std::uint8_t>& bytes, const 
   for (std::size_t start = 0; start < text.size();) {
     const std::size_t end = std::min(text.find_first_of("\r\n", start), text.size());
     const std::string_view line = trimmed(text.substr(start, end - start));
+    if (!is_utf8(line)) {
+      const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
+      fail(path, "line {} is not UTF-8; save the file as UTF-8",
+           1 + std::count(text.begin(), text.begin() + start, line_end));
+    }
     if (!line.empty()) lines.emplace_back(line);
     start = end + 1;
   }

@@ -49,19 +49,28 @@ class Lister {
     const std::string train = root.find_folder("train");
     list_train(Folder(root.path_of(train)));
     std::string test;
+    std::string val;
     for (const std::string_view candidate : kTestFolders) {
       const std::string name = root.find_folder(candidate);
-      if (name.empty() || !test.empty()) continue;
+      if (name.empty() || !val.empty() || listing_.test_name == "val") continue;
       // Competitions ship an unlabelled test/ beside a labelled val/.
       const Folder folder(root.path_of(name));
       if (folder.folders.empty()) continue;
-      listing_.test = list_split(folder, separate_classes ? folder.folders : listing_.train.class_names);
-      test = name;
+      const std::vector<std::string>& classes = separate_classes ? folder.folders : listing_.train.class_names;
+      if (test.empty()) {
+        listing_.test = list_split(folder, classes);
+        listing_.test_name = candidate == "test" ? "test" : "val";
+        test = name;
+      } else if (std::includes(classes.begin(), classes.end(), folder.folders.begin(), folder.folders.end())) {
+        listing_.val = list_split(folder, classes);
+        val = name;
+      }
     }
     for (const std::string& name : root.folders) {
-      if (name == train || name == test) continue;
-      listing_.warnings.push_back(fmt::format(
-          "ignored {}: only {} and one test or val split with class folders are read", root.path_of(name), train));
+      if (name == train || name == test || name == val) continue;
+      listing_.warnings.push_back(
+          fmt::format("ignored {}: only {}, one val and one test split are read, each with folders of the same classes",
+                      root.path_of(name), train));
     }
   }
 
@@ -133,7 +142,7 @@ ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
   const std::string& first_path = listing.train.paths.front();
   const ImageShape first = read_image(first_path, Reading::Header).shape;
   ImageShape common = image_size > 0 ? ImageShape{first.channels, image_size, image_size} : first;
-  for (const LabelledFiles* split : {&listing.train, &listing.test}) {
+  for (const LabelledFiles* split : {&listing.train, &listing.test, &listing.val}) {
     // No other header can change the answer, and a set of photographs may have millions.
     if (image_size > 0 && common.channels == 3) break;
     std::vector<std::int64_t> channels(split->paths.size());
@@ -176,6 +185,9 @@ DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options
   const ImageShape shape = common_shape(listing, options.image_size);
   const auto to_dataset = [&](LabelledFiles& files) {
     if (files.paths.empty()) return Dataset();
+    std::vector<std::string> names;
+    for (const std::string& path : files.paths)
+      names.push_back(path.substr(path.find_first_not_of('/', files.folder.size())));
     auto read = [shape, paths = std::move(files.paths), resizes = options.image_size > 0,
                  drawings = options.drawings.value_or(listing.drawings)](std::int64_t index,
                                                                          std::span<std::uint8_t> pixels) {
@@ -188,10 +200,13 @@ DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options
       }
       copy_pixels(image, shape.channels, pixels.data());
     };
-    return ImageSource::to_dataset(std::make_shared<ImageSource>(std::move(read), shape, std::move(files.labels),
-                                                                 std::move(files.class_names), files.folder));
+    const auto source = std::make_shared<ImageSource>(std::move(read), shape, std::move(files.labels),
+                                                      std::move(files.class_names), files.folder);
+    source->name_samples(std::move(names));
+    return ImageSource::to_dataset(source);
   };
-  return {listing.format, to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings)};
+  return {listing.format,    to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings),
+          listing.test_name, to_dataset(listing.val)};
 }
 
 bool holds_omniglot(const Folder& folder) {

@@ -20,6 +20,8 @@ struct ImageListing {
   bool drawings = false;  ///< The default for DatasetOptions::drawings.
   LabelledFiles train;
   LabelledFiles test;
+  std::string test_name = "test";
+  LabelledFiles val;  ///< Only beside a test split.
   std::vector<std::string> warnings;
 };
 

@@ -50,8 +50,9 @@ SceneListing read_masks(const MaskListing& masks, Categories categories, const M
     std::vector<Scene> scenes;
     for (const MaskedFile& file : split.files) scenes.push_back({file.image, std::ssize(scenes) + 1});
     const auto read = [&](int64_t i) {
-      scenes[i].shape = checked_shape(split.files[i]);
+      const ImageShape shape = checked_shape(split.files[i]);
       scenes[i].objects = objects_in(read_numbers(split.files[i].mask), meaning);
+      scenes[i].shape = shape;
     };
     read_each(std::ssize(scenes), read, listing.problems);
     listing.splits.push_back({split.name, std::move(scenes)});

@@ -25,7 +25,11 @@ Dataset open_split(const std::vector<MaskedFile>& files, const std::vector<std::
     require_unchanged(files[index].mask, mask.shape, shapes[index]);
     copy_pixels(mask, 1, labels.data());
   };
-  return ImageSource::to_dataset(std::make_shared<FrameSource>(std::move(shapes), class_names, read_pixels, read_mask));
+  const auto source = std::make_shared<FrameSource>(std::move(shapes), class_names, read_pixels, read_mask);
+  std::vector<std::string> names;
+  for (const MaskedFile& file : files) names.push_back(std::filesystem::path(file.image).filename());
+  source->name_samples(std::move(names));
+  return ImageSource::to_dataset(source);
 }
 
 }  // namespace
@@ -80,6 +84,7 @@ DataSplits open_masks(MaskListing listing) {
     data.test = open_split(listing.splits.back().files, listing.class_names);
     data.test_name = listing.splits.back().name;
   }
+  if (listing.splits.size() > 2) data.val = open_split(listing.splits[1].files, listing.class_names);
   return data;
 }
 

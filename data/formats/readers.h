@@ -20,6 +20,10 @@ DataSplits open_cifar100(const Folder& folder, const std::string& archive);
 bool holds_idx(const Folder& folder);
 DataSplits open_idx(const Folder& folder);
 
+/// train.safetensors, and perhaps val.safetensors and test.safetensors, each with `inputs` and `labels` or `targets`.
+bool holds_tensor_files(const Folder& folder);
+DataSplits open_tensor_files(const Folder& folder);
+
 /// COCO's JSON, as the official archives unpack and as labelling tools export it.
 bool holds_coco(const Folder& folder);
 /// Reads the JSON and every image's header.

@@ -12,6 +12,7 @@
 #include "data/augment/assemble_batch.h"
 #include "data/loading/device_images.h"
 #include "data/loading/frame_batches.h"
+#include "data/loading/tensor_batches.h"
 
 namespace halftone {
 
@@ -76,6 +77,10 @@ struct DataLoader::State {
         sampler(dataset.size(), given),
         device(given.device ? *given.device : default_device()),
         levels(detail::normalized_levels(given.normalization, dataset.channels(), device)) {
+    if (const auto own = detail::TensorSource::of(dataset)) {
+      tensors.emplace(own, options, device);
+      return;
+    }
     if (dataset.has_masks()) {
       frames.emplace(detail::FrameSource::of(dataset), options, levels);
       return;
@@ -98,7 +103,9 @@ struct DataLoader::State {
   detail::Sampler sampler;
   Device device;
   Tensor levels;
-  std::optional<detail::FrameBatches> frames;  ///< For a set with masks, which needs none of what follows.
+  // A set with masks and a set of tensors each have one of these, and need none of what follows them.
+  std::optional<detail::FrameBatches> frames;
+  std::optional<detail::TensorBatches> tensors;
 
   Tensor set_labels;
   Tensor resident_pixels;  ///< Undefined if the set is decoded batch by batch.
@@ -160,6 +167,7 @@ void DataLoader::State::check_position(std::int64_t epoch, std::int64_t index) c
 
 void DataLoader::State::require_resident_labels() const {
   if (frames) fail("DataLoader", "samples() and assemble() are not for a data set with masks; use batch()");
+  if (tensors) fail("DataLoader", "samples() and assemble() are for 8-bit images with labels; use batch()");
   if (resident_pixels.defined()) return;
   fail("DataLoader", "samples() and assemble() need the set's {} bytes on the device; raise resident_bytes",
        source->size() * source->shape().bytes());
@@ -174,10 +182,23 @@ DataLoader::DataLoader(const Dataset& dataset, const LoaderOptions& options) {
 std::int64_t DataLoader::size() const { return state_->sampler.batches(); }
 
 Batch DataLoader::batch(std::int64_t epoch, std::int64_t index) {
+  const std::vector<Tensor> all = tensors(epoch, index);
+  return {all[0], all[1]};
+}
+
+std::vector<Tensor> DataLoader::tensors(std::int64_t epoch, std::int64_t index) {
   const detail::Claim claim = state_->claim();
   State& state = *state_;
   state.check_position(epoch, index);
-  Batch made = state.frames ? state.frames->batch(state.sampler, epoch, index) : state.labelled_images(epoch, index);
+  std::vector<Tensor> made;
+  if (state.tensors) {
+    made = state.tensors->is_resident() ? state.tensors->gathered(state.device_samples(epoch, index))
+                                        : state.tensors->streamed(state.sampler, epoch, index);
+  } else {
+    const auto [images, labels] =
+        state.frames ? state.frames->batch(state.sampler, epoch, index) : state.labelled_images(epoch, index);
+    made = {images, labels};
+  }
   position_ = epoch * size() + index + 1;
   return made;
 }

@@ -18,6 +18,7 @@ std::optional<Format> marked_format(const Folder& folder, bool objects) {
   if (holds_cifar10(folder)) return Format::Cifar10;
   if (holds_cifar100(folder)) return Format::Cifar100;
   if (holds_idx(folder)) return Format::Idx;
+  if (holds_tensor_files(folder)) return Format::Tensors;
   if (holds_omniglot(folder)) return Format::Omniglot;
   if (holds_cityscapes(folder)) return objects ? Format::CityscapesInstances : Format::Cityscapes;
   if (holds_penn_fudan(folder)) return Format::InstanceFolder;
@@ -120,7 +121,8 @@ Detected detect_dataset(const std::string& path, bool objects) {
       fail(root.path_of(name), "is empty");
   }
   fail(path,
-       "holds no data set that Halftone reads: CIFAR, IDX files, Omniglot, Cityscapes, COCO JSON, folders "
+       "holds no data set that Halftone reads: CIFAR, IDX files, train.safetensors, Omniglot, Cityscapes, COCO JSON, "
+       "folders "
        "of images and masks, or PNG or JPEG files in two or more class folders");
 }
 

@@ -7,6 +7,7 @@
 #include "data/codecs/image_file.h"
 #include "data/opening/open_dataset.h"
 #include "data/sources/image_source.h"
+#include "data/sources/tensor_source.h"
 
 namespace halftone::detail {
 namespace {
@@ -19,9 +20,11 @@ SplitReport count_split(std::string name, const std::vector<std::string>& class_
   return split;
 }
 
-void report_splits(const LabelledFiles& train, const LabelledFiles& test, DataReport& report) {
+void report_splits(const LabelledFiles& train, const LabelledFiles& val, const LabelledFiles& test,
+                   const std::string& test_name, DataReport& report) {
   report.splits.push_back(count_split("train", train.class_names, train.labels));
-  if (!test.labels.empty()) report.splits.push_back(count_split("test", test.class_names, test.labels));
+  if (!val.labels.empty()) report.splits.push_back(count_split("val", val.class_names, val.labels));
+  if (!test.labels.empty()) report.splits.push_back(count_split(test_name, test.class_names, test.labels));
   warn_of_gaps(train.class_names, train.labels, !test.labels.empty(), report.warnings);
 }
 
@@ -136,9 +139,10 @@ DataReport report_on(const SceneListing& listing) {
 
 DataReport report_on(const ImageListing& listing) {
   DataReport report{listing.format, {}, {}, listing.warnings, {}};
-  report_splits(listing.train, listing.test, report);
+  report_splits(listing.train, listing.val, listing.test, listing.test_name, report);
   std::vector<std::string> paths = listing.train.paths;
-  paths.insert(paths.end(), listing.test.paths.begin(), listing.test.paths.end());
+  for (const LabelledFiles* split : {&listing.val, &listing.test})
+    paths.insert(paths.end(), split->paths.begin(), split->paths.end());
   report_images(paths, report);
   return report;
 }
@@ -146,10 +150,18 @@ DataReport report_on(const ImageListing& listing) {
 /// Opening these formats has already read and checked every byte.
 DataReport report_on(const DataSplits& splits) {
   DataReport report{splits.format, ImageSource::of(splits.train)->shape().text(), {}, splits.warnings, {}};
+  if (const auto tensors = TensorSource::of(splits.train)) report.image_shape = tensors->layout().fields.front().text();
   const auto labels_of = [](const Dataset& split) {
     return LabelledFiles{{}, split.class_names(), {}, split.labels()};
   };
-  report_splits(labels_of(splits.train), labels_of(splits.test), report);
+  if (!splits.train.labels().empty()) {
+    report_splits(labels_of(splits.train), labels_of(splits.val), labels_of(splits.test), splits.test_name, report);
+    return report;
+  }
+  for (const auto& [name, split] :
+       {std::pair<std::string, Dataset>{"train", splits.train}, {"val", splits.val}, {splits.test_name, splits.test}}) {
+    if (split.size() > 0) report.splits.push_back({name, split.size(), {}});
+  }
   return report;
 }
 

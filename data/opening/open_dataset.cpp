@@ -14,6 +14,7 @@ bool has_objects(Format format) {
     case Format::Cifar10:
     case Format::Cifar100:
     case Format::Idx:
+    case Format::Tensors:
     case Format::ImageFolder:
     case Format::Omniglot:
     case Format::Cityscapes:
@@ -43,7 +44,9 @@ struct Opener {
   const DatasetOptions& options;
 
   DataSplits operator()(DataSplits splits) const {
-    warn_of_gaps(splits.train.class_names(), splits.train.labels(), splits.test.size() > 0, splits.warnings);
+    const std::vector<std::int64_t>& labels = splits.train.labels();
+    warn_of_gaps(labels.empty() ? std::vector<std::string>() : splits.train.class_names(), labels,
+                 splits.test.size() > 0, splits.warnings);
     return splits;
   }
   DataSplits operator()(ImageListing listing) const { return (*this)(open_image_folder(std::move(listing), options)); }
@@ -60,6 +63,7 @@ Listing list_dataset(const Detected& detected, const DatasetOptions& options) {
     case Format::Cifar10: return open_cifar10(folder, detected.archive);
     case Format::Cifar100: return open_cifar100(folder, detected.archive);
     case Format::Idx: return open_idx(folder);
+    case Format::Tensors: return open_tensor_files(folder);
     case Format::ImageFolder: return list_images(folder, options.separate_classes);
     case Format::Omniglot:
       if (options.separate_classes) return list_omniglot(folder);
@@ -96,8 +100,12 @@ void warn_of_gaps(const std::vector<std::string>& class_names, const std::vector
 
 DataSplits open_dataset(const std::string& path, const DatasetOptions& options) {
   detail::require_range("open_dataset", "image_size", options.image_size, 0, 16'384);
-  return std::visit(detail::Opener{options},
-                    detail::list_dataset(detail::detect_dataset(path, options.objects), options));
+  detail::Listing listing = detail::list_dataset(detail::detect_dataset(path, options.objects), options);
+  std::vector<std::string> unreadable;
+  if (options.skip_unreadable) unreadable = detail::drop_unreadable(path, listing);
+  DataSplits splits = std::visit(detail::Opener{options}, std::move(listing));
+  splits.unreadable = std::move(unreadable);
+  return splits;
 }
 
 }  // namespace halftone

@@ -13,6 +13,7 @@ enum class Format : std::uint8_t {
   Cifar10,
   Cifar100,
   Idx,
+  Tensors,
   ImageFolder,
   Omniglot,
   Cityscapes,
@@ -32,11 +33,15 @@ struct Detected {
 /// `objects`.
 Detected detect_dataset(const std::string& path, bool objects);
 
-/// What a format's reader returns. CIFAR and IDX are read whole; the others list files that are decoded later.
+/// What a format's reader returns. CIFAR, IDX and tensors are read whole; the others list files that are decoded later.
 using Listing = std::variant<DataSplits, ImageListing, MaskListing, SceneListing>;
 
 /// Throws for an option that is out of range, or that the format has no use for.
 Listing list_dataset(const Detected& detected, const DatasetOptions& options);
+
+/// Decodes every file, removes those that fail from the listing, and returns their errors. Throws, naming `path`, if
+/// they are more than a tenth.
+std::vector<std::string> drop_unreadable(const std::string& path, Listing& listing);
 
 std::vector<std::int64_t> count_classes(const std::vector<std::int64_t>& labels, std::size_t classes);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <mutex>
+#include <set>
 
 #include "core/base/check.h"
 #include "core/base/parallel.h"
@@ -11,6 +12,8 @@
 #include "data/codecs/image_file.h"
 #include "data/sources/frame_source.h"
 #include "data/sources/scene.h"
+#include "data/sources/tensor_source.h"
+#include "data/sources/view.h"
 
 namespace halftone {
 
@@ -77,15 +80,18 @@ Dataset::Dataset() : source_(detail::in_memory({}, {})) {}
 
 Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classes) {
   if (!images.defined() || !labels.defined()) fail("Dataset", "the images or the labels are an undefined tensor");
-  if (images.dtype() != DType::UInt8 || images.dim() != 4) {
-    fail("Dataset", "images must be uint8 [N, C, H, W], not {} with {} dimensions", name_of(images.dtype()),
-         images.dim());
-  }
+  if (images.dim() < 2) fail("Dataset", "the inputs have {} dimension(s), and must be [N, C, ...]", images.dim());
   if (is_floating(labels.dtype()) || (labels.dim() != 1 && labels.dim() != 3)) {
     fail("Dataset", "labels must be integers [N] or [N, H, W], not {} with {} dimensions", name_of(labels.dtype()),
          labels.dim());
   }
   if (labels.size(0) != images.size(0)) fail("Dataset", "{} images but {} labels", images.size(0), labels.size(0));
+
+  if (images.dtype() != DType::UInt8 || images.dim() != 4) {
+    detail::require_labels({}, classes, labels.dim() == 3);
+    source_ = detail::tensors_in_memory({images, labels}, classes);
+    return;
+  }
 
   const detail::ImageShape shape{images.size(1), images.size(2), images.size(3)};
   if (shape.bytes() == 0) fail("Dataset", "images of {} have no pixels", shape.text());
@@ -101,6 +107,32 @@ Dataset::Dataset(const Tensor& images, const Tensor& labels, std::int64_t classe
   detail::require_labels(decoded.labels, classes, false);
   decoded.pixels = channels_last_bytes(images);
   source_ = detail::in_memory(std::move(decoded), detail::numbered_classes(classes));
+}
+
+Dataset::Dataset(const Tensor& inputs, const std::vector<Tensor>& targets) {
+  std::vector<Tensor> all{inputs};
+  all.insert(all.end(), targets.begin(), targets.end());
+  source_ = detail::tensors_in_memory(all, 0);
+}
+
+Dataset::Dataset(const SampleSource& source) : source_(detail::tensors_from(source)) {}
+
+Dataset Dataset::subset(const std::vector<std::int64_t>& samples) const {
+  for (const std::int64_t sample : samples) {
+    if (sample < 0 || sample >= size()) fail("Dataset::subset", "there is no sample {} among {}", sample, size());
+  }
+  return samples.empty() ? Dataset() : detail::view_of(*this, {.samples = samples});
+}
+
+Dataset Dataset::with_class_names(const std::vector<std::string>& names) const {
+  constexpr std::string_view kName = "Dataset::with_class_names";
+  const auto tensors = detail::TensorSource::of(*this);
+  const std::int64_t wanted = tensors ? tensors->outputs() : std::ssize(class_names());
+  if (std::ssize(names) != wanted) fail(kName, "there are {} names for {} classes", names.size(), wanted);
+  for (std::set<std::string> seen; const std::string& name : names) {
+    if (!seen.insert(name).second) fail(kName, "'{}' is given twice", name);
+  }
+  return detail::view_of(*this, {.class_names = names});
 }
 
 Dataset::Dataset(const DatasetSource& source) {
@@ -136,7 +168,10 @@ std::int64_t Dataset::channels() const { return source_->shape().channels; }
 std::int64_t Dataset::height() const { return source_->shape().height; }
 std::int64_t Dataset::width() const { return source_->shape().width; }
 const std::vector<std::string>& Dataset::class_names() const { return source_->class_names(); }
-bool Dataset::has_masks() const { return detail::FrameSource::of(*this) != nullptr; }
+bool Dataset::has_masks() const {
+  const auto tensors = detail::TensorSource::of(*this);
+  return tensors ? tensors->layout().targets == detail::Targets::Masks : detail::FrameSource::of(*this) != nullptr;
+}
 bool Dataset::has_objects() const { return detail::SceneSource::of(*this) != nullptr; }
 const std::vector<std::int64_t>& Dataset::labels() const { return source_->labels(); }
 

@@ -38,8 +38,9 @@ class FrameSource final : public ImageSource, public Frames {
 
   void read_frame(std::int64_t index, std::uint8_t* frame) const override {
     read(index, frame);
-    read_mask_(index, std::span(frame + shapes_[index].bytes(), shapes_[index].pixels()));
+    read_mask(index, std::span(frame + shapes_[index].bytes(), shapes_[index].pixels()));
   }
+  void read_mask(std::int64_t index, std::span<std::uint8_t> labels) const { read_mask_(index, labels); }
 
  private:
   std::vector<ImageShape> shapes_;

@@ -36,6 +36,13 @@ class ImageSource {
   /// The parent of the class folders; empty if the images are not in any.
   const std::string& folder() const { return folder_; }
 
+  /// Identifies a sample when files are added or removed: its file's name, or else its index.
+  virtual std::string name_of(std::int64_t index) const {
+    return sample_names_.empty() ? std::to_string(index) : sample_names_[index];
+  }
+  /// Only for whoever makes the source, before it is shared.
+  void name_samples(std::vector<std::string> names) { sample_names_ = std::move(names); }
+
   /// Writes shape_of(index).bytes() bytes, in H, W, C order.
   virtual void read(std::int64_t index, std::uint8_t* pixels) const {
     reader_(index, std::span(pixels, shape_of(index).bytes()));
@@ -44,10 +51,14 @@ class ImageSource {
   std::vector<std::uint8_t> read_all(std::span<const std::int64_t> indices) const;
 
  protected:
-  /// For images that have no label of their own. Without a `reader`, the subclass must override read().
+  /// For images that may have no label of their own. Without a `reader`, the subclass must override read().
   ImageSource(std::int64_t size, const ImageShape& shape, std::vector<std::string> class_names,
-              DatasetSource::Reader reader = {})
-      : reader_(std::move(reader)), size_(size), shape_(shape), class_names_(std::move(class_names)) {}
+              DatasetSource::Reader reader = {}, std::vector<std::int64_t> labels = {})
+      : reader_(std::move(reader)),
+        size_(size),
+        shape_(shape),
+        labels_(std::move(labels)),
+        class_names_(std::move(class_names)) {}
 
  private:
   DatasetSource::Reader reader_;
@@ -56,6 +67,7 @@ class ImageSource {
   std::vector<std::int64_t> labels_;
   std::vector<std::string> class_names_;
   std::string folder_;
+  std::vector<std::string> sample_names_;
 };
 
 struct DecodedImages {

@@ -59,6 +59,11 @@ void SceneSource::require_masks() const {
   }
 }
 
+std::string SceneSource::name_of(std::int64_t index) const {
+  const std::string& path = scenes_[index].path;
+  return path.substr(path.rfind('/') + 1);
+}
+
 void SceneSource::read(std::int64_t index, std::uint8_t* pixels) const {
   const Scene& scene = scenes_[index];
   const Image image = read_image(scene.path, Reading::Pixels);
@@ -98,6 +103,7 @@ DataSplits open_scenes(SceneListing listing) {
     data.test = dataset_of(listing.splits.back());
     data.test_name = listing.splits.back().name;
   }
+  if (listing.splits.size() > 2) data.val = dataset_of(listing.splits[1]);
   return data;
 }
 

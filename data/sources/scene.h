@@ -61,6 +61,7 @@ class SceneSource : public ImageSource {
   void require_masks() const;
 
   const ImageShape& shape_of(std::int64_t index) const final { return scenes_[index].shape; }
+  std::string name_of(std::int64_t index) const final;
   /// From the scene's path.
   void read(std::int64_t index, std::uint8_t* pixels) const override;
 

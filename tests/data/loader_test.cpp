@@ -220,7 +220,7 @@ TEST_CASE("normalization is measured for each channel", "[data][device]") {
 TEST_CASE("bad data sets and loader options are refused with their values", "[data][device]") {
   const Tensor images = zeros({2, 1, 2, 2}, {.dtype = DType::UInt8});
   const Tensor labels = tensor({0, 3});
-  CHECK_THROWS_WITH(Dataset(zeros({2, 1, 2, 2}), labels, 4), Contains("not fp32"));
+  CHECK_THROWS_WITH(Dataset(zeros({2}), labels, 4), Contains("1 dimension"));
   CHECK_THROWS_WITH(Dataset(images, zeros({2}), 4), Contains("labels must be integers"));
   CHECK_THROWS_WITH(Dataset(images, tensor({0, 1, 2}), 4), Contains("2 images but 3 labels"));
   CHECK_THROWS_WITH(Dataset(images, labels, 3), Contains("image 1 has label 3"));

@@ -14,12 +14,12 @@ struct Perceptron : Module {
   Tensor forward(const Tensor& x) override { return x + narrow(gelu(widen(x))); }
 };
 
-Tensor half_leaf(const Shape& shape) { return randn(shape).to(DType::Float16).set_requires_grad(); }
+Tensor half_operand(const Shape& shape) { return randn(shape).to(DType::Float16).set_requires_grad(); }
 
 /// The launches of one forward and backward pass, without the small ones that finish a sum.
 Names passes_of(Module& model, const std::function<Tensor(const Tensor&)>& forward, const Shape& shape) {
   const Rig rig({Level::O2}, model, {.lr = 0});
-  const Tensor x = half_leaf(shape);
+  const Tensor x = half_operand(shape);
   const Tensor grad = ones_like(forward(x).detach());
   Names launches = plan_of([&] {
                      Tensor y = forward(x);
@@ -94,7 +94,7 @@ TEST_CASE("An MLP keeps only the input of its activation", "[layers][host]") {
   Sequential model;
   for (int64_t block = 0; block < kBlocks; ++block) model.append(Perceptron());
   const Rig rig({Level::O2}, model, {.lr = 0});
-  const Tensor x = half_leaf({4, 256, 16});
+  const Tensor x = half_operand({4, 256, 16});
   const Tensor grad = ones_like(x.detach());
   const PlanSummary plan = plan_of([&] { model(x).backward(grad); });
   // A block keeps its input and four times as much. Its activation's output would be four more.
@@ -137,7 +137,7 @@ TEST_CASE("Smooth activations in an epilogue keep NaN, and an overflow visible",
   for (const Curve& curve : kSmoothCurves) {
     CAPTURE(curve.name);
     const Tensor bias = tensor(std::vector<double>{NAN, INFINITY, 0, 0, 0, 0, 0, 0}).to(DType::Float16);
-    const auto y = curve.op(linear(half_leaf({2, 1, 8}), half_leaf({8, 8}), bias)).to_vector<double>();
+    const auto y = curve.op(linear(half_operand({2, 1, 8}), half_operand({8, 8}), bias)).to_vector<double>();
     CHECK(std::isnan(y[0]));
     CHECK(y[1] == curve.exact(INFINITY));
   }

@@ -29,15 +29,35 @@ struct DatasetSource {
   Reader read_mask{};  ///< Fills H, W with classes or kIgnoredLabel.
 };
 
-/// 8-bit images, each with a label, with a mask that labels its pixels, or with objects. Copies share the images.
+/// Samples of any shape and type in a format of your own, as a PyTorch Dataset gives them. They are read afresh each
+/// time they are needed, from several threads at once, so `read` may augment them.
+struct SampleSource {
+  std::int64_t size = 0;
+  /// Returns the input and then its targets, as tensors on the CPU. Their shapes and types are those of sample 0.
+  std::function<std::vector<Tensor>(std::int64_t index)> read{};
+  /// If it is not 0, the one target is an integer label below this, or a mask [H, W] of them. Labels are read once, by
+  /// reading every sample when the Dataset is made.
+  std::int64_t classes = 0;
+};
+
+/// Inputs, each with a label, with a mask that labels its pixels, with objects, or with any tensors as its targets.
+/// Copies share the samples.
 class Dataset {
  public:
   /// No images.
   Dataset();
-  /// From UInt8 images [N, C, H, W] and integer labels in [0, classes): [N], or masks [N, H, W], which may also hold
-  /// kIgnoredLabel.
+  /// From images [N, C, H, W], UInt8 or floating, and integer labels in [0, classes): [N], or masks [N, H, W], which
+  /// may also hold kIgnoredLabel. With labels [N], the inputs may be any tensor [N, ...].
   Dataset(const Tensor& images, const Tensor& labels, std::int64_t classes);
+  /// From inputs [N, ...] and one or more targets [N, ...], of any types. They are copied.
+  Dataset(const Tensor& inputs, const std::vector<Tensor>& targets);
   explicit Dataset(const DatasetSource& source);
+  explicit Dataset(const SampleSource& source);
+
+  /// These samples, in this order.
+  Dataset subset(const std::vector<std::int64_t>& samples) const;
+  /// The same samples with a name for each class, or for each element along the first target's first dimension.
+  Dataset with_class_names(const std::vector<std::string>& names) const;
 
   std::int64_t size() const;
   std::int64_t channels() const;
@@ -49,7 +69,7 @@ class Dataset {
   bool has_masks() const;
   /// SceneLoader reads such a set.
   bool has_objects() const;
-  /// Empty if it has masks or objects.
+  /// Empty unless each sample has one label.
   const std::vector<std::int64_t>& labels() const;
 
  private:
@@ -72,16 +92,20 @@ struct DatasetOptions {
   /// Images in class folders are dark strokes on white. They are scaled whole, by averaging boxes of pixels, and
   /// inverted. If unset, only Omniglot's are.
   std::optional<bool> drawings{};
+  /// Decodes every image file at once, and leaves out those that cannot be read. More than a tenth is an error.
+  bool skip_unreadable = false;
 };
 
 struct DataSplits {
-  /// "cifar10", "cifar100", "idx", "image_folder", "omniglot", "cityscapes", "mask_folder", "coco" or
-  /// "instance_folder".
-  std::string format;
-  Dataset train;
-  Dataset test;  ///< Empty if the folder has none.
-  std::vector<std::string> warnings;
-  std::string test_name = "test";  ///< "val" where that split is scored, as in Cityscapes and COCO.
+  /// "cifar10", "cifar100", "idx", "image_folder", "omniglot", "cityscapes", "mask_folder", "coco",
+  /// "instance_folder" or "tensors".
+  std::string format{};
+  Dataset train{};
+  Dataset test{};  ///< Empty if the folder has none.
+  std::vector<std::string> warnings{};
+  std::string test_name = "test";         ///< "val" where that split is scored, as in Cityscapes and COCO.
+  Dataset val{};                          ///< The validation split of data that has a test split too.
+  std::vector<std::string> unreadable{};  ///< Why each file was left out under DatasetOptions::skip_unreadable.
 };
 
 /// Detects the format of the folder at `path` and opens it.
@@ -93,7 +117,8 @@ struct Normalization {
   std::vector<double> std{};
 };
 
-/// Measured on the whole set, or on 10,000 evenly spaced images of a larger one. A constant channel gets std 1.
+/// For 8-bit images. Measured on the whole set, or on 10,000 evenly spaced images of a larger one. A constant channel
+/// gets std 1.
 Normalization measure_normalization(const Dataset& dataset);
 
 }  // namespace halftone

@@ -6,8 +6,8 @@
 namespace halftone {
 
 struct Batch {
-  Tensor images;  ///< FP32 [N, C, H, W], channels-last.
-  Tensor labels;  ///< Int64 [N], or masks: UInt8 [N, H, W].
+  Tensor images;  ///< FP32 [N, C, H, W], channels-last. Inputs that are not 8-bit images keep their shape and type.
+  Tensor labels;  ///< Int64 [N], masks as UInt8 [N, H, W], or the first of any other targets.
 };
 
 /// For sets with masks. An image is scaled bilinearly and its mask by the nearest pixel, then both are cropped at a
@@ -27,7 +27,7 @@ struct LoaderOptions {
   std::int64_t batch_size = 1;  ///< Of all ranks together, if the loader is sharded.
   bool shuffle = false;
   bool drop_last = false;
-  /// Pixels are scaled to [0, 1], then normalised by this unless it is empty.
+  /// 8-bit pixels are scaled to [0, 1]. They, and floating inputs, are then normalised by this unless it is empty.
   Normalization normalization{};
   bool flip = false;       ///< Mirrors half of the images, left to right.
   std::int64_t shift = 0;  ///< Moves each image by up to so many pixels each way, filling with 0 after normalising.
@@ -42,7 +42,8 @@ struct LoaderOptions {
   std::optional<bool> sharded{};
   CropOptions crop{};
   /// A set with masks that is not resident keeps decoded images on the host, while those of all loaders and ranks on
-  /// this machine take at most so many bytes. If unset, half of the machine's memory, and at most 32 GiB.
+  /// this machine take at most so many bytes. If unset, half of the memory that the process may use, and at most
+  /// 32 GiB.
   std::optional<std::int64_t> cache_bytes{};
 
   // For sets with a label for each image.
@@ -62,6 +63,8 @@ class DataLoader {
   /// Batches in an epoch.
   std::int64_t size() const;
   Batch batch(std::int64_t epoch, std::int64_t index);
+  /// The same as a list: the inputs, and then all of their targets.
+  std::vector<Tensor> tensors(std::int64_t epoch, std::int64_t index);
 
   // batch(epoch, index) in two parts, of which the second can be inside a captured step. The set must be resident and
   // have a label for each image.

@@ -1,0 +1,71 @@
+// The implementation of a Dataset whose samples are tensors of any shape and type. A frame holds a sample's input and
+// then its targets, each dense and without padding between them.
+#pragma once
+
+#include "data/sources/frame_source.h"
+
+namespace halftone::detail {
+
+/// One of a sample's tensors.
+struct Field {
+  Shape shape;
+  DType dtype = DType::Float32;
+
+  std::int64_t elements() const;
+  std::int64_t bytes() const { return elements() * static_cast<std::int64_t>(size_of(dtype)); }
+  /// The shape of `count` of them, stacked.
+  Shape stacked(std::int64_t count) const;
+  /// Such an input is scaled to [0, 1], as pixels from files are.
+  bool is_image() const { return dtype == DType::UInt8 && shape.size() == 3; }
+  /// "fp32 [13, 64, 64]".
+  std::string text() const;
+  bool operator==(const Field&) const = default;
+};
+
+enum class Targets : std::uint8_t {
+  Labels,  ///< One Int64 scalar.
+  Masks,   ///< One UInt8 [H, W].
+  Any,
+};
+
+struct SampleLayout {
+  std::vector<Field> fields;
+  Targets targets = Targets::Any;
+  bool is_fixed = true;  ///< A sample is the same each time it is read, so it may be kept.
+
+  std::int64_t bytes() const;
+};
+
+class TensorSource final : public ImageSource, public Frames {
+ public:
+  /// `reader` fills in a frame. Several threads may call it at once.
+  TensorSource(std::int64_t size, SampleLayout layout, DatasetSource::Reader reader, std::vector<std::string> names,
+               std::vector<std::int64_t> labels);
+
+  /// Null for any other kind of set.
+  static std::shared_ptr<const TensorSource> of(const Dataset& dataset) {
+    return std::dynamic_pointer_cast<const TensorSource>(ImageSource::of(dataset));
+  }
+
+  const SampleLayout& layout() const { return layout_; }
+  /// The classes, or else the size of the first target's first dimension, which is 1 for a scalar.
+  std::int64_t outputs() const;
+
+  /// Throws unless the inputs are 8-bit images.
+  void read(std::int64_t index, std::uint8_t* pixels) const override;
+  std::int64_t frame_count() const override { return size(); }
+  std::int64_t frame_bytes(std::int64_t /*index*/) const override { return layout_.bytes(); }
+  void read_frame(std::int64_t index, std::uint8_t* frame) const override {
+    reader_(index, std::span(frame, layout_.bytes()));
+  }
+
+ private:
+  SampleLayout layout_;
+  DatasetSource::Reader reader_;
+};
+
+/// From the inputs and then the targets, each [N, ...]. `classes` is as in SampleSource.
+std::shared_ptr<const TensorSource> tensors_in_memory(const std::vector<Tensor>& tensors, std::int64_t classes);
+std::shared_ptr<const TensorSource> tensors_from(const SampleSource& source);
+
+}  // namespace halftone::detail
