@@ -7,7 +7,6 @@
 
 #include <iostream>
 
-#include "data/sources/image_source.h"
 #include "train/base/stopwatch.h"
 #include "train/loop/learner.h"
 
@@ -18,16 +17,11 @@ using ht::train::Record;
 using std::int64_t;
 
 ht::Dataset part_of(const ht::Dataset& whole, bool held_out) {
-  const ht::detail::ImageSource& source = *ht::detail::ImageSource::of(whole);
   std::vector<int64_t> chosen;
-  std::vector<int64_t> labels;
   for (int64_t index = 0; index < whole.size(); ++index) {
-    if ((index % 10 == 0) != held_out) continue;
-    chosen.push_back(index);
-    labels.push_back(whole.labels()[index]);
+    if ((index % 10 == 0) == held_out) chosen.push_back(index);
   }
-  return ht::detail::ImageSource::to_dataset(
-      ht::detail::in_memory({source.shape(), source.read_all(chosen), labels}, whole.class_names()));
+  return whole.subset(chosen);
 }
 
 void change(ht::train::Recipe& recipe, const Record& given) {
@@ -54,6 +48,7 @@ Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::RunC
   config.steps_per_epoch = config.data.train.size() / config.recipe.batch_size;
   config.steps = config.recipe.epochs * config.steps_per_epoch;
   const auto seeds = given.at("seeds").get<std::uint64_t>();
+  const ht::train::Scoring scoring{1000, ht::train::scan_for(config.recipe, config.run)};
   std::vector<double> accuracies;
   double seconds = 0;
   for (options.seed = 0; options.seed < seeds; ++options.seed) {
@@ -64,7 +59,7 @@ Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::RunC
     ht::synchronize();
     seconds += stopwatch.seconds() / static_cast<double>(seeds);
     accuracies.push_back(
-        config.task.evaluator(learner.model(), config.data.test, config.run, {1000})->run().at("accuracy"));
+        config.recipe.task->evaluator(learner.model(), config.data.test, config.run, scoring)->run().at("accuracy"));
   }
   const ht::Tensor all = ht::tensor(accuracies);
   given.update({{"accuracy", ht::train::rounded(mean(all).item(), 2)},

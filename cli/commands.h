@@ -1,13 +1,26 @@
 // Each command runs, prints its result, and returns the exit status.
 #pragma once
 
+#include <cerrno>
+
 #include "cli/bench/bench.h"
 #include "cli/bench/memory_estimate.h"
 #include "cli/download/download.h"
+#include "train/console/console.h"
 #include "train/inference/inference.h"
 #include "train/loop/training.h"
 
 namespace halftone::cli {
+
+using train::Console;
+using train::print_error;
+using train::print_line;
+using train::print_table;
+using train::printable;
+using train::text_of;
+
+/// As it was started, for the commands that messages suggest.
+inline std::string program_name() { return printable(program_invocation_short_name); }
 
 // In run_commands.cpp.
 int train_command(const train::TrainOptions& options, bool json);
@@ -17,7 +30,7 @@ int predict_command(const train::PredictOptions& options, bool json);
 
 // In inspect_commands.cpp.
 int numerics_command(const train::TrainOptions& options, bool json);
-int memory_command(train::MemoryOptions options, bool at_every_level, bool json);
+int memory_command(train::TrainOptions options, std::optional<std::int64_t> fit_bytes, bool at_every_level, bool json);
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json);
 int doctor_command(bool json);
 

@@ -56,7 +56,7 @@ train::Record parse_lines(const std::string& path, const std::string& text, cons
     CLI::detail::trim(line);
     if (line.empty() || line[0] == '#' || line[0] == ';') continue;
     if (line[0] == '[') {
-      applies = line.starts_with("[" + section + "]");
+      applies = CLI::detail::to_lower(CLI::detail::trim_copy(line.substr(1, line.find(']') - 1))) == section;
       continue;
     }
     const std::size_t equals = line.find_first_of("=:");

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/console.h"
 #include "data/opening/inspect.h"
 
 namespace halftone::cli {
@@ -14,10 +13,12 @@ using train::Record;
 
 void print_data_report(const detail::DataReport& report) {
   constexpr std::size_t kMostClassesShown = 20;
-  print_line(fmt::format("{}, images {}", report.format, report.image_shape));
+  const char* noun = report.format == "tensors" ? "samples" : "images";
+  print_line(fmt::format("{}, {} {}", report.format, noun, report.image_shape));
   for (const detail::SplitReport& split : report.splits) {
     const auto& counts = split.class_counts;
-    print_line(fmt::format("{}: {} images in {} classes{}", split.name, split.samples, counts.size(),
+    print_line(fmt::format("{}: {} {}{}{}", split.name, split.samples, noun,
+                           counts.empty() ? "" : fmt::format(" in {} classes", counts.size()),
                            split.ignored_pixels ? ", and the pixels of each"
                            : split.crowds       ? ", and the objects of each"
                                                 : ""));

@@ -2,15 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 namespace halftone::cli {
 namespace {
-
-CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& help,
-                        const std::vector<std::string>& choices) {
-  return command.add_option(flag, value, help)->transform(CLI::IsMember(choices, CLI::ignore_case));
-}
 
 /// Inverts name_of().
 template <class Value>
@@ -22,40 +15,15 @@ Value named(const std::string& name, std::initializer_list<Value> values) {
   detail::fail(name, "is not a value that this flag can take");
 }
 
-void add_layers(CLI::App& command, const std::string& flag, std::vector<std::string>& value, const std::string& help) {
-  command.add_option(flag, value, help)->delimiter(',')->allow_extra_args(false)->type_name("LAYER,...");
-}
-
+constexpr const char* kRecipeFlags = "The recipe";
+constexpr const char* kValidationFlags = "Validation";
 constexpr const char* kSegmenterFlags = "For segmenters";
 constexpr const char* kFewShotFlags = "For few-shot models";
 constexpr const char* kDetectorFlags = "For detectors";
 constexpr std::int64_t kMostWaysOrShots = 4096;
 
-/// HEIGHTxWIDTH, or one number for both.
-void add_size(CLI::App& command, const std::string& flag, std::optional<Size2d>& value, const std::string& help) {
-  const auto read = [flag, &value](const std::string& text) {
-    constexpr std::int64_t kLongestSide = 16'384;
-    const auto side = [&](std::string_view digits) {
-      std::int64_t number = 0;
-      const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
-      if (end != digits.data() + digits.size() || number < 1 || number > kLongestSide) {
-        throw CLI::ValidationError(flag,
-                                   fmt::format("{} is not HEIGHTxWIDTH with sides of 1 to {}", text, kLongestSide));
-      }
-      return number;
-    };
-    const std::size_t cross = text.find_first_of("xX");
-    value = cross == std::string::npos ? Size2d(side(text))
-                                       : Size2d(side(text.substr(0, cross)), side(text.substr(cross + 1)));
-  };
-  command.add_option_function<std::string>(flag, read, help)->type_name("HxW")->group(kSegmenterFlags);
-}
-
 void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
-  add_choice(command, "--recipe", options.recipe, "Default: cityscapes on Cityscapes, and plain on other data",
-             {"cityscapes", "plain"})
-      ->group(kSegmenterFlags);
-  add_size(command, "--crop", options.crop, "Train on random crops of this size");
+  add_size(command, "--crop", options.crop, "Train on random crops of this size")->group(kSegmenterFlags);
   command.add_flag("--auxiliary", options.auxiliary, "Also train an auxiliary head, whose loss counts 0.4")
       ->group(kSegmenterFlags);
   add_label_flags(command, options.classes, options.void_label);
@@ -64,17 +32,73 @@ void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
       ->group(kSegmenterFlags);
 }
 
-void add_data(CLI::App& command, std::string& value) {
+void add_data(CLI::App& command, std::string& path, bool& skip_unreadable) {
   command
-      .add_option("--data", value,
-                  "Required: a folder of CIFAR binary files, IDX files, class folders, Omniglot, Cityscapes, COCO "
-                  "JSON, or images with masks; or \"synthetic\"")
+      .add_option(
+          "--data", path,
+          "A folder of class folders, CIFAR binary files, IDX files, tensors, Omniglot, Cityscapes, COCO JSON, or "
+          "images with masks; or \"synthetic\"")
       ->type_name("PATH");
+  command.add_flag("--skip-unreadable", skip_unreadable,
+                   "List the images that cannot be read, and go on without up to a tenth");
+}
+
+void add_norm_eps(CLI::App& command, std::optional<double>& value) {
+  add_number(command, "--norm-eps", into(value), "The batch norms' eps, for weights that were trained with another",
+             {0, 1})
+      ->type_name("EPS");
+}
+
+void add_run(CLI::App& command, train::TrainedOptions& options, const std::string& help) {
+  command.add_option("RUN", options.run, help);
+  command.add_flag("--best", options.best, "Take the best epoch's weights, and not the latest");
+  add_norm_eps(command, options.norm_eps);
+}
+
+void add_controls(CLI::App& command, train::Controls& controls) {
+  const auto number = [&](const char* flag, std::optional<double>& value, const char* type, const char* help,
+                          Interval allowed) {
+    add_number(command, flag, into(value), help, allowed)->type_name(type)->group(kRecipeFlags);
+  };
+  number("--backbone-lr", controls.backbone_lr, "RATE", "The peak rate of the backbone, or of all layers but the head",
+         {});
+  add_choice(command, "--schedule", controls.schedule, "How the rate falls after the warm-up",
+             {"linear", "cosine", "polynomial", "constant"})
+      ->group(kRecipeFlags);
+  add_count(command, "--warmup", controls.warmup, "Steps in which the rate rises (default: a tenth of all)", 1 << 28, 0)
+      ->group(kRecipeFlags);
+  number("--weight-decay", controls.weight_decay, "DECAY", "As in PyTorch's optimizer of that name", {});
+  add_choice(command, "--decay-on", controls.decay_on, "weights spares the norms and biases", {"all", "weights"})
+      ->group(kRecipeFlags);
+  add_count(command, "--accumulate", controls.accumulate, "Batches whose gradients make one step (default: 1)", 1 << 16)
+      ->group(kRecipeFlags);
+  number("--clip", controls.clip, "NORM", "The gradients' largest norm (default: 0, for no clipping)", {});
+  number("--label-smoothing", controls.label_smoothing, "SHARE", "As in PyTorch's cross-entropy", {0, 1});
+  add_list(command, "--class-weights", controls.class_weights,
+           "In the loss: balanced, a number for each class, or CLASS=NUMBER for some")
+      ->type_name("WEIGHT,...")
+      ->group(kRecipeFlags);
+  command.add_flag("--no-flip", controls.no_flip, "Never mirror an image, for classes where left and right matter")
+      ->group(kRecipeFlags);
+}
+
+void add_validation_flags(CLI::App& command, train::TrainOptions& options) {
+  add_number(command, "--val-fraction", into(options.val_fraction),
+             "Hold this share of each class out, to pick the best epoch", {.most = 1, .excludes_most = true})
+      ->type_name("SHARE")
+      ->group(kValidationFlags);
+  add_count(command, "--eval-every", options.eval_every, "Score every so many epochs, and the last (default: 1)",
+            1 << 20)
+      ->group(kValidationFlags);
+  add_count(command, "--patience", options.patience,
+            "Stop after so many epochs without a better score (default: 0, for never)", 1 << 20, 0)
+      ->group(kValidationFlags);
 }
 
 void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
-  add_size(command, "--window", options.window, "Slide a window of this size over each image");
-  add_size(command, "--stride", options.stride, "The window's step (default: two thirds of it)");
+  add_size(command, "--window", options.window, "Slide a window of this size over each image")->group(kSegmenterFlags);
+  add_size(command, "--stride", options.stride, "The window's step (default: two thirds of it)")
+      ->group(kSegmenterFlags);
   command.add_option("--scales", options.scales, "Average the probabilities over these scales, such as 0.75,1,1.25")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -84,6 +108,7 @@ void add_scan_flags(CLI::App& command, train::ScanOptions& options) {
       .add_option("--views", options.views,
                   "Average a classifier's logits over the image (1), its mirror image (2), and both moved by a pixel "
                   "each way (6). Default: 1, or 6 for speedrun")
+      ->transform(decimal())
       ->check(CLI::IsMember({1, 2, 6}));
   command.add_flag("--flip", options.flip, "Average with the mirrored image's")->group(kSegmenterFlags);
 }
@@ -108,15 +133,34 @@ void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
   add("--detections", flags.detections, "The most objects to find in an image (default: 100, or the run's)", 16'384);
 }
 
+void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
+  add_episode_flags(command, flags);
+  add_count(command, "--attention-steps", flags.attention_steps,
+            "Refine each query with so many steps of an LSTM that attends to the support set (default: 0)", 256, 0)
+      ->group(kFewShotFlags);
+}
+
+void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
+  add_finding_flags(command, flags);
+  add_count(command, "--box-samples", flags.box_samples, "Regions of each image that train the heads (default: 512)",
+            16'384, 4)
+      ->group(kDetectorFlags);
+  command
+      .add_flag("--train-backbone", flags.train_backbone,
+                "Do not freeze a pretrained backbone's norms, stem and first stage")
+      ->group(kDetectorFlags);
+}
+
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
   for (const train::Recipe& recipe : train::recipes()) {
-    table += fmt::format("  {:<16}{} {}, batch {}, {} epoch(s){}{}\n", recipe.model, name_of(recipe.method), recipe.lr,
-                         recipe.batch_size, recipe.epochs,
+    table += fmt::format("  {:<15} {} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.optimizer_name(),
+                         recipe.lr, recipe.batch_size, recipe.epochs,
                          recipe.flip ? recipe.shift > 0 ? ", flips and shifts" : ", flips" : "",
                          recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
   }
   return table +
+         "With --recipe finetune, a model takes AdamW, a cosine schedule, 10 epochs and batches of at most 32.\n"
          "With --recipe cityscapes, segmenters take SGD 0.01, batch 8, 40000 steps, and scaled and recoloured\ncrops "
          "of 512x1024.\nA batch of matching is of episodes, and its epoch has 500 steps.\n";
 }
@@ -165,24 +209,8 @@ train::Execution ExecutionFlags::resolve() const {
           sharing};
 }
 
-CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help, std::int64_t most, std::int64_t least) {
-  return command.add_option(flag, value, help)->check(CLI::Range(least, most).description(""))->type_name("N");
-}
-
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {
-  add_count(command, "--batch-size", value, "Images or episodes in a step, over all ranks", 1 << 24);
-}
-
-CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help) {
-  const std::map<std::string, std::int64_t> units{
-      {"MiB", 1 << 20}, {"GiB", 1 << 30}, {"MB", 1'000'000}, {"GB", 1'000'000'000}};
-  const auto rules =
-      CLI::AsNumberWithUnit::Options(CLI::AsNumberWithUnit::UNIT_REQUIRED | CLI::AsNumberWithUnit::CASE_INSENSITIVE);
-  return command.add_option(flag, value, help)
-      ->transform(CLI::AsNumberWithUnit(units, rules).description(""))
-      ->type_name("SIZE");
+  add_count(command, "--batch-size", value, "Images or episodes in a batch, over all ranks", 1 << 24);
 }
 
 void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label) {
@@ -193,55 +221,47 @@ void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, st
       ->group(kSegmenterFlags);
 }
 
-void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
-  add_episode_flags(command, flags);
-  add_count(command, "--attention-steps", flags.attention_steps,
-            "Refine each query with so many steps of an LSTM that attends to the support set (default: 0)", 256, 0)
-      ->group(kFewShotFlags);
-}
-
-void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
-  add_finding_flags(command, flags);
-  add_count(command, "--box-samples", flags.box_samples, "Regions of each image that train the heads (default: 512)",
-            16'384, 4)
-      ->group(kDetectorFlags);
-  command
-      .add_flag("--train-backbone", flags.train_backbone,
-                "Do not freeze a pretrained backbone's norms, stem and first stage")
-      ->group(kDetectorFlags);
-}
-
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_option("MODEL", options.model, "Required: one of the models below");
-  add_data(command, options.data);
-  CLI::Option* epochs = add_count(command, "--epochs", options.epochs, "Passes over the training set", 1 << 20);
-  add_count(command, "--steps", options.steps, "Train for so many steps instead", 1 << 28)->excludes(epochs);
+  add_data(command, options.data, options.skip_unreadable);
+  add_choice(command, "--recipe", options.recipe,
+             "finetune suits pretrained weights. A segmenter's default is cityscapes on Cityscapes, and else plain",
+             {"finetune", "cityscapes", "plain"})
+      ->group(kRecipeFlags);
+  CLI::Option* epochs =
+      add_count(command, "--epochs", options.epochs, "Passes over the training set", 1 << 20)->group(kRecipeFlags);
+  add_count(command, "--steps", options.steps, "Train for so many steps instead", 1 << 28)
+      ->excludes(epochs)
+      ->group(kRecipeFlags);
   add_batch_size(command, options.batch_size);
   add_count(command, "--image-size", options.image_size, "Scale and crop the images of class folders to NxN", 8192);
-  // Read directly, since CLI11 rounds twice on its way to a double, and a resumed run must get the same number.
-  const auto exactly = [](auto& target) {
-    return [&target](const std::string& text) { target = std::strtod(text.c_str(), nullptr); };
-  };
-  command.add_option_function<std::string>("--lr", exactly(options.lr), "The peak learning rate")
-      ->check(CLI::PositiveNumber)
-      ->type_name("RATE");
-  command
-      .add_option_function<std::string>("--ema", exactly(options.ema),
-                                        "Score and publish a moving average of the weights, with this decay")
-      ->check(CLI::Range(0.0, 1.0).description(""))
-      ->type_name("DECAY");
   add_choice(command, "--optimizer", options.optimizer,
-             "In place of the recipe's, with a rate and a decay that suit it", {"adam", "muon", "sgd"});
+             "In place of the recipe's, with a rate and a decay that suit it", {"adam", "adamw", "muon", "sgd"})
+      ->group(kRecipeFlags);
+  add_number(command, "--lr", into(options.lr), "The peak learning rate", {.excludes_least = true})
+      ->type_name("RATE")
+      ->group(kRecipeFlags);
+  add_controls(command, options.controls);
+  add_number(command, "--ema", into(options.ema), "Score and publish a moving average of the weights, with this decay",
+             {0, 1})
+      ->type_name("DECAY")
+      ->group(kRecipeFlags);
+  add_validation_flags(command, options);
   add_count(command, "--growth-interval", options.growth_interval,
             "Clean steps after which the loss scale doubles (default: 2000)", 1 << 28);
-  command.add_option("--seed", options.seed, "For the weights, the order and the augmentation (default: 0)");
   command
-      .add_option(
-          "--weights", options.weights,
-          "Start from this safetensors file, or only the backbone from it. A head of another size starts afresh")
-      ->type_name("FILE");
-  add_layers(command, "--freeze", options.frozen_layers, "Do not train these layers, such as conv1,bn1,layer1");
-  add_layers(command, "--float-layer", options.float_layers, "Keep these layers in FP32");
+      .add_option("--seed", options.seed,
+                  "For the weights, the order, the augmentation and the held-out images (default: 0)")
+      ->transform(decimal());
+  command
+      .add_option("--weights", options.weights,
+                  "Start from this safetensors file or run, or only the backbone from it. A head for other classes "
+                  "starts afresh")
+      ->type_name("PATH");
+  add_norm_eps(command, options.norm_eps);
+  add_list(command, "--freeze", options.frozen_layers, "Do not train these layers, such as conv1,bn1,layer1")
+      ->type_name("LAYER,...");
+  add_list(command, "--float-layer", options.float_layers, "Keep these layers in FP32")->type_name("LAYER,...");
   command.add_flag("--pin-overflows", options.pin_overflows,
                    "Keep a layer that keeps overflowing FP16 in FP32, instead of stopping");
   add_segmenter_flags(command, options);
@@ -254,18 +274,19 @@ void add_output_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_option("--out", options.out, "The run's folder, new or empty (default: runs/MODEL-DATE-TIME)")
       ->type_name("RUN");
   command.add_flag("--overwrite", options.overwrite, "Replace a run that is in that folder");
-  command.add_option("--checkpoint-every", options.checkpoint_seconds, "Seconds between checkpoints (default: 60)")
-      ->check(CLI::NonNegativeNumber.description(""))
+  add_number(command, "--checkpoint-every", into(options.checkpoint_seconds),
+             "Seconds between checkpoints (default: 60)", {})
       ->type_name("SECONDS");
 }
 
 void add_eval_flags(CLI::App& command, train::EvalOptions& options) {
-  command.add_option("RUN", options.run, "The folder that train wrote");
-  add_data(command, options.data);
+  add_run(command, options.trained, "The folder that train wrote");
+  add_data(command, options.data, options.skip_unreadable);
+  add_choice(command, "--split", options.split, "Default: the one that train scores", {"train", "val", "test"});
   add_batch_size(command, options.batch_size);
   add_scan_flags(command, options.scan);
-  add_episode_flags(command, options.few_shot);
-  add_finding_flags(command, options.detector);
+  add_episode_flags(command, options.trained.few_shot);
+  add_finding_flags(command, options.trained.detector);
   command.add_option("--out", options.out, "Write COCO results files, and the truth that they are scored against")
       ->type_name("FOLDER")
       ->group(kDetectorFlags);
@@ -273,13 +294,18 @@ void add_eval_flags(CLI::App& command, train::EvalOptions& options) {
 
 void add_predict_flags(CLI::App& command, train::PredictOptions& options) {
   train::Predicting& wanted = options.wanted;
-  command.add_option("RUN", options.run, "The folder that train wrote, or with --weights a model's name");
-  command.add_option("IMAGE", options.images, "PNG or JPEG files")->required();
-  command.add_option("--weights", options.weights, "Bare weights for resnet18, resnet50, a segmenter or a detector")
+  add_run(command, options.trained, "The folder that train wrote, or with --weights a model's name");
+  command.add_option("IMAGE", options.inputs, "PNG or JPEG files, folders of them, or safetensors files with inputs")
+      ->required();
+  add_count(command, "--batch-size", options.batch_size, "Images at a time (default: the model's, and at most 32)",
+            1 << 24);
+  command
+      .add_option("--weights", options.trained.weights,
+                  "Bare weights for resnet18, resnet50, a segmenter or a detector")
       ->type_name("FILE");
-  command.add_option("--top", wanted.top, "Classes for each image (default: 3)")->check(CLI::PositiveNumber);
+  add_count(command, "--top", wanted.top, "Classes for each image (default: 3)", INT32_MAX);
   command.add_flag("--logits", wanted.logits, "With --json, also print every class's logit");
-  command.add_option("--out", wanted.out, "For overlays, and a segmenter's labels (default: predictions)")
+  command.add_option("--out", wanted.out, "For the pictures (default: predictions, but none for a classifier)")
       ->type_name("FOLDER");
   add_scan_flags(command, wanted.scan);
   command.add_option("--support", wanted.support, "Required: the classes to choose from, as CLASS/IMAGE.png")
@@ -288,11 +314,11 @@ void add_predict_flags(CLI::App& command, train::PredictOptions& options) {
   add_count(command, "--shots", wanted.shots, "Use the first N images of each (default: as many as the smallest has)",
             kMostWaysOrShots)
       ->group(kFewShotFlags);
-  add_finding_flags(command, options.detector);
-  command.add_option("--threshold", wanted.threshold, "Show the objects that score at least this (default: 50)")
-      ->check(CLI::Range(0.0, 100.0).description(""))
-      ->type_name("PERCENT")
-      ->group(kDetectorFlags);
+  add_finding_flags(command, options.trained.detector);
+  add_number(command, "--threshold", into(wanted.threshold),
+             "Show a detector's objects, or a multi-label model's labels, that score at least this (default: 50)",
+             {0, 100})
+      ->type_name("PERCENT");
 }
 
 }  // namespace halftone::cli

@@ -1,10 +1,9 @@
 // The flags of the commands that run a model.
 #pragma once
 
-#include <CLI/CLI.hpp>
-
+#include "cli/flag_values.h"
 #include "train/inference/inference.h"
-#include "train/loop/options.h"
+#include "train/setup/options.h"
 
 namespace halftone::cli {
 
@@ -27,16 +26,9 @@ struct ExecutionFlags {
   train::Execution resolve() const;
 };
 
-CLI::Option* add_count(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help, std::int64_t most, std::int64_t least = 1);
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value);
-/// A number with a unit, such as 24GiB.
-CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
-                       const std::string& help);
 /// How the values in masks are read.
 void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label);
-void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags);
-void add_detector_flags(CLI::App& command, train::DetectorFlags& flags);
 /// The model, the data and the recipe.
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options);
 void add_output_flags(CLI::App& command, train::TrainOptions& options);

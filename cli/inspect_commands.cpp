@@ -1,12 +1,11 @@
 // The commands that measure and explain.
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <halftone/core/profile.h>
 
 #include <algorithm>
 #include <map>
 
 #include "cli/commands.h"
-#include "cli/console.h"
 #include "cli/doctor/hardware.h"
 #include "core/device/memory.h"
 
@@ -34,6 +33,10 @@ Record mib_by_name(const std::vector<MemoryReport::Part>& parts) {
 /// Prints a table with a column for each AMP level.
 void print_memory(const std::vector<Record>& levels) {
   constexpr std::size_t kMostLayersShown = 5;
+  const std::vector<std::int64_t> input = levels[0]["input_shape"];
+  const std::int64_t classes = levels[0]["classes"];
+  print_line(fmt::format("Planned for inputs of {}{}.", fmt::join(input, "x"),
+                         classes > 0 ? fmt::format(" and {} classes", classes) : ""));
   std::vector<std::vector<std::string>> rows{
       {fmt::format("{}, batch {}, MiB", text_of(levels[0]["model"]), text_of(levels[0]["batch_size"]))}};
   for (const Record& level : levels) rows[0].push_back(text_of(level["amp"]) + " " + text_of(level["dtype"]));
@@ -76,7 +79,8 @@ int numerics_command(const train::TrainOptions& options, bool json) {
   Console console;
   const NumericsReport report = train::inspect_numerics(options, console.observer(false));
   if (!json) {
-    if (train::is_leader()) fmt::print("{}", to_string(report));
+    const std::string table = to_string(report);
+    print_line(table.substr(0, table.find_last_not_of('\n') + 1));
     return 0;
   }
   Record result{
@@ -99,23 +103,25 @@ int numerics_command(const train::TrainOptions& options, bool json) {
   return 0;
 }
 
-int memory_command(train::MemoryOptions options, bool at_every_level, bool json) {
+int memory_command(train::TrainOptions options, std::optional<std::int64_t> fit_bytes, bool at_every_level, bool json) {
+  const train::RunConfig config = train::config_to_plan(options, [](const std::string& text) { Console().warn(text); });
   train::Execution& execution = options.execution;
   std::vector<Record> results;
   for (const Level level :
        at_every_level ? std::vector{Level::O0, Level::O1, Level::O2, Level::O3} : std::vector{execution.level}) {
     execution.level = level;
-    const train::MemoryEstimate estimate = train::estimate_memory(options);
+    const train::MemoryEstimate estimate = train::estimate_memory(options, config, fit_bytes);
     Record result{{"model", options.model},
                   {"amp", train::name_of(level)},
                   {"dtype", execution.dtype_name()},
-                  {"batch_size", estimate.batch_size},
+                  {"batch_size", estimate.inputs.front()},
+                  {"input_shape", Shape(estimate.inputs.begin() + 1, estimate.inputs.end())},
+                  {"classes", estimate.classes},
                   {"peak_mib", detail::in_mib(estimate.report.peak_bytes)},
                   {"categories", mib_by_name(estimate.report.categories)},
                   {"layers", mib_by_name(estimate.report.layers)}};
-    if (options.fit_bytes)
-      result.update(
-          {{"fit_mib", detail::in_mib(*options.fit_bytes)}, {"largest_batch", estimate.largest_batch.value_or(0)}});
+    if (fit_bytes)
+      result.update({{"fit_mib", detail::in_mib(*fit_bytes)}, {"largest_batch", estimate.largest_batch.value_or(0)}});
     if (json) print_line(train::to_text(result));
     results.push_back(std::move(result));
   }

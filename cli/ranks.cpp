@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "cli/commands.h"
-#include "cli/console.h"
 #include "core/base/check.h"
 #include "core/base/placement.h"
 #include "distributed/job.h"
@@ -35,12 +34,17 @@ int run_on_ranks(const RankFlags& flags, Device device, std::vector<std::string>
   join_job(flags.job);
   if (!train::is_leader()) set_warning_handler([](const std::string& /*warning*/) {});
   int status = 0;
+  // Every rank throws these errors, so only rank 0 prints them.
+  const auto report = [&](const Error& problem) {
+    Console().line(std::string("halftone: ") + problem.what());
+    status = 1;
+  };
   try {
     status = command();
   } catch (const NotFinite& problem) {
-    // Every rank throws this error, so only rank 0 prints it.
-    Console().line(std::string("halftone: ") + problem.what());
-    status = 1;
+    report(problem);
+  } catch (const train::SharedError& problem) {
+    report(problem);
   }
   // Waits for all ranks even after a failure, or the launcher could kill rank 0 while it is still writing.
   detail::leave_job();

@@ -14,6 +14,10 @@ install(FILES third_party/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR}/third_pa
 if(HALFTONE_BUILD_PROGRAM)
   set_target_properties(halftone_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS halftone_cli)
+  # The shared libhalftone lies beside it.
+  set_target_properties(halftone_trainer PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS halftone_trainer EXPORT trainer)
+  install(EXPORT trainer FILE trainer-targets.cmake NAMESPACE halftone:: DESTINATION ${config_folder})
 endif()
 
 get_target_property(library_type halftone TYPE)

@@ -54,24 +54,24 @@ function(halftone_add_library folder)
   endif()
 endfunction()
 
-# The one library that users link, from these folders' objects. BUILD_SHARED_LIBS makes it shared.
-function(halftone_add_public_library)
-  add_library(halftone)
-  add_library(halftone::halftone ALIAS halftone)
+# A library that users link as halftone::NAME, from these folders' objects. BUILD_SHARED_LIBS makes it shared.
+function(halftone_add_public_library target name)
+  add_library(${target})
+  add_library(halftone::${name} ALIAS ${target})
   set(packages)
   foreach(folder ${ARGN})
-    target_sources(halftone PRIVATE $<TARGET_OBJECTS:halftone_${folder}>)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:halftone_${folder}>)
     get_target_property(linked halftone_${folder} LINK_LIBRARIES)
     list(APPEND packages ${linked})
   endforeach()
   # Those that are only headers are compiled in already, so users need not have them.
-  list(FILTER packages EXCLUDE REGEX "^(halftone_|Eigen3::|dlpack::|nlohmann_json::)")
+  list(FILTER packages EXCLUDE REGEX "^(halftone_|CLI11::|Eigen3::|dlpack::|nlohmann_json::)")
   list(REMOVE_DUPLICATES packages)
-  target_link_libraries(halftone PRIVATE ${packages})
-  target_compile_features(halftone INTERFACE cxx_std_20)
-  target_include_directories(halftone INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${target} PRIVATE ${packages})
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # Programs keep compiling against later versions, but the binary interface is not kept.
-  set_target_properties(halftone PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
-                                            SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-                                            ARCHIVE_OUTPUT_DIRECTORY lib LIBRARY_OUTPUT_DIRECTORY lib)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                             ARCHIVE_OUTPUT_DIRECTORY lib LIBRARY_OUTPUT_DIRECTORY lib)
 endfunction()

@@ -14,6 +14,13 @@ foreach(example char_lm high_learning_rate readme tutorial manual_excerpts custo
 endforeach()
 add_subdirectory(own_networks)
 halftone_set_flags(own_networks)
+add_subdirectory(own_trainer)
+halftone_set_flags(own_trainer)
+foreach(example fit own_tasks)
+  add_executable(${example} ${example}.cpp)
+  halftone_set_flags(${example})
+  target_link_libraries(${example} PRIVATE halftone::trainer)
+endforeach()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME char_lm.runs

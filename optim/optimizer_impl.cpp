@@ -299,12 +299,12 @@ void OptimizerImpl::set_lr(double lr, std::size_t group) {
 
 double OptimizerImpl::base_lr(std::size_t group) { return group_at("lr", group).lr.item<double>(); }
 
-double OptimizerImpl::lr(std::size_t group) {
+double OptimizerImpl::lr(std::size_t group, int64_t steps_ago) {
   const Claim reading = claim(Access::Read);
   const double base = base_lr(group);
   if (!schedule_.defined()) return base;
-  const int64_t step = lesser(from_device<StepDecision>(decision_).steps, schedule_.numel() - 1);
-  return base * schedule_.select(0, step).item<double>();
+  const int64_t step = greater<int64_t>(from_device<StepDecision>(decision_).steps - steps_ago, 0);
+  return base * schedule_.select(0, lesser(step, schedule_.numel() - 1)).item<double>();
 }
 
 void OptimizerImpl::set_schedule(const Schedule& schedule) {

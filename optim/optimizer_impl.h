@@ -67,7 +67,8 @@ class OptimizerImpl : public std::enable_shared_from_this<OptimizerImpl> {
 
   void set_lr(double lr, std::size_t group);
   double base_lr(std::size_t group);
-  double lr(std::size_t group);
+  /// That of the next step, or with `steps_ago` = 1 that of the latest one that was applied.
+  double lr(std::size_t group, int64_t steps_ago = 0);
   void set_schedule(const Schedule& schedule);
   void set_max_grad_norm(double max_norm);
 

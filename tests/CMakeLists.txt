@@ -14,15 +14,13 @@ if(Catch2_VERSION VERSION_LESS 3)
   target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
 endif()
 
-foreach(folder core fusion ops layers optim amp distributed models data threads)
+foreach(folder core fusion ops layers optim amp distributed models data threads train)
   foreach(device cpu cuda)
     add_test(NAME ${folder}.${device}
              COMMAND halftone_tests --device ${device} --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [${folder}])
     set_tests_properties(${folder}.${device} PROPERTIES LABELS ${device} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
-add_test(NAME train.cpu COMMAND halftone_tests --device cpu --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [train])
-set_tests_properties(train.cpu PROPERTIES LABELS cpu)
 
 # The thread tests alone, so that ThreadSanitizer's build need not compile the others.
 add_executable(halftone_thread_tests EXCLUDE_FROM_ALL threads/threads_test.cpp support/compare.cpp support/main.cpp)

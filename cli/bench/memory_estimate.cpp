@@ -4,6 +4,7 @@
 
 #include "cli/bench/workload.h"
 #include "data/loading/scene_sampler.h"
+#include "train/loop/learner.h"
 #include "train/tasks/detection/evaluator.h"
 
 namespace halftone::train {
@@ -11,82 +12,103 @@ namespace {
 
 using std::int64_t;
 
-MemoryEstimate estimate_step(const std::function<void(const std::vector<Tensor>&)>& step,
-                             const std::vector<Tensor>& batch, const MemoryOptions& options) {
-  const auto body = [&](const std::vector<Tensor>& inputs) {
-    step(inputs);
-    return std::vector<Tensor>();
-  };
-  MemoryEstimate estimate{batch.front().size(0), detail::PlanCache::estimate(batch, body), {}};
-  if (options.fit_bytes) estimate.largest_batch = detail::PlanCache::largest_batch(*options.fit_bytes, batch, body);
-  return estimate;
+Tensor channels_last(int64_t count, const detail::ImageShape& shape) {
+  return empty({count, shape.height, shape.width, shape.channels}).permute({0, 3, 1, 2});
 }
 
-MemoryEstimate estimate_task(const RunDescription& run, const std::vector<Tensor>& batch,
-                             const MemoryOptions& options) {
-  const Task& task = task_for(run.model);
-  const std::unique_ptr<Module> model = task.build(run);
-  Optimizer optimizer = recipe_for(run.model).optimizer_for(*model);
-  Amp amp(*model, optimizer, options.execution.level, {.half = options.execution.half});
-  const auto step = [&](const std::vector<Tensor>& inputs) {
-    amp.backward(task.loss(*model, inputs, recipe_for(run.model)));
-    amp.step();
-  };
-  return estimate_step(step, batch, options);
+/// A classifier and a segmenter get their benchmark's sizes, a few-shot model Omniglot's grey images, and a detector
+/// COCO's classes and a pretrained backbone.
+RunConfig assumed_config(const TrainOptions& options) {
+  constexpr int64_t kCocoClasses = 81;
+  data_request(options);
+  Recipe recipe = recipe_with_overrides(options, {});
+  apply_controls(options.controls, recipe);
+  RunDescription run{recipe.model, {}, 3};
+  if (recipe.detector) {
+    recipe.detector->frozen = !options.detector.train_backbone;
+    run.class_names = detail::numbered_classes(kCocoClasses);
+  } else if (recipe.few_shot) {
+    run = {recipe.model, {}, 1, recipe.image_size, recipe.image_size};
+  } else if (!recipe.open && (recipe.kind == ModelKind::Classifier || recipe.segments())) {
+    const Workload::Definition usual = Workload::define(recipe.model);
+    if (!options.batch_size && options.recipe.empty()) recipe.batch_size = usual.batch_size;
+    run = {recipe.model, detail::numbered_classes(options.classes.value_or(usual.classes)), 3,
+           options.image_size.value_or(usual.height), options.image_size.value_or(usual.width)};
+  } else {
+    detail::fail(recipe.model, "needs --data, since nothing else says what its samples are");
+  }
+  run.few_shot = recipe.few_shot;
+  run.detector = recipe.detector;
+  run.auxiliary = options.auxiliary;
+  return {std::move(recipe), std::move(run)};
 }
 
-/// Assumes one-channel images, as Omniglot's are.
-MemoryEstimate estimate_episodes(const Recipe& recipe, const FewShot& settings, const MemoryOptions& options) {
-  const int64_t episodes = options.batch_size.value_or(recipe.batch_size);
-  const int64_t size = options.image_size.value_or(recipe.image_size);
-  RunDescription run{recipe.model, {}, 1, size, size, size, {}};
-  run.few_shot = settings;
-  return estimate_task(run,
-                       {empty({episodes, settings.ways, settings.shots + 1, 1, size, size}),
-                        empty({episodes, settings.ways}, {.dtype = DType::Int64})},
-                       options);
-}
-
-/// Assumes COCO's classes, as many objects as its fullest image has, the largest size and a pretrained backbone.
-MemoryEstimate estimate_scenes(const Recipe& recipe, Detecting settings, const MemoryOptions& options) {
-  constexpr int64_t kClasses = 81;
+/// At the largest size, and with as many objects as COCO's fullest image has.
+std::vector<Tensor> empty_scenes(int64_t count, const Detecting& settings) {
   constexpr int64_t kObjects = 96;
-  if (options.image_size) detail::fail("--image-size", "is for classifiers. {} takes --min-size", recipe.model);
-  settings.frozen = !options.detector.train_backbone;
-  RunDescription run{recipe.model, detail::numbered_classes(kClasses), 3, 0, 0, 0, {}};
-  run.detector = settings;
-  const int64_t images = options.batch_size.value_or(recipe.batch_size);
-  const auto [channels, height, width] = detail::padded_shape({3, settings.min_size, settings.max_size});
-  const SceneBatch batch{
-      empty({images, height, width, channels}).permute({0, 3, 1, 2}),
-      empty({images, 2}),
-      empty({images, kObjects, 4}),
-      empty({images, kObjects}, {.dtype = DType::Int64}),
-      settings.masks ? empty({images, kObjects / 8, height, width}, {.dtype = DType::UInt8}) : Tensor(),
-      {}};
-  return estimate_task(run, step_inputs(batch), options);
+  const detail::ImageShape shape = detail::padded_shape({3, settings.min_size, settings.max_size});
+  return step_inputs(
+      {channels_last(count, shape),
+       empty({count, 2}),
+       empty({count, kObjects, 4}),
+       empty({count, kObjects}, {.dtype = DType::Int64}),
+       settings.masks ? empty({count, kObjects / 8, shape.height, shape.width}, {.dtype = DType::UInt8}) : Tensor(),
+       {}});
+}
+
+/// In the shapes and types that the run's feed would give.
+std::vector<Tensor> empty_batch(const Recipe& recipe, const RunDescription& run) {
+  const int64_t count = recipe.batch_size;
+  if (run.detector) return empty_scenes(count, *run.detector);
+  if (const std::optional<FewShot>& episodes = run.few_shot) {
+    return {empty({count, episodes->ways, episodes->shots + 1, run.channels, run.height, run.width}),
+            empty({count, episodes->ways}, {.dtype = DType::Int64})};
+  }
+  std::vector<Tensor> batch;
+  for (const detail::Field& field : run.fields)
+    batch.push_back(
+        empty(field.stacked(count), {.dtype = batch.empty() && field.is_image() ? DType::Float32 : field.dtype}));
+  if (!batch.empty()) return batch;
+  const bool crops = recipe.crop.height > 0;
+  const detail::ImageShape shape{run.channels, crops ? recipe.crop.height : run.height,
+                                 crops ? recipe.crop.width : run.width};
+  if (shape.pixels() == 0) detail::fail(recipe.model, "its images differ in size, so there is no one step to plan");
+  return {channels_last(count, shape), recipe.segments()
+                                           ? empty({count, shape.height, shape.width}, {.dtype = DType::UInt8})
+                                           : empty({count}, {.dtype = DType::Int64})};
 }
 
 }  // namespace
 
-MemoryEstimate estimate_memory(const MemoryOptions& options) {
-  Execution execution = options.execution;
-  execution.device = Device::CPU;
-  execution.activate();
-  Recipe recipe = recipe_for(options.model);
-  apply_flags(options.few_shot, options.model, recipe.few_shot);
-  apply_flags(options.detector, options.model, recipe.detector);
-  switch (recipe.kind) {
-    case ModelKind::Classifier:
-    case ModelKind::Segmenter: {
-      Workload work(options.model, execution, options.batch_size, options.image_size);
-      return estimate_step([&](const std::vector<Tensor>& batch) { work.train_on(batch[0], batch[1]); },
-                           {work.images, work.labels}, options);
-    }
-    case ModelKind::FewShot: return estimate_episodes(recipe, recipe.few_shot.value_or(FewShot()), options);
-    case ModelKind::Detector: return estimate_scenes(recipe, recipe.detector.value_or(Detecting()), options);
+RunConfig config_to_plan(TrainOptions options, const Warn& warn) {
+  set_default_device(Device::CPU);
+  if (options.model_recipe().segments() && options.image_size && !options.crop) {
+    options.crop = Size2d(*options.image_size);
+    options.image_size.reset();
   }
-  __builtin_unreachable();
+  RunConfig config = options.data.empty() ? assumed_config(options) : RunConfig(options, warn);
+  config.data = {};
+  config.pretrained.reset();
+  // A schedule takes next to no memory, and without data nothing says how long it is.
+  config.recipe.schedule.clear();
+  return config;
+}
+
+MemoryEstimate estimate_memory(TrainOptions options, const RunConfig& config, std::optional<int64_t> fit_bytes) {
+  options.execution.device = Device::CPU;
+  options.execution.activate();
+  // As it is for all but a speed run's first steps.
+  if (config.recipe.speedrun) options.frozen_layers.emplace_back("whiten");
+  Learner learner(options, config, {});
+  const std::vector<Tensor> batch = empty_batch(config.recipe, config.run);
+  const auto body = [&](const std::vector<Tensor>& inputs) {
+    for (int64_t part = 0; part < config.recipe.accumulate; ++part) learner.train_on(inputs);
+    return std::vector<Tensor>();
+  };
+  MemoryEstimate estimate{
+      batch.front().shape(), config.run.shape().classes, detail::PlanCache::estimate(batch, body), {}};
+  if (fit_bytes) estimate.largest_batch = detail::PlanCache::largest_batch(*fit_bytes, batch, body);
+  return estimate;
 }
 
 }  // namespace halftone::train

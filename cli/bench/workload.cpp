@@ -25,7 +25,14 @@ decltype(Workload::Definition::optimizer) optimizer_of(const Recipe& recipe) {
   __builtin_unreachable();
 }
 
-Workload::Definition define(const std::string& model) {
+Tensor empty_images(std::int64_t batch_size, std::int64_t height, std::int64_t width) {
+  const auto [first, end] = detail::share_of(batch_size);
+  return empty({end - first, height, width, 3}).permute({0, 3, 1, 2});
+}
+
+}  // namespace
+
+Workload::Definition Workload::define(const std::string& model) {
   constexpr std::int64_t kStreetClasses = 19;
   // These have no recipe.
   if (model == "efficientnet_b0") return {models::efficientnet_b0, baseline_sgd, 1000, 256, 224, 224};
@@ -47,13 +54,6 @@ Workload::Definition define(const std::string& model) {
   const std::int64_t size = recipe.image_size > 0 ? recipe.image_size : 32;
   return {build, optimizer_of(recipe), recipe.image_size > 0 ? 1000 : 10, recipe.batch_size, size, size};
 }
-
-Tensor empty_images(std::int64_t batch_size, std::int64_t height, std::int64_t width) {
-  const auto [first, end] = detail::share_of(batch_size);
-  return empty({end - first, height, width, 3}).permute({0, 3, 1, 2});
-}
-
-}  // namespace
 
 Workload::Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
                    std::optional<std::int64_t> image_size)

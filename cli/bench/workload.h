@@ -20,6 +20,8 @@ class Workload {
     double ignored_share = 0;  ///< Of the pixels' labels.
   };
 
+  static Definition define(const std::string& model);
+
   /// Unset sizes default to those of the PyTorch baseline, or else to the recipe's.
   Workload(const std::string& model_name, const Execution& execution, std::optional<std::int64_t> batch_size,
            std::optional<std::int64_t> image_size = {});

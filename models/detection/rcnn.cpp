@@ -64,26 +64,50 @@ class Rcnn final : public Detector {
     const Scope scope(*this);
     check_images(images, sizes);
     check_objects(images, objects);
-    std::vector<Tensor> levels = backbone_(images);
-    const ScoredAnchors anchors = proposer_(levels, images);
-    DetectorLosses losses;
-    anchors.compare_with(objects, options_.anchor_samples, options_.random_samples && is_training(), losses);
-    levels.pop_back();
-    heads_.compare_with(levels, anchors.best(options_.training_proposals, sizes), objects, losses);
-    return losses;
+    return losses_from(propose(images), sizes, objects);
   }
 
   Detections detect(const Tensor& images, const Tensor& sizes) override {
     const NoGrad no_grad;
     const Scope scope(*this);
     check_images(images, sizes);
-    std::vector<Tensor> levels = backbone_(images);
-    const Proposals proposals = proposer_(levels, images).best(options_.proposals, sizes);
-    levels.pop_back();
-    return heads_.detect(levels, proposals, sizes);
+    return detections_from(propose(images), sizes);
+  }
+
+  std::pair<Detections, DetectorLosses> detect_with_losses(const Tensor& images, const Tensor& sizes,
+                                                           const Objects& objects) override {
+    const Scope scope(*this);
+    check_images(images, sizes);
+    check_objects(images, objects);
+    const FirstStage first = propose(images);
+    return {detections_from(first, sizes), losses_from(first, sizes, objects)};
   }
 
  private:
+  struct FirstStage {
+    std::vector<Tensor> levels;  ///< Without the coarsest, which only the proposer reads.
+    ScoredAnchors anchors;
+  };
+
+  FirstStage propose(const Tensor& images) {
+    std::vector<Tensor> levels = backbone_(images);
+    ScoredAnchors anchors = proposer_(levels, images);
+    levels.pop_back();
+    return {std::move(levels), std::move(anchors)};
+  }
+
+  DetectorLosses losses_from(const FirstStage& first, const Tensor& sizes, const Objects& objects) {
+    DetectorLosses losses;
+    first.anchors.compare_with(objects, options_.anchor_samples, options_.random_samples && is_training(), losses);
+    heads_.compare_with(first.levels, first.anchors.best(options_.training_proposals, sizes), objects, losses);
+    return losses;
+  }
+
+  Detections detections_from(const FirstStage& first, const Tensor& sizes) {
+    const NoGrad no_grad;
+    return heads_.detect(first.levels, first.anchors.best(options_.proposals, sizes), sizes);
+  }
+
   DetectorOptions options_;
   Backbone& backbone_;
   Proposer& proposer_;

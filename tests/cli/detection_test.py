@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 
 from files import read_png, read_safetensors, write_png, write_safetensors
 from program import DEVICE, ProgramTest, needs_ranks
@@ -42,6 +43,7 @@ class DetectionTest(ProgramTest):
         for key in (*SCORES, "mask_ap"):
             self.assertEqual(scored[key], trained[key], key)
         self.assertIsNone(scored["box_ap_large"])
+        self.assertEqual(scored["class_box_ap"], {"disc": None, "square": scored["box_ap"]})
         boxes, masks, truth = (
             json.loads((self.folder / f"results/{name}.json").read_text()) for name in ("boxes", "masks", "truth")
         )
@@ -64,6 +66,13 @@ class DetectionTest(ProgramTest):
         )
 
         weights = read_safetensors(self.folder / "run/model.safetensors")
+        # R15: with a head that favours the background, every score is below the detector's own floor of 5%.
+        bias = "roi_heads.box_predictor.cls_score.bias"
+        shy = weights | {bias: (weights[bias][0], struct.pack("<3f", 12, 0, 0))}
+        write_safetensors(self.folder / "run/model.safetensors", shy)
+        (faint,) = self.lines(f"predict run coco/val/1.png {RUN} --threshold 0")
+        self.assertEqual([each["score"] < 5 for each in faint["objects"]], [True] * 3)
+
         body = {name.removeprefix("backbone.body."): each for name, each in weights.items() if ".body." in name}
         write_safetensors(self.folder / "resnet.safetensors", body)
         self.lines(f"train faster_rcnn {SMALL} --steps 1 --weights resnet.safetensors --out tuned")

@@ -65,7 +65,9 @@ class ExplainTest(ProgramTest):
         page = Page(self.folder / "run" / "report.html")
         self.assertIn(name, page.text)
         self.assertEqual((page.count("script"), page.count("svg")), (0, 6))
-        self.assertFalse([attrs for _, attrs in page.tags if "src" in attrs or "href" in attrs])
+        self.assertFalse(
+            [attrs for _, attrs in page.tags if attrs.get("src", "data:")[:5] != "data:" or "href" in attrs]
+        )
         curves = [attrs["d"].count("L") + 1 for tag, attrs in page.tags if tag == "path"]
         self.assertEqual(curves, [24, 2, 2, 24, 24])
 

@@ -15,6 +15,8 @@ from unittest import mock
 
 PROGRAM, DEVICE = os.environ["HALFTONE_PROGRAM"], os.environ["HALFTONE_DEVICE"]
 BUILD = json.loads(subprocess.run([PROGRAM, "doctor", "--json"], capture_output=True, check=True).stdout)
+EXAMPLES = Path(PROGRAM).parent / "examples"
+ON_DEVICE = f"--device {DEVICE} --amp O0 --deterministic"
 
 HAS_RANKS = BUILD["nccl" if DEVICE == "cuda" else "mpi"]
 needs_ranks = unittest.skipUnless(HAS_RANKS, "this build cannot run several ranks there")
@@ -37,6 +39,8 @@ def write_idx_set(folder: Path, size: int = 12, classes: int = 3) -> None:
 
 
 class ProgramTest(unittest.TestCase):
+    program = PROGRAM
+
     def setUp(self) -> None:
         temporary = tempfile.TemporaryDirectory()
         self.addCleanup(temporary.cleanup)
@@ -53,7 +57,7 @@ class ProgramTest(unittest.TestCase):
 
     def call(self, arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            [PROGRAM, *arguments.split()], cwd=self.folder, capture_output=True, text=True, check=False
+            [self.program, *arguments.split()], cwd=self.folder, capture_output=True, text=True, check=False
         )
 
     def lines(self, arguments: str) -> list[dict]:
@@ -70,3 +74,12 @@ class ProgramTest(unittest.TestCase):
         self.assertIn(done.returncode, (1, 2), done.stderr)
         for cause in causes:
             self.assertIn(cause, done.stderr)
+
+
+class OwnModelsTest(ProgramTest):
+    """Runs examples/own_tasks.cpp, whose models are small enough to train many times."""
+
+    program = str(EXAMPLES / "own_tasks")
+
+    def result(self, arguments: str) -> dict:
+        return self.lines(f"{arguments} {ON_DEVICE}")[-1]

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds examples/own_networks outside the checkout. Each network must resume to the same checkpoint.
+# Builds examples/own_networks outside the checkout, and examples/own_trainer too unless Halftone is fetched. Each
+# network must resume to the same weights.
 #
 #   as_a_user.sh installed BUILD       against that build, installed and then moved
 #   as_a_user.sh archive FILE          against a CPack archive
@@ -42,3 +43,14 @@ for network in unet mobilenet_v2; do
   cmp "$network.whole" "$network.resumed"
   if cmp --silent "$network.whole" "$network.first"; then exit 1; fi
 done
+
+[[ $1 != fetched ]] || exit 0
+cp -r "$root/examples/own_trainer" trainer
+cmake -S trainer -B trainer/build -G Ninja "${options[@]}"
+cmake --build trainer/build
+own=(trainer/build/own_trainer train --device cpu)
+recipe=(my_net --data synthetic --image-size 4 --steps 4)
+"${own[@]}" "${recipe[@]}" --out whole
+"${own[@]}" "${recipe[@]}" --out parts --stop-after 2
+"${own[@]}" --resume parts
+cmp whole/model.safetensors parts/model.safetensors

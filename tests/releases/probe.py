@@ -15,7 +15,7 @@ Facts = dict[str, set[str]]
 
 ON_DEVICE = f"--device {DEVICE} --deterministic"
 # The keys of these objects are the names of classes or layers.
-NAMED_BY_DATA = ("class_counts", "class_iou", "layers")
+NAMED_BY_DATA = ("class_counts", "class_iou", "class_accuracy", "class_box_ap", "class_mask_ap", "layers")
 JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 OPTION = re.compile(r"^  (?:(-\w),)?(--[\w-]+)( (?!Excludes:)\S+)?", re.MULTILINE)
 

@@ -42,6 +42,18 @@ def differences(expected: Any, found: Any, path: str = "") -> Iterator[str]:
             yield f"{path}: was {expected}, is {found}"
 
 
+def with_rates_of_their_steps(run: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Release 0.1.0 logged each step with the next one's rate. What is logged after its stop has the step's own."""
+    rate_of = {point["steps"] + 1: point["lr"] for point in run["steps.jsonl"]}
+    stop = len(run["steps.jsonl"]) // 2
+    return {
+        name: [
+            each | {"lr": rate_of[each["steps"]]} if "lr" in each and each["steps"] > stop else each for each in records
+        ]
+        for name, records in run.items()
+    }
+
+
 class ReleasesTest(Probe):
     maxDiff = None
 
@@ -84,4 +96,5 @@ class ReleasesTest(Probe):
 
     def test_stopped_run(self) -> None:
         for release, expected in self.releases():
-            self.assertEqual(list(differences(expected["run"], self.finish_run(release))), [], release.name)
+            run = with_rates_of_their_steps(expected["run"]) if release.name == "0.1.0" else expected["run"]
+            self.assertEqual(list(differences(run, self.finish_run(release))), [], release.name)

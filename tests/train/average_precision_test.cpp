@@ -46,7 +46,12 @@ TEST_CASE("Average precision is pycocotools'", "[train][host]") {
     const std::vector<train::Match> own = train::match_detections(set->scenes(), image, findings, outline);
     matches.insert(matches.end(), own.begin(), own.end());
   }
-  const auto precisions = train::average_precisions(set->scenes(), matches);
+  std::map<int64_t, double> by_class;
+  const auto precisions = train::average_precisions(set->scenes(), matches, &by_class);
+  double mean_of_classes = 0;
+  for (const auto& [label, precision] : by_class) mean_of_classes += precision / static_cast<double>(by_class.size());
+  CHECK(by_class.size() > 1);
+  CHECK(mean_of_classes == Approx(precisions[0]));
   require_values(fixture("coco").at(outline == Outline::Box ? "bbox" : "segm"), {precisions.begin(), precisions.end()},
                  {0, 1e-6});
 }

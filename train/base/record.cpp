@@ -1,8 +1,34 @@
 #include "train/base/record.h"
 
 #include "core/base/check.h"
+#include "data/files/utf8.h"
 
 namespace halftone::train {
+namespace {
+
+/// A copy in which `change` has been applied to every key and string.
+Record with_texts(const Record& record, std::string (*change)(std::string_view)) {
+  if (record.is_string()) return change(record.get_ref<const std::string&>());
+  if (record.is_object()) {
+    Record::object_t entries;
+    for (const auto& [key, value] : record.items()) entries.emplace_back(change(key), with_texts(value, change));
+    return entries;
+  }
+  if (!record.is_array()) return record;
+  Record values = Record::array();
+  for (const Record& value : record) values.push_back(with_texts(value, change));
+  return values;
+}
+
+}  // namespace
+
+std::string to_stored_text(const Record& record, int indent) {
+  return to_text(with_texts(record, detail::escape_bytes), indent);
+}
+
+Record parse_stored_record(const std::string& path, std::string_view text) {
+  return with_texts(parse_record(path, text), detail::unescape_bytes);
+}
 
 Record parse_record(const std::string& path, std::string_view text) try {
   constexpr int kMostNesting = 16;

@@ -4,11 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <functional>
 #include <string>
 
 namespace halftone::train {
 
 using Record = nlohmann::ordered_json;
+using Warn = std::function<void(const std::string&)>;
 
 /// File and class names need not be UTF-8. A number that is not finite becomes null.
 inline std::string to_text(const Record& record, int indent = -1) {
@@ -28,6 +30,10 @@ inline double number_in(const Record& record, const char* key) {
 
 /// Parses a JSON object of bounded depth. A byte-order mark and comments are allowed. `path` is for messages.
 Record parse_record(const std::string& path, std::string_view text);
+
+// For what a run reads back. A path or a class name that is not UTF-8 survives these two, in valid JSON.
+std::string to_stored_text(const Record& record, int indent = -1);
+Record parse_stored_record(const std::string& path, std::string_view text);
 
 inline double rounded(double value, int decimals) {
   const double unit = std::pow(10.0, decimals);

@@ -1,37 +1,14 @@
 #include "train/config/recipe.h"
 
-#include <utility>
+#include <fmt/ranges.h>
+#include <halftone/layers/norm.h>
+
+#include <array>
 
 #include "core/base/check.h"
-#include "core/comm/collective.h"
-#include "core/device/gpu.h"
 
 namespace halftone::train {
 namespace {
-
-/// SGD at torchvision's rate diverges from timm's ResNet-50, whose frozen norms multiply some channels by 500.
-constexpr double kDetectorLr = 1e-4;
-
-Recipe detector_recipe(const char* model, decltype(Recipe::build_detector) build, bool masks, std::int64_t batch_size) {
-  Recipe recipe{model, ModelKind::Detector, nullptr, Method::Adam, kDetectorLr, 0, batch_size, 26, true, 0, 0};
-  recipe.build_detector = build;
-  recipe.detector = Detecting{.masks = masks};
-  return recipe;
-}
-
-Recipe speedrun_recipe() {
-  Recipe recipe{"speedrun", ModelKind::Classifier, models::speedrun, Method::Muon, 0.21, 0, 1536, 8, true, 2, 0};
-  recipe.views = 6;
-  recipe.label_smoothing = 0.1;
-  recipe.speedrun = Speedrun();
-  return recipe;
-}
-
-Recipe matching_recipe() {
-  Recipe recipe{"matching", ModelKind::FewShot, nullptr, Method::Adam, 1e-3, 0, 32, 4, false, 0, 28};
-  recipe.few_shot = FewShot();
-  return recipe;
-}
 
 const char* name_of_kind(ModelKind kind) {
   switch (kind) {
@@ -39,20 +16,20 @@ const char* name_of_kind(ModelKind kind) {
     case ModelKind::Segmenter: return "segmenter";
     case ModelKind::FewShot: return "few-shot model";
     case ModelKind::Detector: return "detector";
+    case ModelKind::MultiLabel: return "multi-label model";
+    case ModelKind::Other: return "model of another task";
   }
   __builtin_unreachable();
+}
+
+Optimizer first_group(const Recipe& recipe, const std::vector<Tensor>& parameters, double lr, double decay) {
+  if (recipe.method == Method::Sgd)
+    return SGD(parameters, {.lr = lr, .momentum = 0.9, .weight_decay = decay, .nesterov = !recipe.is_cityscapes});
+  if (recipe.decouples_decay) return AdamW(parameters, {.lr = lr, .weight_decay = decay});
+  return Adam(parameters, {.lr = lr, .weight_decay = decay});
 }
 
 }  // namespace
-
-std::string name_of(Method method) {
-  switch (method) {
-    case Method::Sgd: return "sgd";
-    case Method::Adam: return "adam";
-    case Method::Muon: return "muon";
-  }
-  __builtin_unreachable();
-}
 
 Optimizer Speedrun::optimizer_for(const Module& model, double filter_lr, std::int64_t batch_size) const {
   std::vector<Tensor> by_dimensions[5];
@@ -67,139 +44,119 @@ Optimizer Speedrun::optimizer_for(const Module& model, double filter_lr, std::in
   return muon;
 }
 
-Optimizer Recipe::optimizer_for(const Module& module) const {
+std::unique_ptr<Module> Recipe::model_for(const RunDescription& run) const {
+  std::unique_ptr<Module> built = make(run);
+  if (built == nullptr) detail::fail(model, "its builder returned no model");
+  if (run.auxiliary && dynamic_cast<models::Segmenter*>(built.get()) == nullptr)
+    detail::fail("--auxiliary", "needs a models::Segmenter, and {} is a plain Module", model);
+  if (const std::optional<double> eps = run.norm_eps) {
+    bool has_norm = false;
+    built->apply([&](Module& layer) {
+      if (auto* norm = dynamic_cast<BatchNorm*>(&layer)) {
+        norm->set_eps(*eps);
+        has_norm = true;
+      }
+    });
+    if (!has_norm) detail::fail("--norm-eps", "is for batch norms, and {} has none", model);
+  }
+  return built;
+}
+
+std::unique_ptr<Module> Recipe::build(const models::ClassifierOptions& options) const {
+  return model_for({model, detail::numbered_classes(options.classes), options.channels, options.height, options.width});
+}
+
+std::unique_ptr<Module> Recipe::build_segmenter(const models::SegmenterOptions& options) const {
+  return build({options.classes, options.channels, 0, 0});
+}
+
+Optimizer Recipe::optimizer_for(const Module& module, const std::set<std::string>& backbone) const {
+  if (method == Method::Muon) return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
+  // By [is in the backbone][is spared the decay]. The head comes first, since the first group's rate is the logged one.
+  std::array<std::array<std::vector<Tensor>, 2>, 2> groups;
+  for (const auto& [name, parameter] : module.named_parameters())
+    groups[backbone.contains(name)][!decays_vectors && parameter.dim() < 2].push_back(parameter);
+  std::optional<Optimizer> optimizer;
+  for (const bool is_backbone : {false, true}) {
+    for (const bool is_spared : {false, true}) {
+      const std::vector<Tensor>& group = groups[is_backbone][is_spared];
+      const double rate = is_backbone ? backbone_lr.value_or(lr) : lr;
+      const double decay = is_spared ? 0 : weight_decay;
+      if (group.empty()) continue;
+      if (optimizer) {
+        optimizer->inherit_group(group, {rate, decay});
+      } else {
+        optimizer = first_group(*this, group, rate, decay);
+      }
+    }
+  }
+  if (!optimizer) detail::fail(model, "has no parameters");
+  return *optimizer;
+}
+
+Schedule Recipe::schedule_for(std::int64_t all_steps) const {
+  const std::int64_t rising = warmup.value_or(method == Method::Muon || is_cityscapes ? 0 : all_steps / 10);
+  if (rising >= all_steps) detail::fail("--warmup", "is {}, and the run has only {} steps", rising, all_steps);
+  if (schedule == "linear") return Schedule::linear(all_steps, rising);
+  if (schedule == "cosine") return Schedule::cosine(all_steps, rising);
+  if (schedule == "polynomial") return Schedule::polynomial(all_steps, 0.9, rising);
+  if (schedule != "constant") detail::fail("schedule", "'{}' is not linear, cosine, polynomial or constant", schedule);
+  return {rising + 1, [&](std::int64_t step) {
+            return step < rising ? static_cast<double>(step + 1) / static_cast<double>(rising) : 1;
+          }};
+}
+
+std::string Recipe::optimizer_name() const {
   switch (method) {
-    case Method::Sgd:
-      return SGD(module.parameters(),
-                 {.lr = lr, .momentum = 0.9, .weight_decay = weight_decay, .nesterov = !is_cityscapes});
-    case Method::Adam: return Adam(module.parameters(), {.lr = lr, .weight_decay = weight_decay});
-    case Method::Muon: return speedrun.value_or(Speedrun()).optimizer_for(module, lr, batch_size);
+    case Method::Sgd: return "sgd";
+    case Method::Adam: return decouples_decay ? "adamw" : "adam";
+    case Method::Muon: return "muon";
   }
   __builtin_unreachable();
 }
 
-Schedule Recipe::schedule_for(std::int64_t all_steps) const {
-  if (is_cityscapes) return Schedule::polynomial(all_steps, 0.9);
-  return Schedule::linear(all_steps, method == Method::Muon ? 0 : all_steps / 10);
-}
-
-void Recipe::use(Method other) {
-  if (std::exchange(method, other) == other) return;
-  switch (method) {
-    case Method::Sgd:
-      lr = segments() ? 0.01 : 0.1;
-      if (detector) lr = 0.005;
-      weight_decay = 5e-4;
-      return;
-    case Method::Adam:
-      lr = detector ? kDetectorLr : 1e-3;
-      weight_decay = 0;
-      return;
-    case Method::Muon: detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
+void Recipe::use(const std::string& optimizer) {
+  if (optimizer == optimizer_name()) return;
+  if (optimizer == "muon") detail::fail("--optimizer muon", "has a recipe only for speedrun, and not for {}", model);
+  if (optimizer != "sgd" && optimizer != "adam" && optimizer != "adamw")
+    detail::fail(model, "the optimizer '{}' is not adam, adamw or sgd", optimizer);
+  method = optimizer == "sgd" ? Method::Sgd : Method::Adam;
+  decouples_decay = optimizer == "adamw";
+  if (method == Method::Sgd) {
+    lr = detector ? 0.005 : segments() ? 0.01 : 0.1;
+    weight_decay = 5e-4;
+  } else {
+    lr = detector ? Detecting::kAdamLr : 1e-3;
+    weight_decay = decouples_decay ? 0.01 : 0;
   }
 }
 
 void Recipe::use_cityscapes() {
-  use(Method::Sgd);
+  use("sgd");
   is_cityscapes = true;
+  schedule = "polynomial";
   steps = 40'000;
   crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
 }
 
-const std::vector<Recipe>& recipes() {
-  using enum ModelKind;
-  // model, kind, build, method, lr, weight_decay, batch_size, epochs, flip, shift, image_size, build_segmenter
-  static const std::vector<Recipe> all{
-      {"small_cnn", Classifier, models::small_cnn, Method::Adam, 1e-3, 0, 1024, 10, false, 0, 0},
-      {"resnet8", Classifier, models::resnet8, Method::Sgd, 0.1, 5e-4, 64, 1, false, 0, 0},
-      {"resnet20", Classifier, models::resnet20, Method::Sgd, 0.1, 5e-4, 128, 60, true, 4, 0},
-      {"resnet18_cifar", Classifier, models::resnet18_cifar, Method::Sgd, 0.2, 5e-4, 512, 30, true, 4, 0},
-      {"resnet18", Classifier, models::resnet18, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
-      {"resnet50", Classifier, models::resnet50, Method::Sgd, 0.1, 1e-4, 256, 90, true, 16, 224},
-      speedrun_recipe(),
-      {"deeplabv3", Segmenter, nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::deeplabv3},
-      {"densenet121_seg", Segmenter, nullptr, Method::Adam, 1e-3, 0, 8, 30, true, 0, 0, models::densenet121_seg},
-      matching_recipe(),
-      detector_recipe("faster_rcnn", models::faster_rcnn, false, 2),
-      detector_recipe("mask_rcnn", models::mask_rcnn, true, 2),
-      detector_recipe("mask_rcnn_x152", models::mask_rcnn_x152, true, 1),
-  };
-  return all;
+void Recipe::use_finetune() {
+  use("adamw");
+  weight_decay = 0.05;
+  decays_vectors = false;
+  schedule = "cosine";
+  batch_size = std::min<std::int64_t>(batch_size, 32);
+  epochs = 10;
 }
 
-const Recipe& recipe_for(const std::string& model) {
-  std::string known;
-  for (const Recipe& recipe : recipes()) {
-    if (recipe.model == model) return recipe;
-    known += (known.empty() ? "" : ", ") + recipe.model;
-  }
-  detail::fail(model, "there is no such model. The models are {}", known);
-}
-
-void refuse_unless(ModelKind kind, const std::string& model, const std::vector<std::pair<std::string, bool>>& flags) {
-  const ModelKind own = recipe_for(model).kind;
+void refuse_unless(std::initializer_list<ModelKind> kinds, const Recipe& recipe, const GivenFlags& flags) {
+  if (std::count(kinds.begin(), kinds.end(), recipe.kind) > 0) return;
+  std::vector<std::string> takers;
+  for (const ModelKind kind : kinds) takers.push_back(fmt::format("{}s", name_of_kind(kind)));
   for (const auto& [flag, is_given] : flags) {
-    if (is_given && own != kind)
-      detail::fail(flag, "is for {}s, and {} is a {}", name_of_kind(kind), model, name_of_kind(own));
+    if (is_given)
+      detail::fail(flag, "is for {}, and {} is a {}", fmt::join(takers, " and "), recipe.model,
+                   name_of_kind(recipe.kind));
   }
 }
-
-void Execution::activate() const {
-  if (device == Device::CUDA && !cuda_available())
-    detail::fail("--device cuda", "{}", detail::gpu::unavailable_reason());
-  set_default_device(device);
-  set_tf32(tf32);
-  set_conv_kernels(conv_kernels);
-  set_memory_mode(memory_mode);
-  set_deterministic(deterministic);
-}
-
-std::string Execution::dtype_name() const {
-  if (level != Level::O0) return halftone::name_of(half);
-  return tf32 && device == Device::CUDA ? "tf32" : "fp32";
-}
-
-std::string name_of(ConvKernels kernels) {
-  switch (kernels) {
-    case ConvKernels::Auto: return "auto";
-    case ConvKernels::Own: return "own";
-    case ConvKernels::Cudnn: return "cudnn";
-  }
-  __builtin_unreachable();
-}
-
-std::string name_of(MemoryMode mode) {
-  switch (mode) {
-    case MemoryMode::Fast: return "fast";
-    case MemoryMode::Lean: return "lean";
-  }
-  __builtin_unreachable();
-}
-
-Record result_heading(const std::string& model, const Execution& execution) {
-  return {{"model", model},
-          {"amp", name_of(execution.level)},
-          {"dtype", execution.dtype_name()},
-          {"gpu", hardware_name(execution.device)},
-          {"ranks", detail::joined_size()}};
-}
-
-std::int64_t parameter_count(const Module& model) {
-  std::int64_t count = 0;
-  for (const Tensor& parameter : model.parameters()) count += parameter.numel();
-  return count;
-}
-
-std::string name_of(Level level) {
-  switch (level) {
-    case Level::O0: return "O0";
-    case Level::O1: return "O1";
-    case Level::O2: return "O2";
-    case Level::O3: return "O3";
-  }
-  __builtin_unreachable();
-}
-
-std::string hardware_name(Device device) { return device == Device::CUDA ? detail::gpu::properties().name : "cpu"; }
 
 }  // namespace halftone::train

@@ -1,104 +1,97 @@
-// The models that the program knows, and how each is trained by default.
+// A model that the trainer knows, and how it is trained.
 #pragma once
 
-#include <halftone/amp/amp.h>
 #include <halftone/core/runtime.h>
 #include <halftone/data/loader.h>
 #include <halftone/models/classifiers.h>
-#include <halftone/models/detectors.h>
 #include <halftone/models/segmenters.h>
+#include <halftone/train/trainer.h>
 
-#include "train/base/ranks.h"
+#include <deque>
+#include <set>
+
+#include "train/config/execution.h"
+#include "train/config/run_description.h"
 #include "train/config/speedrun.h"
-#include "train/config/task_settings.h"
 
 namespace halftone::train {
 
+class TaskImpl;
+
 enum class Method : std::uint8_t {
-  Sgd,  ///< With Nesterov momentum 0.9.
-  Adam,
+  Sgd,   ///< With Nesterov momentum 0.9.
+  Adam,  ///< Or AdamW: see Recipe::decouples_decay.
   Muon,  ///< Only for a speedrun.
 };
 
-// As the flags spell them.
-std::string name_of(Method method);
-std::string name_of(Level level);
-std::string name_of(ConvKernels kernels);
-std::string name_of(MemoryMode mode);
-
-enum class ModelKind : std::uint8_t { Classifier, Segmenter, FewShot, Detector };
+/// Decides which flags a model takes.
+enum class ModelKind : std::uint8_t { Classifier, Segmenter, FewShot, Detector, MultiLabel, Other };
 
 struct Recipe {
+  /// When fine-tuning, the pretrained layers take this share of the new head's rate.
+  static constexpr double kFinetunedBackboneShare = 0.25;
+
   std::string model;
-  ModelKind kind;
-  std::unique_ptr<Module> (*build)(const models::ClassifierOptions&);  ///< Only for a plain classifier.
-  Method method;
-  double lr;  ///< The peak of schedule_for().
-  double weight_decay;
-  std::int64_t batch_size;
-  std::int64_t epochs;
-  bool flip;
-  std::int64_t shift;
-  std::int64_t image_size;  ///< For class folders; 0 keeps the images' own.
+  ModelKind kind = ModelKind::Other;
+  std::shared_ptr<const TaskImpl> task{};
+  std::function<std::unique_ptr<Module>(const RunDescription&)> make{};
+  std::function<DataSplits(const std::string&)> open{};  ///< As Task::open.
+  bool is_built_in = false;
 
-  // For segmenters.
-  std::unique_ptr<models::Segmenter> (*build_segmenter)(const models::SegmenterOptions&) = nullptr;
-  /// The published Cityscapes recipe: polynomial decay with power 0.9, no warm-up, and no Nesterov momentum.
-  bool is_cityscapes = false;
-  std::int64_t steps = 0;  ///< In place of the epochs, unless it is 0.
-  CropOptions crop{};
-  bool auxiliary = false;
-
-  /// Set for a few-shot model, whose batch is of episodes.
-  std::optional<FewShot> few_shot{};
-
-  // For detectors.
-  std::unique_ptr<models::Detector> (*build_detector)(const models::DetectorOptions&) = nullptr;
-  std::optional<Detecting> detector{};
-
-  // For classifiers.
-  std::int64_t views = 1;  ///< Test-time augmentations of each image: 1, 2 or 6.
+  Method method = Method::Adam;
+  bool decouples_decay = false;
+  double lr = 1e-3;  ///< The peak of schedule_for().
+  std::optional<double> backbone_lr{};
+  double weight_decay = 0;
+  bool decays_vectors = true;       ///< Whether the decay also applies to biases and norms, which have one dimension.
+  std::string schedule = "linear";  ///< Empty leaves the schedule to whoever made the optimizer.
+  std::optional<std::int64_t> warmup{};  ///< In steps. If it is unset, a tenth of them.
+  double clip = 0;                       ///< The gradients' largest norm, unless it is 0.
+  double loss_scale = AmpOptions().initial_scale;
   double label_smoothing = 0;
+
+  std::int64_t batch_size = 1;
+  std::int64_t accumulate = 1;  ///< Batches in a step.
+  std::int64_t epochs = 1;
+  std::int64_t steps = 0;  ///< In place of the epochs, unless it is 0.
+  bool flip = false;
+  std::int64_t shift = 0;
+  std::int64_t image_size = 0;  ///< For class folders; 0 keeps the images' own.
+  CropOptions crop{};
+  std::int64_t views = 1;  ///< A classifier's test-time augmentations of each image: 1, 2 or 6.
+
+  bool is_cityscapes = false;  ///< See use_cityscapes().
   std::optional<Speedrun> speedrun{};
+  std::optional<FewShot> few_shot{};  ///< Set for a few-shot model, whose batch is of episodes.
+  std::optional<Detecting> detector{};
+  DetectorBuilder build_detector{};
 
   bool segments() const { return kind == ModelKind::Segmenter; }
-  /// The caller adds the schedule.
-  Optimizer optimizer_for(const Module& module) const;
+  std::unique_ptr<Module> model_for(const RunDescription& run) const;
+  // The same without a run, for benchmarks.
+  std::unique_ptr<Module> build(const models::ClassifierOptions& options) const;
+  std::unique_ptr<Module> build_segmenter(const models::SegmenterOptions& options) const;
+
+  /// `backbone` names the parameters that take `backbone_lr`. The caller adds the schedule and the clipping.
+  Optimizer optimizer_for(const Module& module, const std::set<std::string>& backbone = {}) const;
   Schedule schedule_for(std::int64_t all_steps) const;
+  /// As `--optimizer` spells it.
+  std::string optimizer_name() const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
-  void use(Method other);
-  /// Turns a segmenter's recipe into the published one.
+  void use(const std::string& optimizer);
+  /// Turns a segmenter's recipe into the published one: polynomial decay, no warm-up, and no Nesterov momentum.
   void use_cityscapes();
+  /// Turns it into a short and gentle recipe for pretrained weights.
+  void use_finetune();
 };
 
-const std::vector<Recipe>& recipes();
+// The registered models, which train/registry keeps.
+const std::deque<Recipe>& recipes();
 /// Throws, listing the known models, if there is none of that name.
 const Recipe& recipe_for(const std::string& model);
-/// Unless `model` is of that `kind`, throws for the first of the `flags` that is marked as given.
-void refuse_unless(ModelKind kind, const std::string& model, const std::vector<std::pair<std::string, bool>>& flags);
 
-/// Where and in which types a model runs.
-struct Execution {
-  Device device = Device::CPU;
-  Level level = Level::O0;
-  DType half = DType::Float16;
-  bool tf32 = false;
-  ConvKernels conv_kernels = ConvKernels::Auto;
-  MemoryMode memory_mode = MemoryMode::Fast;
-  bool deterministic = false;
-  Sharing sharing{};
-
-  /// Sets the process's default device and switches.
-  void activate() const;
-  /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
-  std::string dtype_name() const;
-};
-
-/// What every result starts with: `model`, `amp`, `dtype`, `gpu` and `ranks`.
-Record result_heading(const std::string& model, const Execution& execution);
-
-std::int64_t parameter_count(const Module& model);
-/// The GPU's name, or "cpu".
-std::string hardware_name(Device device);
+using GivenFlags = std::vector<std::pair<std::string, bool>>;
+/// Unless the model is of one of the `kinds`, throws for the first of the `flags` that is marked as given.
+void refuse_unless(std::initializer_list<ModelKind> kinds, const Recipe& recipe, const GivenFlags& flags);
 
 }  // namespace halftone::train

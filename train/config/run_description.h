@@ -1,14 +1,20 @@
+// How to rebuild a run's model and feed it. run.json holds it.
 #pragma once
 
-#include <halftone/data/dataset.h>
 #include <halftone/layers/size2d.h>
+#include <halftone/train/trainer.h>
 
-#include "core/base/check.h"
+#include "data/sources/tensor_source.h"
 #include "train/config/task_settings.h"
 
 namespace halftone::train {
 
-/// How to rebuild a run's model and feed it.
+/// The steps after which the weights in model.safetensors and best.safetensors were taken.
+struct Published {
+  std::int64_t steps = 0;
+  std::int64_t best_steps = 0;  ///< 0 if no epoch has been scored.
+};
+
 struct RunDescription {
   std::string model;
   std::vector<std::string> class_names;
@@ -17,8 +23,16 @@ struct RunDescription {
   std::int64_t height = 0;
   std::int64_t width = 0;
   std::int64_t image_size = 0;  ///< As in DatasetOptions.
-  Normalization normalization;
+  Normalization normalization{};
   std::vector<std::string> float_layers{};  ///< Layers that were kept in FP32, which inference must do too.
+  std::optional<double> norm_eps{};
+  std::vector<detail::Field> fields{};  ///< A sample's input and targets, if the data is a set of tensors.
+
+  std::int64_t training_samples = 0;    ///< When the run began. Release 0.1.0 did not record it.
+  std::vector<std::string> held_out{};  ///< The names of the training split's samples that validate instead.
+  /// Set only while no checkpoint is newer than those files: from when a run stops until it is resumed.
+  std::optional<Published> published{};
+  std::optional<std::int64_t> views{};  ///< A classifier's test-time views, where they are not its model's usual ones.
 
   // For segmenters.
   bool auxiliary = false;
@@ -30,20 +44,12 @@ struct RunDescription {
   std::optional<FewShot> few_shot{};
   std::optional<Detecting> detector{};
 
-  void require_same_images(const Dataset& data, const std::string& path) const {
-    const bool takes_any_size = data.has_masks() || data.has_objects();
-    if (data.channels() != channels || (!takes_any_size && (data.height() != height || data.width() != width))) {
-      detail::fail(path, "the images are {}x{}x{}, but the run was trained on {}x{}x{}", data.channels(), data.height(),
-                   data.width(), channels, height, width);
-    }
-  }
-  void require_same_kind(const Dataset& data, const std::string& path) const {
-    require_same_images(data, path);
-    if (data.class_names().size() != class_names.size()) {
-      detail::fail(path, "the data has {} classes, but the run was trained on {}", data.class_names().size(),
-                   class_names.size());
-    }
-  }
+  /// Whether its inputs are 8-bit images, so that image files can stand for them.
+  bool takes_images() const { return fields.empty() || fields.front().is_image(); }
+  DataShape shape() const;
 };
+
+/// The part that follows from the training data alone.
+RunDescription describe_data(const std::string& model, const Dataset& data);
 
 }  // namespace halftone::train

@@ -24,6 +24,17 @@ SceneOptions Detecting::scenes(const Normalization& normalization) const {
   return {.min_size = min_size, .max_size = max_size, .masks = masks, .normalization = normalization};
 }
 
+models::DetectorOptions Detecting::model_options(std::int64_t classes) const {
+  return {.classes = classes,
+          .frozen_norms = frozen,
+          .frozen_stages = frozen ? 2 : 0,
+          .training_proposals = 2 * proposals,
+          .proposals = proposals,
+          .box_samples = box_samples,
+          .detections = detections,
+          .score_threshold = score_threshold.value_or(models::DetectorOptions().score_threshold)};
+}
+
 Record Detecting::flags() const {
   Record record;
   for (const Number& number : kNumbers) record[number.flag] = this->*number.value;
@@ -34,11 +45,12 @@ void Detecting::read_flags(const Record& flags) {
   for (const Number& number : kNumbers) this->*number.value = flags.at(number.flag);
 }
 
-void apply_flags(const DetectorFlags& flags, const std::string& model, std::optional<Detecting>& settings) {
+void apply_flags(const DetectorFlags& flags, const Recipe& recipe, std::optional<Detecting>& settings) {
   for (const Number& number : kNumbers) {
-    refuse_unless(ModelKind::Detector, model, {{std::string("--") + number.flag, (flags.*number.given).has_value()}});
+    refuse_unless({ModelKind::Detector}, recipe,
+                  {{std::string("--") + number.flag, (flags.*number.given).has_value()}});
   }
-  refuse_unless(ModelKind::Detector, model, {{"--train-backbone", flags.train_backbone}});
+  refuse_unless({ModelKind::Detector}, recipe, {{"--train-backbone", flags.train_backbone}});
   if (!settings) return;
   Detecting& own = *settings;
   // The sizes keep their ratio unless both are given.
@@ -49,8 +61,8 @@ void apply_flags(const DetectorFlags& flags, const std::string& model, std::opti
     detail::fail("--max-size", "is {}, below the --min-size {}", own.max_size, own.min_size);
 }
 
-void apply_flags(const FewShotFlags& flags, const std::string& model, std::optional<FewShot>& settings) {
-  refuse_unless(ModelKind::FewShot, model,
+void apply_flags(const FewShotFlags& flags, const Recipe& recipe, std::optional<FewShot>& settings) {
+  refuse_unless({ModelKind::FewShot}, recipe,
                 {{"--ways", flags.ways.has_value()},
                  {"--shots", flags.shots.has_value()},
                  {"--attention-steps", flags.attention_steps.has_value()}});

@@ -3,10 +3,13 @@
 
 #include <halftone/data/episodes.h>
 #include <halftone/data/scenes.h>
+#include <halftone/models/detectors.h>
 
 #include "train/base/record.h"
 
 namespace halftone::train {
+
+struct Recipe;
 
 /// What is unset comes from the recipe, or from a finished run.
 struct DetectorFlags {
@@ -19,6 +22,9 @@ struct DetectorFlags {
 };
 
 struct Detecting {
+  /// SGD at torchvision's rate diverges from timm's ResNet-50, whose frozen norms multiply some channels by 500.
+  static constexpr double kAdamLr = 1e-4;
+
   bool masks = false;
   // As in SceneOptions.
   std::int64_t min_size = 800;
@@ -29,9 +35,11 @@ struct Detecting {
   std::int64_t detections = 100;
   /// Keeps the norms, the stem and the first stage as they are, as torchvision does with a pretrained backbone.
   bool frozen = false;
+  std::optional<double> score_threshold{};  ///< In place of that in DetectorOptions, for predicting.
 
   /// Loader options for inference: one image at a time, in the set's order.
   SceneOptions scenes(const Normalization& normalization) const;
+  models::DetectorOptions model_options(std::int64_t classes) const;
   /// Returns the numeric settings keyed by their flags' names.
   Record flags() const;
   void read_flags(const Record& flags);
@@ -59,8 +67,8 @@ struct FewShot {
   EpisodeOptions training_episodes() const { return {.ways = ways, .shots = shots, .rotations = drawings}; }
 };
 
-// These override what `flags` set. They throw if any is set and `model` is of another kind, which has no `settings`.
-void apply_flags(const DetectorFlags& flags, const std::string& model, std::optional<Detecting>& settings);
-void apply_flags(const FewShotFlags& flags, const std::string& model, std::optional<FewShot>& settings);
+// These override what `flags` set. They throw if any is set and the model is of another kind, which has no `settings`.
+void apply_flags(const DetectorFlags& flags, const Recipe& recipe, std::optional<Detecting>& settings);
+void apply_flags(const FewShotFlags& flags, const Recipe& recipe, std::optional<FewShot>& settings);
 
 }  // namespace halftone::train

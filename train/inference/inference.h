@@ -1,35 +1,35 @@
 // The entry points of the commands that use a trained model.
 #pragma once
 
-#include "train/config/recipe.h"
+#include "train/inference/trained.h"
+#include "train/loop/training.h"
 #include "train/tasks/task.h"
 
 namespace halftone::train {
 
 struct EvalOptions {
-  std::string run;
+  TrainedOptions trained;
   std::string data;
+  std::string split;  ///< "train", "val", "test", or empty for the one that training scores.
+  bool skip_unreadable = false;
   Execution execution;
   std::optional<std::int64_t> batch_size;
   ScanOptions scan;
-  FewShotFlags few_shot;
-  DetectorFlags detector;
   std::string out;  ///< As in Scoring.
 };
 
-/// Scores a finished run on the data's test split, or on all of it if it has none.
-Record evaluate_run(const EvalOptions& options, const std::function<void(const std::string&)>& warn);
+/// Scores a run's weights. The outcome has only its result, its headline and its noun.
+Outcome evaluate_run(const EvalOptions& options, const TrainObserver& observer);
 
 struct PredictOptions {
-  std::string run;  ///< A run's folder, or with `weights` a model's name.
-  std::string weights;
-  std::vector<std::string> images;
+  TrainedOptions trained;
+  std::vector<std::string> inputs;  ///< Images, folders of them, and safetensors files with `inputs`.
   Execution execution;
+  std::optional<std::int64_t> batch_size;
   Predicting wanted;
-  DetectorFlags detector;
 };
 
-/// Gives `each` a record for every image: what the model's task makes of it, or the `error` that kept it from that.
+/// Gives `each` a record for every input: what the model's task makes of it, or the `error` that kept it from that.
 void predict(const PredictOptions& options, const std::function<void(const Record&)>& each);
 
 }  // namespace halftone::train

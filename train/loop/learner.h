@@ -5,19 +5,30 @@
 #include <halftone/core/checkpoint.h>
 #include <halftone/optim/ema.h>
 
-#include "train/loop/feed.h"
+#include "train/setup/run_config.h"
 
 namespace halftone::train {
 
 class Learner {
  public:
+  /// If `config` has no data, the only use is to plan train_on().
   Learner(const TrainOptions& options, const RunConfig& config, const Warn& warn);
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
+  /// The feed's inputs for each batch that a step accumulates.
+  using Batches = std::vector<std::vector<Tensor>>;
+  /// Loads those of the next step. It changes nothing else, so the run can still be saved if a file is unreadable.
+  Batches load() { return load(done_); }
   /// Queues the next step.
-  void step();
-  /// Captures and autotunes a speed run's steps and `evaluate` before the clock starts, then restores all state.
+  void step(const Batches& batches);
+  void step() { step(load()); }
+  /// What the captured step does with a batch.
+  void train_on(const std::vector<Tensor>& batch);
+
+  /// Whether the recipe is timed by airbench's rules: after warm_up(), and with only the last evaluation.
+  bool is_raced() const { return !feed_->warm_up_steps().empty(); }
+  /// Captures and autotunes the steps and `evaluate` before the clock starts, then restores all state.
   void warm_up(const std::function<void()>& evaluate);
   /// Includes the steps that AMP skipped.
   std::int64_t steps_done() const { return done_; }
@@ -32,28 +43,32 @@ class Learner {
   LossSum losses() const;
   void clear_losses() { losses_.fill_(0); }
 
-  Module& model() { return *model_; }
+  Module& model() { return model_; }
   Amp& amp() { return amp_; }
-  double lr() const { return optimizer_.lr(); }
+  /// The first group's rate in the latest step.
+  double lr() const;
   /// The weights to publish: the average, if there is one.
-  StateDict weights() const { return ema_ ? ema_->state_dict() : model_->state_dict(); }
+  StateDict weights() const { return ema_ ? ema_->state_dict() : model_.state_dict(); }
   /// Runs `use` while the model holds those weights.
   void with_weights(const std::function<void()>& use);
   MemoryReport memory();
-  /// Measures the time to load one batch, with the device otherwise idle.
+  /// Measures the time to load one step's batches, with the device otherwise idle.
   double loading_seconds();
 
   Checkpoint checkpoint() const;
-  void restore(const Checkpoint& checkpoint, const std::string& path);
+  /// A run that `is_extended` keeps the schedule that it was made with now, and not the saved one.
+  void restore(const Checkpoint& checkpoint, const std::string& path, bool is_extended = false);
 
  private:
-  void train_on(const std::vector<Tensor>& batch);
+  Batches load(std::int64_t step);
 
-  const Task& task_;
   const Recipe& recipe_;
   std::int64_t steps_per_epoch_;
+  LossOptions loss_options_;
   std::unique_ptr<Feed> feed_;
-  std::unique_ptr<Module> model_;
+  std::set<std::string> backbone_;
+  std::unique_ptr<Module> own_model_;  ///< Null for fit(), whose caller owns the model.
+  Module& model_;
   Optimizer optimizer_;
   Amp amp_;
   std::optional<Ema> ema_;

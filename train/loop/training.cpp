@@ -4,54 +4,109 @@
 #include "core/base/files.h"
 #include "core/comm/collective.h"
 #include "core/device/memory.h"
+#include "core/io/state.h"
 #include "train/loop/trainer.h"
+#include "train/run/run_weights.h"
+#include "train/setup/settings.h"
 
 namespace halftone::train {
+namespace {
+
+Resumed resumed_from(const RunFolder& folder, const std::optional<Checkpoint>& checkpoint) {
+  Resumed resumed{folder.description(), folder.settings().value("batch-size", std::int64_t{0}), {}};
+  if (!checkpoint) return resumed;
+  const std::string path = folder.checkpoint_path();
+  if (!checkpoint->contains("position")) detail::fail(path, "was not written by halftone train");
+  resumed.steps_per_epoch =
+      std::max<std::int64_t>(detail::read_count(path, checkpoint->at("position"), "steps_per_epoch"), 1);
+  return resumed;
+}
+
+/// run.json has the settings of the latest start, and the checkpoint those that its weights were trained with.
+void require_resumable(const RunFolder& folder, const std::optional<Checkpoint>& checkpoint, const Record& settings,
+                       const RunConfig& config) {
+  if (!checkpoint) return require_same_run(folder.path(), folder.settings(), settings, config, false);
+  const std::string path = folder.checkpoint_path();
+  const Record state = trainer_state_in(*checkpoint, path);
+  const bool is_finished =
+      state.value("stopped_early", false) ||
+      state.at("settings").at("steps") == detail::read_count(path, checkpoint->at("position"), "steps");
+  require_same_run(folder.path(), folder.settings(), settings, config, is_finished);
+  require_same_run(path, state.at("settings"), settings, config, is_finished);
+}
+
+std::string opening_note(const TrainOptions& options, const RunConfig& config, std::int64_t steps_done,
+                         const RunFolder& folder) {
+  const RunDescription& run = config.run;
+  const Execution& execution = options.execution;
+  const int ranks = detail::joined_size();
+  const std::string shape = !run.takes_images() ? run.fields.front().text()
+                            : run.height > 0    ? fmt::format("{}x{}x{}", run.channels, run.height, run.width)
+                                                : "mixed sizes";
+  const std::size_t classes = run.class_names.size() - (run.detector ? 1 : 0);
+  return fmt::format(
+      "{} {} at {} ({}) on {}{}: {} {} of {}{}, {} steps of {}{}{}, into {}",
+      options.resume ? fmt::format("Resuming after step {} of", steps_done) : "Training", options.model,
+      name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
+      ranks > 1 ? fmt::format(", {} ranks", ranks) : "", config.data.train.size(), samples_noun(run), shape,
+      classes > 0 ? fmt::format(" in {} classes", classes) : "", config.steps,
+      config.recipe.accumulate > 1 ? fmt::format("{} x ", config.recipe.accumulate) : "", config.recipe.batch_size,
+      run.few_shot ? fmt::format(" {}-way {}-shot episodes", run.few_shot->ways, run.few_shot->shots) : "",
+      folder.path().string());
+}
+
+}  // namespace
 
 Outcome train_model(const TrainOptions& options, const TrainObserver& observer) {
-  const Execution& execution = options.execution;
-  recipe_for(options.model);
-  execution.activate();
+  options.model_recipe();
+  options.execution.activate();
   RunFolder folder(options.out);
   std::optional<Checkpoint> checkpoint;
+  std::optional<Resumed> resumed;
   if (options.resume) {
     if (is_leader()) folder.claim();
     if (std::filesystem::exists(folder.checkpoint_path())) checkpoint = load_checkpoint(folder.checkpoint_path());
+    resumed = resumed_from(folder, checkpoint);
+    if (resumed->run.model != options.model)
+      detail::fail(options.out, "was started with model {}, and cannot resume with {}", resumed->run.model,
+                   options.model);
   } else if (!options.out.empty() && is_leader()) {
     folder.require_available(options.overwrite);
   }
 
-  RunConfig config(options, observer.warn);
-  const Record settings = settings_of(options, config.recipe, config.steps);
-  if (options.resume) {
-    config.run = folder.description();
-    config.run.require_same_kind(config.data.train, options.data);
-    require_same_run(options.out, folder.settings(), settings);
-  }
-  TrainOptions start = options;
-  if (checkpoint) start.weights.clear();
-  Learner learner(start, config, observer.warn);
+  RunConfig config(options, observer.warn, resumed);
+  const Record settings = settings_of(options, config);
+  if (options.resume) require_resumable(folder, checkpoint, settings, config);
+  Learner learner(options, config, observer.warn);
+  config.pretrained.reset();
+  Scorer scorer(options, config, learner.model(), observer.scoring);
 
-  if (!options.resume && is_leader()) {
-    if (options.out.empty()) folder = RunFolder::fresh(options.model);
-    folder.require_available(options.overwrite);
-    folder.create(config.run, settings);
+  const bool starts = !options.resume && is_leader();
+  if (starts && options.out.empty()) folder = RunFolder::fresh(options.model);
+  if (starts) folder.require_available(options.overwrite);
+  std::function<void()> take_folder = [&] {
+    if (starts) folder.create(config.run, settings);
+  };
+  if (all_gather({starts && folder.holds_run()}).front() != 0) {
+    // The run that is there stays until this one has read every scored sample and taken a step.
+    if (starts) folder.claim();
+    scorer.run();
+  } else {
+    std::exchange(take_folder, {})();
   }
-  // Each rank scores whole batches, so a batch size that was meant for many ranks is capped at the recipe's.
-  const std::unique_ptr<Evaluator> evaluator =
-      config.task.evaluator(learner.model(), scored_split(config.data).dataset, config.run,
-                            {.batch_size = std::min(config.recipe.batch_size, recipe_for(options.model).batch_size),
-                             .cache_bytes = options.cache_bytes});
-  RunState state(learner, folder, settings, observer.warn);
-  state.outcome.result = result_heading(options.model, execution);
-  state.outcome.result.update({{"data", options.data},
-                               {"split", scored_split(config.data).name},
-                               {"parameters", parameter_count(learner.model())},
-                               {"batch_size", config.recipe.batch_size},
-                               {"peak_lr", config.recipe.lr},
-                               {"seed", options.seed},
-                               {"epochs", (config.steps + config.steps_per_epoch - 1) / config.steps_per_epoch},
-                               {"run", folder.path().string()}});
+
+  RunState state(learner, folder, config, settings, observer.warn);
+  Record& result = state.outcome.result = result_heading(options.model, options.execution);
+  result.update({{"data", options.data},
+                 {"split", scored_split(config.data).name},
+                 {"best_split", scorer.deciding_split()},
+                 {"parameters", parameter_count(learner.model())},
+                 {"batch_size", config.recipe.batch_size},
+                 {"peak_lr", config.recipe.lr},
+                 {"seed", options.seed},
+                 {"epochs", (config.steps + config.steps_per_epoch - 1) / config.steps_per_epoch},
+                 {"run", folder.path().string()}});
+  if (options.skip_unreadable) result["unreadable"] = config.data.unreadable;
   if (checkpoint) state.restore(*checkpoint);
   checkpoint.reset();
   const auto positions = all_gather({learner.steps_done()});
@@ -61,17 +116,8 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
   }
   if (options.resume && is_leader() && folder.settings() != settings) folder.describe(config.run, settings);
 
-  const RunDescription& run = config.run;
-  observer.note(
-      fmt::format("{} {} at {} ({}) on {}{}: {} images of {} in {} classes, {} steps of {}{}, into {}",
-                  options.resume ? fmt::format("Resuming after step {} of", learner.steps_done()) : "Training",
-                  options.model, name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
-                  positions.size() > 1 ? fmt::format(", {} ranks", positions.size()) : "", config.data.train.size(),
-                  run.height > 0 ? fmt::format("{}x{}x{}", run.channels, run.height, run.width) : "mixed sizes",
-                  run.class_names.size() - (run.detector ? 1 : 0), config.steps, config.recipe.batch_size,
-                  run.few_shot ? fmt::format(" {}-way {}-shot episodes", run.few_shot->ways, run.few_shot->shots) : "",
-                  folder.path().string()));
-  run_steps(options, config, learner, *evaluator, state, observer);
+  observer.note(opening_note(options, config, learner.steps_done(), folder));
+  run_steps(options, config, learner, scorer, state, observer, std::move(take_folder));
   return std::move(state.outcome);
 }
 
@@ -82,7 +128,7 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
                                                  {Level::O2, DType::Float16},
                                                  {Level::O3, DType::Float16},
                                                  {Level::O2, DType::BFloat16}};
-  recipe_for(options.model);
+  const Headline headline = options.model_recipe().task->headline();
   const bool is_fresh = options.out.empty() && is_leader();
   const RunFolder folder = is_fresh ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
   if (!options.overwrite && is_leader()) folder.require_available(false);
@@ -95,7 +141,8 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
     options.out = folder.path() / (name_of(level) + "-" + execution.dtype_name());
     const auto note_failure = [&](const Error& problem) {
       observer.warn(problem.what());
-      Record& result = runs.emplace_back().result = result_heading(options.model, execution);
+      runs.emplace_back().headline = headline;
+      Record& result = runs.back().result = result_heading(options.model, execution);
       result.update({{"data", options.data}, {"error", problem.what()}});
     };
     try {

@@ -1,8 +1,8 @@
 // The entry points of the commands that train.
 #pragma once
 
-#include "train/loop/options.h"
 #include "train/report/report.h"
+#include "train/setup/options.h"
 
 namespace halftone::train {
 
@@ -21,10 +21,13 @@ struct TrainObserver {
   std::function<void(const std::string&)> note;
   std::function<void(const std::string&)> warn;
   std::function<void(const Progress&)> progress;  ///< A few times a second at most.
-  std::function<void(const Record&)> epoch_done;
+  std::function<void(const std::string& split, std::int64_t batches_done, std::int64_t batches)> scoring;
+  std::function<void(const Record&, const Headline&)> epoch_done;
+  /// Asked on every rank after each epoch, unless it is empty.
+  std::function<bool(const Record&)> wants_stop{};
 };
 
-/// Trains, and saves the run. After SIGINT or SIGTERM the result has that `signal` and no score.
+/// Trains, and saves the run. After SIGINT, SIGTERM or SIGHUP the result has that `signal` and no score.
 Outcome train_model(const TrainOptions& options, const TrainObserver& observer);
 
 /// Trains at O0 to O3 in FP16 and at O2 in BF16, each in a subfolder, and returns the report's path. A level that

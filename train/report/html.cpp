@@ -1,10 +1,14 @@
 #include "train/report/html.h"
 
 #include <fmt/core.h>
+#include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+
+#include "data/files/utf8.h"
 
 namespace halftone::train::html {
 namespace {
@@ -30,15 +34,26 @@ svg line { stroke: #8884; }
 .table { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
 th, td { padding: .25em 1.5em .25em 0; text-align: left; border-bottom: 1px solid #8884; }
+.matrix th, .matrix td { padding: .3em .6em; text-align: right; border: 1px solid #8882; font-size: 13px; }
+.matrix tr:first-child th { writing-mode: vertical-rl; text-align: right; }
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, 128px); gap: 1.2em; font-size: 13px; line-height: 1.3; }
+.gallery img { width: 128px; height: 128px; object-fit: contain; image-rendering: pixelated; }
 )";
 
 std::string escaped(const std::string& text) {
   std::string safe;
-  for (const char letter : text) {
+  for (const char letter : detail::as_utf8(text)) {
     const bool is_special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     safe += is_special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }
   return safe;
+}
+
+std::string in_base64(const std::string& bytes) {
+  std::string text(4 * (bytes.size() / 3 + 1) + 1, '\0');
+  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                              reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size())));
+  return text;
 }
 
 /// An axis that ends on round numbers.
@@ -83,8 +98,8 @@ std::string figure(const std::string& title, const std::string& legend, double h
 
 }  // namespace
 
-std::string line_chart(const std::string& title, const std::vector<Curve>& curves, Axis y_axis) {
-  const auto height_of = [&](double value) { return y_axis.log2 ? std::log2(value) : value; };
+std::string line_chart(const std::string& title, const std::vector<Curve>& curves, const ChartOptions& options) {
+  const auto height_of = [&](double value) { return options.log2 ? std::log2(value) : value; };
   Scale across;
   Scale up;
   across.include(0);
@@ -95,7 +110,7 @@ std::string line_chart(const std::string& title, const std::vector<Curve>& curve
     }
   }
   across.round_off(true);
-  up.round_off(y_axis.log2);
+  up.round_off(options.log2);
 
   std::string shapes = label((kLeft + kRight) / 2, kHeight - 4, "middle", "step");
   for (const double tick : across.ticks())
@@ -103,7 +118,16 @@ std::string line_chart(const std::string& title, const std::vector<Curve>& curve
   for (const double tick : up.ticks()) {
     const double y = up.place(tick, kBottom, kTop);
     shapes += fmt::format(R"(<line x1="{}" x2="{}" y1="{:.1f}" y2="{:.1f}"/>)", kLeft, kRight, y, y);
-    shapes += label(kLeft - 6, y + 4, "end", y_axis.log2 ? fmt::format("2^{:g}", tick) : fmt::format("{:.4g}", tick));
+    shapes += label(kLeft - 6, y + 4, "end", options.log2 ? fmt::format("2^{:g}", tick) : fmt::format("{:.4g}", tick));
+  }
+  if (options.mark) {
+    const double x = across.place(options.mark->first, kLeft, kRight);
+    const bool is_on_the_right = x > (kLeft + kRight) / 2;
+    shapes +=
+        fmt::format(R"(<line x1="{0:.1f}" x2="{0:.1f}" y1="{1}" y2="{2}" style="stroke:#888" stroke-dasharray="4"/>)",
+                    x, kTop, kBottom);
+    shapes += label(x + (is_on_the_right ? -5 : 5), (kTop + kBottom) / 2 - 4, is_on_the_right ? "end" : "start",
+                    options.mark->second);
   }
   std::string legend;
   for (std::size_t index = 0; index < curves.size(); ++index) {
@@ -155,6 +179,36 @@ std::string table(const std::vector<std::vector<std::string>>& rows) {
     text += "</tr>\n";
   }
   return "<div class=\"table\"><table>\n" + text + "</table></div>\n";
+}
+
+std::string matrix(const std::vector<std::string>& names, const std::vector<std::vector<std::int64_t>>& counts) {
+  std::string text = "<tr><th></th>";
+  for (const std::string& name : names) text += "<th>" + escaped(name) + "</th>";
+  for (std::size_t row = 0; row < counts.size(); ++row) {
+    text += "</tr>\n<tr><th>" + escaped(names.at(row)) + "</th>";
+    const auto total = static_cast<double>(std::accumulate(counts[row].begin(), counts[row].end(), std::int64_t{0}));
+    for (std::size_t column = 0; column < counts[row].size(); ++column) {
+      const std::int64_t count = counts[row][column];
+      // The root makes a small share visible.
+      const int opacity = count == 0 ? 0 : static_cast<int>(150 * std::sqrt(static_cast<double>(count) / total));
+      text += fmt::format(R"(<td style="background:{}{:02x}">{}</td>)", row == column ? kColours[0] : kColours[4],
+                          opacity, count);
+    }
+  }
+  return "<div class=\"table\"><table class=\"matrix\">\n" + text + "</tr>\n</table></div>\n";
+}
+
+std::string gallery(const std::vector<Picture>& pictures) {
+  std::string text;
+  for (const auto& [png, caption] : pictures) {
+    text += "<figure>";
+    if (!png.empty())
+      text += fmt::format(R"(<img alt="{}" src="data:image/png;base64,{}">)", escaped(caption.at(0)), in_base64(png));
+    text += "<figcaption>";
+    for (const std::string& line : caption) text += escaped(line) + "<br>";
+    text += "</figcaption></figure>\n";
+  }
+  return "<div class=\"gallery\">\n" + text + "</div>\n";
 }
 
 std::string heading(const std::string& text) { return "<h2>" + escaped(text) + "</h2>\n"; }

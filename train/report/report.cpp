@@ -3,17 +3,19 @@
 #include <fmt/core.h>
 
 #include "core/device/memory.h"
+#include "train/report/classes.h"
 #include "train/report/html.h"
-#include "train/tasks/task.h"
 
 namespace halftone::train {
 namespace {
 
 using Bars = std::vector<std::pair<std::string, double>>;
 
-html::Curve curve_of(const std::string& name, const std::vector<Record>& records, const char* key) {
+html::Curve curve_of(const std::string& name, const std::vector<Record>& records, const std::string& key) {
   html::Curve curve{name, {}};
-  for (const Record& record : records) curve.points.emplace_back(number_in(record, "steps"), number_in(record, key));
+  for (const Record& record : records) {
+    if (record.contains(key)) curve.points.emplace_back(number_in(record, "steps"), number_in(record, key.c_str()));
+  }
   return curve;
 }
 
@@ -26,7 +28,14 @@ Bars bars_of(const std::vector<MemoryReport::Part>& parts) {
   return bars;
 }
 
-Metric metric_of(const Record& result) { return task_for(result.at("model")).metric(); }
+/// "Accuracy`place`, %".
+std::string title_of(const Headline& headline, const std::string& place) {
+  std::string title = headline.name + place + (headline.is_percent ? ", %" : "");
+  // A name such as mIoU keeps its own capitals.
+  if (std::islower(static_cast<unsigned char>(title[1])) != 0)
+    title[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(title[0])));
+  return title;
+}
 
 std::string level_of(const Record& result) {
   return plain_text(result.at("amp")) + " " + plain_text(result.at("dtype"));
@@ -34,6 +43,35 @@ std::string level_of(const Record& result) {
 
 std::string where_of(const Record& result) {
   return fmt::format("On {}, with {}.", plain_text(result.at("gpu")), plain_text(result.at("data")));
+}
+
+/// The loss and the headline score of each split, with a mark at the best epoch.
+std::string score_charts(const Outcome& run) {
+  const std::string split = plain_text(run.result.at("split"));
+  const bool has_both = split != "val" && run.result.at("best_split") == "val";
+  const auto with_splits = [&](std::vector<html::Curve> curves, const std::string& key) {
+    curves.push_back(curve_of(split + " " + run.noun, run.history.epochs, key));
+    if (has_both) curves.push_back(curve_of("val " + run.noun, run.history.epochs, "val_" + key));
+    return curves;
+  };
+  html::ChartOptions marked;
+  if (!run.best.is_null())
+    marked.mark = {number_in(run.best, "steps"), "best: epoch " + plain_text(run.best.at("epoch"))};
+  std::string losses =
+      html::line_chart("Loss", with_splits({curve_of("training", run.history.points, "train_loss")}, "loss"), marked);
+  if (run.headline.key == "loss") return losses;
+  const std::string place = has_both ? "" : fmt::format(" on the {} {}", split, run.noun);
+  return losses + html::line_chart(title_of(run.headline, place), with_splits({}, run.headline.key), marked);
+}
+
+std::string best_paragraph(const Outcome& run) {
+  if (run.best.is_null()) return {};
+  const std::string split = plain_text(run.result.at("best_split"));
+  const std::string key = (split == "val" ? "val_" : "") + run.headline.key;
+  return html::paragraph(
+      fmt::format("The best epoch is {}, with {} {} on the {} {}. Its weights are in best.safetensors.",
+                  plain_text(run.best.at("epoch")), run.headline.name,
+                  run.headline.text_of(number_in(run.best, key.c_str())), split, run.noun));
 }
 
 std::string events_section(const std::vector<Record>& events) {
@@ -71,54 +109,48 @@ std::string event_text(const Record& event) {
   return fmt::format("layer {} overflowed FP16, and is kept in FP32 from here on", plain_text(event.at("layer")));
 }
 
-std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>& results) {
-  const Metric metric = metric_of(results.at(0));
-  std::vector<std::vector<std::string>> rows{
-      {"level", "step ms", "data ms", "compute ms", "peak MiB", "skipped", "loss", fmt::format("{} %", metric.name)}};
+std::vector<std::vector<std::string>> comparison_table(const std::vector<Record>& results, const Headline& headline) {
+  std::vector<std::vector<std::string>> rows{{"level", "step ms", "data ms", "compute ms", "peak MiB", "skipped",
+                                              "loss", headline.name + (headline.is_percent ? " %" : "")}};
   for (const Record& result : results) {
     const auto cell = [&](const char* key, int decimals) {
       const double value = number_in(result, key);
       return std::isnan(value) ? "-" : fmt::format("{:.{}f}", value, decimals);
     };
     rows.push_back({level_of(result), cell("step_ms", 2), cell("data_ms", 2), cell("compute_ms", 2),
-                    cell("peak_mib", 0), cell("skipped_steps", 0), cell("loss", 4), cell(metric.key, 2)});
+                    cell("peak_mib", 0), cell("skipped_steps", 0), cell("loss", 4),
+                    cell(headline.key.c_str(), headline.is_percent ? 2 : 4)});
+  }
+  if (headline.key == "loss") {
+    for (std::vector<std::string>& row : rows) row.pop_back();
   }
   return rows;
 }
 
-std::vector<std::vector<std::string>> class_table(const Record& result) {
-  std::vector<std::vector<std::string>> rows{{"class", "IoU %"}};
-  const Record& classes = result.at("class_iou");
-  for (const auto& [name, value] : classes.items()) {
-    const double iou = number_in(classes, name.c_str());
-    rows.push_back({name, std::isnan(iou) ? "-" : fmt::format("{:.2f}", iou)});
-  }
-  return rows;
-}
-
-std::string run_report(const Outcome& run, const Record& settings, const std::string& status) {
+std::string run_report(const Outcome& run, const Record& settings, const std::string& status,
+                       const std::string& mistakes) {
   const History& history = run.history;
-  const std::string split = plain_text(run.result.at("split"));
-  const Metric metric = metric_of(run.result);
-  std::string charts = html::line_chart("Loss", {curve_of("training", history.points, "train_loss"),
-                                                 curve_of(split + " images", history.epochs, "loss")}) +
-                       html::line_chart(fmt::format("{} on the {} images, %", metric.title, split),
-                                        {curve_of("", history.epochs, metric.key)}) +
-                       html::line_chart("Learning rate", {curve_of("", history.points, "lr")}) +
+  std::string charts = score_charts(run) + html::line_chart("Learning rate", {curve_of("", history.points, "lr")}) +
                        html::line_chart("Loss scale", {curve_of("", history.points, "loss_scale")}, {.log2 = true});
   if (run.memory.peak_bytes > 0) {
     charts += html::bar_chart(fmt::format("Memory at a step's peak: {:.0f} MiB", detail::in_mib(run.memory.peak_bytes)),
                               bars_of(run.memory.categories)) +
               html::bar_chart("The largest activations, MiB", bars_of(run.memory.layers));
   }
-  const std::string classes =
-      run.result.contains("class_iou") ? html::heading("Classes") + html::table(class_table(run.result)) : "";
+  std::string classes = classes_section(run.scores);
+  if (!classes.empty()) {
+    classes = html::heading("Classes") +
+              html::paragraph(fmt::format("The latest weights that were scored, on the {} {}.",
+                                          plain_text(run.result.at("split")), run.noun)) +
+              classes;
+  }
   std::vector<std::vector<std::string>> rows{{"setting", "value"}};
   for (const auto& [key, value] : settings.items()) rows.push_back({key, plain_text(value)});
   return html::page(plain_text(run.result.at("model")) + " at " + level_of(run.result),
-                    html::paragraph(status + " " + where_of(run.result)) + html::table(comparison_table({run.result})) +
-                        html::grid(charts) + classes + events_section(history.events) + html::heading("Settings") +
-                        html::table(rows));
+                    html::paragraph(status + " " + where_of(run.result)) +
+                        html::table(comparison_table({run.result}, run.headline)) + best_paragraph(run) +
+                        html::grid(charts) + classes + mistakes + events_section(history.events) +
+                        html::heading("Settings") + html::table(rows));
 }
 
 std::string comparison_report(const std::vector<Outcome>& runs) {
@@ -141,16 +173,16 @@ std::string comparison_report(const std::vector<Outcome>& runs) {
     }
     return all;
   };
-  const Metric metric = metric_of(results.at(0));
-  const std::string charts =
-      html::bar_chart("Step time, ms", bars("step_ms")) + html::bar_chart("Peak memory, MiB", bars("peak_mib")) +
-      html::line_chart("Training loss", curves(&History::points, "train_loss")) +
-      html::line_chart(fmt::format("{}, %", metric.title), curves(&History::epochs, metric.key)) +
-      html::line_chart("Loss scale", curves(&History::points, "loss_scale"), {.log2 = true}) +
-      html::line_chart("Learning rate", curves(&History::points, "lr"));
-  return html::page(
-      plain_text(results.at(0).at("model")) + " at each precision level",
-      html::paragraph(where_of(results[0])) + html::table(comparison_table(results)) + failures + html::grid(charts));
+  const Headline& headline = runs.at(0).headline;
+  const std::string charts = html::bar_chart("Step time, ms", bars("step_ms")) +
+                             html::bar_chart("Peak memory, MiB", bars("peak_mib")) +
+                             html::line_chart("Training loss", curves(&History::points, "train_loss")) +
+                             html::line_chart(title_of(headline, ""), curves(&History::epochs, headline.key.c_str())) +
+                             html::line_chart("Loss scale", curves(&History::points, "loss_scale"), {.log2 = true}) +
+                             html::line_chart("Learning rate", curves(&History::points, "lr"));
+  return html::page(plain_text(results.at(0).at("model")) + " at each precision level",
+                    html::paragraph(where_of(results[0])) + html::table(comparison_table(results, headline)) +
+                        failures + html::grid(charts));
 }
 
 }  // namespace halftone::train

@@ -1,7 +1,6 @@
 #include "train/run/run_folder.h"
 
 #include <dirent.h>
-#include <halftone/core/safetensors.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -12,8 +11,8 @@
 
 #include "core/base/check.h"
 #include "core/base/files.h"
+#include "train/run/description_record.h"
 #include "train/run/tensorboard.h"
-#include "train/tasks/task.h"
 
 namespace halftone::train {
 namespace {
@@ -25,11 +24,12 @@ constexpr int kFormatVersion = 1;
 constexpr const char* kDescriptionFile = "run.json";
 constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kBestFile = "best.safetensors";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kStepsFile = "steps.jsonl";
 constexpr const char* kEventsFile = "amp_events.jsonl";
 constexpr const char* kReportFile = "report.html";
-constexpr std::array<std::string_view, 6> kResults{kCheckpointFile, kWeightsFile, kMetricsFile,
+constexpr std::array<std::string_view, 7> kResults{kCheckpointFile, kWeightsFile, kBestFile,  kMetricsFile,
                                                    kStepsFile,      kEventsFile,  kReportFile};
 constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.";
 
@@ -75,7 +75,13 @@ RunFolder RunFolder::fresh(const std::string& stem) {
 
 std::string RunFolder::checkpoint_path() const { return path_ / kCheckpointFile; }
 std::string RunFolder::weights_path() const { return path_ / kWeightsFile; }
+std::string RunFolder::best_path() const { return path_ / kBestFile; }
 std::string RunFolder::report_path() const { return path_ / kReportFile; }
+
+bool RunFolder::holds_run() const {
+  std::error_code error;
+  return fs::exists(path_ / kDescriptionFile, error);
+}
 
 void RunFolder::require_available(bool overwrite) const {
   std::error_code error;
@@ -83,7 +89,7 @@ void RunFolder::require_available(bool overwrite) const {
   if (!fs::exists(path_, error) ||
       (fs::is_directory(path_, error) && std::all_of(names.begin(), names.end(), is_partial)))
     return;
-  if (!fs::exists(path_ / kDescriptionFile, error)) {
+  if (!holds_run()) {
     fail(path_.string(), "already exists and is neither an empty folder nor a run. Choose another --out");
   }
   if (!overwrite) fail(path_.string(), "already holds a run. Choose another --out, --resume it, or --overwrite it");
@@ -114,6 +120,7 @@ void RunFolder::create(const RunDescription& description, const Record& settings
 }
 
 void RunFolder::claim() {
+  if (lock_ != nullptr) return;
   if (DIR* folder = opendir(path_.c_str())) {
     lock_ = std::shared_ptr<void>(folder, [](void* held) { closedir(static_cast<DIR*>(held)); });
     // A file system without locks gives another error, and is used unlocked.
@@ -133,32 +140,10 @@ void RunFolder::remove_files(const std::function<bool(const std::string&)>& is_d
 }
 
 void RunFolder::describe(const RunDescription& description, const Record& settings) const {
-  Record record{{"format_version", kFormatVersion},
-                {"model", description.model},
-                {"classes", description.class_names},
-                {"channels", description.channels},
-                {"height", description.height},
-                {"width", description.width},
-                {"image_size", description.image_size},
-                {"mean", description.normalization.mean},
-                {"std", description.normalization.std},
-                {"float_layers", description.float_layers},
-                {"settings", settings}};
-  if (description.auxiliary) record["auxiliary"] = true;
-  if (description.window) record["window"] = {description.window->height, description.window->width};
-  if (description.given_classes) record["given_classes"] = *description.given_classes;
-  if (description.void_label) record["void_label"] = *description.void_label;
-  if (const std::optional<FewShot>& few_shot = description.few_shot) {
-    record["few_shot"] = {{"ways", few_shot->ways},
-                          {"shots", few_shot->shots},
-                          {"attention_steps", few_shot->attention_steps},
-                          {"drawings", few_shot->drawings}};
-  }
-  if (const std::optional<Detecting>& detector = description.detector) {
-    record["detector"] = detector->flags();
-    record["detector"].update({{"masks", detector->masks}, {"frozen", detector->frozen}});
-  }
-  detail::write_file_atomically(path_ / kDescriptionFile, to_text(record, 2) + "\n");
+  Record record{{"format_version", kFormatVersion}};
+  record.update(description_record(description));
+  record["settings"] = settings;
+  detail::write_file_atomically(path_ / kDescriptionFile, to_stored_text(record, 2) + "\n");
 }
 
 void RunFolder::rewrite_logs(const History& history) {
@@ -189,10 +174,9 @@ void RunFolder::extend_logs(const History& history) {
 
 Record RunFolder::read_description() const {
   const std::string file = path_ / kDescriptionFile;
-  std::error_code error;
-  if (!fs::exists(file, error)) fail(path_.string(), "is not a run's folder: it has no {}", kDescriptionFile);
-  constexpr std::size_t kMostBytes = 64 << 20;
-  Record record = parse_record(file, detail::read_file(file, kMostBytes));
+  if (!holds_run()) fail(path_.string(), "is not a run's folder: it has no {}", kDescriptionFile);
+  constexpr std::size_t kMostBytes = 256 << 20;
+  Record record = parse_stored_record(file, detail::read_file(file, kMostBytes));
   const Record version = record.value("format_version", Record());
   if (version != kFormatVersion)
     fail(file, "has format version {}, and this program reads version {}", to_text(version), kFormatVersion);
@@ -200,30 +184,7 @@ Record RunFolder::read_description() const {
 }
 
 RunDescription RunFolder::description() const try {
-  const Record record = read_description();
-  RunDescription run{record.at("model"),
-                     record.at("classes"),
-                     record.at("channels"),
-                     record.at("height"),
-                     record.at("width"),
-                     record.at("image_size"),
-                     {record.at("mean"), record.at("std")},
-                     record.at("float_layers"),
-                     record.value("auxiliary", false)};
-  if (record.contains("window")) {
-    run.window = Size2d(record["window"].at(0).get<std::int64_t>(), record["window"].at(1).get<std::int64_t>());
-  }
-  if (record.contains("given_classes")) run.given_classes = record["given_classes"].get<std::int64_t>();
-  if (record.contains("void_label")) run.void_label = record["void_label"].get<std::int64_t>();
-  if (record.contains("few_shot")) {
-    const Record& saved = record["few_shot"];
-    run.few_shot = FewShot{saved.at("ways"), saved.at("shots"), saved.at("attention_steps"), saved.at("drawings")};
-  }
-  if (record.contains("detector")) {
-    const Record& saved = record["detector"];
-    run.detector.emplace(Detecting{.masks = saved.at("masks"), .frozen = saved.at("frozen")}).read_flags(saved);
-  }
-  return run;
+  return description_from(read_description());
 } catch (const Record::exception& problem) {
   fail((path_ / kDescriptionFile).string(), "is damaged: {}", problem.what());
 }
@@ -232,20 +193,6 @@ Record RunFolder::settings() const {
   Record settings = read_description().value("settings", Record());
   if (!settings.is_object()) fail((path_ / kDescriptionFile).string(), "is damaged: it has no settings");
   return settings;
-}
-
-std::unique_ptr<Module> RunFolder::load_model(const RunDescription& run) const {
-  std::unique_ptr<Module> model = task_for(run.model).build(run);
-  const std::string file = weights_path();
-  std::error_code error;
-  if (!fs::exists(file, error)) fail(path_.string(), "has no {} yet. Finish the run with train --resume", kWeightsFile);
-  const StateDict weights = load_safetensors(file);
-  try {
-    model->load_state_dict(weights);
-  } catch (const Error& problem) {
-    fail(file, "does not fit the model: {}", problem.what());
-  }
-  return model;
 }
 
 }  // namespace halftone::train

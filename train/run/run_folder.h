@@ -3,8 +3,6 @@
 // resumed whenever it is killed.
 #pragma once
 
-#include <halftone/core/module.h>
-
 #include <filesystem>
 
 #include "train/base/record.h"
@@ -28,7 +26,9 @@ class RunFolder {
   const std::filesystem::path& path() const { return path_; }
   std::string checkpoint_path() const;
   std::string weights_path() const;
+  std::string best_path() const;
   std::string report_path() const;
+  bool holds_run() const;
 
   /// Throws if the folder holds anything but, with `overwrite`, a run.
   void require_available(bool overwrite) const;
@@ -44,8 +44,6 @@ class RunFolder {
 
   RunDescription description() const;
   Record settings() const;
-  /// The model that `run` describes, with this folder's final weights.
-  std::unique_ptr<Module> load_model(const RunDescription& run) const;
 
  private:
   Record read_description() const;

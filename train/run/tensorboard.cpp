@@ -7,6 +7,9 @@
 #include <ctime>
 #include <map>
 
+#include "data/files/utf8.h"
+#include "train/tasks/scores.h"
+
 namespace halftone::train {
 namespace {
 
@@ -56,7 +59,7 @@ std::string event_of(const Record& record, const Scalars& scalars) {
     protozero::pbf_writer summary(event, kSummary);
     for (const auto& [tag, number] : scalars) {
       protozero::pbf_writer value(summary, kValue);
-      value.add_string(kTag, tag);
+      value.add_string(kTag, detail::as_utf8(tag));
       value.add_float(kSimpleValue, static_cast<float>(number));
     }
   }
@@ -81,8 +84,13 @@ std::string tensorboard_events(std::span<const Record> points, std::span<const R
     by_step.emplace(point.at("steps"), event_of(point, scalars));
   }
   for (const Record& epoch : epochs) {
-    Scalars scalars = scalars_in(
-        epoch, "eval/", {"loss", "accuracy", "miou", "pixel_accuracy", "box_ap", "box_ap50", "mask_ap", "mask_ap50"});
+    Scalars scalars;
+    for (const auto& [key, value] : epoch.items()) {
+      const bool is_val = key.starts_with("val_");
+      const std::string name = key.substr(is_val ? 4 : 0);
+      if (!value.is_structured() && !is_bookkeeping(name))
+        scalars.emplace_back((is_val ? "val/" : "eval/") + name, number_in(epoch, key.c_str()));
+    }
     const Record classes = epoch.value("class_iou", Record::object());
     for (const auto& [name, iou] : classes.items()) {
       if (iou.is_number()) scalars.emplace_back("iou/" + name, iou.get<double>());

@@ -1,42 +1,105 @@
 #include "train/tasks/task.h"
 
-#include "train/config/recipe.h"
+#include "core/comm/collective.h"
 
 namespace halftone::train {
+namespace {
 
-Record Evaluator::run() {
-  const bool was_training = model_.is_training();
-  model_.eval();
-  Record result = score();
-  model_.train(was_training);
-  return result;
-}
+class LoaderFeed final : public Feed {
+ public:
+  explicit LoaderFeed(const Feeding& feeding) : loader_(feeding.data, feeding.loader_options()) {}
 
-const Task& task_for(const std::string& model) {
-  const Recipe& recipe = recipe_for(model);
-  switch (recipe.kind) {
-    case ModelKind::Classifier: return classification();
-    case ModelKind::Segmenter: return segmentation();
-    case ModelKind::FewShot: return few_shot();
-    case ModelKind::Detector: return detection(recipe.detector && recipe.detector->masks);
+  std::vector<Tensor> inputs(std::int64_t epoch, std::int64_t index) override {
+    return loader_.tensors(epoch, index % loader_.size());
   }
-  __builtin_unreachable();
-}
 
-Metric metric_in(const Record& scored) {
-  for (const Task* task : {&segmentation(), &detection(false)}) {
-    if (scored.contains(task->metric().key)) return task->metric();
-  }
-  return classification().metric();
-}
+ private:
+  DataLoader loader_;
+};
 
-void check_scan(const std::string& model, const ScanOptions& scan) {
-  refuse_unless(ModelKind::Classifier, model, {{"--views", scan.views.has_value()}});
-  refuse_unless(ModelKind::Segmenter, model,
+}  // namespace
+
+ScanOptions scan_for(const Recipe& recipe, const RunDescription& run, ScanOptions scan) {
+  refuse_unless({ModelKind::Classifier}, recipe, {{"--views", scan.views.has_value()}});
+  refuse_unless({ModelKind::Segmenter}, recipe,
                 {{"--window", scan.window.has_value()},
                  {"--stride", scan.stride.has_value()},
                  {"--scales", !scan.scales.empty()},
                  {"--flip", scan.flip}});
+  scan.views = scan.views.value_or(run.views.value_or(recipe.views));
+  return scan;
+}
+
+Record Evaluator::run(const ScoringProgress& progress) {
+  progress_ = progress;
+  const bool was_training = model_.is_training();
+  model_.eval();
+  try {
+    Record result = score();
+    model_.train(was_training);
+    return result;
+  } catch (...) {
+    model_.train(was_training);
+    throw;
+  }
+}
+
+void Evaluator::for_own_batches(std::int64_t batches, const std::function<void(std::int64_t)>& score_batch) const {
+  const auto [first, end] = detail::share_of(batches);
+  std::exception_ptr failure;
+  try {
+    for (std::int64_t index = first; index < end; ++index) {
+      score_batch(index);
+      if (progress_) progress_(index + 1 - first, end - first);
+    }
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  rethrow_on_all_ranks(failure);
+}
+
+Predictor one_at_a_time(const std::function<Record(const PredictionInput&)>& predict) {
+  const auto shared = std::make_shared<std::function<Record(const PredictionInput&)>>(predict);
+  return {{}, [shared](std::span<const PredictionInput> inputs) {
+            return [shared, inputs](std::size_t place) { return (*shared)(inputs[place]); };
+          }};
+}
+
+LoaderOptions Feeding::loader_options() const {
+  return {.batch_size = recipe.batch_size,
+          .shuffle = true,
+          .drop_last = true,
+          .normalization = run.normalization,
+          .flip = recipe.flip,
+          .shift = recipe.shift,
+          .seed = seed,
+          .crop = recipe.crop,
+          .cache_bytes = cache_bytes};
+}
+
+RunDescription TaskImpl::describe(const Recipe& recipe, const StateDict& /*weights*/,
+                                  const std::string& /*path*/) const {
+  detail::fail(recipe.model, "bare weights do not say how its images were prepared. Give the run's folder instead");
+}
+
+std::unique_ptr<Feed> TaskImpl::feed(const Feeding& feeding) const {
+  if (const std::optional<Speedrun>& settings = feeding.recipe.speedrun) return speedrun_feed(feeding, *settings);
+  return std::make_unique<LoaderFeed>(feeding);
+}
+
+DataSplits accept_data(const Recipe& recipe, DataSplits data, const std::string& path) {
+  if (data.train.size() == 0) detail::fail(path, "has no training samples");
+  if (data.val.size() > 0) data.test_name = data.test.size() > 0 ? "test" : "val";
+  if (data.test.size() == 0) std::swap(data.test, data.val);
+  recipe.task->check(data, path);
+  return data;
+}
+
+DataSplits open_data(const Recipe& recipe, const DataRequest& request) {
+  if (!recipe.open) return accept_data(recipe, recipe.task->open(request), request.path);
+  if (request.options.skip_unreadable)
+    detail::fail("--skip-unreadable", "is for files that Halftone reads, and {} opens its own data", recipe.model);
+  return accept_data(recipe, recipe.open(request.path), request.path);
 }
 
 }  // namespace halftone::train

@@ -69,9 +69,9 @@ class Captured {
 
   template <class... Tensors>
   auto operator()(const Tensors&... inputs) {
-    using Result = std::decay_t<decltype(function_(inputs...))>;
+    using Returned = std::decay_t<decltype(function_(inputs...))>;
     std::vector<Tensor> outputs = plans_.run({inputs...}, body<Tensors...>());
-    if constexpr (!std::is_void_v<Result>) return detail::from_tensor_list<Result>(std::move(outputs));
+    if constexpr (!std::is_void_v<Returned>) return detail::from_tensor_list<Returned>(std::move(outputs));
   }
 
   /// What the step would hold on a GPU, without running it, and also where the tensors are on the CPU. Only the inputs'
@@ -101,12 +101,12 @@ class Captured {
   template <std::size_t... I>
   std::vector<Tensor> call(std::index_sequence<I...> /*positions*/,
                            [[maybe_unused]] const std::vector<Tensor>& inputs) {
-    using Result = std::decay_t<decltype(function_(inputs[I]...))>;
-    if constexpr (std::is_void_v<Result>) {
+    using Returned = std::decay_t<decltype(function_(inputs[I]...))>;
+    if constexpr (std::is_void_v<Returned>) {
       function_(inputs[I]...);
       return {};
     } else {
-      return detail::to_tensor_list<Result>(function_(inputs[I]...));
+      return detail::to_tensor_list<Returned>(function_(inputs[I]...));
     }
   }
 

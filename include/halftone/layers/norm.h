@@ -22,6 +22,8 @@ class BatchNorm : public Module {
   const Tensor& bias() const { return bias_; }
   const Tensor& running_mean() const { return running_mean_; }
   const Tensor& running_var() const { return running_var_; }
+  /// For weights that were trained with another. Call it before a step is captured.
+  void set_eps(double eps) { options_.eps = eps; }
 
  protected:
   BatchNorm(std::int64_t channels, const BatchNormOptions& options);

@@ -4,6 +4,8 @@
 
 #include <halftone/core/module.h>
 
+#include <utility>
+
 namespace halftone::models {
 
 /// The defaults are torchvision's.
@@ -57,6 +59,11 @@ class Detector : public Module {
   virtual DetectorLosses losses(const Tensor& images, const Tensor& sizes, const Objects& objects) = 0;
   /// Call eval() first.
   virtual Detections detect(const Tensor& images, const Tensor& sizes) = 0;
+  /// Both, for scoring. The reference detectors run their backbone once for it.
+  virtual std::pair<Detections, DetectorLosses> detect_with_losses(const Tensor& images, const Tensor& sizes,
+                                                                   const Objects& objects) {
+    return {detect(images, sizes), losses(images, sizes, objects)};
+  }
 };
 
 // torchvision's fasterrcnn_resnet50_fpn and maskrcnn_resnet50_fpn, with its parameter names.

@@ -143,7 +143,8 @@ std::vector<Match> match_detections(const std::vector<Scene>& scenes, int64_t im
 }
 
 std::array<double, kPrecisionNames.size()> average_precisions(const std::vector<Scene>& scenes,
-                                                              std::vector<Match> matches) {
+                                                              std::vector<Match> matches,
+                                                              std::map<int64_t, double>* by_class) {
   std::stable_sort(matches.begin(), matches.end(), [](const Match& a, const Match& b) {
     return std::pair(-a.score, a.image) < std::pair(-b.score, b.image);
   });
@@ -159,8 +160,11 @@ std::array<double, kPrecisionNames.size()> average_precisions(const std::vector<
     }
     double sum = 0;
     for (const auto& [label, count] : objects) {
-      for (int i = 0; i < thresholds; ++i)
-        sum += area_under_curve(by_label[label], bit_of(range, first_threshold + i), count);
+      for (int i = 0; i < thresholds; ++i) {
+        const double area = area_under_curve(by_label[label], bit_of(range, first_threshold + i), count);
+        sum += area;
+        if (by_class != nullptr && range == 0 && thresholds == kThresholds) (*by_class)[label] += area / thresholds;
+      }
     }
     return objects.empty() ? NAN : sum / static_cast<double>(objects.size() * thresholds);
   };

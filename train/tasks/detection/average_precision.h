@@ -1,6 +1,8 @@
 // COCO's average precision (Lin and others, 2014), with the conventions of pycocotools and the files that it reads.
 #pragma once
 
+#include <map>
+
 #include "train/base/record.h"
 #include "train/tasks/detection/findings.h"
 
@@ -24,9 +26,11 @@ std::vector<Match> match_detections(const std::vector<detail::Scene>& scenes, st
 /// The suffixes of the result keys, in the order that average_precisions() returns the values.
 constexpr std::array<const char*, 6> kPrecisionNames{"ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"};
 
-/// From 0 to 1, or NaN where there are no such objects. The order of the images' matches does not matter.
+/// From 0 to 1, or NaN where there are no such objects. The order of the images' matches does not matter. `by_class`
+/// receives the first of them for each label that has objects.
 std::array<double, kPrecisionNames.size()> average_precisions(const std::vector<detail::Scene>& scenes,
-                                                              std::vector<Match> matches);
+                                                              std::vector<Match> matches,
+                                                              std::map<std::int64_t, double>* by_class = nullptr);
 
 /// An entry of a results file. One with a mask has no box, from which pycocotools would take its area.
 Record coco_result(const detail::SceneSource& set, std::int64_t image, const Finding& finding, Outline outline);

@@ -6,31 +6,15 @@
 #include <numeric>
 
 #include "core/base/files.h"
-#include "core/comm/collective.h"
 #include "data/loading/scene_sampler.h"
 #include "train/base/ranks.h"
 #include "train/tasks/detection/average_precision.h"
-#include "train/tasks/prediction_output.h"
+#include "train/tasks/prediction/output.h"
 
 namespace halftone::train {
 namespace {
 
 using std::int64_t;
-
-/// Concatenates all ranks' lists of trivially copyable entries, in rank order.
-template <class List>
-List from_all_ranks(const char* purpose, const List& own) {
-  if (detail::world() == nullptr) return own;
-  using Entry = typename List::value_type;
-  std::string bytes;
-  for (const std::string& part : detail::gather_texts(
-           *detail::world(), purpose, {reinterpret_cast<const char*>(own.data()), own.size() * sizeof(Entry)})) {
-    bytes += part;
-  }
-  List all(bytes.size() / sizeof(Entry), Entry());
-  bytes.copy(reinterpret_cast<char*>(all.data()), bytes.size());
-  return all;
-}
 
 struct Tally {
   Outline outline;
@@ -62,17 +46,24 @@ class PrecisionEvaluator final : public Evaluator {
     std::vector<Tally> tallies{{Outline::Box, "box_", "boxes.json"}};
     if (options_.masks) tallies.push_back({Outline::Mask, "mask_", "masks.json"});
     std::vector<double> losses;
-    const auto [first, end] = detail::share_of(loader_.size());
-    for (int64_t index = first; index < end; ++index) losses.push_back(score_image(loader_.batch(0, index), tallies));
+    for_own_batches(loader_.size(),
+                    [&](int64_t index) { losses.push_back(score_image(loader_.batch(0, index), tallies)); });
 
     losses = from_all_ranks("the losses", losses);
     const double loss = std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
     Record result{{"samples", set_->size()}, {"loss", rounded(loss, 6)}};
     for (const Tally& tally : tallies) {
-      const auto precisions = average_precisions(set_->scenes(), from_all_ranks("the matches", tally.matches));
+      std::map<int64_t, double> by_label;
+      const auto precisions =
+          average_precisions(set_->scenes(), from_all_ranks("the matches", tally.matches), &by_label);
       for (std::size_t i = 0; i < precisions.size(); ++i) {
         result[tally.key + std::string(kPrecisionNames[i])] = rounded(100 * precisions[i], 4);
       }
+      Record by_class = Record::object();
+      for (int64_t label = 1; label < std::ssize(set_->class_names()); ++label)
+        by_class[set_->class_names()[label]] =
+            by_label.contains(label) ? Record(rounded(100 * by_label[label], 4)) : Record();
+      result[fmt::format("class_{}ap", tally.key)] = by_class;
     }
     if (folder_) write_results(*folder_, tallies);
     return result;
@@ -82,8 +73,8 @@ class PrecisionEvaluator final : public Evaluator {
   double score_image(const SceneBatch& batch, std::vector<Tally>& tallies) {
     const std::vector<Tensor> outputs = plans_.run(step_inputs(batch), [this](const std::vector<Tensor>& inputs) {
       const NoGrad no_grad;
-      const models::Detections found = detector_.detect(inputs[0], inputs[1]);
-      std::vector all{losses_on(detector_, inputs).total(), found.boxes, found.scores, found.labels, found.counts};
+      const auto [found, losses] = detector_.detect_with_losses(inputs[0], inputs[1], objects_in(inputs));
+      std::vector all{losses.total(), found.boxes, found.scores, found.labels, found.counts};
       if (options_.masks) all.push_back(found.masks);
       return all;
     });
@@ -126,8 +117,8 @@ std::vector<Tensor> step_inputs(const SceneBatch& batch) {
   return inputs;
 }
 
-models::DetectorLosses losses_on(models::Detector& model, const std::vector<Tensor>& inputs) {
-  return model.losses(inputs[0], inputs[1], {inputs[2], inputs[3], inputs.size() > 4 ? inputs[4] : Tensor()});
+models::Objects objects_in(const std::vector<Tensor>& inputs) {
+  return {inputs[2], inputs[3], inputs.size() > 4 ? inputs[4] : Tensor()};
 }
 
 std::unique_ptr<Evaluator> precision_evaluator(models::Detector& model, const Dataset& dataset,

@@ -2,6 +2,7 @@
 
 #include "data/codecs/image_file.h"
 #include "data/loading/scene_sampler.h"
+#include "train/tasks/prediction/lettering.h"
 
 namespace halftone::train {
 namespace {
@@ -10,6 +11,18 @@ using detail::Image;
 using std::int64_t;
 
 constexpr double kUsualThreshold = 50;
+
+/// A set of one image that is decoded already.
+class DecodedScene final : public detail::SceneSource {
+ public:
+  DecodedScene(const std::string& path, const Image& image)
+      : SceneSource({{path, 0, {3, image.shape.height, image.shape.width}}}, {}), image_(image) {}
+
+  void read(int64_t /*index*/, std::uint8_t* pixels) const override { detail::copy_pixels(image_, 3, pixels); }
+
+ private:
+  const Image& image_;
+};
 
 /// Inside the box's edges, and thick enough to show when the image is seen whole.
 void draw_frame(Image& image, const detail::Rectangle& box, const Color& color) {
@@ -41,11 +54,11 @@ ObjectPredictor::ObjectPredictor(models::Detector& model, const Detecting& setti
   options_.cache_bytes = 0;
 }
 
-Record ObjectPredictor::operator()(const std::string& path) {
-  Image overlay = in_rgb(detail::read_image(path, detail::Reading::Pixels));
-  const std::string overlay_path = folder_.overlay_path(folder_.claim_name(path));
-  const auto single =
-      std::make_shared<detail::SceneSource>(std::vector<detail::Scene>{{path, 0, overlay.shape}}, detail::Categories());
+Record ObjectPredictor::operator()(const PredictionInput& input) {
+  if (input.values.defined()) throw Error("a detector takes image files, and not tensors");
+  Image overlay = in_rgb(input.image);
+  const std::string overlay_path = folder_.overlay_path(folder_.claim_name(input));
+  const auto single = std::make_shared<DecodedScene>(input.path, input.image);
   const SceneBatch batch = SceneLoader(detail::ImageSource::to_dataset(single), options_).batch(0, 0);
   std::vector<Finding> findings = findings_in(model_.detect(batch.images, batch.sizes),
                                               detail::scaled_shape(overlay.shape, options_), overlay.shape);
@@ -65,7 +78,12 @@ Record ObjectPredictor::operator()(const std::string& path) {
   }
   // Drawn in reverse, so that the best boxes end up on top.
   for (std::size_t i = findings.size(); i-- > 0;) draw_frame(overlay, findings[i].box, distinct_color(i));
-  detail::write_png(overlay_path, overlay);
+  std::vector<Caption> legend(findings.size());
+  for (std::size_t i = findings.size(); i-- > 0;) {
+    legend[i] = {caption_text(objects[i]), distinct_color(i)};
+    draw_tag(overlay, legend[i], std::llround(findings[i].box.left), std::llround(findings[i].box.top));
+  }
+  detail::write_png(overlay_path, with_legend(overlay, legend));
   return {{"objects", objects}, {"overlay", overlay_path}};
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/tasks/detection/findings.h"
-#include "train/tasks/prediction_output.h"
+#include "train/tasks/prediction/output.h"
 #include "train/tasks/task.h"
 
 namespace halftone::train {
@@ -13,7 +13,7 @@ class ObjectPredictor {
                   const Predicting& wanted);
 
   /// The `objects`, the best first, and the path of the `overlay`.
-  Record operator()(const std::string& path);
+  Record operator()(const PredictionInput& input);
 
  private:
   models::Detector& model_;

@@ -4,9 +4,10 @@
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
-#include "train/config/recipe.h"
+#include "data/loading/scene_sampler.h"
 #include "train/tasks/detection/evaluator.h"
 #include "train/tasks/detection/predictor.h"
+#include "train/tasks/head.h"
 
 namespace halftone::train {
 namespace {
@@ -36,78 +37,86 @@ std::string with_nested_layers(const std::string& name) {
   return name;
 }
 
-class Detection final : public Task {
- public:
-  explicit Detection(bool has_masks) : has_masks_(has_masks) {}
+SceneOptions training_scenes(const Feeding& feeding) {
+  SceneOptions scenes = settings_in(feeding.run).scenes(feeding.run.normalization);
+  scenes.batch_size = feeding.recipe.batch_size;
+  scenes.shuffle = true;
+  scenes.flip = feeding.recipe.flip;
+  scenes.seed = feeding.seed;
+  scenes.cache_bytes = feeding.cache_bytes;
+  return scenes;
+}
 
-  Metric metric() const override { return {"box_ap", "box AP", "Box AP"}; }
-  std::vector<const char*> score_keys() const override {
-    std::vector keys{"samples",  "loss",         "box_ap",        "box_ap50",
-                     "box_ap75", "box_ap_small", "box_ap_medium", "box_ap_large"};
-    if (has_masks_) {
-      keys.insert(keys.end(),
-                  {"mask_ap", "mask_ap50", "mask_ap75", "mask_ap_small", "mask_ap_medium", "mask_ap_large"});
-    }
-    return keys;
+class SceneFeed final : public Feed {
+ public:
+  explicit SceneFeed(const Feeding& feeding) : loader_(feeding.data, training_scenes(feeding)) {}
+
+  std::vector<Tensor> inputs(std::int64_t epoch, std::int64_t index) override {
+    return step_inputs(loader_.batch(epoch, index % loader_.size()));
   }
+
+ private:
+  SceneLoader loader_;
+};
+
+class Detection final : public TaskImpl {
+ public:
+  Headline headline() const override { return {"box_ap", "box AP"}; }
 
   DataSplits open(const DataRequest& request) const override {
     DatasetOptions options = request.options;
     options.objects = true;
     return request.is_synthetic() ? synthetic_scenes() : open_dataset(request.path, options);
   }
+  void check(const DataSplits& data, const std::string& path) const override {
+    if (!data.train.has_objects()) fail(path, "has no objects to detect");
+  }
   Normalization normalization(const Dataset& /*images*/) const override { return imagenet_normalization(); }
 
-  std::unique_ptr<Module> build(const RunDescription& run) const override {
-    const Detecting& settings = settings_in(run);
-    return recipe_for(run.model).build_detector({.classes = std::ssize(run.class_names),
-                                                 .frozen_norms = settings.frozen,
-                                                 .frozen_stages = settings.frozen ? 2 : 0,
-                                                 .training_proposals = 2 * settings.proposals,
-                                                 .proposals = settings.proposals,
-                                                 .box_samples = settings.box_samples,
-                                                 .detections = settings.detections});
-  }
-  StateDict with_own_names(StateDict weights) const override {
-    const std::string prefix = weights.contains("conv1.weight") ? "backbone.body." : "";
+  StateDict with_own_names(StateDict weights, const Module& model) const override {
+    const std::set<std::string> own = tensor_names(model);
+    const bool is_bare_backbone = weights.contains("conv1.weight") && own.contains("backbone.body.conv1.weight");
     StateDict renamed;
     for (const auto& [name, value] : weights) {
-      if (!name.starts_with("fc.")) renamed[prefix + with_nested_layers(name)] = value;
+      if (own.contains(name) && !is_bare_backbone) {
+        renamed[name] = value;
+      } else if (!name.starts_with("fc.")) {
+        renamed[(is_bare_backbone ? "backbone.body." : "") + with_nested_layers(name)] = value;
+      }
     }
     return renamed;
   }
-  RunDescription describe(const std::string& model, const StateDict& weights, const std::string& path) const override {
+  RunDescription describe(const Recipe& recipe, const StateDict& weights, const std::string& path) const override {
     const auto bias = weights.find("roi_heads.box_predictor.cls_score.bias");
-    if (bias == weights.end()) fail(path, "has no detector's heads, so it holds no whole {}", model);
-    RunDescription run{model, detail::numbered_classes(bias->second.numel()), 3, 0, 0, 0, imagenet_normalization()};
-    run.detector = recipe_for(model).detector;
+    if (bias == weights.end()) fail(path, "has no detector's heads, so it holds no whole {}", recipe.model);
+    RunDescription run{
+        recipe.model, detail::numbered_classes(bias->second.numel()), 3, 0, 0, 0, imagenet_normalization()};
+    run.detector = recipe.detector;
     return run;
   }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
-    const Tensor total = losses_on(dynamic_cast<Detector&>(model), batch).total();
+  std::int64_t batches(const Feeding& feeding) const override {
+    return detail::SceneSampler(feeding.data, training_scenes(feeding)).batches();
+  }
+  std::unique_ptr<Feed> feed(const Feeding& feeding) const override { return std::make_unique<SceneFeed>(feeding); }
+
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& /*options*/) const override {
+    const Tensor total = dynamic_cast<Detector&>(model).losses(batch[0], batch[1], objects_in(batch)).total();
     // Its parts are means over different things, so ranks are weighted by their images.
     return as_mean(total, batch.front().size(0));
   }
+  bool takes_loss_options() const override { return false; }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
     return precision_evaluator(dynamic_cast<Detector&>(model), dataset, settings_in(run), run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    if (wanted.logits) fail("--logits", "is for classifiers, and {} is a detector", run.model);
-    return ObjectPredictor(dynamic_cast<Detector&>(model), settings_in(run), run, wanted);
+    return one_at_a_time(ObjectPredictor(dynamic_cast<Detector&>(model), settings_in(run), run, wanted));
   }
-
- private:
-  bool has_masks_;
 };
 
 }  // namespace
 
-const Task& detection(bool has_masks) {
-  static const Detection of_boxes(false);
-  static const Detection of_masks(true);
-  return has_masks ? of_masks : of_boxes;
-}
+std::shared_ptr<const TaskImpl> detection() { return std::make_shared<Detection>(); }
 
 }  // namespace halftone::train

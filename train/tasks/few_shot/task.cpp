@@ -8,14 +8,12 @@
 #include <halftone/layers/loss.h>
 #include <halftone/models/matching.h>
 
-#include "data/augment/resize.h"
 #include "data/codecs/image_file.h"
 #include "data/formats/image_folder.h"
 #include "data/loading/episode_sampler.h"
 #include "data/opening/open_dataset.h"
-#include "train/config/recipe.h"
-#include "train/tasks/classification/accuracy.h"
-#include "train/tasks/prediction_input.h"
+#include "train/tasks/confusion.h"
+#include "train/tasks/prediction/by_rows.h"
 
 namespace halftone::train {
 namespace {
@@ -29,6 +27,30 @@ EpisodeOptions fixed_episodes(const FewShot& settings) {
   options.seed = 0x9E3779B97F4A7C15;
   return options;
 }
+
+class EpisodeFeed final : public Feed {
+ public:
+  explicit EpisodeFeed(const Feeding& feeding)
+      : loader_(feeding.data, options_for(feeding)),
+        per_epoch_(FewShot::kStepsPerEpoch / feeding.recipe.accumulate * feeding.recipe.accumulate) {}
+
+  std::vector<Tensor> inputs(std::int64_t epoch, std::int64_t index) override {
+    const auto [episodes, labels] = loader_.batch(epoch * per_epoch_ + index);
+    return {episodes, labels};
+  }
+
+ private:
+  static EpisodeOptions options_for(const Feeding& feeding) {
+    EpisodeOptions episodes = feeding.recipe.few_shot.value_or(FewShot()).training_episodes();
+    episodes.batch_size = feeding.recipe.batch_size;
+    episodes.normalization = feeding.run.normalization;
+    episodes.seed = feeding.seed;
+    return episodes;
+  }
+
+  EpisodeLoader loader_;
+  std::int64_t per_epoch_;
+};
 
 /// Scores the queries of 6,400 episodes, which are the same for every run. In eval mode an image's features do not
 /// depend on its episode, so each image is embedded once.
@@ -46,7 +68,9 @@ class EpisodeEvaluator final : public Evaluator {
         score_batch_(capture([&model](const Tensor& features, const Tensor& labels) {
           const NoGrad no_grad;
           const Tensor logits = model.match(features.slice(2, 0, -1), features.select(2, -1));
-          return loss_and_hits(logits.flatten(0, 1), labels.flatten());
+          const Tensor rows = logits.flatten(0, 1);
+          return stack({cross_entropy(rows, labels.flatten(), {.reduction = Reduction::Sum}),
+                        sum(argmax(rows, 1) == labels.flatten())});
         })) {}
 
  private:
@@ -57,12 +81,25 @@ class EpisodeEvaluator final : public Evaluator {
     std::vector<Tensor> parts;
     for (const Batch& batch : images_) parts.push_back(embed_(batch.images));
     const Tensor features = cat(std::exchange(parts, {}));
-    Record record = accuracy_over(kBatches, kBatches * kEpisodesPerBatch * settings_.ways, [&](std::int64_t index) {
+    for_own_batches(kBatches, [&](std::int64_t index) {
       const auto drawn = sampler_.draw(index * kEpisodesPerBatch, (index + 1) * kEpisodesPerBatch);
-      return score_batch_(embedding(drawn.samples, features), drawn.labels);
+      parts.push_back(score_batch_(embedding(drawn.samples, features), drawn.labels));
     });
-    record.update({{"ways", settings_.ways}, {"shots", settings_.shots}});
-    return record;
+    // Each batch's summed loss and its number of right answers.
+    const std::vector<double> sums =
+        from_all_ranks("the scores", parts.empty() ? std::vector<double>() : cat(parts).to_vector<double>());
+    double loss = 0;
+    std::int64_t correct = 0;
+    for (std::size_t i = 0; i < sums.size(); i += 2) {
+      loss += sums[i];
+      correct += std::llround(sums[i + 1]);
+    }
+    const std::int64_t samples = kBatches * kEpisodesPerBatch * settings_.ways;
+    return {{"samples", samples},
+            {"loss", rounded(loss / static_cast<double>(samples), 6)},
+            {"accuracy", percent_of(correct, samples)},
+            {"ways", settings_.ways},
+            {"shots", settings_.shots}};
   }
 
   FewShot settings_;
@@ -72,94 +109,69 @@ class EpisodeEvaluator final : public Evaluator {
   std::function<Tensor(const Tensor&, const Tensor&)> score_batch_;
 };
 
-/// Compares images with the examples in a folder of class folders.
-class SupportPredictor {
+/// The features [1, classes, shots, features] of the examples in a folder of class folders.
+Tensor embed_support(MatchingNetwork& model, const RunDescription& run, const detail::LabelledFiles& files,
+                     std::optional<std::int64_t> wanted_shots) {
+  if (files.class_names.size() < 2) fail(files.folder, "has one class, and there must be two or more to choose from");
+  // Attention adds up over a class's examples, so a class with more of them would be favoured.
+  const std::vector<std::int64_t> counts = detail::count_classes(files.labels, files.class_names.size());
+  const auto fewest = std::min_element(counts.begin(), counts.end());
+  const std::int64_t shots = wanted_shots.value_or(std::max<std::int64_t>(*fewest, 1));
+  if (*fewest < shots) {
+    fail(detail::Folder(files.folder).path_of(files.class_names[fewest - counts.begin()]),
+         "has {} image(s), and each class needs {}", *fewest, shots);
+  }
+  std::vector<Tensor> features;
+  std::int64_t first = 0;
+  for (const std::int64_t count : counts) {
+    std::vector<PredictionInput> examples;
+    for (const std::string& path : std::span(files.paths).subspan(first, shots))
+      examples.push_back({path, {}, at_run_size(detail::read_image(path, detail::Reading::Pixels), run, path)});
+    features.push_back(model.embed(as_batch(examples, run)));
+    first += count;
+  }
+  return stack(features).unsqueeze(0);
+}
+
+class FewShotClassification final : public TaskImpl {
  public:
-  SupportPredictor(MatchingNetwork& model, RunDescription run, Predicting wanted)
-      : model_(model), run_(std::move(run)), wanted_(std::move(wanted)) {
-    if (wanted_.support.empty()) {
-      fail(run_.model, "needs --support, a folder with a few examples of each class: CLASS/IMAGE.png");
-    }
-    const detail::Folder folder(wanted_.support);
-    const detail::LabelledFiles files = detail::list_images(folder, true).train;
-    class_names_ = files.class_names;
-    if (class_names_.size() < 2) fail(files.folder, "has one class, and there must be two or more to choose from");
-
-    // Attention adds up over a class's examples, so a class with more of them would be favoured.
-    const std::vector<std::int64_t> counts = detail::count_classes(files.labels, class_names_.size());
-    const auto fewest = std::min_element(counts.begin(), counts.end());
-    const std::int64_t shots = wanted_.shots.value_or(std::max<std::int64_t>(*fewest, 1));
-    if (*fewest < shots) {
-      fail(detail::Folder(files.folder).path_of(class_names_[fewest - counts.begin()]),
-           "has {} image(s), and each class needs {}", *fewest, shots);
-    }
-    std::vector<Tensor> features;
-    std::int64_t first = 0;
-    for (const std::int64_t count : counts) {
-      for (std::int64_t shot = 0; shot < shots; ++shot) features.push_back(embed(files.paths[first + shot]));
-      first += count;
-    }
-    support_ = cat(features).reshape({1, std::ssize(counts), shots, -1});
-  }
-
-  Record operator()(const std::string& path) const {
-    return likeliest_classes(model_.match(support_, embed(path).unsqueeze(0)).flatten(), class_names_, wanted_, path);
-  }
-
- private:
-  Tensor embed(const std::string& path) const {
-    const detail::Image image = detail::read_image(path, detail::Reading::Pixels);
-    const bool is_drawing = run_.few_shot && run_.few_shot->drawings;
-    return model_.embed(as_input(
-        is_drawing ? detail::as_drawing(image, run_.height, run_.width) : at_run_size(image, run_, path), run_));
-  }
-
-  MatchingNetwork& model_;
-  RunDescription run_;
-  Predicting wanted_;
-  std::vector<std::string> class_names_;
-  Tensor support_;
-};
-
-class FewShotClassification final : public Task {
- public:
-  Metric metric() const override { return classification().metric(); }
-  std::vector<const char*> score_keys() const override { return {"samples", "loss", "accuracy", "ways", "shots"}; }
+  Headline headline() const override { return classification()->headline(); }
 
   DataSplits open(const DataRequest& request) const override {
     DataRequest separate = request;
     separate.options.separate_classes = true;
-    return classification().open(separate);
+    return classification()->open(separate);
   }
+  void check(const DataSplits& data, const std::string& path) const override { classification()->check(data, path); }
 
-  std::unique_ptr<Module> build(const RunDescription& run) const override {
-    if (!run.few_shot) fail(run.model, "the run does not say what its episodes are");
-    return std::make_unique<MatchingNetwork>(
-        models::MatchingOptions{run.channels, run.height, run.width, run.few_shot->attention_steps});
-  }
-  RunDescription describe(const std::string& model, const StateDict& /*weights*/,
-                          const std::string& /*path*/) const override {
-    fail(model, "bare weights do not say how its images were prepared. Give the run's folder instead");
-  }
+  std::int64_t batches(const Feeding& /*feeding*/) const override { return FewShot::kStepsPerEpoch; }
+  std::unique_ptr<Feed> feed(const Feeding& feeding) const override { return std::make_unique<EpisodeFeed>(feeding); }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
-    return cross_entropy(model(batch[0]).flatten(0, 1), batch[1].flatten());
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const override {
+    return cross_entropy(model(batch[0]).flatten(0, 1), batch[1].flatten(),
+                         {.label_smoothing = options.label_smoothing});
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
     return std::make_unique<EpisodeEvaluator>(dynamic_cast<MatchingNetwork&>(model), dataset, run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    refuse_unless(ModelKind::Segmenter, run.model, {{"--out", !wanted.out.empty()}});
-    return SupportPredictor(dynamic_cast<MatchingNetwork&>(model), run, wanted);
+    if (wanted.support.empty())
+      fail(run.model, "needs --support, a folder with a few examples of each class: CLASS/IMAGE.png");
+    const detail::LabelledFiles files = detail::list_images(detail::Folder(wanted.support), true).train;
+    auto& network = dynamic_cast<MatchingNetwork&>(model);
+    const auto logits_of = [&network,
+                            support = embed_support(network, run, files, wanted.shots)](const Tensor& images) {
+      return network.match(support, network.embed(images).unsqueeze(0)).squeeze(0);
+    };
+    return predictor_by_rows(run, wanted, logits_of, [names = files.class_names, wanted](const Tensor& logits) {
+      return likeliest_classes(logits, names, wanted);
+    });
   }
 };
 
 }  // namespace
 
-const Task& few_shot() {
-  static const FewShotClassification task;
-  return task;
-}
+std::shared_ptr<const TaskImpl> few_shot() { return std::make_shared<FewShotClassification>(); }
 
 }  // namespace halftone::train

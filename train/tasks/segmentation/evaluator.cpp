@@ -8,6 +8,7 @@
 
 #include "core/comm/collective.h"
 #include "core/launch/kernel_launch.h"
+#include "train/tasks/confusion.h"
 #include "train/tasks/segmentation/kernels.h"
 
 namespace halftone::train {
@@ -49,15 +50,13 @@ Record IouEvaluator::score() {
   const int64_t classes = std::ssize(class_names_);
   Tensor matrix = zeros({classes, classes}, {.dtype = DType::Int64});
   const Tensor losses = zeros({loader_.size()});
-  // A rank takes whole batches, so that sums do not depend on the ranks, and consecutive ones, for prefetching.
-  const auto [first, end] = detail::share_of(loader_.size());
-  for (int64_t index = first; index < end; ++index) {
+  for_own_batches(loader_.size(), [&](int64_t index) {
     const auto [images, labels] = loader_.batch(0, index);
     const Tensor logits = scanner_(images);
     losses.select(0, index).copy_(
         cross_entropy(logits, labels, {.ignore_index = kIgnoredLabel, .reduction = Reduction::Sum}));
     count_confusion(labels, argmax(logits, 1), matrix);
-  }
+  });
   if (detail::world() != nullptr) {
     detail::sum_over(*detail::world(), "the losses", losses, losses);
     matrix = detail::sum_over(*detail::world(), "the confusion matrix", matrix);
@@ -69,11 +68,17 @@ Record IouEvaluator::score() {
   };
   const auto percent = [](double share) { return rounded(100 * share, 4); };
   Record by_class = Record::object();
+  std::vector<std::vector<int64_t>> rows;
+  std::vector<int64_t> hits;
+  std::vector<int64_t> counts;
   int64_t correct = 0;
   int64_t present = 0;  // The mean IoU is over the classes that are in the truth or in the prediction.
   double iou_sum = 0;
   for (int64_t own = 0; own < classes; ++own) {
     const int64_t in_both = cells[own * classes + own];
+    const auto& row = rows.emplace_back(cells.begin() + own * classes, cells.begin() + (own + 1) * classes);
+    hits.push_back(in_both);
+    counts.push_back(std::accumulate(row.begin(), row.end(), int64_t{0}));
     int64_t in_either = -in_both;
     for (int64_t other = 0; other < classes; ++other)
       in_either += cells[own * classes + other] + cells[other * classes + own];
@@ -89,7 +94,9 @@ Record IouEvaluator::score() {
           {"loss", rounded(std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(pixels), 6)},
           {"miou", percent(ratio(iou_sum, present))},
           {"pixel_accuracy", percent(ratio(correct, pixels))},
-          {"class_iou", by_class}};
+          {"class_iou", by_class},
+          {"class_accuracy", class_accuracy(class_names_, hits, counts)},
+          {"confusion", rows}};
 }
 
 }  // namespace halftone::train

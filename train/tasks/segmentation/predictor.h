@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/tasks/prediction_output.h"
+#include "train/tasks/prediction/output.h"
 #include "train/tasks/segmentation/scanner.h"
 
 namespace halftone::train {
@@ -11,7 +11,7 @@ class MaskPredictor {
   MaskPredictor(Module& model, const RunDescription& run, const Predicting& wanted);
 
   /// The paths of the `labels` and the `overlay`, and the `classes` that cover the most of the image.
-  Record operator()(const std::string& path);
+  Record operator()(const PredictionInput& input);
 
  private:
   RunDescription run_;

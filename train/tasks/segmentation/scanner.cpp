@@ -1,5 +1,6 @@
 #include "train/tasks/segmentation/scanner.h"
 
+#include <fmt/ranges.h>
 #include <halftone/core/autograd.h>
 #include <halftone/core/capture.h>
 #include <halftone/core/ops.h>
@@ -34,7 +35,14 @@ std::vector<int64_t> window_starts(int64_t length, int64_t window, int64_t strid
 Scanner::Scanner(Module& model, const RunDescription& run, ScanOptions options)
     : classes_(std::ssize(run.class_names)),
       options_(std::move(options)),
-      model_(capture([&model](const Tensor& images) { return model(images); })) {
+      model_(capture([&model, name = run.model, classes = classes_](const Tensor& images) {
+        Tensor logits = model(images);
+        if (const Shape wanted{images.size(0), classes, images.size(2), images.size(3)}; logits.shape() != wanted) {
+          fail(name, "gives {} for the images {}, and a segmenter must give {}", logits.shape(), images.shape(),
+               wanted);
+        }
+        return logits;
+      })) {
   constexpr double kMaxScale = 8;
   auto& window = options_.window;
   const auto& stride = options_.stride;

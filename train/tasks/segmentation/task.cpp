@@ -5,8 +5,7 @@
 #include <halftone/layers/loss.h>
 
 #include "core/autograd/loss_kind.h"
-#include "data/sources/image_source.h"
-#include "train/config/recipe.h"
+#include "train/tasks/head.h"
 #include "train/tasks/segmentation/evaluator.h"
 #include "train/tasks/segmentation/predictor.h"
 
@@ -32,56 +31,57 @@ bool is_classifier_head(const std::string& name) {
          name == "classifier.bias";
 }
 
-class Segmentation final : public Task {
+class Segmentation final : public TaskImpl {
  public:
-  Metric metric() const override { return {"miou", "mIoU", "mIoU"}; }
-  std::vector<const char*> score_keys() const override {
-    return {"samples", "loss", "miou", "pixel_accuracy", "class_iou"};
-  }
+  Headline headline() const override { return {"miou", "mIoU"}; }
 
   DataSplits open(const DataRequest& request) const override {
-    DataSplits data = request.is_synthetic() ? synthetic_masks(request) : open_dataset(request.path, request.options);
-    if (!data.train.has_masks()) {
-      fail(request.path,
-           "was read as {}, which has no masks. A segmenter needs Cityscapes, or images beside their masks, as in "
-           "train/images and train/masks",
-           data.format);
+    return request.is_synthetic() ? synthetic_masks(request) : open_dataset(request.path, request.options);
+  }
+  void check(const DataSplits& data, const std::string& path) const override {
+    for (const Dataset& split : {data.train, data.val, data.test}) {
+      if (split.size() == 0 || split.has_masks()) continue;
+      fail(path,
+           "{}has no masks. A segmenter needs Cityscapes, or images beside their masks, as in train/images and "
+           "train/masks",
+           data.format.empty() ? "" : fmt::format("was read as {}, which ", data.format));
     }
-    return data;
   }
   /// Files with masks are always read as RGB. Pretrained backbones need this, and fresh ones do not mind.
-  Normalization normalization(const Dataset& /*images*/) const override { return imagenet_normalization(); }
-
-  std::unique_ptr<Module> build(const RunDescription& run) const override {
-    return recipe_for(run.model).build_segmenter(
-        {.classes = std::ssize(run.class_names), .channels = run.channels, .auxiliary = run.auxiliary});
+  Normalization normalization(const Dataset& images) const override {
+    return images.channels() == 3 ? imagenet_normalization() : measure_normalization(images);
   }
-  StateDict with_own_names(StateDict weights) const override {
-    const std::string prefix = weights.contains("conv1.weight") ? "backbone." : "";
+
+  StateDict with_own_names(StateDict weights, const Module& model) const override {
+    const std::set<std::string> own = tensor_names(model);
+    const bool is_bare_backbone = weights.contains("conv1.weight") && own.contains("backbone.conv1.weight");
     StateDict renamed;
     for (const auto& [name, value] : weights) {
-      if (!is_classifier_head(name)) renamed[prefix + without_inner_dot(name)] = value;
+      if (own.contains(name) && !is_bare_backbone) {
+        renamed[name] = value;
+      } else if (!is_classifier_head(name)) {
+        renamed[(is_bare_backbone ? "backbone." : "") + without_inner_dot(name)] = value;
+      }
     }
     return renamed;
   }
-  RunDescription describe(const std::string& model, const StateDict& weights, const std::string& path) const override {
-    for (const char* last_bias : {"classifier.4.bias", "head.bias"}) {
-      if (!weights.contains(last_bias)) continue;
-      const std::int64_t classes = weights.at(last_bias).numel();
-      if (classes > kIgnoredLabel) fail(path, "has {} classes; a mask can hold {}", classes, kIgnoredLabel);
-      RunDescription run{model, detail::numbered_classes(classes), 3, 0, 0, 0, imagenet_normalization()};
-      run.auxiliary = weights.contains("aux_classifier.0.weight");
-      return run;
-    }
-    fail(path, "has no segmenter's head, so it holds no whole {}", model);
+  RunDescription describe(const Recipe& recipe, const StateDict& weights, const std::string& path) const override {
+    RunDescription run{recipe.model, {}, 3, 0, 0, 0, imagenet_normalization()};
+    run.class_names = classes_in(recipe, run, weights, path);
+    if (std::ssize(run.class_names) > kIgnoredLabel)
+      fail(path, "has {} classes; a mask can hold {}", run.class_names.size(), kIgnoredLabel);
+    run.auxiliary = weights.contains("aux_classifier.0.weight");
+    return run;
   }
 
-  Tensor loss(Module& model, const std::vector<Tensor>& batch, const Recipe& /*recipe*/) const override {
-    const Tensor& labels = batch[1];
-    const auto [out, aux] = dynamic_cast<models::Segmenter&>(model).scores(batch[0]);
-    Tensor main = cross_entropy(out, labels, {.ignore_index = kIgnoredLabel});
+  Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const override {
+    const CrossEntropyOptions weighing{options.class_weights, kIgnoredLabel, options.label_smoothing};
+    auto* segmenter = dynamic_cast<models::Segmenter*>(&model);
+    const auto [out, aux] =
+        segmenter != nullptr ? segmenter->scores(batch[0]) : models::Segmenter::Scores{model(batch[0]), {}};
+    Tensor main = cross_entropy(out, batch[1], weighing);
     if (!aux.defined()) return main;
-    Tensor both = main + kAuxiliaryWeight * cross_entropy(aux, labels, {.ignore_index = kIgnoredLabel});
+    Tensor both = main + kAuxiliaryWeight * cross_entropy(aux, batch[1], weighing);
     // Both are means over the same pixels, so the sum is one too, and ranks stay weighted by their counts of them.
     detail::set_loss_kind(both, detail::loss_kind(main));
     return both;
@@ -91,15 +91,12 @@ class Segmentation final : public Task {
     return std::make_unique<IouEvaluator>(model, dataset, run, scoring);
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
-    return MaskPredictor(model, run, wanted);
+    return one_at_a_time(MaskPredictor(model, run, wanted));
   }
 };
 
 }  // namespace
 
-const Task& segmentation() {
-  static const Segmentation task;
-  return task;
-}
+std::shared_ptr<const TaskImpl> segmentation() { return std::make_shared<Segmentation>(); }
 
 }  // namespace halftone::train

@@ -1,0 +1,40 @@
+// Where and in which types a model runs.
+#pragma once
+
+#include <halftone/amp/amp.h>
+#include <halftone/core/runtime.h>
+
+#include "train/base/ranks.h"
+#include "train/base/record.h"
+
+namespace halftone::train {
+
+// As the flags spell them.
+std::string name_of(Level level);
+std::string name_of(ConvKernels kernels);
+std::string name_of(MemoryMode mode);
+
+struct Execution {
+  Device device = Device::CPU;
+  Level level = Level::O0;
+  DType half = DType::Float16;
+  bool tf32 = false;
+  ConvKernels conv_kernels = ConvKernels::Auto;
+  MemoryMode memory_mode = MemoryMode::Fast;
+  bool deterministic = false;
+  Sharing sharing{};
+
+  /// Sets the process's default device and switches.
+  void activate() const;
+  /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
+  std::string dtype_name() const;
+};
+
+/// What every result starts with: `model`, `amp`, `dtype`, `gpu` and `ranks`.
+Record result_heading(const std::string& model, const Execution& execution);
+
+std::int64_t parameter_count(const Module& model);
+/// The GPU's name, or "cpu".
+std::string hardware_name(Device device);
+
+}  // namespace halftone::train

@@ -1,0 +1,88 @@
+#include "data/formats/image_folder.h"
+#include "data/loading/episode_sampler.h"
+#include "train/config/matching.h"
+#include "train/config/validation.h"
+#include "train/inference/inference.h"
+#include "train/setup/run_config.h"
+
+namespace halftone::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_data_of_run(const EvalOptions& options) {
+  const std::string own = plain_text(RunFolder(options.trained.run).settings().value("data", Record()));
+  std::error_code error;
+  return own == options.data || fs::equivalent(own, options.data, error);
+}
+
+/// open_dataset() takes a lone subfolder for the set's own folder. Only the run can tell that it is a class.
+DataSplits data_to_score(const Recipe& recipe, const RunDescription& run, const DataRequest& request) {
+  std::error_code error;
+  if (recipe.kind == ModelKind::Classifier && !recipe.open && fs::is_directory(request.path, error)) {
+    const detail::Folder root(request.path);
+    if (root.folders.size() == 1 && std::ranges::count(run.class_names, root.folders.front()) > 0 &&
+        root.files.empty() && !request.options.skip_unreadable)
+      return detail::open_image_folder(detail::list_images(root, false), request.options);
+  }
+  return open_data(recipe, request);
+}
+
+std::pair<std::string, Dataset> chosen_split(const EvalOptions& options, const RunDescription& run, DataSplits data) {
+  const bool is_own = is_data_of_run(options);
+  // Other data may have files of the same names, so it is split only if a held-out part is asked for.
+  if (!run.held_out.empty() && validation_split(data).size() == 0 && (is_own || options.split == "val"))
+    hold_out(data, run.held_out, options.data);
+  if (options.split.empty()) {
+    const auto [name, scored] = scored_split(data);
+    // A folder of class folders is a split by itself, whatever it is for.
+    const std::string& folder = detail::ImageSource::of(scored)->folder();
+    const bool goes_by_folder = data.test.size() == 0 && !folder.empty() && !is_own;
+    return {goes_by_folder ? fs::canonical(folder).filename().string() : name, scored};
+  }
+  const Dataset split = options.split == "train"   ? data.train
+                        : options.split == "val"   ? validation_split(data)
+                        : data.test_name == "test" ? data.test
+                                                   : Dataset();
+  if (split.size() == 0) detail::fail(options.data, "has no {} split", options.split);
+  return {options.split, split};
+}
+
+}  // namespace
+
+Outcome evaluate_run(const EvalOptions& options, const TrainObserver& observer) {
+  options.execution.activate();
+  const Trained trained(options.trained, options.execution);
+  const Recipe& recipe = *trained.recipe;
+  const RunDescription& run = trained.run;
+  refuse_unless({ModelKind::Detector}, recipe, {{"--out", !options.out.empty()}});
+  // Each image is read once, so a cache would gain nothing.
+  const Scoring scoring{options.batch_size.value_or(recipe.batch_size), scan_for(recipe, run, options.scan), 0,
+                        options.out};
+
+  DataRequest request{options.data, {run.image_size, run.given_classes, run.void_label}};
+  request.options.skip_unreadable = options.skip_unreadable;
+  if (run.height > 0) request.synthetic_size = Size2d(run.height, run.width);
+  if (run.few_shot) request.options.drawings = run.few_shot->drawings;
+  DataSplits data = data_to_score(recipe, run, request);
+  std::erase(data.warnings, "there is no test split");
+  warn_of_data(data, observer.warn);
+  const auto [split, unmatched] = chosen_split(options, run, data);
+  const Dataset scored = matched_to(run, unmatched, options.data);
+  if (run.few_shot) detail::require_episodes(scored, run.few_shot->scored_episodes(), options.data);
+
+  Outcome outcome;
+  outcome.headline = recipe.task->headline();
+  outcome.noun = samples_noun(run);
+  Record& result = outcome.result = result_heading(run.model, options.execution);
+  result["split"] = split;
+  if (trained.steps) result["steps"] = *trained.steps;
+  if (options.skip_unreadable) result["unreadable"] = data.unreadable;
+  const auto progress = [&observer, name = split](std::int64_t done, std::int64_t all) {
+    observer.scoring(name, done, all);
+  };
+  result.update(recipe.task->evaluator(*trained.model, scored, run, scoring)->run(progress));
+  return outcome;
+}
+
+}  // namespace halftone::train

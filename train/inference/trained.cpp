@@ -1,0 +1,49 @@
+#include "train/inference/trained.h"
+
+#include <halftone/core/safetensors.h>
+
+#include "train/run/run_weights.h"
+#include "train/tasks/task.h"
+
+namespace halftone::train {
+
+Trained::Trained(const TrainedOptions& options, const Execution& execution, std::optional<double> score_threshold) {
+  const bool is_bare = !options.weights.empty();
+  if (is_bare && options.best) detail::fail("--best", "picks among a run's weights, and --weights names a file");
+  RunWeights found;
+  if (is_bare) {
+    // Such weights are assumed to use the preprocessing of torchvision and timm.
+    recipe = &recipe_for(options.run);
+    found.path = options.weights;
+    found.weights = load_safetensors(found.path);
+    found.run = recipe->task->describe(*recipe, found.weights, found.path);
+  } else {
+    found = weights_of(RunFolder(options.run), options.best);
+    recipe = &recipe_for(found.run.model);
+  }
+  run = std::move(found.run);
+  steps = found.steps;
+  apply_flags(options.few_shot, *recipe, run.few_shot);
+  apply_flags(options.detector, *recipe, run.detector);
+  if (options.norm_eps) run.norm_eps = options.norm_eps;
+  if (run.detector && score_threshold)
+    run.detector->score_threshold = std::min(*score_threshold, models::DetectorOptions().score_threshold);
+
+  model = recipe->model_for(run);
+  if (is_bare) {
+    found.weights = recipe->task->with_own_names(std::move(found.weights), *model);
+    // Older files lack the norms' counters, which nothing reads.
+    for (const auto& [name, buffer] : model->named_buffers()) {
+      if (!is_floating(buffer.dtype())) found.weights.emplace(name, buffer);
+    }
+  }
+  try {
+    model->load_state_dict(found.weights);
+  } catch (const Error& problem) {
+    detail::fail(found.path, "does not fit {}: {}", is_bare ? run.model : "the model", problem.what());
+  }
+  set_precision(*model, execution.level, {.half = execution.half, .float_layers = run.float_layers});
+  model->eval();
+}
+
+}  // namespace halftone::train

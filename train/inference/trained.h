@@ -1,0 +1,28 @@
+// A model with its weights, ready for inference.
+#pragma once
+
+#include "train/config/recipe.h"
+
+namespace halftone::train {
+
+/// Which weights to use, and what may differ from their training.
+struct TrainedOptions {
+  std::string run;      ///< A run's folder, or with `weights` a model's name.
+  std::string weights;  ///< A file that has no run folder.
+  bool best = false;
+  std::optional<double> norm_eps;
+  FewShotFlags few_shot;
+  DetectorFlags detector;
+};
+
+struct Trained {
+  /// `score_threshold`, from 0 to 1, keeps a detector from dropping the objects that score at least that.
+  Trained(const TrainedOptions& options, const Execution& execution, std::optional<double> score_threshold = {});
+
+  const Recipe* recipe = nullptr;
+  RunDescription run;
+  std::optional<std::int64_t> steps;  ///< After which the weights were taken, where that is known.
+  std::unique_ptr<Module> model;      ///< In eval mode, at the execution's level.
+};
+
+}  // namespace halftone::train
