@@ -8,3 +8,7 @@ endforeach()
 add_executable(other_families other_families/main.cpp)
 halftone_set_flags(other_families)
 target_link_libraries(other_families PRIVATE halftone::halftone)
+
+add_executable(trainer_overhead trainer_overhead.cpp)
+halftone_set_flags(trainer_overhead)
+target_link_libraries(trainer_overhead PRIVATE halftone::trainer)
