@@ -6,8 +6,8 @@
 #include <chrono>
 #include <iostream>
 
-#include "diffusion_unet.h"
-#include "language_model.h"
+#include "benchmarks/other_families/diffusion_unet.h"
+#include "benchmarks/other_families/language_model.h"
 
 namespace ht = halftone;
 

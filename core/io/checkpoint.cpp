@@ -13,7 +13,7 @@ namespace {
 using detail::fail;
 
 constexpr const char* kVersionKey = "halftone_checkpoint";
-constexpr const char* kVersion = "1";
+constexpr const char* kFormatVersion = "1";
 constexpr const char* kChecksumKey = "halftone_crc32";
 constexpr std::string_view kBlank = "00000000";
 /// A key for each part, which keeps the empty ones.
@@ -34,7 +34,7 @@ std::string checksum(const std::string& contents) {
 }  // namespace
 
 void save_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
-  detail::Safetensors file{{}, {{kVersionKey, kVersion}, {kChecksumKey, std::string(kBlank)}}};
+  detail::Safetensors file{{}, {{kVersionKey, kFormatVersion}, {kChecksumKey, std::string(kBlank)}}};
   for (const auto& [part, state] : checkpoint) {
     if (part.find('/') != std::string::npos) fail("save_checkpoint", "the part's name \"{}\" has a slash", part);
     file.metadata[std::string(kPartPrefix) + part] = "";
@@ -52,9 +52,9 @@ Checkpoint load_checkpoint(const std::string& path) {
   if (!file.metadata.contains(kVersionKey) || position == std::string::npos) {
     fail(path, "is not a Halftone checkpoint, or its header is damaged");
   }
-  if (file.metadata[kVersionKey] != kVersion) {
+  if (file.metadata[kVersionKey] != kFormatVersion) {
     fail(path, "has checkpoint format {}, and this version of Halftone reads format {}", file.metadata[kVersionKey],
-         kVersion);
+         kFormatVersion);
   }
   const std::string stored = contents.substr(position, kBlank.size());
   contents.replace(position, kBlank.size(), kBlank);
