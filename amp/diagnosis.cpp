@@ -37,6 +37,11 @@ std::string describe(const Finding& finding, const std::string& state_name, DTyp
           "{} was not finite already. Go back to earlier weights, or keep it in FP32 if it is too large for FP16",
           state_name);
       break;
+    case Cause::Mask:
+      remedy =
+          "It was given those infinities to write, as a mask is, and a later op could not drop them. Look for a row "
+          "that is masked entirely, such as a sample that is all padding, or mask with a finite number";
+      break;
     case Cause::OtherRank: remedy = "They came from another rank"; break;
   }
   const auto span_of = [](const char* what, const ValueRange& range) {
@@ -129,12 +134,15 @@ void Diagnosis::follow_branches(const LaunchRecord& record, const std::vector<De
 std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
                                const Measurement& output) {
   const bool overflowed = dtype == DType::Float16 && output.infinite > 0;
-  const Cause own_cause = overflowed ? Cause::Overflow : Cause::Arithmetic;
+  const bool only_selects = record.name == "where" || record.name == "fill" || record.name == "attention_mask";
+  const bool masks = only_selects && output.infinite == output.not_finite;
+  const Cause own_cause = masks ? Cause::Mask : overflowed ? Cause::Overflow : Cause::Arithmetic;
   Finding finding{record.name, record.layer, record.in_backward, record.collective ? Cause::OtherRank : own_cause, {}};
   std::string state_name;
   ValueRange inputs;
-  // A NaN is a likelier culprit than an infinity, and a later finding than an earlier one.
-  std::optional<std::pair<bool, std::size_t>> culprit;
+  // The likeliest culprit is a NaN, then an infinity that this step computed, and last one that may be a mask's. Among
+  // equals, a later finding is likelier than an earlier one.
+  std::optional<std::pair<int, std::size_t>> culprit;
   for (const Declared& each : declared) {
     const auto known = origins_.find(each.storage);
     // A launch may also read what it writes.
@@ -142,7 +150,12 @@ std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Dec
     const Measurement input = measure(each.tensor);
     merge(inputs, input);
     if (input.not_finite == 0) continue;
-    const std::pair rank{input.not_finite > input.infinite, known != origins_.end() ? known->second : findings_.size()};
+    const Cause source = known != origins_.end() ? findings_[known->second].cause : Cause::Data;
+    const bool is_computed = source == Cause::Overflow || source == Cause::Arithmetic;
+    const std::pair rank{input.not_finite > input.infinite ? 2
+                         : is_computed                     ? 1
+                                                           : 0,
+                         known != origins_.end() ? known->second : findings_.size()};
     if (culprit && rank < *culprit) continue;
     culprit = rank;
     const auto state = state_names_.find(each.storage);

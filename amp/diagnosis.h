@@ -14,7 +14,7 @@
 namespace halftone::detail {
 
 struct Finding {
-  enum class Cause : std::uint8_t { Overflow, Arithmetic, Data, State, OtherRank };
+  enum class Cause : std::uint8_t { Overflow, Arithmetic, Data, State, Mask, OtherRank };
 
   std::string op;
   std::string layer;

@@ -1,5 +1,6 @@
 #include "core/attention/lazy_scores.h"
 
+#include <halftone/core/autograd.h>
 #include <halftone/core/ops.h>
 
 #include <algorithm>
@@ -35,17 +36,25 @@ struct Scores {
 };
 
 struct PendingScores : Pending {
-  void compute(const std::vector<Tensor>& outputs) override { fill(outputs.front()); }
+  void compute(const std::vector<Tensor>& outputs) override {
+    fill(outputs.front());
+    if (!observed_op.empty())
+      Observer::notify([&](Observer& observer) { observer.on_output(observed_op, outputs.front()); });
+  }
+  bool is_wider_when_fused() const override { return true; }
 
+  std::string observed_op;  ///< An observer hears of its output only if that is computed. Empty outside autograd.
   Scores scores;
   Shape shape;
   std::function<void(const Tensor&)> fill;
 };
 
-void defer_as(Scores scores, const Tensor& result, std::vector<Tensor> reads, std::function<void(const Tensor&)> fill) {
+void defer_as(std::string_view op, Scores scores, const Tensor& result, std::vector<Tensor> reads,
+              std::function<void(const Tensor&)> fill) {
   if (const std::shared_ptr<Node>& node = TensorImpl::of(result).node) scores.nodes.push_back(node);
   for (const Tensor* tensor : scores.tensors()) reads.push_back(*tensor);
   const auto pending = std::make_shared<PendingScores>();
+  pending->observed_op = grad_enabled() ? op : "";
   pending->scores = std::move(scores);
   pending->shape = result.shape();
   pending->fill = std::move(fill);
@@ -78,10 +87,12 @@ std::optional<Scores> scores_of(const Tensor& x) {
 
 /// Takes an op's launches in place of the device, and notes what they would have touched.
 struct DryRun : LaunchCollector {
-  void add(LaunchRecord /*record*/, const std::vector<Declared>& declared) override {
+  void add(LaunchRecord record, const std::vector<Declared>& declared) override {
+    name = std::move(record.name);
     for (const Declared& each : declared) (each.access == Access::Read ? reads : writes).push_back(each.tensor);
   }
 
+  std::string name;
   std::vector<Tensor> reads;
   std::vector<Tensor> writes;
 };
@@ -95,6 +106,7 @@ Tensor continue_scores(Scores scores, const Tensor& x, const std::function<Tenso
   DryRun dry;
   Tensor result = [&] {
     const ScopedValue<LaunchCollector*> collecting(LaunchCollector::active(), &dry);
+    const ScopedValue<Observer*> unobserved(Observer::active(), nullptr);
     return op();
   }();
   // The node could have saved any other tensor that the op writes.
@@ -102,7 +114,7 @@ Tensor continue_scores(Scores scores, const Tensor& x, const std::function<Tenso
       result.shape() != x.shape() || !result.is_contiguous()) {
     return {};
   }
-  defer_as(std::move(scores), result, dry.reads, [x, op](const Tensor& output) {
+  defer_as(dry.name, std::move(scores), result, dry.reads, [x, op](const Tensor& output) {
     force(x);
     copy_into(output, op());
   });
@@ -131,8 +143,8 @@ bool rescale(Scores& scores, double factor) {
 
 bool may_be_scores(const Tensor& a, const Tensor& b) {
   // With a wider head the scores are hardly larger than the operands, and storing them is faster.
-  return settings().fusion && Observer::active() == nullptr && LaunchCollector::active() == nullptr &&
-         greater(a.dim(), b.dim()) > 2 && a.size(-1) <= kWidestFlashHead && a.numel() > 0 && b.numel() > 0;
+  return settings().fusion && LaunchCollector::active() == nullptr && greater(a.dim(), b.dim()) > 2 &&
+         a.size(-1) <= kWidestFlashHead && a.numel() > 0 && b.numel() > 0;
 }
 
 void defer_scores(const Tensor& product, const Tensor& a, const Tensor& b, const Tensor& left, const Tensor& right,
@@ -151,7 +163,7 @@ void defer_scores(const Tensor& product, const Tensor& a, const Tensor& b, const
   scores.attention.query = operand(a, left);
   scores.attention.key = operand(b, right).transpose(-1, -2);
   scores.attention.empty_row = NAN;
-  defer_as(std::move(scores), product, {}, std::move(compute));
+  defer_as("matmul", std::move(scores), product, {}, std::move(compute));
 }
 
 Tensor lazy_arithmetic(char operation, const Operand& a, const Operand& b) {

@@ -25,15 +25,12 @@ std::vector<std::vector<const Step*>> bundle_small_steps(const Steps& steps) {
   std::vector<std::size_t> read_by(steps.buffers.size());
   std::vector<std::size_t> written_by(steps.buffers.size());
   std::vector<std::vector<Region>> last_written(steps.buffers.size());  // By that last launch.
-  const auto is_small = [](const Step& step) {
-    // In a segment, a bundle would have to be repeated whole.
-    return step.program && step.program->points() <= kMostBundledPoints && step.segment == 0 && !step.is_tuned();
-  };
   for (const Step& step : steps.all) {
     const std::vector<BufferUse> uses = step.uses();
     std::size_t place = launches.size();
     std::size_t own_arguments = kMostBundledArguments;
-    if (is_small(step)) {
+    // In a segment, a bundle would have to be repeated whole.
+    if (step.program && step.program->points() <= kMostBundledPoints && step.segment == 0 && !step.is_tuned()) {
       own_arguments =
           uses.size() + std::ranges::count(step.program->instructions, Opcode::Constant, &Instruction::opcode);
       place -= std::min(place, kFarthestBundle);

@@ -66,9 +66,6 @@ class BodyWriter {
     for (int number = 0; number < std::ssize(program_.instructions); ++number) {
       if (is_large_load(program_.instructions[number])) evaluate(number);
     }
-    for (const Instruction& each : program_.instructions) {
-      if (is_large_load(each) && loops() && program_.points() > (1 << 20) && knob("KNOB_PF", 0)) prefetch(each.view);
-    }
     for (int number = 0; number < std::ssize(program_.instructions); ++number) {
       if (!is_large_load(program_.instructions[number])) evaluate(number);
       for (const Store& store : program_.stores) {
@@ -211,15 +208,6 @@ class BodyWriter {
     if (s.width > 1) access.offset += fmt::format(" + Index(e) * {}", view.strides[0]);
     access.position = fmt::format("u * {} + p * {} + e", per_row, s.width);
     return access;
-  }
-
-  /// A thread that loops has no load in flight while it computes, so it asks L2 for its next round's rows.
-  void prefetch(const View& view) {
-    const Access access = access_to(view);
-    line("{{ Index next[{0}]; EACH(u, {0}) next[u] = row[u] + {1}; const Index* const row = next;", schedule_.depth,
-         rows_per_round() * knob("KNOB_PF", 0));
-    line("  {} if (row[u] < {}) prefetch(p{} + ({})); }}", access.loops, program_.points(schedule_.rows),
-         operand_of(view), access.offset);
   }
 
   void evaluate(int number) {
@@ -389,14 +377,11 @@ KernelSource cuda_source(std::span<const Scheduled> programs) {
     fmt::format_to(out, "__constant__ const unsigned kMembers[][3] = {{{}, {{{}}}}};\n", fmt::join(members, ", "),
                    source.blocks);
   }
+  const int resident_blocks = programs.size() == 1 ? programs.front().schedule.resident_blocks : 1;
+  // Without a second bound the compiler balances registers against occupancy by itself, which a bound of 1 would stop.
   fmt::format_to(
-      out, "extern \"C\" __global__ void __launch_bounds__({}) {}(const HT_GRID_CONSTANT Arguments arguments) {{\n",
-      programs.size() == 1 && programs[0].program.points() > (1 << 20) && knob("KNOB_MB", 0) &&
-              source.text.find(" total") != std::string::npos &&
-              source.text.find("#pragma unroll 1") != std::string::npos
-          ? fmt::format("256, {}", knob("KNOB_MB", 0))
-          : "256" /*KNOB*/,
-      kKernelName);
+      out, "extern \"C\" __global__ void __launch_bounds__({}{}) {}(const HT_GRID_CONSTANT Arguments arguments) {{\n",
+      kThreads, resident_blocks > 1 ? fmt::format(", {}", resident_blocks) : "", kKernelName);
   fmt::format_to(out, "__shared__ double shared[{}];\n", shared_bytes / 8);
   if (members.size() == 1) {
     source.text += "body0(arguments.all, blockIdx.x, shared);\n}\n";

@@ -123,8 +123,6 @@ struct Words {
   }
 };
 
-HT_PORTABLE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // These move kWidth adjacent elements in memory, and values that are kStep apart in a thread's array. The size of T
 // tells its kind: float or a 16-bit type for floats, and int64_t, int or unsigned char for integers.
 

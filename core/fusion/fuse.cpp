@@ -68,15 +68,6 @@ RecordedLaunch launch_of(const std::vector<const Step*>& steps, const std::share
     for (const BufferUse& use : step->uses()) launch.uses.push_back(use);
     for (const View* view : program.operands()) record.bytes += program.bytes(*view);
   }
-  if (getenv("KNOB_SHOW") && steps.size() == 1) {
-    const auto& [p, s] = kernel->programs[0];
-    int large = 0;
-    for (auto* v : p.loads()) large += v->dims() == p.all_dims();
-    record.route = fmt::format("generated [{}] c{:b} r{:b} {}w{} p{} l{} d{}{} blocks {} L{}/{} S{} n{}{}",
-                               fmt::join(p.sizes, ","), s.columns, s.rows, s.holds_rows ? "H " : "", s.width, s.passes,
-                               s.lanes, s.depth, s.has_adjacent_rows ? "a" : "", s.blocks(p), large, p.loads().size(),
-                               p.stores.size(), p.length(), s.is_efficient ? "" : " INEFFICIENT");
-  }  // NOLINT KNOB
   record.function = [kernel](const Binding& binding) { kernel->run(binding); };
   return launch;
 }

@@ -18,6 +18,8 @@ constexpr int64_t kMostParts = 528;
 constexpr int64_t kMostRowsPerThread = 1024;
 /// With fewer, the partial results of a reduction over the batch would be nearly as large as its terms.
 constexpr int64_t kFewestRowsOfBatchEntry = 16;
+/// A longer one might spill if it were held to 64 registers.
+constexpr std::size_t kLongestLightProgram = 24;
 /// Up to here a kernel takes little longer than its launch, whatever its access pattern.
 constexpr int64_t kMostSmallPoints = 1 << 20;
 
@@ -64,6 +66,7 @@ class Scheduler {
     }
     element_bytes_ = 2 * narrow_bytes >= wide_bytes ? 2 : 4;
     for (const View* view : program.loads()) large_loads_ += view->dims() == program.all_dims() ? 1 : 0;
+    for (const Store& store : program.stores) large_stores_ += store.view.dims() == program.all_dims() ? 1 : 0;
   }
 
   std::optional<Schedule> choose() const {
@@ -103,10 +106,9 @@ class Scheduler {
     schedule.parts = ceil_div<int64_t>(rows, schedule.teams() * schedule.depth);
     if (!has_split_reduction) return schedule;
     const int64_t rounds = schedule.parts;
-    const int64_t wanted = std::max(std::min((is_small() ? kMostBlocks : knob("KNOB_B", kMostBlocks)) /
-                                                 (program_.points(schedule.batch) * schedule.tiles),
-                                             kMostParts),
-                                    ceil_div(rows, schedule.teams() * kMostRowsPerThread));
+    const int64_t wanted =
+        std::max(std::min(kMostBlocks / (program_.points(schedule.batch) * schedule.tiles), kMostParts),
+                 ceil_div(rows, schedule.teams() * kMostRowsPerThread));
     // As few parts as take the same number of rounds, so that none has much less to do than the others.
     schedule.parts = program_.points() <= kMostExactPoints ? 1 : ceil_div(rounds, ceil_div(rounds, wanted));
     return schedule;
@@ -221,7 +223,6 @@ class Scheduler {
 
     Schedule schedule = with_sets(columns, *rows);
     schedule.is_efficient = is_small() || has(columns, 0);
-    if (!is_small()) schedule.width = std::min(schedule.width, knob("KNOB_W", 8));  // KNOB
     const int64_t vectors = program_.points(columns) / schedule.width;
     // A thread loops over its rows and keeps the columns' coefficients in registers. With few of those it has room to
     // take twice the rows at once.
@@ -238,7 +239,15 @@ class Scheduler {
                    static_cast<int>(ceil_div<int64_t>(std::min<int64_t>(vectors, 1 << 20), schedule.lanes)));
     }
     schedule.depth = *rows == 0 ? 1 : std::max(vectors_in_flight / schedule.passes, 1);
-    if (!is_small() && *rows != 0) schedule.depth = std::max(schedule.depth * knob("KNOB_D", 2) / 2, 1);  // KNOB
+    if (!is_small() && *rows != 0 && large_stores_ == 0) {
+      // A thread that only sums has no memory access in flight while it computes. More threads on a multiprocessor
+      // hide that better than more rows in a thread do.
+      schedule.depth = std::max(schedule.depth / 2, 1);
+      const auto reductions = std::ranges::count(program_.instructions, Opcode::Reduce, &Instruction::opcode);
+      const int64_t kept_values = (std::ssize(program_.loads()) - large_loads_ + reductions) * schedule.width;
+      if (large_loads_ <= 2 && kept_values <= kMostHeld && program_.length() <= kLongestLightProgram)
+        schedule.resident_blocks = 4;
+    }
     return with_blocks(schedule, true);
   }
 
@@ -248,6 +257,7 @@ class Scheduler {
   std::vector<bool> is_needed_whole_;
   int element_bytes_ = 4;  ///< Of most of the traffic.
   int large_loads_ = 0;
+  int large_stores_ = 0;
 };
 
 }  // namespace

@@ -19,10 +19,6 @@
 namespace halftone::detail::fusion {
 
 constexpr int kThreads = 256;
-inline int knob(const char* name, int fallback) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : fallback;
-}  // KNOB
 
 struct Schedule {
   Dims columns = 0;
@@ -40,6 +36,9 @@ struct Schedule {
 
   int64_t tiles = 1;
   int64_t parts = 1;
+
+  /// How many blocks the compiler must leave registers for on a multiprocessor.
+  int resident_blocks = 1;
 
   /// It runs near the memory's speed, or the program is too small for that to matter.
   bool is_efficient = true;

@@ -5,7 +5,8 @@
 
 namespace halftone::detail {
 
-/// Watches one thread's step op by op. While one is active nothing is fused, and captured functions run eagerly.
+/// Watches one thread's step op by op. While one is active, captured functions run eagerly, and nothing is fused but
+/// attention.
 class Observer {
  public:
   Observer() = default;

@@ -9,6 +9,7 @@
 #include "core/device/card.h"
 #include "core/device/settings.h"
 #include "core/launch/observer.h"
+#include "core/launch/profiler.h"
 #include "core/launch/recorder.h"
 #include "core/ops/elementwise.h"
 
@@ -18,6 +19,8 @@ namespace {
 using Compute = std::function<void(const std::vector<Tensor>&)>;
 
 thread_local FusionScope* innermost_scope = nullptr;
+
+bool is_watched(const Pending& pending) { return Observer::active() != nullptr && !pending.is_wider_when_fused(); }
 
 /// Runs launches as they would have run before the recording that is under way began.
 class OutsideRecording {
@@ -55,7 +58,7 @@ class PendingAccess {
     const TensorImpl& impl = TensorImpl::of(tensor);
     if (innermost_scope == nullptr) fail("pending_of", "the op has no FusionScope");
     std::shared_ptr<Pending> pending = impl.storage->pending();
-    if (!pending || pending->recording_ != Recorder::id_under_way() || Observer::active() != nullptr) return nullptr;
+    if (!pending || pending->recording_ != Recorder::id_under_way() || is_watched(*pending)) return nullptr;
     const Pending::Result& first = pending->results_.front();
     const bool is_whole = through_views
                               ? tensor.numel() == element_count(first.shape) && is_dense(tensor)
@@ -64,8 +67,11 @@ class PendingAccess {
     // In this order: a writer first starts the value and then counts the lookers, so one of us sees the other.
     innermost_scope->seen_.push_back(pending);
     ++pending->lookers_;
+    pending->is_used_ = true;
     return pending->is_started_ ? nullptr : pending;
   }
+
+  static Atomic<bool>& is_used(Pending& pending) { return pending.is_used_; }
 
   static void wait_for_other_lookers(const std::shared_ptr<Pending>& pending) {
     int64_t own = 0;
@@ -114,11 +120,15 @@ void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& o
   const auto is_exported = [](const Tensor& input) {
     return input.defined() && TensorImpl::of(input).storage->is_exported;
   };
-  if (!settings().fusion || std::ranges::any_of(inputs, is_exported) || Observer::active() != nullptr) {
+  if (!settings().fusion || std::ranges::any_of(inputs, is_exported) || is_watched(*pending)) {
     PendingAccess::run(*pending, nullptr);
     return;
   }
-  if (Recorder* recorder = Recorder::under_way()) recorder->deferred.push_back(pending);
+  if (Recorder* recorder = Recorder::under_way()) {
+    recorder->deferred.push_back(pending);
+  } else if (Profiler* profiler = Profiler::active()) {
+    profiler->deferred.push_back(pending);
+  }
   for (const Tensor& input : inputs) {
     if (input.defined()) TensorImpl::of(input).storage->add_reader(pending);
     TensorImpl::of(outputs.front()).storage->origins |= origins_of(input);
@@ -163,6 +173,20 @@ void force_recorded() {
     deferred.pop_back();
     if (pending) PendingAccess::run(*pending, nullptr);
   }
+}
+
+void force_profiled() {
+  std::vector<std::weak_ptr<Pending>>& deferred = Profiler::active()->deferred;
+  while (!deferred.empty()) {
+    const std::shared_ptr<Pending> pending = deferred.back().lock();
+    deferred.pop_back();
+    if (pending && !PendingAccess::is_used(*pending)) PendingAccess::run(*pending, nullptr);
+  }
+}
+
+void mark_saved(const Tensor& tensor) {
+  if (const std::shared_ptr<Pending> pending = TensorImpl::of(tensor).storage->pending())
+    PendingAccess::is_used(*pending) = true;
 }
 
 bool force_with(const Tensor& tensor, const Compute& compute) {

@@ -32,6 +32,10 @@ class Pending {
   /// Writes this value to `slice`, which has aligned rows, if this kind can. The value stays pending.
   virtual bool write_into(const Tensor& /*slice*/) { return false; }
 
+  /// Whether fusing it keeps it in a wider type. An observed step then fuses it too, since it must not overflow where
+  /// the real step does not.
+  virtual bool is_wider_when_fused() const { return false; }
+
   /// The bytes of `dense`, with the shape and strides of this value's first output. The tape knows nothing of it.
   Tensor in_own_shape(const Tensor& dense) const;
 
@@ -58,6 +62,7 @@ class Pending {
   std::recursive_mutex computing_;
   Atomic<bool> is_started_;
   std::atomic<int> lookers_ = 0;
+  Atomic<bool> is_used_;  ///< An op has looked into it, or it is only saved for backward.
 };
 
 /// An op needs one in order to look into pending values. What those values read stays unchanged until the scope ends,
@@ -98,6 +103,11 @@ void force(const Tensor& tensor);
 void force_before(Storage& storage, Access access);
 /// Computes all that the active recording has left pending.
 void force_recorded();
+
+/// Computes what was deferred under the active Profiler and still has no consumer, such as a model's output.
+void force_profiled();
+/// Tells force_profiled() that only backward will ask for this value.
+void mark_saved(const Tensor& tensor);
 
 /// Ends `tensor`'s wait by running `compute` in place of its own, for a consumer that has a better kernel. False,
 /// without running it, if another thread has computed the value meanwhile.

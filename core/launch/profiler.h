@@ -5,6 +5,8 @@
 
 namespace halftone::detail {
 
+class Pending;
+
 struct TimedLaunch {
   std::string name;
   std::string layer;
@@ -31,6 +33,8 @@ class Profiler {
   void time(const LaunchRecord& record, const std::function<void()>& run);
   /// Waits for the device.
   std::vector<TimedLaunch> results() const;
+
+  std::vector<std::weak_ptr<Pending>> deferred;  ///< Outside any recording, in order.
 
  private:
   struct Entry {

@@ -227,6 +227,7 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
   require_defined("masked_fill", "input", x);
   require_defined("masked_fill", "mask", mask);
   if (mask.dtype() != DType::Bool) fail("masked_fill", "the mask must be bool, but is {}", text_of(mask));
+  broadcast_shape("masked_fill", x.shape(), mask.shape());
   const Tensor& given = contents_of(value).tensor;
   if (given.defined() && given.dim() > 0) fail("masked_fill", "the value must be a scalar, but is {}", text_of(given));
   // The result keeps the input's type, whatever the value's.

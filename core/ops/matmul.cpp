@@ -7,6 +7,7 @@
 #include "core/device/card.h"
 #include "core/device/settings.h"
 #include "core/gemm/gemm.h"
+#include "core/launch/observer.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -122,7 +123,11 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
   const Tensor left = with_dtype(a, dtype);
   const Tensor right = with_dtype(b, dtype);
   if (!may_be_scores(a, b)) return attach_matmul(batched_gemm("matmul", left, right, dtype), a, b, left, right);
-  result = attach_matmul(new_product(a, b, dtype), a, b, left, right);
+  {
+    // It has no values yet.
+    const ScopedValue<Observer*> unobserved(Observer::active(), nullptr);
+    result = attach_matmul(new_product(a, b, dtype), a, b, left, right);
+  }
   defer_scores(result, a, b, left, right, [left, right, tf32 = bool{settings().tf32}](const Tensor& output) {
     fill_product("matmul", output, left, right, tf32);
   });

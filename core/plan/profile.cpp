@@ -7,6 +7,7 @@
 #include "core/autotune/autotune.h"
 #include "core/base/check.h"
 #include "core/comm/collective.h"
+#include "core/launch/pending.h"
 #include "core/launch/profiler.h"
 #include "core/ops/matmul.h"
 #include "core/ops/random.h"
@@ -89,6 +90,7 @@ Profile profile(const std::function<void()>& step) {
     for (int i = 0; i < (on_gpu ? 4 : 1); ++i) step();
     const Profiler profiler;
     step();
+    force_profiled();
     round = profiler.results();
   }
   const std::vector<TimedLaunch> last = rounds.back();

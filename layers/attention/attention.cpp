@@ -70,7 +70,8 @@ std::vector<ScoreMask> multihead_masks(const MultiheadAttentionCall& call, const
     require_mask_type(kMultihead, "key_padding_mask", mask);
     const Shape wanted = is_batched ? Shape{scores[0], scores[3]} : Shape{scores[3]};
     if (mask.shape() != wanted)
-      fail(kMultihead, "key_padding_mask must be {}, but is {}", text_of(wanted), text_of(mask.shape()));
+      fail(kMultihead, "key_padding_mask must be {}, but is {}{}", text_of(wanted), text_of(mask.shape()),
+           mask.shape() == Shape{scores[3], scores[0]} ? ". Does batch_first say how the inputs are laid out?" : "");
     masks.insert(mask.dtype() == DType::Bool ? masks.end() : masks.begin(),
                  score_mask(mask.reshape({scores[0], 1, 1, scores[3]}), scores, ScoreMask::Kind::FillsWhereTrue));
   }
@@ -88,7 +89,9 @@ Tensor attention_weights(const Attention& attention) {
     scores =
         masked_fill(scores, arange(scores.size(-1), beside) > arange(scores.size(-2), beside).unsqueeze(1), -INFINITY);
   }
-  return dropout(softmax(scores, -1), attention.dropout);
+  if (attention.masks.empty() || scores.numel() == 0) return dropout(softmax(scores, -1), attention.dropout);
+  const Tensor sees_nothing = amax(scores.detach(), {-1}, true) == -INFINITY;
+  return dropout(masked_fill(softmax(masked_fill(scores, sees_nothing, 0), -1), sees_nothing, 0), attention.dropout);
 }
 
 }  // namespace
@@ -208,9 +211,10 @@ MultiheadAttentionResult MultiheadAttention::attend(const Tensor& query, const T
       without(key.shape(), key.dim() - 1) != without(value.shape(), value.dim() - 1) ||
       (is_batched && query.size(batch_dim) != key.size(batch_dim))) {
     fail(kMultihead,
-         "query {}, key {} and value {} must be [{}, features] with {}, {} and {} features, and as many keys as values",
+         "query {}, key {} and value {} must be [{}, features] with {}, {} and {} features, one N, and as many keys as "
+         "values (batch_first is {})",
          text_of(query.shape()), text_of(key.shape()), text_of(value.shape()),
-         options_.batch_first ? "N, tokens" : "tokens, N", embed_dim_, kdim, vdim);
+         options_.batch_first ? "N, tokens" : "tokens, N", embed_dim_, kdim, vdim, options_.batch_first);
   }
 
   // Each becomes a view of [N, heads, tokens, features].

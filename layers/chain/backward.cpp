@@ -12,8 +12,7 @@ namespace {
 
 enum InputIndex : std::uint8_t { kSource, kBias, kNormWeight, kNormBias, kAddend, kInputCount };
 
-/// The source's gradient stays pending. If the source has other consumers, their gradient is then added by the same
-/// kernel instead of a separate one.
+/// The source's gradient stays pending, so that a pool before the chain can compute it as it loads.
 class PendingSourceGradient : public Pending {
  public:
   explicit PendingSourceGradient(SourceGradientCall call) : call_(std::move(call)) {}
@@ -22,17 +21,6 @@ class PendingSourceGradient : public Pending {
     SourceGradientCall call = call_;
     call.source_grad = outputs[0];
     run_pass(call);
-  }
-
-  bool add_into(const Tensor& sum, const Tensor& /*self*/, const Tensor& other) override {
-    if (!is_channels_last(sum) || !has_aligned_rows(other) || pending_behind_view(call_.leading)) return false;
-    if (getenv("KNOB_NOADD")) return false;  // KNOB
-    AddedGradientCall call{call_, other};
-    call.name += "_add";
-    call.source_grad = sum;
-    const ScopedValue own_layer(current_layer(), layer());
-    run_alone(call);
-    return true;
   }
 
   const SourceGradientCall& call() const { return call_; }

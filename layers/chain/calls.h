@@ -85,18 +85,6 @@ struct SourceGradientCall : PassCall {
   }
 };
 
-struct AddedGradientCall : SourceGradientCall {
-  using Kernel = ChainAddedGradient;
-  Tensor others;
-
-  void bind(Launch<Kernel>& launch, Kernel& kernel) {
-    bind_shared(launch, kernel, {});
-    launch.read(kernel.correction, correction);
-    launch.read(kernel.others, others);
-    launch.write(kernel.source_grad, source_grad);
-  }
-};
-
 /// The forward pass that computes a chain without an addend into `output`.
 ForwardCall forward_call(const Chain& chain, const Tensor& output);
 
@@ -106,7 +94,6 @@ inline void describe_pass(StatisticsCall& /*call*/) {}
 void describe_pass(ForwardCall& call);
 void describe_pass(SumsCall& call);
 void describe_pass(SourceGradientCall& call);
-void describe_pass(AddedGradientCall& call);
 
 template <class Call>
 void run_alone(Call& call) {

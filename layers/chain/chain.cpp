@@ -206,7 +206,9 @@ Tensor cheapest_to_save(const Tensor& x) {
   // A smooth activation costs about as much as a pass over memory. After a norm it is repeated only if forward's route
   // does not store it, which leaves x itself pending. Without a norm, as in an MLP, the epilogues more than pay for it.
   if (chain->is_smooth() && (chain->norm.defined() || !chain->is_fusable(x))) return x;
-  return viewed_like(chain->defer(), x);
+  const Tensor saved = chain->defer();
+  mark_saved(saved);
+  return viewed_like(saved, x);
 }
 
 }  // namespace halftone::detail

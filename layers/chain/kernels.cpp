@@ -27,6 +27,5 @@ template void ChainPass<ChainStatistics, Moments>::cpu() const;
 template void ChainPass<ChainForward, GradientSums>::cpu() const;
 template void ChainPass<ChainGradientSums, GradientSums>::cpu() const;
 template void ChainPass<ChainSourceGradient, GradientSums>::cpu() const;
-template void ChainPass<ChainAddedGradient, GradientSums>::cpu() const;
 
 }  // namespace halftone::detail

@@ -12,6 +12,5 @@ template void ChainPass<ChainStatistics, Moments>::gpu(GpuStream) const;
 template void ChainPass<ChainForward, GradientSums>::gpu(GpuStream) const;
 template void ChainPass<ChainGradientSums, GradientSums>::gpu(GpuStream) const;
 template void ChainPass<ChainSourceGradient, GradientSums>::gpu(GpuStream) const;
-template void ChainPass<ChainAddedGradient, GradientSums>::gpu(GpuStream) const;
 
 }  // namespace halftone::detail

@@ -300,36 +300,4 @@ struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
   };
 };
 
-/// ChainSourceGradient without the sums, which adds the gradient from the source's other consumers (`others`).
-struct ChainAddedGradient : ChainPass<ChainAddedGradient, GradientSums> {
-  static constexpr bool kBackToFront = false;
-  static constexpr int kLoadsPerRow = 3;
-
-  const float* correction = nullptr;
-  InputRows others;
-  Output source_grad;
-
-  template <class Access>
-  struct Worker : SourceGradientWorker<ChainAddedGradient, Access> {
-    using Base = SourceGradientWorker<ChainAddedGradient, Access>;
-    using Base::Base, Base::kernel, Base::steps;
-    using Raw = typename Access::Raw;
-    struct Loaded {
-      Raw source;
-      Raw others;
-    };
-
-    HT_PORTABLE Loaded load(int64_t row) const { return {Base::load_source(row), steps.load(kernel.others, row)}; }
-    HT_PORTABLE void use(int64_t row, const Raw& grad, const Loaded& loaded) {
-      float grads[kPack];
-      float more[kPack];
-      Base::go_back(grad, loaded.source, grads);
-      unpack(loaded.others, more);
-      HT_UNROLL
-      for (int i = 0; i < kPack; ++i) grads[i] += more[i];
-      steps.store(kernel.source_grad, row, grads);
-    }
-  };
-};
-
 }  // namespace halftone::detail

@@ -122,11 +122,4 @@ void describe_pass(SourceGradientCall& call) {
   });
 }
 
-void describe_pass(AddedGradientCall& call) {
-  describe_launch([&](ProgramBuilder& program) {
-    const PassProgram pass(program, call);
-    pass.store(call.source_grad, pass.source_gradient(call) + pass.load(call.others));
-  });
-}
-
 }  // namespace halftone::detail

@@ -18,7 +18,7 @@ Launch<Kernel> start_launch(const std::string& name, const Resampling& axes, con
     return result.size(0) * ceil_div(result.size(2), rows) * result.size(3) * launch->packs();
   };
   // Fewer indices would leave part of a large card idle. A result does not depend on this.
-  const int64_t kFewestIndices = int64_t{1} << (getenv("KNOB_RS") ? atoi(getenv("KNOB_RS")) : 17);  // KNOB
+  constexpr int64_t kFewestIndices = 1 << 17;
   while (launch->rows < Kernel::kMostRows && count_for(int64_t{2} * launch->rows) >= kFewestIndices) launch->rows *= 2;
   launch->count = count_for(launch->rows);
   return launch;

@@ -255,4 +255,56 @@ TEST_CASE("L5: softmax before cross-entropy gets a warning", "[amp][device]") {
   CHECK_THAT(warnings[0], Catch::Matchers::Contains("softmax is applied twice"));
 }
 
+namespace {
+
+/// Gives `attend` its input times 300.
+struct Attending : Module {
+  explicit Attending(std::function<Tensor(const Tensor&)> function) : attend(std::move(function)) {
+    scale.load_state_dict({{"weight", 300 * (arange(8) == arange(8).unsqueeze(1)).to(DType::Float32)}});
+  }
+  Tensor forward(const Tensor& x) override { return attend(scale(x)); }
+
+  Linear& scale = add("scale", Linear(8, 8, {.bias = false}));
+  std::function<Tensor(const Tensor&)> attend;
+};
+
+}  // namespace
+
+TEST_CASE("An inspected step fuses written-out attention, whose scores would overflow FP16", "[amp][device]") {
+  const bool reads_scores = GENERATE(false, true);
+  const auto attend = [=](const Tensor& q) {
+    const Tensor scores = matmul(q, q.transpose(1, 2));
+    return reads_scores ? tanh(scores) : matmul(softmax(scores, -1), q);
+  };
+  Rig rig({Level::O2}, Attending(attend), {.lr = 0}, {.loss_scale = 1});
+  const Tensor x = randn({2, 3, 8}) * (reads_scores ? 1e-3 : 1);
+  const auto step = [&] { return take_step(rig.amp, mean(rig.model(x))); };
+  const Tensor usual = step();
+  Tensor inspected;
+  const NumericsReport report = rig.amp.inspect([&] { inspected = step(); });
+  require_close(inspected, usual, 1e-3);
+  CHECK(rig.amp.status().skipped_steps == 0);
+  const auto product = std::ranges::find(report.ops, "matmul", &NumericsReport::Op::name);
+  REQUIRE(product != report.ops.end());
+  CHECK(product->output.count == (reads_scores ? 2 * 3 * 3 : 2 * 3 * 8));
+  CHECK(product->output.not_finite == 0);
+}
+
+TEST_CASE("A mask's infinities are blamed only for a row that they fill", "[amp][device]") {
+  const bool is_written_out = GENERATE(false, true);
+  const bool overflows = !is_written_out || GENERATE(false, true);
+  const Tensor visible = arange(3) < tensor({2, overflows ? 1 : 0}).reshape({2, 1, 1});
+  const auto attend = [&](const Tensor& q) {
+    if (!is_written_out) return scaled_dot_product_attention(q, q, q, {visible});
+    return matmul(softmax(where(visible, matmul(q, q.transpose(1, 2)), -INFINITY), -1), q);
+  };
+  Rig rig({Level::O2}, Attending(attend), {.lr = 0}, {.loss_scale = 1});
+  const Tensor x = (rand({2, 3, 8}) + 1) * (overflows ? 1e3 : 1e-3);
+  const NotFinite failure = require_failure(30, [&] { rig.descend(x, scalar(1)); });
+  INFO(failure.what());
+  CHECK(mentions(failure, "outgrew FP16") == overflows);
+  CHECK(mentions(failure, "in layer scale") == overflows);
+  CHECK(mentions(failure, "masked entirely") == !overflows);
+}
+
 }  // namespace halftone::test

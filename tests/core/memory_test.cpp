@@ -71,7 +71,7 @@ TEST_CASE("The memory report counts what each level keeps, without running the s
     CHECK(part(report.categories, "optimizer_state") == 8 * kWeights);
     CHECK(part(report.layers, "0") >= (256 << 16) * element);
     CHECK(part(report.categories, "other") >= 0);
-    CHECK(part(memory_at(1).categories, "gradients") == part(report.categories, "weights"));
+    CHECK(part(memory_at(1).categories, "gradients") == 4 * kWeights);
     CHECK(rig.amp.status().steps == 0);
 
     const std::int64_t largest = step.largest_batch(1 << 30, inputs(8).first, inputs(8).second);

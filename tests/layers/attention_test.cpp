@@ -427,6 +427,17 @@ TEST_CASE("MultiheadAttention gives PyTorch's results", "[layers][attention][dev
   check("unbatched", MultiheadAttention(12, 3, {.bias = false, .kdim = 5, .vdim = 9}));
 }
 
+TEST_CASE("Asking for the weights leaves a sample that is all padding finite", "[layers][attention][device]") {
+  MultiheadAttention layer(8, 2, {.batch_first = true});
+  const Tensor x = randn({2, 3, 8}).set_requires_grad();
+  const Tensor padding = arange(3) >= tensor({2, 0}).reshape({2, 1});
+  const Tensor fused = layer(x, x, x, {padding}).output;
+  const auto [output, weights] = layer(x, x, x, {padding, true});
+  require_close(output, fused, 1e-5);
+  require_close(grad({sum(output * output)}, {x})[0], grad({sum(fused * fused)}, {x})[0], 1e-5);
+  require_values(sum(weights, {2}), {1, 1, 1, 0, 0, 0}, 1e-6);
+}
+
 TEST_CASE("MultiheadAttention trains at every level", "[layers][attention][device]") {
   for_each_setup([](const Setup& setup) {
     MultiheadAttention layer(16, 2, {.dropout = 0.1, .batch_first = true});
@@ -464,7 +475,12 @@ TEST_CASE("Attention refuses what does not fit", "[layers][attention][device]") 
   throws_with([] { MultiheadAttention(10, 4); }, {"MultiheadAttention", "10", "4"});
   MultiheadAttention layer(8, 2);
   throws_with([&] { layer(x, randn({2, 4, 8}), randn({2, 4, 8})); }, {"MultiheadAttention", "[2, 4, 8]", "tokens, N"});
-  throws_with([&] { layer(x, x, x, {.key_padding_mask = randn({2, 5})}); }, {"key_padding_mask", "[5, 2]"});
+  throws_with(
+      [&] {
+        layer(x, x, x, {.key_padding_mask = randn({2, 5})});
+      },
+      {"key_padding_mask", "[5, 2]", "batch_first"});
+  throws_with([&] { masked_fill(x, randn({2, 5}) > 0, 0); }, {"masked_fill", "[2, 5, 8]"});
   throws_with([&] { layer(x, x, x, {.attn_mask = randn({5, 5})}); }, {"attn_mask", "[10, 2, 2]"});
 }
 
@@ -487,6 +503,17 @@ TEST_CASE("A profile lists a step's launches with their layers, bytes and floors
   REQUIRE(to_string(found).find("1.out_proj") != std::string::npos);
   REQUIRE(step.recordings() == 1);
   throws_with([] { capture([] { profile([] {}); })(); }, {"profile"});
+}
+
+TEST_CASE("A profile includes the work behind a result that nothing reads", "[layers][profile][device]") {
+  Sequential model(Linear(16, 32), ReLU(), Linear(32, 8));
+  const Tensor x = randn({24, 16});
+  Tensor y;
+  const Profile kept = profile([&] { y = model(x); });
+  const auto flops = [](double total, const Profile::Launch& launch) { return total + launch.flops; };
+  CHECK(std::accumulate(kept.launches.begin(), kept.launches.end(), 0.0, flops) == 2 * 24 * (16 * 32 + 32 * 8));
+  // Reading the result adds only its copy to the host.
+  CHECK(kept.launches.size() <= profile([&] { model(x).to_vector<float>(); }).launches.size());
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ TEST_CASE("A dense block's memory and launches grow linearly with its depth", "[
   // Each convolution writes its slice and measures it, and no channel of the concatenations is measured twice.
   CHECK(launches_with(deep, "conv_join_statistics") == 30);
   CHECK(launches_with(deep, "statistics") == 32);
-  CHECK(launches_with(deep, "_backward_add") == 30);
+  CHECK(launches_with(deep, "_backward+add") == 30);
   CHECK(launches_with(deep, "copy") < 10);
 }
 

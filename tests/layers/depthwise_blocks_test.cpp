@@ -172,7 +172,9 @@ class EmulatedDepthwise {
     kernel.activations.source = {{x_, DType::Float16}, channels()};
     kernel.activations.norm = norm_;
     kernel.activations.last = {ActivationKind::Relu};
-    kernel.tiling = depthwise_tiling({problem_, pass, true, side_inputs}, shape_, kAbsentH100).value();
+    const auto tiling = depthwise_tiling({problem_, pass, true, side_inputs}, shape_, kAbsentH100);
+    REQUIRE(tiling.has_value());
+    kernel.tiling = tiling.value_or(DepthwiseTiling{});
     // So few that a block takes several tiles.
     kernel.tiling.parts = lesser(kernel.tiling.parts, 1 + static_cast<int>(random_() % 2));
     return kernel;

@@ -32,7 +32,8 @@ void seed_this_thread(std::uint64_t seed);
 /// Lets FP32 convolutions and matrix products round their inputs to TF32 and use tensor cores. Off at first.
 void set_tf32(bool enabled);
 
-/// With fusion off every op runs at once and alone. Results differ only by rounding. On at first.
+/// With fusion off every op runs at once and alone. Results differ only by rounding, and in that attention which is
+/// written out stores its scores, where FP16 may overflow. On at first.
 void set_fusion(bool enabled);
 
 /// Receives each distinct warning once. Without a handler they go to standard error.
