@@ -30,6 +30,8 @@ struct RunDescription {
 
   std::int64_t training_samples = 0;    ///< When the run began. Release 0.1.0 did not record it.
   std::vector<std::string> held_out{};  ///< The names of the training split's samples that validate instead.
+  std::string held_out_digest{};        ///< Tells those samples from others of their names, wherever the data is.
+  std::string goal{};                   ///< TaskImpl::goal() when the run began. Release 0.1.0 did not record it.
   /// Set only while no checkpoint is newer than those files: from when a run stops until it is resumed.
   std::optional<Published> published{};
   std::optional<std::int64_t> views{};  ///< A classifier's test-time views, where they are not its model's usual ones.

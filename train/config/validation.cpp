@@ -6,7 +6,7 @@
 
 #include "core/comm/collective.h"
 #include "core/kernels/philox.h"
-#include "data/sources/image_source.h"
+#include "data/sources/tensor_source.h"
 
 namespace halftone::train {
 
@@ -31,6 +31,31 @@ std::vector<std::string> choose_held_out(const Dataset& train, double fraction, 
   }
   std::sort(names.begin(), names.end());
   return names;
+}
+
+std::vector<std::int64_t> samples_named(const Dataset& train, const std::vector<std::string>& names) {
+  const std::set<std::string> wanted(names.begin(), names.end());
+  std::vector<std::int64_t> found;
+  for (std::int64_t i = 0; i < train.size(); ++i) {
+    if (wanted.contains(detail::ImageSource::of(train)->name_of(i))) found.push_back(i);
+  }
+  return found;
+}
+
+std::string digest_of(const Dataset& train, const std::vector<std::string>& names) {
+  constexpr std::size_t kMostSamples = 16;
+  const detail::ImageSource& source = *detail::ImageSource::of(train);
+  const auto tensors = detail::TensorSource::of(train);
+  std::vector<std::int64_t> samples = samples_named(train, names);
+  samples.resize(std::min(samples.size(), kMostSamples));
+  std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, which unlike std::hash is the same in every build.
+  for (const std::int64_t sample : samples) {
+    std::vector<std::uint8_t> bytes(tensors ? tensors->layout().bytes() : source.shape_of(sample).bytes());
+    tensors ? tensors->read_frame(sample, bytes.data()) : source.read(sample, bytes.data());
+    if (tensors) bytes.resize(tensors->layout().fields[0].bytes());
+    for (const std::uint8_t byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
+  }
+  return fmt::format("{:016x}", hash);
 }
 
 void hold_out(DataSplits& data, const std::vector<std::string>& names, const std::string& path) {

@@ -13,6 +13,13 @@ std::vector<std::string> choose_held_out(const Dataset& train, double fraction, 
 /// has no other. Throws, naming `path`, if either part would be empty.
 void hold_out(DataSplits& data, const std::vector<std::string>& names, const std::string& path);
 
+/// The places in `train` of the samples that have one of these names.
+std::vector<std::int64_t> samples_named(const Dataset& train, const std::vector<std::string>& names);
+
+/// A hash of the inputs of the first few samples of these names. Names alone do not identify data: many sets have a
+/// 0.png, and tensors have only numbers.
+std::string digest_of(const Dataset& train, const std::vector<std::string>& names);
+
 /// Empty if the data has none.
 inline Dataset validation_split(const DataSplits& data) { return data.test_name == "val" ? data.test : data.val; }
 

@@ -3,17 +3,25 @@
 #include "train/config/matching.h"
 #include "train/config/validation.h"
 #include "train/inference/inference.h"
-#include "train/setup/run_config.h"
+#include "train/setup/settings.h"
 
 namespace halftone::train {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool is_data_of_run(const EvalOptions& options) {
+bool is_data_of_run(const EvalOptions& options, const RunDescription& run, const Dataset& train) {
   const std::string own = plain_text(RunFolder(options.trained.run).settings().value("data", Record()));
   std::error_code error;
-  return own == options.data || fs::equivalent(own, options.data, error);
+  if (own == options.data || fs::equivalent(own, options.data, error)) return true;
+  // The data may have moved, and fit() is given no path.
+  return !run.held_out.empty() && digest_of(train, run.held_out) == run.held_out_digest;
+}
+
+/// fit() is not told how its images were scaled, so photographs are brought to their size, as predict does.
+std::int64_t image_size_of(const EvalOptions& options, const RunDescription& run) {
+  const bool is_square = run.takes_images() && run.height == run.width;
+  return is_square && RunFolder(options.trained.run).settings().contains(kMadeByFit) ? run.height : run.image_size;
 }
 
 /// open_dataset() takes a lone subfolder for the set's own folder. Only the run can tell that it is a class.
@@ -28,11 +36,21 @@ DataSplits data_to_score(const Recipe& recipe, const RunDescription& run, const 
   return open_data(recipe, request);
 }
 
-std::pair<std::string, Dataset> chosen_split(const EvalOptions& options, const RunDescription& run, DataSplits data) {
-  const bool is_own = is_data_of_run(options);
+std::pair<std::string, Dataset> chosen_split(const EvalOptions& options, const RunDescription& run, DataSplits data,
+                                             const Warn& warn) {
+  const bool is_own = is_data_of_run(options, run, data.train);
   // Other data may have files of the same names, so it is split only if a held-out part is asked for.
-  if (!run.held_out.empty() && validation_split(data).size() == 0 && (is_own || options.split == "val"))
-    hold_out(data, run.held_out, options.data);
+  if (!run.held_out.empty() && validation_split(data).size() == 0) {
+    const bool scores_train = options.split == "train" || (options.split.empty() && data.test.size() == 0);
+    if (is_own || options.split == "val") {
+      hold_out(data, run.held_out, options.data);
+    } else if (const std::size_t named = samples_named(data.train, run.held_out).size(); named > 0 && scores_train) {
+      warn(fmt::format(
+          "{} has {} of the {} names that the run holds out, but not the same samples, so all of it is scored. "
+          "If the run was trained on it, --split val scores only the held-out ones",
+          options.data, named, run.held_out.size()));
+    }
+  }
   if (options.split.empty()) {
     const auto [name, scored] = scored_split(data);
     // A folder of class folders is a split by itself, whatever it is for.
@@ -60,14 +78,14 @@ Outcome evaluate_run(const EvalOptions& options, const TrainObserver& observer) 
   const Scoring scoring{options.batch_size.value_or(recipe.batch_size), scan_for(recipe, run, options.scan), 0,
                         options.out};
 
-  DataRequest request{options.data, {run.image_size, run.given_classes, run.void_label}};
+  DataRequest request{options.data, {image_size_of(options, run), run.given_classes, run.void_label}};
   request.options.skip_unreadable = options.skip_unreadable;
   if (run.height > 0) request.synthetic_size = Size2d(run.height, run.width);
   if (run.few_shot) request.options.drawings = run.few_shot->drawings;
   DataSplits data = data_to_score(recipe, run, request);
   std::erase(data.warnings, "there is no test split");
   warn_of_data(data, observer.warn);
-  const auto [split, unmatched] = chosen_split(options, run, data);
+  const auto [split, unmatched] = chosen_split(options, run, data, observer.warn);
   const Dataset scored = matched_to(run, unmatched, options.data);
   if (run.few_shot) detail::require_episodes(scored, run.few_shot->scored_episodes(), options.data);
 

@@ -50,7 +50,8 @@ Record description_record(const RunDescription& run) {
     record["detector"].update({{"masks", detector->masks}, {"frozen", detector->frozen}});
   }
   if (run.published) record["published"] = {{"steps", run.published->steps}, {"best_steps", run.published->best_steps}};
-  if (!run.held_out.empty()) record["held_out"] = run.held_out;
+  if (!run.goal.empty()) record["goal"] = run.goal;
+  if (!run.held_out.empty()) record.update({{"held_out_digest", run.held_out_digest}, {"held_out", run.held_out}});
   return record;
 }
 
@@ -65,6 +66,8 @@ RunDescription description_from(const Record& record) {
                      record.at("float_layers")};
   run.training_samples = record.value("training_samples", std::int64_t{0});
   run.held_out = record.value("held_out", std::vector<std::string>());
+  run.held_out_digest = record.value("held_out_digest", std::string());
+  run.goal = record.value("goal", std::string());
   run.auxiliary = record.value("auxiliary", false);
   if (record.contains("tensors")) {
     const Record& saved = record["tensors"];

@@ -34,6 +34,9 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
   if (!options.weights.empty() && !(resumed && resumed->steps_per_epoch)) pretrained.emplace(options.weights);
   if (resumed) {
     run = resumed->run;
+    if (const std::string goal = recipe.task->goal(); !run.goal.empty() && run.goal != goal) {
+      fail(options.out, "was started to find {}, and cannot resume to find {}. Start a new run", run.goal, goal);
+    }
   } else {
     describe_new_run(options);
   }
@@ -70,6 +73,7 @@ RunConfig::RunConfig(Recipe whole_recipe, RunDescription described)
 
 void RunConfig::describe_new_run(const TrainOptions& options) {
   run = describe_data(recipe.model, data.train);
+  run.goal = recipe.task->goal();
   run.image_size = recipe.image_size;
   run.few_shot = recipe.few_shot;
   run.detector = recipe.detector;
@@ -79,6 +83,7 @@ void RunConfig::describe_new_run(const TrainOptions& options) {
   run.norm_eps = options.norm_eps;
   if (recipe.views != usual_recipe.views) run.views = recipe.views;
   run.held_out = samples_to_hold_out(options, data);
+  run.held_out_digest = digest_of(data.train, run.held_out);
   if (!pretrained) return;
   if (!run.norm_eps && pretrained->source) run.norm_eps = pretrained->source->norm_eps;
   if (pretrained->wants_rgb(recipe, run)) run.channels = 3;

@@ -77,6 +77,11 @@ LoaderOptions Feeding::loader_options() const {
           .cache_bytes = cache_bytes};
 }
 
+std::string TaskImpl::goal() const {
+  const Headline score = headline();
+  return fmt::format("the {} {}", score.higher_is_better ? "highest" : "lowest", score.key);
+}
+
 RunDescription TaskImpl::describe(const Recipe& recipe, const StateDict& /*weights*/,
                                   const std::string& /*path*/) const {
   detail::fail(recipe.model, "bare weights do not say how its images were prepared. Give the run's folder instead");

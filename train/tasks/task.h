@@ -86,6 +86,8 @@ class TaskImpl {
   virtual ~TaskImpl() = default;
 
   virtual Headline headline() const = 0;
+  /// What makes an epoch the best, such as "the highest accuracy". A run stores it, and resumes only with the same.
+  virtual std::string goal() const;
 
   virtual DataSplits open(const DataRequest& request) const = 0;
   /// Throws if the data's targets are of another kind.

@@ -32,6 +32,16 @@ class CustomTask final : public TaskImpl {
       : kind_(kind), task_(std::move(task)), headline_(std::move(headline)), base_(std::move(base)) {}
 
   Headline headline() const override { return headline_; }
+  std::string goal() const override {
+    // A loss of one's own leaves a classifier's or a segmenter's scores comparable.
+    if (base_ && base_->goal() == TaskImpl::goal()) return base_->goal();
+    const char* kind = kind_ == TaskKind::Classification ? "classification"
+                       : kind_ == TaskKind::Segmentation ? "segmentation"
+                       : kind_ == TaskKind::MultiLabel   ? "multi-label"
+                       : kind_ == TaskKind::Regression   ? "regression"
+                                                         : "custom";
+    return fmt::format("{} of a {} task", TaskImpl::goal(), kind);
+  }
 
   DataSplits open(const DataRequest& request) const override {
     return (base_ ? base_ : classification())->open(request);
