@@ -52,7 +52,8 @@ Optimizer scheduled(Optimizer optimizer, const RunConfig& config) {
 Learner::Learner(const TrainOptions& options, const RunConfig& config, const Warn& warn)
     : recipe_(config.recipe),
       steps_per_epoch_(config.steps_per_epoch),
-      loss_options_{recipe_.label_smoothing, config.class_weights.empty() ? Tensor() : tensor(config.class_weights)},
+      loss_options_{recipe_.label_smoothing, config.class_weights.empty() ? Tensor() : tensor(config.class_weights),
+                    recipe_.model, std::ssize(config.run.class_names)},
       feed_(config.data.train.size() > 0 ? recipe_.task->feed(config.feeding(options)) : nullptr),
       backbone_(backbone_of(config)),
       own_model_(make_model(options, config, warn)),

@@ -79,6 +79,9 @@ Predictor one_at_a_time(const std::function<Record(const PredictionInput&)>& pre
 struct LossOptions {
   double label_smoothing = 0;
   Tensor class_weights{};
+  // For checking the model's output, unless `classes` is 0.
+  std::string model{};
+  std::int64_t classes = 0;
 };
 
 class TaskImpl {
@@ -106,6 +109,10 @@ class TaskImpl {
   // These take a model that the recipe made, and that outlives what they return.
   /// `batch` starts with the inputs.
   virtual Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const = 0;
+  /// Throws if the model's output for `inputs` is not in the shape that this task scores.
+  virtual void check_output(const Tensor& /*output*/, const Tensor& /*inputs*/, const LossOptions& /*options*/) const {}
+  /// Whether a user wrote the loss.
+  virtual bool has_own_loss() const { return false; }
   /// False for a loss that ignores the LossOptions.
   virtual bool takes_loss_options() const { return true; }
   virtual std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,

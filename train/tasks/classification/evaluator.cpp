@@ -98,14 +98,18 @@ class AccuracyEvaluator final : public Evaluator {
 
 }  // namespace
 
+void require_class_logits(const std::string& model, const Tensor& logits, const Tensor& inputs, int64_t classes) {
+  if (const Shape wanted{inputs.size(0), classes}; logits.shape() != wanted) {
+    detail::fail(model, "gives {} for the inputs {}, and a classifier must give {}: a logit for each class",
+                 logits.shape(), inputs.shape(), wanted);
+  }
+}
+
 Tensor class_logits(Module& model, const Tensor& inputs, const RunDescription& run, const ScanOptions& scan) {
   const int64_t views = scan.views.value_or(1);
   Tensor logits = views == 1 ? model(inputs).to(DType::Float32)
                              : average_over_views(model, inputs, {.flip = true, .shift = views > 2 ? 1 : 0});
-  if (const Shape wanted{inputs.size(0), std::ssize(run.class_names)}; logits.shape() != wanted) {
-    detail::fail(run.model, "gives {} for the inputs {}, and a classifier must give {}: a logit for each class",
-                 logits.shape(), inputs.shape(), wanted);
-  }
+  require_class_logits(run.model, logits, inputs, std::ssize(run.class_names));
   return logits;
 }
 

@@ -38,8 +38,13 @@ class Classification final : public TaskImpl {
     return run;
   }
 
+  void check_output(const Tensor& output, const Tensor& inputs, const LossOptions& options) const override {
+    if (options.classes > 0) require_class_logits(options.model, output, inputs, options.classes);
+  }
   Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const override {
-    return cross_entropy(model(batch[0]), batch[1],
+    const Tensor logits = model(batch[0]);
+    check_output(logits, batch[0], options);
+    return cross_entropy(logits, batch[1],
                          {.weight = options.class_weights, .label_smoothing = options.label_smoothing});
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,

@@ -1,6 +1,7 @@
 // A task that is given by the functions of a public Task.
 #include "train/tasks/task.h"
 
+#include <fmt/ranges.h>
 #include <halftone/core/ops.h>
 #include <halftone/layers/activation.h>
 
@@ -25,11 +26,43 @@ void check_metrics(const std::string& model, const std::vector<Metric>& metrics)
   }
 }
 
+/// Such as [N, 1] and [N], which broadcast to [N, N].
+bool differ_only_by_ones(Shape a, Shape b) {
+  if (a == b || a.empty() || b.empty() || a.front() != b.front()) return false;
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return a == b;
+}
+
+/// Reshaping the target would not be safe, since a function that reshapes one side itself would then broadcast. Nor
+/// would checking its result, which may be a mean already.
+void require_no_broadcast(const std::string& model, const std::vector<Tensor>& outputs,
+                          const std::vector<Tensor>& targets) {
+  for (std::size_t t = 0; t < targets.size(); ++t) {
+    // A further target may be weights for the first output, but integers there are more likely labels or indices.
+    const bool is_paired = t < outputs.size();
+    const Tensor& output = outputs[is_paired ? t : 0];
+    if (!output.defined() || !(is_paired || is_floating(targets[t].dtype()))) continue;
+    if (differ_only_by_ones(output.shape(), targets[t].shape())) {
+      fail(model,
+           "gives {} for the targets {}. A loss or a metric of your own would broadcast them against each other. "
+           "Give both one shape: reshape the targets in the data, or the output in the model or in Task::forward",
+           output.shape(), targets[t].shape());
+    }
+  }
+}
+
 /// Without a `base` it stands alone. With one, its loss replaces the base's, and its metrics are scored too.
 class CustomTask final : public TaskImpl {
  public:
-  CustomTask(TaskKind kind, Task task, Headline headline, std::shared_ptr<const TaskImpl> base)
-      : kind_(kind), task_(std::move(task)), headline_(std::move(headline)), base_(std::move(base)) {}
+  /// `given` is the task as its user wrote it, and `task` has been completed.
+  CustomTask(TaskKind kind, const Task& given, Task task, Headline headline, std::shared_ptr<const TaskImpl> base)
+      : kind_(kind),
+        has_own_loss_(given.loss),
+        has_own_forward_(given.forward),
+        task_(std::move(task)),
+        headline_(std::move(headline)),
+        base_(std::move(base)) {}
 
   Headline headline() const override { return headline_; }
   std::string goal() const override {
@@ -67,9 +100,12 @@ class CustomTask final : public TaskImpl {
 
   Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const override {
     if (!task_.loss) return base_->loss(model, batch, options);
-    const Tensor values = task_.loss(outputs_for(task_, model, batch), {batch.begin() + 1, batch.end()});
+    const std::vector<Tensor> outputs = outputs_for(task_, model, batch);
+    if (base_ && !has_own_forward_) base_->check_output(outputs[0], batch[0], options);
+    const Tensor values = task_.loss(outputs, {batch.begin() + 1, batch.end()});
     return batch_mean("the loss", values, batch[0].size(0));
   }
+  bool has_own_loss() const override { return has_own_loss_; }
   bool takes_loss_options() const override { return !task_.loss; }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
@@ -98,6 +134,8 @@ class CustomTask final : public TaskImpl {
 
  private:
   TaskKind kind_;
+  bool has_own_loss_;
+  bool has_own_forward_;
   Task task_;
   Headline headline_;
   std::shared_ptr<const TaskImpl> base_;
@@ -134,11 +172,20 @@ std::shared_ptr<const TaskImpl> task_from(const std::string& model, TaskKind kin
     headline = {task.metrics[0].name, task.metrics[0].name, false, task.metrics[0].higher_is_better};
 
   Task whole = task;
+  if (task.loss || !task.metrics.empty()) {
+    whole.forward = [model, task](Module& network, const Tensor& inputs, const std::vector<Tensor>& targets) {
+      std::vector<Tensor> batch{inputs};
+      batch.insert(batch.end(), targets.begin(), targets.end());
+      std::vector<Tensor> outputs = outputs_for(task, network, batch);
+      require_no_broadcast(model, outputs, targets);
+      return outputs;
+    };
+  }
   if (!whole.loss) whole.loss = standard.loss;
   for (const Metric& metric : standard.metrics) {
     if (std::ranges::count(task.metrics, metric.name, &Metric::name) == 0) whole.metrics.push_back(metric);
   }
-  return std::make_shared<CustomTask>(kind, std::move(whole), std::move(headline), std::move(base));
+  return std::make_shared<CustomTask>(kind, task, std::move(whole), std::move(headline), std::move(base));
 }
 
 }  // namespace halftone::train

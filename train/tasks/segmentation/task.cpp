@@ -1,6 +1,7 @@
 // One label for each pixel.
 #include "train/tasks/task.h"
 
+#include <fmt/ranges.h>
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
 
@@ -74,11 +75,19 @@ class Segmentation final : public TaskImpl {
     return run;
   }
 
+  void check_output(const Tensor& output, const Tensor& inputs, const LossOptions& options) const override {
+    const Shape wanted{inputs.size(0), options.classes, inputs.size(2), inputs.size(3)};
+    if (options.classes > 0 && output.shape() != wanted) {
+      detail::fail(options.model, "gives {} for the images {}, and a segmenter must give {}", output.shape(),
+                   inputs.shape(), wanted);
+    }
+  }
   Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const override {
     const CrossEntropyOptions weighing{options.class_weights, kIgnoredLabel, options.label_smoothing};
     auto* segmenter = dynamic_cast<models::Segmenter*>(&model);
     const auto [out, aux] =
         segmenter != nullptr ? segmenter->scores(batch[0]) : models::Segmenter::Scores{model(batch[0]), {}};
+    check_output(out, batch[0], options);
     Tensor main = cross_entropy(out, batch[1], weighing);
     if (!aux.defined()) return main;
     Tensor both = main + kAuxiliaryWeight * cross_entropy(aux, batch[1], weighing);
