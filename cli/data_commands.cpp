@@ -55,8 +55,10 @@ int data_check_command(const std::string& path, const DatasetOptions& options, b
     print_data_report(report);
   }
   if (report.problems.empty()) return 0;
-  Console().line(
-      fmt::format("halftone: {} image(s) cannot be read. The first: {}", report.problems.size(), report.problems[0]));
+  const std::string summary = report.format == "tensors"
+                                  ? "some values are not finite"
+                                  : fmt::format("{} image(s) cannot be read", report.problems.size());
+  Console().line(fmt::format("halftone: {}. The first: {}", summary, report.problems[0]));
   return 1;
 }
 

@@ -66,24 +66,36 @@ Shape sizes_in(const std::string& path, const std::string& name, const Json& ent
 Tensor read_tensor(const std::string& path, const std::string& name, const Json& entry, std::string_view data) {
   const Shape shape = sizes_in(path, name, entry, "shape");
   const Shape range = sizes_in(path, name, entry, "data_offsets");
-  const Json type_name = entry.value("dtype", Json());
+  // NumPy makes doubles by default. No DType holds them, so they are rounded.
+  const bool is_double = entry.value("dtype", Json()) == "F64";
+  const Json type_name = is_double ? Json("F32") : entry.value("dtype", Json());
   DType dtype{};
   while (safetensors_name(dtype) != nullptr && type_name != safetensors_name(dtype))
     dtype = DType(static_cast<int>(dtype) + 1);
   if (safetensors_name(dtype) == nullptr)
-    fail(path, "tensor \"{}\" has the unsupported type {}", name, type_name.dump());
+    fail(path, "tensor \"{}\" has the unsupported type {}. Save it as F64, F32, F16, BF16, I64, I32, U8 or BOOL", name,
+         type_name.dump());
 
   if (range.size() != 2 || range[0] > range[1] || range[1] > std::ssize(data)) {
     fail(path, "tensor \"{}\" lies at bytes {} of only {}: the file is truncated or damaged", name,
          detail::text_of(range), data.size());
   }
-  double bytes = size_of(dtype);  // A double, which no shape can overflow into a match.
+  double bytes = is_double ? sizeof(double) : size_of(dtype);  // A double, which no shape can overflow into a match.
   for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
   if (shape.size() > detail::kMaxDims || bytes != static_cast<double>(range[1] - range[0])) {
     fail(path, "tensor \"{}\" has shape {}, which does not fit its {} bytes or has more than {} dimensions", name,
          detail::text_of(shape), range[1] - range[0], detail::kMaxDims);
   }
-  return from_memory(data.data() + range[0], dtype, shape, {.device = Device::CPU});
+  const char* next = data.data() + range[0];
+  if (!is_double) return from_memory(next, dtype, shape, {.device = Device::CPU});
+  std::vector<float> floats((range[1] - range[0]) / sizeof(double));
+  for (float& each : floats) {
+    double value = 0;
+    std::memcpy(&value, next, sizeof(value));  // The file need not be aligned.
+    each = static_cast<float>(value);
+    next += sizeof(value);
+  }
+  return from_memory(floats.data(), dtype, shape, {.device = Device::CPU});
 }
 
 }  // namespace

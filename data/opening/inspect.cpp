@@ -154,12 +154,19 @@ DataReport report_on(const DataSplits& splits) {
   const auto labels_of = [](const Dataset& split) {
     return LabelledFiles{{}, split.class_names(), {}, split.labels()};
   };
+  const std::vector<std::pair<std::string, Dataset>> named{
+      {"train", splits.train}, {"val", splits.val}, {splits.test_name, splits.test}};
+  for (const auto& [name, split] : named) {
+    for (const Expected expected : {Expected::FiniteInputs, Expected::FiniteTargets}) {
+      if (const std::string found = first_unexpected(split, expected); !found.empty())
+        report.problems.push_back(fmt::format("{} {}", name, found));
+    }
+  }
   if (!splits.train.labels().empty()) {
     report_splits(labels_of(splits.train), labels_of(splits.val), labels_of(splits.test), splits.test_name, report);
     return report;
   }
-  for (const auto& [name, split] :
-       {std::pair<std::string, Dataset>{"train", splits.train}, {"val", splits.val}, {splits.test_name, splits.test}}) {
+  for (const auto& [name, split] : named) {
     if (split.size() > 0) report.splits.push_back({name, split.size(), {}});
   }
   return report;

@@ -1,7 +1,10 @@
 #include "data/sources/tensor_source.h"
 
 #include <fmt/ranges.h>
+#include <halftone/core/ops.h>
 
+#include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "core/base/parallel.h"
@@ -66,7 +69,47 @@ void store_field(const Tensor& values, const SampleLayout& layout, std::size_t f
   }
 }
 
+/// As first_unexpected(), for one field.
+std::string first_outside(const TensorSource& source, std::size_t index, float least, float most) {
+  constexpr int64_t kMostFreshSamples = 256;
+  const SampleLayout& layout = source.layout();
+  const Field& field = layout.fields[index];
+  int64_t offset = 0;
+  for (std::size_t i = 0; i < index; ++i) offset += layout.fields[i].bytes();
+  const int64_t stride = layout.is_fixed ? 1 : (source.size() + kMostFreshSamples - 1) / kMostFreshSamples;
+  const int64_t piece = stride * std::max<int64_t>((1 << 20) / field.bytes(), 1);
+  std::vector<std::uint8_t> frame(layout.bytes());
+  for (int64_t first = 0; first < source.size(); first += piece) {
+    std::vector<std::uint8_t> bytes;
+    for (int64_t sample = first; sample < std::min(first + piece, source.size()); sample += stride) {
+      source.read_frame(sample, frame.data());
+      bytes.insert(bytes.end(), frame.begin() + offset, frame.begin() + offset + field.bytes());
+    }
+    const Shape shape = field.stacked(std::ssize(bytes) / field.bytes());
+    const std::vector<float> values =
+        from_memory(bytes.data(), field.dtype, shape, {.device = Device::CPU}).to_vector<float>();
+    const auto found = std::ranges::find_if_not(values, [&](float value) { return value >= least && value <= most; });
+    if (found == values.end()) continue;
+    const int64_t sample = first + (found - values.begin()) / field.elements() * stride;
+    return fmt::format("sample {} has {} in its {}", source.name_of(sample), *found, index == 0 ? "input" : "target");
+  }
+  return {};
+}
+
 }  // namespace
+
+std::string first_unexpected(const Dataset& dataset, Expected expected) {
+  const auto source = TensorSource::of(dataset);
+  if (!source) return {};
+  const std::vector<Field>& fields = source->layout().fields;
+  if (expected == Expected::TargetsFromZeroToOne) return first_outside(*source, 1, 0, 1);
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if ((i == 0) != (expected == Expected::FiniteInputs) || !is_floating(fields[i].dtype)) continue;
+    if (std::string found = first_outside(*source, i, -kLargest, kLargest); !found.empty()) return found;
+  }
+  return {};
+}
 
 int64_t Field::elements() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 

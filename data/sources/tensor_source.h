@@ -64,6 +64,12 @@ class TensorSource final : public ImageSource, public Frames {
   DatasetSource::Reader reader_;
 };
 
+enum class Expected : std::uint8_t { FiniteInputs, FiniteTargets, TargetsFromZeroToOne };
+
+/// Names the first sample with another value, as in "sample 7 has nan in its input". Empty if there is none, or if the
+/// set is not one of tensors. Of a set that is read afresh each time, only a few hundred samples are looked at.
+std::string first_unexpected(const Dataset& dataset, Expected expected);
+
 /// From the inputs and then the targets, each [N, ...]. `classes` is as in SampleSource.
 std::shared_ptr<const TensorSource> tensors_in_memory(const std::vector<Tensor>& tensors, std::int64_t classes);
 std::shared_ptr<const TensorSource> tensors_from(const SampleSource& source);

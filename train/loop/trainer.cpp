@@ -188,6 +188,15 @@ struct Trainer {
     return state.outcome.headline.higher_is_better ? value > so_far : value < so_far;
   }
 
+  void warn_unless_finite(const Record& scored) {
+    const std::string key = scorer.deciding_key();
+    if (std::isfinite(number_in(scored, key.c_str())) || std::exchange(has_warned_of_score, true)) return;
+    observer.warn(fmt::format("{} is not finite after epoch {}, and such an epoch cannot be the best{}", key, epoch(),
+                              state.outcome.best.is_null()
+                                  ? ". Until one is, there is no best.safetensors, and patience does not end the run"
+                                  : ""));
+  }
+
   void end_epoch() {
     const bool is_scored = epoch() % options.eval_every == 0 || done() == config.steps;
     if (is_scored) score();
@@ -211,6 +220,7 @@ struct Trainer {
     if (is_scored && is_best(record)) state.keep_as_best(record);
     state.extend_logs();
     observer.epoch_done(record, state.outcome.headline);
+    if (is_scored) warn_unless_finite(record);
     if (observer.wants_stop) ask_observer(record);
     timer.since_flush = {};
   }
@@ -279,6 +289,7 @@ struct Trainer {
   int64_t next_report = 0;
   int64_t signal = 0;          ///< Received by any rank.
   bool is_called_off = false;  ///< By any rank's observer.
+  bool has_warned_of_score = false;
   Learner::Batches latest_batches{};
   std::exception_ptr loading_failure{};
   Stopwatch since_checkpoint{};

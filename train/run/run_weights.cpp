@@ -11,7 +11,8 @@ namespace {
 using detail::fail;
 
 [[noreturn]] void fail_without_best(const RunFolder& folder) {
-  fail(folder.path().string(), "has no best weights, since it has not scored an epoch or was trained by release 0.1.0");
+  fail(folder.path().string(),
+       "has no best weights, since no epoch has had a finite score, or it was trained by release 0.1.0");
 }
 
 }  // namespace

@@ -17,6 +17,25 @@ class LoaderFeed final : public Feed {
   DataLoader loader_;
 };
 
+/// One NaN skips every step whose batch holds it, and makes every score NaN.
+void check_values(const Recipe& recipe, DataSplits& data, const std::string& path) {
+  using enum detail::Expected;
+  const std::vector<std::pair<std::string, Dataset>> splits{
+      {"train", data.train}, {"val", data.val}, {data.test_name, data.test}};
+  for (const auto& [name, split] : splits) {
+    if (const std::string found = first_unexpected(split, FiniteInputs); !found.empty())
+      detail::fail(path, "{} {}. Inputs must be finite", name, found);
+    if (recipe.kind == ModelKind::MultiLabel) {
+      if (const std::string found = first_unexpected(split, TargetsFromZeroToOne); !found.empty())
+        detail::fail(path, "{} {}. A multi-label target must be from 0, for absent, to 1, for present", name, found);
+    } else if (const std::string found = first_unexpected(split, FiniteTargets); !found.empty()) {
+      // A user's loss may take NaN for a missing value.
+      if (!recipe.task->has_own_loss()) detail::fail(path, "{} {}. Targets must be finite", name, found);
+      data.warnings.push_back(fmt::format("{} {}. Your loss and metrics must leave such values out", name, found));
+    }
+  }
+}
+
 }  // namespace
 
 ScanOptions scan_for(const Recipe& recipe, const RunDescription& run, ScanOptions scan) {
@@ -97,6 +116,7 @@ DataSplits accept_data(const Recipe& recipe, DataSplits data, const std::string&
   if (data.val.size() > 0) data.test_name = data.test.size() > 0 ? "test" : "val";
   if (data.test.size() == 0) std::swap(data.test, data.val);
   recipe.task->check(data, path);
+  check_values(recipe, data, path);
   return data;
 }
 
