@@ -32,6 +32,12 @@ Recipe fit_recipe(const Optimizer& optimizer, const Dataset& train, const FitOpt
   const TaskKind usual = train.has_masks()         ? TaskKind::Segmentation
                          : !train.labels().empty() ? TaskKind::Classification
                                                    : TaskKind::Custom;
+  if (usual == TaskKind::Custom && !options.task.kind && !options.task.loss) {
+    detail::fail(
+        kFit,
+        "the targets are neither labels nor masks, so task needs a loss, or a kind such as TaskKind::Regression. "
+        "For class labels, make the set with Dataset(inputs, labels, classes)");
+  }
   Recipe recipe = recipe_from(options.name, options.task, usual,
                               {.batch_size = options.batch_size, .epochs = options.epochs, .flip = options.flip});
   recipe.lr = detail::OptimizerImpl::of(optimizer)->base_lr(0);
@@ -47,6 +53,8 @@ TrainOptions fit_options(const FitOptions& given) {
   if (!(given.val_fraction >= 0 && given.val_fraction < 1))
     detail::fail(kFit, "val_fraction is {}; it must be at least 0 and below 1", given.val_fraction);
   if (given.resume && given.out.empty()) detail::fail(kFit, "resume needs the run's folder in out");
+  if (given.resume && given.overwrite)
+    detail::fail(kFit, "resume continues a run, and overwrite replaces it. Set only one");
   TrainOptions options;
   options.model = given.name;
   options.data = "the data given to fit";

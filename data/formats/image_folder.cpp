@@ -150,8 +150,10 @@ ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
       for (std::int64_t i = begin; i < end; ++i) {
         const ImageShape shape = read_image(split->paths[i], Reading::Header).shape;
         if (image_size == 0 && (shape.height != first.height || shape.width != first.width)) {
-          fail(split->paths[i], "is {}, but {} is {}; set an image size to scale them all", shape.text(), first_path,
-               first.text());
+          fail(split->paths[i],
+               "is {}, but {} is {}; set an image size to scale them all: --image-size when training, or "
+               "DatasetOptions::image_size",
+               shape.text(), first_path, first.text());
         }
         channels[i] = shape.channels;
       }

@@ -71,7 +71,6 @@ void hold_out(DataSplits& data, const std::vector<std::string>& names, const std
   if (data.test.size() == 0) data.test_name = "val";
   (data.test_name == "val" ? data.test : data.val) = data.train.subset(held);
   data.train = data.train.subset(kept);
-  std::erase(data.warnings, "there is no test split");
 }
 
 }  // namespace halftone::train

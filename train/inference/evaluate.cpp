@@ -82,8 +82,7 @@ Outcome evaluate_run(const EvalOptions& options, const TrainObserver& observer) 
   request.options.skip_unreadable = options.skip_unreadable;
   if (run.height > 0) request.synthetic_size = Size2d(run.height, run.width);
   if (run.few_shot) request.options.drawings = run.few_shot->drawings;
-  DataSplits data = data_to_score(recipe, run, request);
-  std::erase(data.warnings, "there is no test split");
+  const DataSplits data = data_to_score(recipe, run, request);
   warn_of_data(data, observer.warn);
   const auto [split, unmatched] = chosen_split(options, run, data, observer.warn);
   const Dataset scored = matched_to(run, unmatched, options.data);

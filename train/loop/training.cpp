@@ -5,6 +5,7 @@
 #include "core/comm/collective.h"
 #include "core/device/memory.h"
 #include "core/io/state.h"
+#include "optim/optimizer_impl.h"
 #include "train/loop/trainer.h"
 #include "train/run/run_weights.h"
 #include "train/setup/settings.h"
@@ -64,6 +65,8 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
   std::optional<Checkpoint> checkpoint;
   std::optional<Resumed> resumed;
   if (options.resume) {
+    // Not an error, since release 0.1.0 took both flags.
+    if (options.overwrite) observer.warn("--overwrite is ignored, since --resume continues the run");
     if (is_leader()) folder.claim();
     if (std::filesystem::exists(folder.checkpoint_path())) checkpoint = load_checkpoint(folder.checkpoint_path());
     resumed = resumed_from(folder, checkpoint);
@@ -71,19 +74,24 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
       detail::fail(options.out, "was started with model {}, and cannot resume with {}", resumed->run.model,
                    options.model);
   } else if (!options.out.empty() && is_leader()) {
-    folder.require_available(options.overwrite);
+    folder.require_available(options.overwrite, options.supplied != nullptr);
   }
 
   RunConfig config(options, observer.warn, resumed);
-  const Record settings = settings_of(options, config);
+  Record settings = settings_of(options, config);
   if (options.resume) require_resumable(folder, checkpoint, settings, config);
+  config.warn_of_scores(options, observer.warn);
+  // The checkpoint's rates replace those of the optimizer that fit() is given.
+  const bool restores_rate = checkpoint && options.supplied != nullptr;
+  if (restores_rate) settings[kFirstRate] = folder.settings().value(kFirstRate, config.recipe.lr);
+  const double peak_lr = settings.value(kFirstRate, config.recipe.lr);
   Learner learner(options, config, observer.warn);
   config.pretrained.reset();
   Scorer scorer(options, config, learner.model(), observer.scoring);
 
   const bool starts = !options.resume && is_leader();
   if (starts && options.out.empty()) folder = RunFolder::fresh(options.model);
-  if (starts) folder.require_available(options.overwrite);
+  if (starts) folder.require_available(options.overwrite, options.supplied != nullptr);
   std::function<void()> take_folder = [&] {
     if (starts) folder.create(config.run, settings);
   };
@@ -102,13 +110,20 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
                  {"best_split", scorer.deciding_split()},
                  {"parameters", parameter_count(learner.model())},
                  {"batch_size", config.recipe.batch_size},
-                 {"peak_lr", config.recipe.lr},
+                 {"peak_lr", peak_lr},
                  {"seed", options.seed},
                  {"epochs", (config.steps + config.steps_per_epoch - 1) / config.steps_per_epoch},
                  {"run", folder.path().string()}});
   if (options.skip_unreadable) result["unreadable"] = config.data.unreadable;
   if (checkpoint) state.restore(*checkpoint);
   checkpoint.reset();
+  if (restores_rate && config.recipe.lr != peak_lr) {
+    // A callback may have set the rate that the optimizer came with.
+    if (const double kept = detail::OptimizerImpl::of(options.supplied->optimizer)->base_lr(0);
+        kept != config.recipe.lr)
+      observer.warn(fmt::format("the run resumes with its own rate of {:g}, and not the optimizer's {:g}", kept,
+                                config.recipe.lr));
+  }
   const auto positions = all_gather({learner.steps_done()});
   if (positions.front() != learner.steps_done()) {
     detail::fail(options.out, "rank 0 resumes after step {}, and rank {} after step {}. All must see the same folder",
@@ -133,6 +148,13 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
   const RunFolder folder = is_fresh ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
   if (!options.overwrite && is_leader()) folder.require_available(false);
 
+  // Every level opens the same data, and would repeat the warnings about it.
+  std::set<std::string> warned;
+  TrainObserver each_level = observer;
+  each_level.warn = [&](const std::string& text) {
+    if (warned.insert(text).second) observer.warn(text);
+  };
+
   std::vector<Outcome> runs;
   Execution& execution = options.execution;
   for (const auto& [level, half] : kLevels) {
@@ -146,7 +168,7 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
       result.update({{"data", options.data}, {"error", problem.what()}});
     };
     try {
-      runs.push_back(train_model(options, observer));
+      runs.push_back(train_model(options, each_level));
     } catch (const NotFinite& problem) {
       note_failure(problem);
     } catch (const OutOfMemory& problem) {

@@ -68,12 +68,13 @@ struct Scale {
   }
   void round_off(bool whole_steps) {
     if (!(low <= high)) low = high = 0;
-    const double rough = (high > low ? high - low : std::max(std::abs(high), 1.0) / 4) / 5;
+    const double rough = (high > low ? high - low : (high != 0 ? std::abs(high) : 1) / 4) / 5;
     const double power = std::pow(10, std::floor(std::log10(rough)));
     step = power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10);
     if (whole_steps) step = std::ceil(step);
     const double margin = high > low ? 0 : step;
-    low = std::floor(low / step) * step - margin;
+    const double lowest = low >= 0 ? 0 : -INFINITY;
+    low = std::max(std::floor(low / step) * step - margin, lowest);
     high = std::ceil(high / step) * step + margin;
   }
   std::vector<double> ticks() const {

@@ -83,16 +83,18 @@ bool RunFolder::holds_run() const {
   return fs::exists(path_ / kDescriptionFile, error);
 }
 
-void RunFolder::require_available(bool overwrite) const {
+void RunFolder::require_available(bool overwrite, bool is_for_fit) const {
   std::error_code error;
   const std::vector<std::string> names = names_in(path_);
   if (!fs::exists(path_, error) ||
       (fs::is_directory(path_, error) && std::all_of(names.begin(), names.end(), is_partial)))
     return;
+  const char* prefix = is_for_fit ? "FitOptions::" : "--";
   if (!holds_run()) {
-    fail(path_.string(), "already exists and is neither an empty folder nor a run. Choose another --out");
+    fail(path_.string(), "already exists and is neither an empty folder nor a run. Choose another {}out", prefix);
   }
-  if (!overwrite) fail(path_.string(), "already holds a run. Choose another --out, --resume it, or --overwrite it");
+  if (!overwrite)
+    fail(path_.string(), "already holds a run. Choose another {0}out, {0}resume it, or {0}overwrite it", prefix);
 }
 
 void RunFolder::create(const RunDescription& description, const Record& settings) {

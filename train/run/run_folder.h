@@ -31,7 +31,8 @@ class RunFolder {
   bool holds_run() const;
 
   /// Throws if the folder holds anything but, with `overwrite`, a run.
-  void require_available(bool overwrite) const;
+  /// `is_for_fit` makes the message name FitOptions' fields in place of flags.
+  void require_available(bool overwrite, bool is_for_fit = false) const;
   /// Starts a run in place of any that is there.
   void create(const RunDescription& description, const Record& settings);
   /// Keeps other processes from training in this folder while this object lives, and clears what a killed one left.

@@ -32,13 +32,28 @@ std::vector<double> balanced_weights(const Dataset& train) {
   return weights;
 }
 
+/// The flag's value is split at every comma, those in a class's name included.
+std::vector<std::string> with_names_rejoined(const std::vector<std::string>& pieces) {
+  std::vector<std::string> entries;
+  for (const std::string& piece : pieces) {
+    if (entries.empty() || entries.back().find('=') != std::string::npos) {
+      entries.push_back(piece);
+    } else {
+      entries.back().append(",").append(piece);
+    }
+  }
+  return entries;
+}
+
 }  // namespace
 
-std::vector<double> class_weights_for(const std::vector<std::string>& entries, const Dataset& train) {
-  if (entries.empty()) return {};
-  if (entries.size() == 1 && entries.front() == "balanced") return balanced_weights(train);
+std::vector<double> class_weights_for(const std::vector<std::string>& pieces, const Dataset& train) {
+  if (pieces.empty()) return {};
+  if (pieces.size() == 1 && pieces.front() == "balanced") return balanced_weights(train);
   const std::vector<std::string>& names = train.class_names();
-  const bool are_named = entries.front().find('=') != std::string::npos;
+  const bool are_named =
+      std::ranges::any_of(pieces, [](const std::string& each) { return each.find('=') != std::string::npos; });
+  const std::vector<std::string> entries = are_named ? with_names_rejoined(pieces) : pieces;
   if (!are_named && entries.size() != names.size()) {
     fail(kWeightsFlag,
          "has {} entries for {} classes. Give balanced, a number for each class, or CLASS=NUMBER for some",

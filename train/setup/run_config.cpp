@@ -1,5 +1,7 @@
 #include "train/setup/run_config.h"
 
+#include <filesystem>
+
 #include "core/base/check.h"
 #include "data/loading/episode_sampler.h"
 #include "train/config/matching.h"
@@ -13,16 +15,22 @@ using detail::fail;
 
 DataSplits data_for(const TrainOptions& options) {
   const DataRequest request = data_request(options);
-  if (options.supplied == nullptr) return open_data(options.model_recipe(), request);
-  return accept_data(options.supplied->recipe, options.supplied->data, options.data);
+  if (options.supplied != nullptr) return accept_data(options.supplied->recipe, options.supplied->data, options.data);
+  try {
+    return open_data(options.model_recipe(), request);
+  } catch (const Error& problem) {
+    std::error_code ignored;
+    if (!options.resume || request.is_synthetic() || std::filesystem::exists(options.data, ignored)) throw;
+    throw Error(fmt::format("{}. If the run's data has moved, give its new place with --data", problem.what()));
+  }
 }
 
 std::vector<std::string> samples_to_hold_out(const TrainOptions& options, const DataSplits& data) {
   if (options.val_fraction == 0) return {};
-  if (validation_split(data).size() > 0) fail("--val-fraction", "{} has a val split of its own", options.data);
+  const char* option = options.supplied != nullptr ? "FitOptions::val_fraction" : "--val-fraction";
+  if (validation_split(data).size() > 0) fail(option, "{} has a val split of its own", options.data);
   std::vector<std::string> names = choose_held_out(data.train, options.val_fraction, options.seed);
-  if (names.empty())
-    fail("--val-fraction", "{} of {} training samples holds none out", options.val_fraction, data.train.size());
+  if (names.empty()) fail(option, "{} of {} training samples holds none out", options.val_fraction, data.train.size());
   return names;
 }
 
@@ -47,6 +55,9 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
     hold_out(data, run.held_out, options.data);
   }
   warn_of_data(data, warn);
+  // A resumed run's settings hold the recipe's size even if no flag gave one.
+  if (options.image_size && !resumed && (run.height != *options.image_size || run.width != *options.image_size))
+    warn("--image-size is ignored, since only the images of class folders are scaled");
   fit_recipe_to_data(options, warn);
   count_steps(options, resumed, warn);
   class_weights = class_weights_for(options.controls.class_weights, data.train);
@@ -105,8 +116,11 @@ void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn
     recipe.flip = false;
     recipe.shift = 0;
   }
+}
+
+void RunConfig::warn_of_scores(const TrainOptions& options, const Warn& warn) const {
   if (data.test.size() == 0)
-    warn(fmt::format("the data has no test split, so the scores are those of the training {}", noun));
+    warn(fmt::format("the data has no test split, so the scores are those of the training {}", samples_noun(run)));
   if (options.patience > 0 && validation_split(data).size() == 0) {
     warn(fmt::format("the patience follows the {} split, whose scores are then too good. Hold out a validation split",
                      scored_split(data).name));
@@ -115,8 +129,10 @@ void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn
 
 void RunConfig::count_steps(const TrainOptions& options, const std::optional<Resumed>& resumed, const Warn& warn) {
   const std::int64_t batches = recipe.task->batches(feeding(options));
+  const bool is_fit = options.supplied != nullptr;
   if (batches < recipe.accumulate)
-    fail("--accumulate", "is {}, and an epoch has only {} batch(es)", recipe.accumulate, batches);
+    fail(is_fit ? "FitOptions::accumulate" : "--accumulate", "is {}, and an epoch has only {} batch(es)",
+         recipe.accumulate, batches);
   steps_per_epoch = batches / recipe.accumulate;
   planned_batch_size = recipe.batch_size;
   if (resumed) {
@@ -132,7 +148,7 @@ void RunConfig::count_steps(const TrainOptions& options, const std::optional<Res
     // With another batch size the steps say nothing, and the settings are refused anyway.
     if (is != was && planned_batch_size == resumed->batch_size) {
       if (std::abs(is - was) > std::max<std::int64_t>(was / 10, 2))
-        fail(options.data, "{}. For other data, start a new run with --weights", change);
+        fail(options.data, "{}. For other data, start a new run{}", change, is_fit ? "" : " with --weights");
       warn(fmt::format("{}: {}. Its epochs keep their {} steps", options.data, change, saved_steps));
     }
     steps_per_epoch = saved_steps;
@@ -145,7 +161,10 @@ Feeding RunConfig::feeding(const TrainOptions& options) const {
 }
 
 void warn_of_data(const DataSplits& data, const Warn& warn) {
-  for (const std::string& warning : data.warnings) warn(warning);
+  for (const std::string& warning : data.warnings) {
+    // That matters only to a run's scores, and warn_of_scores() says how.
+    if (warning != "there is no test split") warn(warning);
+  }
   for (const std::string& problem : data.unreadable) warn("skipped " + problem);
 }
 

@@ -22,6 +22,8 @@ struct RunConfig {
   std::int64_t images_per_step() const {
     return recipe.accumulate * recipe.batch_size * (recipe.few_shot ? recipe.few_shot->images() : 1);
   }
+  /// If the splits would make the scores look too good.
+  void warn_of_scores(const TrainOptions& options, const Warn& warn) const;
   Feeding feeding(const TrainOptions& options) const;
 
   DataSplits data;

@@ -1,5 +1,6 @@
 #include "train/setup/settings.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/base/check.h"
@@ -68,8 +69,11 @@ Record settings_of(const TrainOptions& options, const RunConfig& config) {
   if (options.val_fraction > 0) settings["val-fraction"] = options.val_fraction;
   settings.update(execution_settings(options.execution));
   if (options.supplied != nullptr) {
-    settings.update(
-        {{kMadeByFit, true}, {"schedule", recipe.schedule}, {"accumulate", recipe.accumulate}, {"flip", recipe.flip}});
+    settings.update({{kMadeByFit, true},
+                     {kFirstRate, recipe.lr},
+                     {"schedule", recipe.schedule},
+                     {"accumulate", recipe.accumulate},
+                     {"flip", recipe.flip}});
     return settings;
   }
   // So that the run resumes from any working folder.
@@ -109,9 +113,19 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
     const Record is = now.value(key, Record());
     const bool extends = key == std::string_view("steps") && is_longer;
     if (was == is || (extends && is_finished)) continue;
-    detail::fail(
-        run, "was started with {} {}, and cannot resume with {}. {}", key, to_text(was), to_text(is),
-        extends ? "Finish it first, and then extend it" : "To change the recipe, start a new run with --weights");
+    const bool is_fit = now.contains(kMadeByFit);
+    if (key == std::string_view("steps") && was.is_number()) {
+      const auto epochs = [&](const Record& steps) {
+        return steps.get<double>() / static_cast<double>(config.steps_per_epoch);
+      };
+      detail::fail(run, "was started with epochs {:g} (steps {}), and cannot resume with {:g} (steps {}). {}",
+                   epochs(was), to_text(was), epochs(is), to_text(is),
+                   extends ? "Finish it first, and then extend it" : "A run cannot be shortened");
+    }
+    std::string name = key;
+    if (is_fit) std::ranges::replace(name, '-', '_');
+    detail::fail(run, "was started with {} {}, and cannot resume with {}. To change the recipe, start a new run{}",
+                 name, to_text(was), to_text(is), is_fit ? "" : " with --weights");
   }
 }
 

@@ -9,6 +9,9 @@ namespace halftone::train {
 /// Is true in the settings of a run that fit() has made. No flags describe its optimizer or its data.
 constexpr const char* kMadeByFit = "fit";
 
+/// In the settings of such a run: the optimizer's rate when it began.
+constexpr const char* kFirstRate = "first-lr";
+
 Record settings_of(const TrainOptions& options, const RunConfig& config);
 
 /// Throws if resuming with the settings `now` would change the recipe. Precision and device may differ, and a run that

@@ -26,7 +26,9 @@ class Classification final : public TaskImpl {
       if (split.has_objects())
         fail(path, "has objects in its images, so it needs a detector such as mask_rcnn, and not a classifier");
       if (std::ssize(split.labels()) != split.size())
-        fail(path, "has targets that are not class labels, and a classifier needs labels with a number of classes");
+        fail(path,
+             "has targets that are not class labels, and a classifier needs labels with a number of classes: a tensor "
+             "named labels in a file, or Dataset(inputs, labels, classes) in C++");
     }
   }
 
