@@ -35,6 +35,15 @@ Image read_image(const std::string& path, Reading reading) {
   return is_png(path, file.get()) ? read_png(path, file.get(), reading) : read_jpeg(path, file.get(), reading);
 }
 
+Image read_sample_image(const std::string& path, Reading reading) try {
+  return read_image(path, reading);
+} catch (const OutOfMemory&) {
+  throw;
+} catch (const Error& problem) {
+  throw Error(
+      fmt::format("{}. --skip-unreadable, or DatasetOptions::skip_unreadable, leaves such files out", problem.what()));
+}
+
 Image read_labels(const std::string& path, Reading reading) {
   return read_png_labels(path, open_mask(path).get(), reading);
 }

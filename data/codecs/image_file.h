@@ -15,6 +15,8 @@ enum class Reading : std::uint8_t {
 
 /// Decodes to 8-bit grey or RGB, without alpha and with the EXIF orientation applied. The content picks the codec.
 Image read_image(const std::string& path, Reading reading);
+/// For an image of a data set. Its error also says how to go on without the file.
+Image read_sample_image(const std::string& path, Reading reading);
 
 /// One channel of a PNG's values as they are stored: a palette's indices, or grey levels without scaling. Throws for
 /// any other file, for a colour picture and for a value above 255. Only Reading::Pixels can detect those two.

@@ -140,7 +140,7 @@ class Lister {
 
 ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
   const std::string& first_path = listing.train.paths.front();
-  const ImageShape first = read_image(first_path, Reading::Header).shape;
+  const ImageShape first = read_sample_image(first_path, Reading::Header).shape;
   ImageShape common = image_size > 0 ? ImageShape{first.channels, image_size, image_size} : first;
   for (const LabelledFiles* split : {&listing.train, &listing.test, &listing.val}) {
     // No other header can change the answer, and a set of photographs may have millions.
@@ -148,7 +148,7 @@ ImageShape common_shape(const ImageListing& listing, std::int64_t image_size) {
     std::vector<std::int64_t> channels(split->paths.size());
     parallel_for(std::ssize(channels), 1, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t i = begin; i < end; ++i) {
-        const ImageShape shape = read_image(split->paths[i], Reading::Header).shape;
+        const ImageShape shape = read_sample_image(split->paths[i], Reading::Header).shape;
         if (image_size == 0 && (shape.height != first.height || shape.width != first.width)) {
           fail(split->paths[i],
                "is {}, but {} is {}; set an image size to scale them all: --image-size when training, or "
@@ -193,7 +193,7 @@ DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options
     auto read = [shape, paths = std::move(files.paths), resizes = options.image_size > 0,
                  drawings = options.drawings.value_or(listing.drawings)](std::int64_t index,
                                                                          std::span<std::uint8_t> pixels) {
-      Image image = read_image(paths[index], Reading::Pixels);
+      Image image = read_sample_image(paths[index], Reading::Pixels);
       const auto fits = [&] { return image.shape.height == shape.height && image.shape.width == shape.width; };
       if (drawings) image = as_drawing(image, shape.height, shape.width);
       if (resizes && !fits()) image = resize_and_crop(image, shape.height);

@@ -16,7 +16,7 @@ Dataset open_split(const std::vector<MaskedFile>& files, const std::vector<std::
     for (std::int64_t i = begin; i < end; ++i) shapes[i] = checked_shape(files[i]);
   });
   const auto read_pixels = [files, shapes](std::int64_t index, std::span<std::uint8_t> pixels) {
-    const Image image = read_image(files[index].image, Reading::Pixels);
+    const Image image = read_sample_image(files[index].image, Reading::Pixels);
     require_unchanged(files[index].image, image.shape, shapes[index]);
     copy_pixels(image, shapes[index].channels, pixels.data());
   };

@@ -66,7 +66,7 @@ std::string SceneSource::name_of(std::int64_t index) const {
 
 void SceneSource::read(std::int64_t index, std::uint8_t* pixels) const {
   const Scene& scene = scenes_[index];
-  const Image image = read_image(scene.path, Reading::Pixels);
+  const Image image = read_sample_image(scene.path, Reading::Pixels);
   require_unchanged(scene.path, image.shape, scene.shape);
   copy_pixels(image, scene.shape.channels, pixels);
 }
