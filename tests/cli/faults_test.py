@@ -75,7 +75,7 @@ class FaultsTest(OwnModelsTest):
 
     def test_r4_unreadable_images(self) -> None:
         self.truncate("pets/dog/3.png")
-        self.assert_refused(RUN, "dog/3.png")
+        self.assert_refused(RUN, "dog/3.png", "--skip-unreadable")
         result = self.result(f"{RUN} --skip-unreadable --steps 1")
         self.assertEqual((result["samples"], len(result["unreadable"])), (23, 1))
         self.assertIn("dog/3.png", result["unreadable"][0])

@@ -2,9 +2,10 @@
 
 import math
 import random
+import struct
 import subprocess
 
-from files import read_png
+from files import read_png, write_safetensors
 from program import DEVICE, EXAMPLES, ON_DEVICE, PROGRAM, OwnModelsTest, needs_ranks
 from samples import read_floats, write_bands, write_squares, write_tensors
 
@@ -87,6 +88,34 @@ class OwnModelsAndTasksTest(OwnModelsTest):
         self.assertAlmostEqual(result["loss"], sum(max(0.9 * g, -0.1 * g) for g in gaps) / len(gaps), delta=1e-5)
         self.assertAlmostEqual(result["covered"], sum(g <= 0 for g in gaps) / len(gaps), delta=1e-5)
         self.assertEqual(result["best_epoch"], min(epochs, key=lambda epoch: epoch["pinball"])["epoch"])
+
+    def test_targets_that_would_broadcast_are_refused(self) -> None:
+        self.write_vectors("flat", "targets", lambda x: x[0])
+        self.assert_refused("train quantile --data flat", "[64, 1]", "[64]", "broadcast")
+        self.assertLess(self.result("train regressor --data flat --epochs 4")["rmse"], 0.3)
+
+    def test_values_that_cannot_be_learnt_are_named(self) -> None:
+        self.write_vectors("signs", "targets", lambda x: [math.copysign(1, x[0])])
+        self.assert_refused("train tagger --data signs", "has -1 in its target", "from 0")
+        good, bad = [[0.0], [1.0], [1.0]], [[0.0], [1.0], [math.nan]]
+        write_tensors(self.folder / "input/train.safetensors", inputs=bad, targets=good)
+        write_tensors(self.folder / "target/train.safetensors", inputs=good, targets=bad)
+        for part in ("input", "target"):
+            for command in ("data check", "train regressor --data"):
+                self.assert_refused(f"{command} {part}", f"train sample 2 has nan in its {part}")
+        own = self.call(f"train quantile --data target --epochs 2 --image-size 8 {ON_DEVICE}")
+        for warning in ("sample 2 has nan", "pinball is not finite", "--image-size is ignored"):
+            self.assertEqual(own.stderr.count(warning), 1, own.stderr)
+
+    def test_doubles_are_read_as_floats(self) -> None:
+        values = [0.1, -2.5, 3.0]
+        column = [[value] for value in values]
+        write_tensors(self.folder / "floats/train.safetensors", inputs=column, targets=column)
+        entry = ({"dtype": "F64", "shape": [3, 1]}, struct.pack("<3d", *values))
+        (self.folder / "doubles").mkdir()
+        write_safetensors(self.folder / "doubles/train.safetensors", {"inputs": entry, "targets": entry})
+        floats, doubles = (self.result(f"train regressor --data {name} --epochs 1") for name in ("floats", "doubles"))
+        self.assertEqual(doubles["rmse"], floats["rmse"])
 
     def test_segmentation(self) -> None:
         write_squares(self.folder / "squares", 12)

@@ -2,10 +2,11 @@
 
 import base64
 import re
+import shutil
 from collections import Counter
 
 from files import read_png
-from program import ON_DEVICE, OwnModelsTest
+from program import DEVICE, ON_DEVICE, OwnModelsTest
 from samples import PETS, read_floats, read_records, write_bands
 
 
@@ -42,6 +43,44 @@ class ValidationTest(OwnModelsTest):
         self.assert_refused("eval a --data pets --split test", "no test split")
         self.assert_refused("train --resume b --val-fraction 0.3", "val-fraction 0.2")
         self.assert_refused("train classifier --data pets --val-fraction 0.001", "holds none out")
+
+    def test_held_out_images_are_known_wherever_the_data_is(self) -> None:
+        write_bands(self.folder / "pets")
+        self.result("train classifier --data pets --val-fraction 0.25 --epochs 3 --stop-after 1 --out run")
+        shutil.move(self.folder / "pets", self.folder / "moved")
+        scored = self.result("eval run --data moved")
+        self.assertEqual((scored["split"], scored["samples"]), ("val", 6))
+        write_bands(self.folder / "namesakes")
+        other = self.call(f"eval run --data namesakes {ON_DEVICE}")
+        self.assertIn("on 24 namesakes images", other.stdout)
+        self.assertIn("6 of the 6 names", other.stderr)
+
+        self.assert_refused("train --resume run", "has moved", "--data")
+        self.assert_refused("train --resume run --data moved --epochs 2", "epochs 3 (steps 3)", "shortened")
+        resumed = self.call(f"train --resume run --data moved --overwrite {ON_DEVICE}")
+        self.assertIn("--overwrite is ignored", resumed.stderr)
+        self.assertIn("after 3 steps", resumed.stdout)
+
+    def test_only_scores_warn_of_a_missing_test_split_and_once(self) -> None:
+        write_bands(self.folder / "pets")
+        compared = self.call(f"compare classifier --data pets --steps 1 --device {DEVICE}")
+        self.assertEqual(compared.stderr.count("no test split"), 1)
+        planned = self.call("memory classifier --data pets --amp O0")
+        self.assertEqual((planned.returncode, planned.stderr), (0, ""))
+
+    def test_a_weighted_class_may_have_a_comma(self) -> None:
+        write_bands(self.folder / "pets", ("a,b", "c"))
+        named, listed = (
+            self.result(f"train classifier --data pets --steps 2 --class-weights {weights} --out run{number}")["loss"]
+            for number, weights in enumerate(("c=2,a,b=9", "9,2"))
+        )
+        self.assertEqual(named, listed)
+
+    def test_a_constant_rate_has_an_axis_around_it(self) -> None:
+        self.result("train classifier --data data --steps 4 --schedule constant --warmup 0 --out run")
+        chart = (self.folder / "run/report.html").read_text().split('aria-label="Learning rate"')[1].split("</svg>")[0]
+        ticks = [float(tick) for tick in re.findall(r'"end">([^<]*)<', chart)]
+        self.assertTrue(0 <= ticks[0] < 0.01 < ticks[-1] < 0.02, ticks)
 
     def test_r10_val_picks_the_best_epoch_and_test_keeps_its_keys(self) -> None:
         self.write_contrary_splits()

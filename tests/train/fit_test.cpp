@@ -114,5 +114,47 @@ TEST_CASE("fit takes several targets, a loss and a metric of one's own", "[train
   CHECK(result.scores.at("loss") < 0.6 * result.epochs.front().scores.at("train_loss"));
 }
 
+TEST_CASE("a resumed fit keeps its rate and its goal", "[train][device]") {
+  const FitData data;
+  FitOptions options = data.options("run");
+  const auto train = [&](double lr) {
+    Sequential model = fitted_net(3);
+    SGD sgd(model.parameters(), {.lr = lr});
+    return fit(model, sgd, data.splits, options);
+  };
+  options.epochs = 1;
+  train(0.25);
+  throws_with([&] { train(0.25); }, {"FitOptions::resume"});
+  options.resume = true;
+  options.epochs = 2;
+  const Warnings warnings;
+  CHECK(train(0.5).scores.at("peak_lr") == 0.25);
+  warnings.require_one("its own rate of 0.25");
+
+  options.task.metrics = {{"top", [](const Tensor& output, const Tensor& /*target*/) { return amax(output, {1}); }}};
+  throws_with([&] { train(0.25); }, {"highest accuracy", "highest top"});
+  options.overwrite = true;
+  throws_with([&] { train(0.25); }, {"resume", "overwrite"});
+}
+
+TEST_CASE("fit names what is wrong with its model or its data", "[train][device]") {
+  const FitData data;
+  FitOptions options = data.options("run");
+  options.overwrite = true;
+  const auto train = [&](int64_t outputs, const Dataset& set) {
+    Sequential model = fitted_net(outputs);
+    SGD sgd(model.parameters(), {.lr = 0.1});
+    fit(model, sgd, DataSplits{.train = set, .test = set}, options);
+  };
+  throws_with([&] { train(2, data.splits.train); }, {"[8, 2]", "must give [8, 3]"});
+  throws_with([&] { train(3, Dataset(data.inputs, {data.labels})); }, {"Dataset(inputs, labels, classes)"});
+  const auto gap = [](const Tensor& output, const Tensor& target) { return mean(abs(output - target)); };
+  options.task = {.kind = TaskKind::Regression, .metrics = {{"gap", gap, false}}};
+  throws_with([&] { train(1, Dataset(data.inputs, {data.inputs.select(1, 0)})); }, {"[8, 1]", "broadcast"});
+  options.task = {};
+  options.accumulate = 7;
+  throws_with([&] { train(3, data.splits.train); }, {"FitOptions::accumulate"});
+}
+
 }  // namespace
 }  // namespace halftone::test
