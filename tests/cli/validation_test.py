@@ -1,6 +1,7 @@
 """Validation splits, the best epoch, scores by class, and what the report and predict show of them."""
 
 import base64
+import json
 import re
 import shutil
 from collections import Counter
@@ -60,6 +61,15 @@ class ValidationTest(OwnModelsTest):
         resumed = self.call(f"train --resume run --data moved --overwrite {ON_DEVICE}")
         self.assertIn("--overwrite is ignored", resumed.stderr)
         self.assertIn("after 3 steps", resumed.stdout)
+
+    def test_photographs_are_scaled_for_a_run_of_fit(self) -> None:
+        write_bands(self.folder / "pets")
+        trained = self.result("train classifier --data pets --image-size 4 --epochs 1 --out run")
+        # fit() records the size of its images, but is not told that they were scaled.
+        (run,) = read_records(self.folder / "run/run.json")
+        run["image_size"], run["settings"]["fit"] = 0, True
+        (self.folder / "run/run.json").write_text(json.dumps(run))
+        self.assertEqual(self.result("eval run --data pets")["loss"], trained["loss"])
 
     def test_only_scores_warn_of_a_missing_test_split_and_once(self) -> None:
         write_bands(self.folder / "pets")
