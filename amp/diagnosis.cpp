@@ -39,8 +39,8 @@ std::string describe(const Finding& finding, const std::string& state_name, DTyp
       break;
     case Cause::Mask:
       remedy =
-          "It was given those infinities to write, as a mask is, and a later op could not drop them. Look for a row "
-          "that is masked entirely, such as a sample that is all padding, or mask with a finite number";
+          "They come from a mask's infinities. Look for a row that is masked entirely, such as a sample that is all "
+          "padding, or mask with a finite number";
       break;
     case Cause::OtherRank: remedy = "They came from another rank"; break;
   }
@@ -53,6 +53,14 @@ std::string describe(const Finding& finding, const std::string& state_name, DTyp
       finding.in_backward ? "backward" : "forward", finding.op,
       layer.empty() ? "outside the layers" : "in layer " + layer, output.not_finite, output.count, name_of(dtype),
       span_of("the others", output), span_of("its inputs", inputs), remedy);
+}
+
+/// For a launch whose inputs are finite. One that only selects or fills was given its infinities to write, and
+/// attention gives NaN only for a query that sees no key.
+bool comes_from_mask(const LaunchRecord& record, const Measurement& output) {
+  if (record.name == "where" || record.name == "fill" || record.name == "attention_mask")
+    return output.infinite == output.not_finite;
+  return record.name.starts_with("attention") && !record.in_backward && output.infinite == 0;
 }
 
 /// Fields are separated by null characters. Empty for none, and for one that another rank knows better.
@@ -134,9 +142,9 @@ void Diagnosis::follow_branches(const LaunchRecord& record, const std::vector<De
 std::size_t Diagnosis::explain(const LaunchRecord& record, const std::vector<Declared>& declared, DType dtype,
                                const Measurement& output) {
   const bool overflowed = dtype == DType::Float16 && output.infinite > 0;
-  const bool only_selects = record.name == "where" || record.name == "fill" || record.name == "attention_mask";
-  const bool masks = only_selects && output.infinite == output.not_finite;
-  const Cause own_cause = masks ? Cause::Mask : overflowed ? Cause::Overflow : Cause::Arithmetic;
+  const Cause own_cause = comes_from_mask(record, output) ? Cause::Mask
+                          : overflowed                    ? Cause::Overflow
+                                                          : Cause::Arithmetic;
   Finding finding{record.name, record.layer, record.in_backward, record.collective ? Cause::OtherRank : own_cause, {}};
   std::string state_name;
   ValueRange inputs;
