@@ -13,6 +13,10 @@ namespace {
 /// moved further would keep its results or its other inputs in memory for long.
 constexpr std::size_t kFarthestSibling = 32;
 constexpr std::size_t kMostSiblings = 4;
+/// A step that moves later keeps its inputs in memory until then. Without a bound, a sum that a loop accumulates would
+/// keep all its terms.
+constexpr int kMostDelayedInputs = 3;
+constexpr int64_t kSmallestDelayedInput = 1 << 18;  ///< In bytes.
 
 std::span<const std::size_t> latest(std::span<const std::size_t> users) {
   return users.last(std::min(users.size(), kMostSiblings));
@@ -21,7 +25,11 @@ std::span<const std::size_t> latest(std::span<const std::size_t> users) {
 class NeighbourMerger {
  public:
   explicit NeighbourMerger(Steps& steps)
-      : steps_(steps.all), is_kept_(steps.is_kept), users_(steps.buffers.size()), groups_(steps_.size()) {}
+      : steps_(steps.all), is_kept_(steps.is_kept), users_(steps.buffers.size()), groups_(steps_.size()) {
+    for (std::size_t index = 0; index < steps_.size(); ++index) {
+      for (const BufferUse& use : steps_[index].uses()) users_[use.buffer].last = index;
+    }
+  }
 
   void run() {
     for (std::size_t index = 0; index < steps_.size(); ++index) {
@@ -39,6 +47,7 @@ class NeighbourMerger {
   struct Users {
     std::vector<std::size_t> writers;
     std::vector<std::size_t> readers;  ///< Since the last write.
+    std::size_t last = 0;              ///< Of all the steps, also those that are still to come.
   };
   /// The lists name steps, whose groups may have moved since.
   struct Group {
@@ -60,7 +69,7 @@ class NeighbourMerger {
     if (!steps_[index].is_open()) return {};
     const Program& program = *steps_[index].program;
     for (const View* view : program.loads()) {
-      const auto& [writers, readers] = users_[view->buffer];
+      const auto& [writers, readers, last] = users_[view->buffer];
       // Several steps may each have written a part.
       for (const std::size_t writer : latest(writers)) producers.push_back(place_of(writer));
       if (view->dims() != program.all_dims()) continue;
@@ -82,7 +91,7 @@ class NeighbourMerger {
       groups_[place_of(earlier)].precedes.push_back(index);
     };
     for (const BufferUse& use : steps_[index].uses()) {
-      auto& [writers, readers] = users_[use.buffer];
+      auto& [writers, readers, last] = users_[use.buffer];
       if (!writers.empty()) follow(writers.back());
       if (use.access == Access::Read) {
         readers.push_back(index);
@@ -96,6 +105,14 @@ class NeighbourMerger {
   /// Only a launch that writes nothing but temporaries can be repeated.
   bool is_repeatable(const Step& step) const {
     return std::ranges::none_of(step.program->stores, [&](const Store& store) { return is_kept_[store.view.buffer]; });
+  }
+
+  bool delays_too_much(const Program& program, std::size_t until) const {
+    const auto is_delayed = [&](const View* view) {
+      return !is_kept_[view->buffer] && users_[view->buffer].last < until &&
+             program.bytes(*view) >= kSmallestDelayedInput;
+    };
+    return std::ranges::count_if(program.loads(), is_delayed) > kMostDelayedInputs;
   }
 
   void try_to_merge(std::size_t earlier, std::size_t later) {
@@ -118,7 +135,7 @@ class NeighbourMerger {
           others, [&](std::size_t other) { return place_of(other) > earlier && place_of(other) < later; });
     };
     const bool moves_up = !has_between(groups_[later].follows);
-    if (!moves_up && has_between(groups_[earlier].precedes)) return;
+    if (!moves_up && (has_between(groups_[earlier].precedes) || delays_too_much(*first.program, later))) return;
 
     std::optional<Program> merged = merge(*first.program, *second.program);
     const std::optional<Schedule> schedule = merged ? schedule_of(*merged) : std::nullopt;

@@ -174,9 +174,19 @@ class FaultsTest(OwnModelsTest):
         if "ASAN_OPTIONS" in os.environ:
             self.skipTest("AddressSanitizer cannot run under a limit on its address space")
 
+        # CUDA's libraries count against the limit too, so it is set above what loading the program takes.
+        def loads_under(mib: int) -> bool:
+            limit = (resource.RLIMIT_DATA, (mib << 20,) * 2)
+            started = subprocess.run(
+                [self.program, "--version"], capture_output=True, preexec_fn=lambda: resource.setrlimit(*limit)
+            )
+            return started.returncode == 0
+
+        mib = next(filter(loads_under, range(50, 4000, 50))) + 150
+
         def attempt(batch: int) -> tuple[int, str]:
             flags = f"train resnet8 --data synthetic --batch-size {batch} --steps 1 --overwrite --out run"
-            limit = (resource.RLIMIT_DATA, (200 << 20,) * 2)
+            limit = (resource.RLIMIT_DATA, (mib << 20,) * 2)
             environment = os.environ | {"OMP_NUM_THREADS": "1"}
             process = self.start(
                 flags, stderr=subprocess.PIPE, env=environment, preexec_fn=lambda: resource.setrlimit(*limit)

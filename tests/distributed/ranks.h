@@ -29,12 +29,16 @@ struct NormedNet : Module {
   Conv2d& conv3 = add("conv3", Conv2d(16, 19, 1));
   BatchNorm2d& bn3 = add("bn3", BatchNorm2d(19));
   Linear& fc = add("fc", Linear(19, 5));
+  /// Rounding to a half type flips some ReLUs and maxima, and in a batch of three one flip can change a gradient by a
+  /// tenth. Two half-precision runs can therefore be compared only without those.
+  bool is_smooth = false;
 
   Tensor forward(const Tensor& images) override {
-    const Tensor x = relu(bn1(conv1(images)));
-    const Tensor both = joined(cat({x, relu(bn2(conv2(x)) + x)}, 1));
-    const Tensor y = max_pool2d(bn3(relu(conv3(both))), 2);
-    return fc(adaptive_avg_pool2d(y, 1).flatten(1));
+    const auto activate = [&](const Tensor& maps) { return is_smooth ? silu(maps) : relu(maps); };
+    const Tensor x = activate(bn1(conv1(images)));
+    const Tensor both = joined(cat({x, activate(bn2(conv2(x)) + x)}, 1));
+    const Tensor y = bn3(activate(conv3(both)));
+    return fc(adaptive_avg_pool2d(is_smooth ? silu(y) : max_pool2d(y, 2), 1).flatten(1));
   }
 };
 

@@ -56,6 +56,7 @@ void compare_with_one_process(const Setup& setup, DistributeOptions options, std
   distribute(shared.model, options);
   RankTrainee alone(setup, accumulate);
   alone.model.load_state_dict(shared.model.state_dict());
+  shared.model.is_smooth = alone.model.is_smooth = setup.level != Level::O0;
 
   for (int step = 0; step < kSteps; ++step) {
     CAPTURE(step);

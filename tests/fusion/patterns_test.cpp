@@ -142,6 +142,16 @@ TEST_CASE("An optimizer of tensor ops updates many parameters in a few launches,
   require_equal(ends[1], ends[0]);
 }
 
+TEST_CASE("A sum that a loop accumulates does not keep all its terms", "[fusion][host]") {
+  const Tensor factors = randn({40, 512, 8});
+  const PlanSummary plan = plan_of([&] {
+    Tensor total = zeros({512, 512});
+    for (const Tensor& factor : unbind(factors, 0)) total = total + matmul(factor, factor.transpose(0, 1));
+    return total;
+  });
+  CHECK(plan.arena_bytes < 8 * 512 * 512 * 4);
+}
+
 TEST_CASE("Rotary positions written with chunk and cat take one pass each way", "[fusion]") {
   const Tensor angles = randn({700, 64});
   const Tensor cosines = cos(angles).to(DType::Float16);
