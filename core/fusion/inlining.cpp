@@ -133,7 +133,7 @@ class Inliner {
     }
     for (std::size_t at = 0; at < readers.size(); ++at) {
       Step& step = steps_.all[readers[at]];
-      step.program = std::move(programs[at]);
+      *step.program = std::move(programs[at]);
       step.recorded = {};
       for (const View* view : slice->loads()) {
         std::vector<std::size_t>& others = users_[view->buffer].readers;

@@ -138,14 +138,16 @@ class NeighbourMerger {
     if (!moves_up && (has_between(groups_[earlier].precedes) || delays_too_much(*first.program, later))) return;
 
     std::optional<Program> merged = merge(*first.program, *second.program);
-    const std::optional<Schedule> schedule = merged ? schedule_of(*merged) : std::nullopt;
+    if (!merged) return;
+    const std::optional<Schedule> schedule = schedule_of(*merged);
     if (!schedule || !schedule->is_efficient) return;
 
     Step joined{{},          second.program->points() < points ? first.like : second.like,
-                first.names, std::move(merged),
+                first.names, std::make_unique<Program>(std::move(*merged)),
                 {},          first.segment};
     joined.add_names(second);
-    first = second = {};
+    first = {};
+    second = {};
     const auto [kept, gone] = moves_up ? std::pair{earlier, later} : std::pair{later, earlier};
     steps_[kept] = std::move(joined);
     groups_[gone].moved_to = kept;

@@ -77,7 +77,7 @@ Steps::Steps(Recording& recording, const std::vector<bool>& pinned) : buffers(re
       all.push_back({rest.first(may_run ? description->launches : 0),
                      &record,
                      {description->name},
-                     program,
+                     std::make_unique<Program>(program),
                      {},
                      buffers[program.stores.front().view.buffer].segment});
     }
@@ -113,9 +113,9 @@ bool add_finishers(Steps& steps) {
   for (Step& step : steps.all) {
     std::vector<Program> finishers;
     // A very small reduction that nothing has joined runs as it was recorded.
-    constexpr int64_t kMostPrecompiledPoints = 1024;
+    constexpr int64_t kMostRecordedPoints = 1024;
     if (step.is_open() && step.program->has(Opcode::Reduce) &&
-        (step.recorded.empty() || step.program->points() > kMostPrecompiledPoints)) {
+        (step.recorded.empty() || step.program->points() > kMostRecordedPoints)) {
       const Schedule schedule = required_schedule(*step.program);
       finishers = split_reductions(*step.program, schedule, [&](int64_t bytes) {
         return steps.add_temporary(step.like->device, bytes, step.segment);
@@ -123,9 +123,11 @@ bool add_finishers(Steps& steps) {
       step.recorded = {};
       if (!finishers.empty()) step.fixed_schedule = schedule;
     }
-    const Step finisher{{}, step.like, {"finish_reduction"}, {}, {}, step.segment};
+    const LaunchRecord* like = step.like;
+    const std::uint64_t segment = step.segment;
     extended.push_back(std::move(step));
-    for (Program& program : finishers) extended.emplace_back(finisher).program = std::move(program);
+    for (Program& program : finishers)
+      extended.push_back({{}, like, {"finish_reduction"}, std::make_unique<Program>(std::move(program)), {}, segment});
   }
   const bool has_grown = extended.size() > steps.all.size();
   steps.all = std::move(extended);

@@ -13,8 +13,8 @@ struct Step {
   /// Gives the layer, the stream and the like.
   const LaunchRecord* like = nullptr;
   std::vector<std::string_view> names;
-  /// Empty for an opaque launch, which stays as it is, and for a step that has been removed.
-  std::optional<Program> program;
+  /// Null for an opaque launch, which stays as it is, and for a step that has been removed.
+  std::unique_ptr<Program> program;
   /// Set once the program stores partial results, whose layout depends on it. The program must not change afterwards.
   std::optional<Schedule> fixed_schedule;
   std::uint64_t segment = 0;  ///< Of what it writes. See Storage::segment().

@@ -98,7 +98,7 @@ void unroll_over_parts(Steps& steps) {
     // It is no longer whole if another buffer has had the step unrolled.
     if (program.points(whole.dims()) != elements_of(whole)) continue;
     if (std::optional<Program> result = unrolled(program, whole, *parts)) {
-      step.program = std::move(result);
+      *step.program = std::move(*result);
       step.recorded = {};
     }
   }

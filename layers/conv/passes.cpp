@@ -217,7 +217,7 @@ Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& wei
   const std::optional<Chain> chain = loadable_chain(input);
   const auto source = chain ? source_behind(chain->source) : nullptr;
   const auto* producer = dynamic_cast<const PendingPass*>(source.get());
-  const bool is_better_epilogue = (source && chain->is_smooth()) ||
+  const bool is_better_epilogue = (chain && source && chain->is_smooth()) ||
                                   (producer != nullptr && (!grad_enabled() || p.is_linear || producer->is_linear()));
   const bool waits = chain && !is_better_epilogue && (!chain->is_smooth() || chain->is_fusable(input));
   force(waits ? chain->source : input);
