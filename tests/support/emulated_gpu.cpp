@@ -15,7 +15,6 @@ namespace halftone::test {
 namespace {
 
 constexpr int kLanes = 32;
-constexpr std::size_t kStackBytes = 64 << 10;
 
 struct Rendezvous {
   int arrived = 0;
@@ -84,7 +83,7 @@ class Emulation {
       each.shared.assign(launch.shared_bytes, static_cast<char>(0xFF));
       each.speed = chance(0.5) ? 0.9 : 0.15;
     }
-    stacks_ = std::make_unique_for_overwrite<char[]>(fibers_.size() * kStackBytes);
+    stacks_ = std::make_unique_for_overwrite<char[]>(fibers_.size() * launch.stack_bytes);
     for (std::size_t index = 0; index < fibers_.size(); ++index) prepare(index);
   }
 
@@ -138,8 +137,8 @@ class Emulation {
   void prepare(std::size_t index) {
     ucontext_t& context = fibers_[index].context;
     getcontext(&context);
-    context.uc_stack.ss_sp = stacks_.get() + index * kStackBytes;
-    context.uc_stack.ss_size = kStackBytes;
+    context.uc_stack.ss_sp = stacks_.get() + index * launch.stack_bytes;
+    context.uc_stack.ss_size = launch.stack_bytes;
     context.uc_link = &scheduler_;
     makecontext(&context, start, 0);
   }

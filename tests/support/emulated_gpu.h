@@ -19,6 +19,7 @@ struct EmulatedLaunch {
   int shared_bytes = 0;
   std::vector<std::span<const char>> global_memory;  ///< All that load() and store() may touch besides.
   unsigned seed = 0;
+  std::size_t stack_bytes = 64 << 10;  ///< Of each thread. Nothing guards its end.
 };
 
 struct EmulatedGpu {

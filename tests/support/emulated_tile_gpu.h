@@ -14,7 +14,9 @@ class EmulatedTileGpu : public EmulatedGpu {
   struct Map {};
   static constexpr bool kHasTma = false;
 
-  static void run(const EmulatedLaunch& launch, const std::function<void()>& kernel) {
+  static void run(EmulatedLaunch launch, const std::function<void()>& kernel) {
+    // The kernels are inlined whole, and AddressSanitizer pads each of their many variables.
+    launch.stack_bytes = 512 << 10;
     threads_in_block = launch.threads;
     threads.assign(static_cast<std::size_t>(launch.blocks) * launch.threads, {});
     EmulatedGpu::run(launch, kernel);
