@@ -3,6 +3,7 @@
 // whole buffers.
 #include <algorithm>
 
+#include "core/device/card.h"
 #include "core/fusion/merge.h"
 #include "core/fusion/steps.h"
 
@@ -123,6 +124,8 @@ class NeighbourMerger {
         first.program->length() + second.program->length() > kLongestProgram) {
       return;
     }
+    // The CPU's interpreter is several times slower than two tuned kernels, whatever traffic it saves.
+    if (first.is_tuned() && second.is_tuned() && target_card(first.like->device) == nullptr) return;
     // A smaller program would be repeated at every point of the larger. That pays only for the work that follows a
     // row's reduction. Cheap values are copied into larger programs by inline_cheap_values().
     const int64_t points = first.program->points();
