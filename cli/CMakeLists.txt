@@ -4,6 +4,7 @@ halftone_add_library(tools
     bench/bench.cpp bench/memory_estimate.cpp bench/workload.cpp
     doctor/hardware.cpp
     download/download.cpp
+    show/show.cpp
   USES train
   PACKAGES CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)
 

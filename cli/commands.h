@@ -6,6 +6,7 @@
 #include "cli/bench/bench.h"
 #include "cli/bench/memory_estimate.h"
 #include "cli/download/download.h"
+#include "cli/show/show.h"
 #include "train/console/console.h"
 #include "train/inference/inference.h"
 #include "train/loop/training.h"
@@ -36,6 +37,7 @@ int doctor_command(bool json);
 
 // In data_commands.cpp.
 int data_check_command(const std::string& path, const DatasetOptions& options, bool json);
+int data_show_command(const train::ShowOptions& options, bool json);
 int data_download_command(const train::DownloadOptions& options, bool json);
 
 // In ranks.cpp.

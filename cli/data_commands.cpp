@@ -62,6 +62,15 @@ int data_check_command(const std::string& path, const DatasetOptions& options, b
   return 1;
 }
 
+int data_show_command(const train::ShowOptions& options, bool json) {
+  Console console;
+  const Record result = train::show_samples(options, console.observer(json).warn);
+  print_line(json ? train::to_text(result)
+                  : printable(fmt::format("{}: {} samples as {} trains on them", options.out,
+                                          text_of(result["samples"]), train::plain_text(result["model"]))));
+  return 0;
+}
+
 int data_download_command(const train::DownloadOptions& options, bool json) {
   Console console;
   const std::string folder = train::download(options, [&](const std::string& note) { console.line(note); });

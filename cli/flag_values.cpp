@@ -5,6 +5,22 @@
 #include <charconv>
 
 namespace halftone::cli {
+namespace {
+
+/// Read directly, since CLI11 rounds twice on its way to a double, and a resumed run must get the same number.
+double number_in(const std::string& flag, const std::string& text, const Interval& allowed) {
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  const bool is_above = allowed.excludes_least ? value > allowed.least : value >= allowed.least;
+  const bool is_below = allowed.excludes_most ? value < allowed.most : value <= allowed.most;
+  if (!text.empty() && *end == '\0' && std::isfinite(value) && is_above && is_below) return value;
+  std::string range = fmt::format("{} {}", allowed.excludes_least ? "above" : "of at least", allowed.least);
+  if (std::isfinite(allowed.most))
+    range += fmt::format(" and {} {}", allowed.excludes_most ? "below" : "at most", allowed.most);
+  throw CLI::ValidationError(flag, fmt::format("{} is not a number {}", text, range));
+}
+
+}  // namespace
 
 CLI::Validator decimal() {
   const auto strip_zeros = [](std::string& text) {
@@ -19,19 +35,19 @@ CLI::Validator decimal() {
 
 CLI::Option* add_number(CLI::App& command, const std::string& flag, const std::function<void(double)>& store,
                         const std::string& help, const Interval& allowed) {
-  // Read directly, since CLI11 rounds twice on its way to a double, and a resumed run must get the same number.
-  const auto read = [flag, store, allowed](const std::string& text) {
-    char* end = nullptr;
-    const double value = std::strtod(text.c_str(), &end);
-    const bool is_above = allowed.excludes_least ? value > allowed.least : value >= allowed.least;
-    const bool is_below = allowed.excludes_most ? value < allowed.most : value <= allowed.most;
-    if (!text.empty() && *end == '\0' && std::isfinite(value) && is_above && is_below) return store(value);
-    std::string range = fmt::format("{} {}", allowed.excludes_least ? "above" : "of at least", allowed.least);
-    if (std::isfinite(allowed.most))
-      range += fmt::format(" and {} {}", allowed.excludes_most ? "below" : "at most", allowed.most);
-    throw CLI::ValidationError(flag, fmt::format("{} is not a number {}", text, range));
-  };
+  const auto read = [flag, store, allowed](const std::string& text) { store(number_in(flag, text, allowed)); };
   return command.add_option_function<std::string>(flag, read, help);
+}
+
+CLI::Option* add_numbers(CLI::App& command, const std::string& flag, std::vector<double>& values,
+                         const std::string& help) {
+  const auto read = [flag, &values](const std::vector<std::string>& texts) {
+    values.clear();
+    for (const std::string& text : texts) values.push_back(number_in(flag, text, {}));
+  };
+  return command.add_option_function<std::vector<std::string>>(flag, read, help)
+      ->delimiter(',')
+      ->allow_extra_args(false);
 }
 
 CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,

@@ -37,6 +37,10 @@ std::function<void(double)> into(Target& target) {
   return [&target](double value) { target = value; };
 }
 
+/// Finite numbers of at least 0, separated by commas.
+CLI::Option* add_numbers(CLI::App& command, const std::string& flag, std::vector<double>& values,
+                         const std::string& help);
+
 /// A number with a unit, such as 24GiB or 1.5GB.
 CLI::Option* add_bytes(CLI::App& command, const std::string& flag, std::optional<std::int64_t>& value,
                        const std::string& help);

@@ -16,6 +16,7 @@ Value named(const std::string& name, std::initializer_list<Value> values) {
 }
 
 constexpr const char* kRecipeFlags = "The recipe";
+constexpr const char* kAugmentFlags = "Augmentation";
 constexpr const char* kValidationFlags = "Validation";
 constexpr const char* kSegmenterFlags = "For segmenters";
 constexpr const char* kFewShotFlags = "For few-shot models";
@@ -23,13 +24,9 @@ constexpr const char* kDetectorFlags = "For detectors";
 constexpr std::int64_t kMostWaysOrShots = 4096;
 
 void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
-  add_size(command, "--crop", options.crop, "Train on random crops of this size")->group(kSegmenterFlags);
   command.add_flag("--auxiliary", options.auxiliary, "Also train an auxiliary head, whose loss counts 0.4")
       ->group(kSegmenterFlags);
   add_label_flags(command, options.classes, options.void_label);
-  add_bytes(command, "--cache", options.cache_bytes,
-            "Host memory for decoded images, over all ranks of a machine (default: half of it, up to 32GiB)")
-      ->group(kSegmenterFlags);
 }
 
 void add_data(CLI::App& command, std::string& path, bool& skip_unreadable) {
@@ -63,7 +60,7 @@ void add_controls(CLI::App& command, train::Controls& controls) {
   number("--backbone-lr", controls.backbone_lr, "RATE", "The peak rate of the backbone, or of all layers but the head",
          {});
   add_choice(command, "--schedule", controls.schedule, "How the rate falls after the warm-up",
-             {"linear", "cosine", "polynomial", "constant"})
+             {"linear", "cosine", "polynomial", "step", "constant"})
       ->group(kRecipeFlags);
   add_count(command, "--warmup", controls.warmup, "Steps in which the rate rises (default: a tenth of all)", 1 << 28, 0)
       ->group(kRecipeFlags);
@@ -78,8 +75,45 @@ void add_controls(CLI::App& command, train::Controls& controls) {
            "In the loss: balanced, a number for each class, or CLASS=NUMBER for some")
       ->type_name("WEIGHT,...")
       ->group(kRecipeFlags);
-  command.add_flag("--no-flip", controls.no_flip, "Never mirror an image, for classes where left and right matter")
+}
+
+/// All that decides what a training image looks like, but for a detector's scale.
+void add_augment_flags(CLI::App& command, train::TrainOptions& options) {
+  add_choice(command, "--recipe", options.recipe,
+             "finetune suits pretrained weights, and imagenet is torchvision's standard one. A segmenter's default is "
+             "cityscapes on Cityscapes, and else plain",
+             {"finetune", "imagenet", "cityscapes", "plain"})
       ->group(kRecipeFlags);
+  add_size(command, "--image-size", options.image_size, "Scale and crop a classifier's images to N, or to HxW")
+      ->group(kAugmentFlags);
+  command
+      .add_flag("--no-flip", options.controls.no_flip, "Never mirror an image, for classes where left and right matter")
+      ->group(kAugmentFlags);
+
+  train::AugmentFlags& flags = options.controls.augment;
+  const auto number = [&](const char* flag, std::optional<double>& value, const char* type, const char* help,
+                          Interval allowed) {
+    add_number(command, flag, into(value), help, allowed)->type_name(type)->group(kAugmentFlags);
+  };
+  const auto list = [&](const char* flag, std::vector<double>& values, const char* type, const char* help) {
+    add_numbers(command, flag, values, help)->type_name(type)->group(kAugmentFlags);
+  };
+  number("--min-area", flags.min_area, "SHARE", "Train on random resized crops of at least this share of an image",
+         {.most = 1, .excludes_least = true});
+  number("--center-crop", flags.center_crop, "SHARE", "Score on this share of the sides, at the centre (default: 1)",
+         {0.01, 1});
+  list("--color-jitter", flags.color_jitter, "AMOUNT,...",
+       "One for brightness, contrast and saturation, or for a classifier also those three and the hue");
+  add_choice(command, "--auto-augment", flags.policy, "RandAugment or TrivialAugment", {"none", "rand", "trivial"})
+      ->group(kAugmentFlags);
+  add_count(command, "--magnitude", flags.magnitude, "RandAugment's strength, up to 30 (default: 9)", 30, 0)
+      ->group(kAugmentFlags);
+  number("--erase", flags.erase, "SHARE", "Erase a random box in this share of the images", {0, 1});
+  number("--mixup", flags.mixup, "ALPHA", "Blend pairs of images and their labels, such as with 0.2", {0, 8});
+  number("--cutmix", flags.cutmix, "ALPHA", "Paste a box from another image, such as with 1", {0, 8});
+  add_size(command, "--crop", options.crop, "Train a segmenter or a detector on random crops of this size")
+      ->group(kAugmentFlags);
+  list("--scale-jitter", flags.scale_jitter, "LEAST,MOST", "Scale their images by a random factor, such as 0.5,2");
 }
 
 void add_validation_flags(CLI::App& command, train::TrainOptions& options) {
@@ -121,13 +155,21 @@ void add_episode_flags(CLI::App& command, train::FewShotFlags& flags) {
       ->group(kFewShotFlags);
 }
 
+void add_scale_flags(CLI::App& command, train::DetectorFlags& flags) {
+  add_count(command, "--min-size", flags.min_size,
+            "Scale each image's shorter side to this (default: 800, or the run's)", 8192)
+      ->group(kDetectorFlags);
+  add_count(command, "--max-size", flags.max_size,
+            "But its longer side to at most this (default: 1333, or in that ratio)", 16'384)
+      ->group(kDetectorFlags);
+}
+
 /// The detector flags that may differ between training and inference.
 void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
   const auto add = [&](const char* flag, std::optional<std::int64_t>& value, const char* help, std::int64_t most) {
     add_count(command, flag, value, help, most)->group(kDetectorFlags);
   };
-  add("--min-size", flags.min_size, "Scale each image's shorter side to this (default: 800, or the run's)", 8192);
-  add("--max-size", flags.max_size, "But its longer side to at most this (default: 1333, or in that ratio)", 16'384);
+  add_scale_flags(command, flags);
   add("--proposals", flags.proposals, "Regions to look at, and twice as many in training (default: 1000, or the run's)",
       16'384);
   add("--detections", flags.detections, "The most objects to find in an image (default: 100, or the run's)", 16'384);
@@ -161,6 +203,7 @@ std::string recipe_table() {
   }
   return table +
          "With --recipe finetune, a model takes AdamW, a cosine schedule, 10 epochs and batches of at most 32.\n"
+         "With --recipe imagenet, a classifier takes SGD 0.1, batch 256, 90 epochs, and random resized crops.\n"
          "With --recipe cityscapes, segmenters take SGD 0.01, batch 8, 40000 steps, and scaled and recoloured\ncrops "
          "of 512x1024.\nA batch of matching is of episodes, and its epoch has 500 steps.\n";
 }
@@ -224,17 +267,23 @@ void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, st
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_option("MODEL", options.model, "Required: one of the models below");
   add_data(command, options.data, options.skip_unreadable);
-  add_choice(command, "--recipe", options.recipe,
-             "finetune suits pretrained weights. A segmenter's default is cityscapes on Cityscapes, and else plain",
-             {"finetune", "cityscapes", "plain"})
-      ->group(kRecipeFlags);
+  add_bytes(command, "--cache", options.cache_bytes,
+            "Host memory for decoded images, over all ranks of a machine (default: half of it, up to 32GiB)");
+  add_augment_flags(command, options);
+  command
+      .add_option("--grow", options.controls.augment.grow,
+                  "Train at these heights first, such as 128,176. The sizes share the epochs equally")
+      ->transform(decimal())
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("N,...")
+      ->group(kAugmentFlags);
   CLI::Option* epochs =
       add_count(command, "--epochs", options.epochs, "Passes over the training set", 1 << 20)->group(kRecipeFlags);
   add_count(command, "--steps", options.steps, "Train for so many steps instead", 1 << 28)
       ->excludes(epochs)
       ->group(kRecipeFlags);
   add_batch_size(command, options.batch_size);
-  add_count(command, "--image-size", options.image_size, "Scale and crop the images of class folders to NxN", 8192);
   add_choice(command, "--optimizer", options.optimizer,
              "In place of the recipe's, with a rate and a decay that suit it", {"adam", "adamw", "muon", "sgd"})
       ->group(kRecipeFlags);
@@ -268,6 +317,19 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   add_few_shot_flags(command, options.few_shot);
   add_detector_flags(command, options.detector);
   command.footer(recipe_table());
+}
+
+void add_show_flags(CLI::App& command, train::ShowOptions& options) {
+  train::TrainOptions& training = options.training;
+  command.add_option("PATH", training.data, "The data set's folder")->required();
+  command.add_option("--model", training.model, "Whose recipe to follow (default: a built-in one that suits the data)");
+  add_count(command, "--count", options.count, "Samples to draw (default: 16, or 4 with masks or objects)", 256);
+  command.add_option("--out", options.out, "The picture (default: samples.png)")->type_name("FILE");
+  command.add_option("--seed", training.seed, "For the choice of samples and their augmentation (default: 0)")
+      ->transform(decimal());
+  add_augment_flags(command, training);
+  add_label_flags(command, training.classes, training.void_label);
+  add_scale_flags(command, training.detector);
 }
 
 void add_output_flags(CLI::App& command, train::TrainOptions& options) {

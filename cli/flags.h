@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/flag_values.h"
+#include "cli/show/show.h"
 #include "train/inference/inference.h"
 #include "train/setup/options.h"
 
@@ -31,6 +32,7 @@ void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value);
 void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label);
 /// The model, the data and the recipe.
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options);
+void add_show_flags(CLI::App& command, train::ShowOptions& options);
 void add_output_flags(CLI::App& command, train::TrainOptions& options);
 void add_eval_flags(CLI::App& command, train::EvalOptions& options);
 void add_predict_flags(CLI::App& command, train::PredictOptions& options);

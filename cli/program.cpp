@@ -113,6 +113,10 @@ int run(int argc, char** argv) {
   add_label_flags(*check, data_options.classes, data_options.void_label);
   check->add_flag("--objects", data_options.objects, "Read Cityscapes or a folder of masks as a detector does");
 
+  train::ShowOptions showing;
+  CLI::App* show = data->add_subcommand("show", "Draw training samples with their labels, as a model is given them");
+  add_show_flags(*show, showing);
+
   train::DownloadOptions wanted;
   CLI::App* download = data->add_subcommand("download", "Download a data set or a file, and verify its checksum");
   download->add_option("SET", wanted.source, CLI::detail::join(train::downloadable_sets(), ", ") + ", or a file's URL")
@@ -148,7 +152,7 @@ int run(int argc, char** argv) {
     command->add_option("--config", config, "Take the flags that are not given here from a JSON or `flag = value` file")
         ->type_name("FILE");
   }
-  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench, doctor, check, download}) {
+  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench, doctor, check, show, download}) {
     command->add_flag("--json", json, "Print one JSON object a line, the result last");
   }
 
@@ -172,6 +176,7 @@ int run(int argc, char** argv) {
 
   if (*doctor) return doctor_command(json);
   if (*check) return data_check_command(data_path, data_options, json);
+  if (*show) return data_show_command(showing, json);
   if (*download) return data_download_command(wanted, json);
   if (*memory) execution.device = "cpu";
   training.execution = evaluation.execution = prediction.execution = benchmark.execution = execution.resolve();

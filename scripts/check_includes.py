@@ -31,7 +31,7 @@ SUBFOLDER_ORDER = {
     "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi attention composite",
     "data": "files codecs sources augment formats opening loading",
     "train": "base config tasks registry run report setup loop inference console",
-    "cli": "doctor bench download",
+    "cli": "doctor bench download show",
 }
 # Pairs that point the other way. They hold for source files alone, so the headers never form a cycle.
 SOURCES_MAY_ALSO_INCLUDE = {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fixtures import (
     attention,
+    augment,
     coco,
     composite_cases,
     conversions,
@@ -50,6 +51,7 @@ MAKERS = {
     "coco": coco.make,
     "ports": ports.make,
     "attention": attention.make_modules,
+    "augment": augment.make,
 }
 
 

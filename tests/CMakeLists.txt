@@ -22,6 +22,9 @@ foreach(folder core fusion ops layers optim amp distributed models data threads 
   endforeach()
 endforeach()
 
+add_test(NAME nvjpeg.cuda COMMAND halftone_tests --device cuda [nvjpeg])
+set_tests_properties(nvjpeg.cuda PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
+
 # The thread tests alone, so that ThreadSanitizer's build need not compile the others.
 add_executable(halftone_thread_tests EXCLUDE_FROM_ALL threads/threads_test.cpp support/compare.cpp support/main.cpp)
 halftone_set_flags(halftone_thread_tests)

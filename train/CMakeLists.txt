@@ -10,7 +10,8 @@ halftone_add_library(train
     registry/built_in.cpp registry/registry.cpp
     report/classes.cpp report/html.cpp report/report.cpp
     run/description_record.cpp run/run_folder.cpp run/run_weights.cpp run/tensorboard.cpp
-    setup/class_weights.cpp setup/options.cpp setup/pretrained.cpp setup/run_config.cpp setup/settings.cpp
+    setup/augment_flags.cpp setup/class_weights.cpp setup/options.cpp setup/pretrained.cpp setup/run_config.cpp
+    setup/settings.cpp
     tasks/classification/evaluator.cpp tasks/classification/speedrun_feed.cpp tasks/classification/task.cpp
     tasks/custom/evaluator.cpp tasks/custom/standard.cpp tasks/custom/task.cpp
     tasks/detection/average_precision.cpp tasks/detection/evaluator.cpp tasks/detection/findings.cpp

@@ -39,7 +39,11 @@ Recipe fit_recipe(const Optimizer& optimizer, const Dataset& train, const FitOpt
         "For class labels, make the set with Dataset(inputs, labels, classes)");
   }
   Recipe recipe = recipe_from(options.name, options.task, usual,
-                              {.batch_size = options.batch_size, .epochs = options.epochs, .flip = options.flip});
+                              {.batch_size = options.batch_size,
+                               .epochs = options.epochs,
+                               .flip = options.flip,
+                               .augment = options.augment,
+                               .transform = options.transform});
   recipe.lr = detail::OptimizerImpl::of(optimizer)->base_lr(0);
   recipe.schedule = options.schedule;
   recipe.accumulate = options.accumulate;

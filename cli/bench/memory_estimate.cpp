@@ -3,6 +3,7 @@
 #include <halftone/core/ops.h>
 
 #include "cli/bench/workload.h"
+#include "data/augment/draws.h"
 #include "data/loading/scene_sampler.h"
 #include "train/loop/learner.h"
 #include "train/tasks/detection/evaluator.h"
@@ -32,8 +33,8 @@ RunConfig assumed_config(const TrainOptions& options) {
   } else if (!recipe.open && (recipe.kind == ModelKind::Classifier || recipe.segments())) {
     const Workload::Definition usual = Workload::define(recipe.model);
     if (!options.batch_size && options.recipe.empty()) recipe.batch_size = usual.batch_size;
-    run = {recipe.model, detail::numbered_classes(options.classes.value_or(usual.classes)), 3,
-           options.image_size.value_or(usual.height), options.image_size.value_or(usual.width)};
+    const Size2d size = options.image_size.value_or(Size2d(usual.height, usual.width));
+    run = {recipe.model, detail::numbered_classes(options.classes.value_or(usual.classes)), 3, size.height, size.width};
   } else {
     detail::fail(recipe.model, "needs --data, since nothing else says what its samples are");
   }
@@ -44,9 +45,10 @@ RunConfig assumed_config(const TrainOptions& options) {
 }
 
 /// At the largest size, and with as many objects as COCO's fullest image has.
-std::vector<Tensor> empty_scenes(int64_t count, const Detecting& settings) {
+std::vector<Tensor> empty_scenes(int64_t count, const Detecting& settings, const CropOptions& crop) {
   constexpr int64_t kObjects = 96;
-  const detail::ImageShape shape = detail::padded_shape({3, settings.min_size, settings.max_size});
+  const detail::ImageShape shape = crop.height > 0 ? detail::ImageShape{3, crop.height, crop.width}
+                                                   : detail::padded_shape({3, settings.min_size, settings.max_size});
   return step_inputs(
       {channels_last(count, shape),
        empty({count, 2}),
@@ -59,7 +61,7 @@ std::vector<Tensor> empty_scenes(int64_t count, const Detecting& settings) {
 /// In the shapes and types that the run's feed would give.
 std::vector<Tensor> empty_batch(const Recipe& recipe, const RunDescription& run) {
   const int64_t count = recipe.batch_size;
-  if (run.detector) return empty_scenes(count, *run.detector);
+  if (run.detector) return empty_scenes(count, *run.detector, recipe.crop);
   if (const std::optional<FewShot>& episodes = run.few_shot) {
     return {empty({count, episodes->ways, episodes->shots + 1, run.channels, run.height, run.width}),
             empty({count, episodes->ways}, {.dtype = DType::Int64})};
@@ -68,14 +70,19 @@ std::vector<Tensor> empty_batch(const Recipe& recipe, const RunDescription& run)
   for (const detail::Field& field : run.fields)
     batch.push_back(
         empty(field.stacked(count), {.dtype = batch.empty() && field.is_image() ? DType::Float32 : field.dtype}));
-  if (!batch.empty()) return batch;
+  if (!batch.empty() && !detail::augments(recipe.augment)) return batch;
+  const DataShape seen = run.shape();
   const bool crops = recipe.crop.height > 0;
-  const detail::ImageShape shape{run.channels, crops ? recipe.crop.height : run.height,
-                                 crops ? recipe.crop.width : run.width};
+  const detail::ImageShape shape{run.channels, crops ? recipe.crop.height : seen.height,
+                                 crops ? recipe.crop.width : seen.width};
   if (shape.pixels() == 0) detail::fail(recipe.model, "its images differ in size, so there is no one step to plan");
-  return {channels_last(count, shape), recipe.segments()
-                                           ? empty({count, shape.height, shape.width}, {.dtype = DType::UInt8})
-                                           : empty({count}, {.dtype = DType::Int64})};
+  if (batch.empty()) {
+    batch = {Tensor(), recipe.segments() ? empty({count, shape.height, shape.width}, {.dtype = DType::UInt8})
+                                         : empty({count}, {.dtype = DType::Int64})};
+  }
+  batch[0] = channels_last(count, shape);
+  if (detail::mixes(recipe.augment) && batch[1].dtype() == DType::Int64) batch[1] = empty({count, seen.classes});
+  return batch;
 }
 
 }  // namespace
@@ -83,7 +90,7 @@ std::vector<Tensor> empty_batch(const Recipe& recipe, const RunDescription& run)
 RunConfig config_to_plan(TrainOptions options, const Warn& warn) {
   set_default_device(Device::CPU);
   if (options.model_recipe().segments() && options.image_size && !options.crop) {
-    options.crop = Size2d(*options.image_size);
+    options.crop = options.image_size;
     options.image_size.reset();
   }
   RunConfig config = options.data.empty() ? assumed_config(options) : RunConfig(options, warn);

@@ -9,6 +9,7 @@
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
 #include "core/plan/gemm_rate.h"
+#include "data/codecs/device_jpeg.h"
 
 namespace halftone::train {
 namespace {
@@ -72,6 +73,7 @@ Record describe_hardware() {
                 {"cublas", or_null(versions.cublas)},
                 {"nccl", detail::kNcclBuilt},
                 {"mpi", detail::kMpiBuilt},
+                {"jpeg_decoder", detail::describe_jpeg_decoder()},
                 {"gpu", nullptr}};
   if (!cuda_available()) {
     report["advice"] = {"No GPU can be used: " + gpu::unavailable_reason() + ". Training runs on the CPU.",

@@ -30,8 +30,8 @@ struct AssembleBatch {
   int64_t known_epoch = 0;
   const int64_t* epoch = nullptr;  ///< If set, replaces `known_epoch`, so that a CUDA graph can be replayed.
   Fault no_such_sample{};
-  float* images = nullptr;  ///< N, H, W, C.
-  int64_t* labels = nullptr;
+  float* images = nullptr;    ///< N, H, W, C.
+  int64_t* labels = nullptr;  ///< Null for a set with other targets.
 
   HT_PORTABLE void operator()(int64_t index) const {
     const int64_t image = index / (height * width);
@@ -41,7 +41,7 @@ struct AssembleBatch {
       no_such_sample.raise(sample, set_size);
       sample = 0;
     }
-    if (pixel == 0) labels[image] = set_labels[sample];
+    if (pixel == 0 && labels != nullptr) labels[image] = set_labels[sample];
 
     int64_t y = pixel / width;
     int64_t x = pixel - y * width;

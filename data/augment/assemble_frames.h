@@ -38,7 +38,6 @@ struct AssembleFrames {
   int64_t width = 0;
   const FrameView* views = nullptr;  ///< For each image of the batch.
   const std::uint8_t* frames = nullptr;
-  int64_t first_offset = 0;        ///< The offset that `frames` starts at.
   const float* levels = nullptr;   ///< [channels, kLevels]: the normalised value of each byte.
   float* images = nullptr;         ///< N, H, W, C.
   std::uint8_t* labels = nullptr;  ///< Null for frames without a mask.
@@ -66,7 +65,7 @@ struct AssembleFrames {
 
     const Taps rows = taps(y, view.height, view.scaled_height);
     const Taps columns = taps(view.mirrored != 0 ? view.scaled_width - 1 - x : x, view.width, view.scaled_width);
-    const std::uint8_t* frame = frames + (view.offset - first_offset);
+    const std::uint8_t* frame = frames + view.offset;
     if (labels != nullptr) {
       labels[index] = frame[int64_t{view.height} * view.width * channels + rows.nearest * view.width + columns.nearest];
     }

@@ -12,21 +12,20 @@ struct Taps {
   std::vector<float> weights;
 };
 
-/// The taps of the central `size` positions, along an axis of `length` that is scaled by size / `shorter`.
-std::vector<Taps> central_taps(std::int64_t length, std::int64_t shorter, std::int64_t size) {
-  const std::int64_t scaled = length * size / shorter;
-  // Halves round to even, as in Python.
-  const double offset = std::nearbyint(static_cast<double>(scaled - size) / 2);
-  const double step = static_cast<double>(length) / static_cast<double>(scaled);
-  // Widening the triangle with the step is what stops aliasing.
-  const double radius = std::max(step, 1.0);
+/// Widening the triangle with the step is what stops aliasing.
+double radius_of(const ResizeAxis& axis) { return std::max(axis.step, 1.0); }
+double centre_of(const ResizeAxis& axis, std::int64_t output) {
+  return (axis.offset + static_cast<double>(output) + 0.5) * axis.step;
+}
 
-  std::vector<Taps> all(size);
-  for (std::int64_t position = 0; position < size; ++position) {
-    const double centre = (offset + static_cast<double>(position) + 0.5) * step;
+std::vector<Taps> taps_of(const ResizeAxis& axis) {
+  const double radius = radius_of(axis);
+  std::vector<Taps> all(axis.outputs);
+  for (std::int64_t position = 0; position < axis.outputs; ++position) {
+    const double centre = centre_of(axis, position);
     Taps& taps = all[position];
-    taps.first = std::max<std::int64_t>(std::llround(centre - radius), 0);
-    const std::int64_t end = std::min<std::int64_t>(std::llround(centre + radius), length);
+    taps.first = std::max<std::int64_t>(std::llround(centre - radius), axis.first);
+    const std::int64_t end = std::min<std::int64_t>(std::llround(centre + radius), axis.end);
     float total = 0;
     for (std::int64_t input = taps.first; input < end; ++input) {
       const double distance = std::abs(static_cast<double>(input) + 0.5 - centre);
@@ -60,14 +59,54 @@ Image average_rows_and_transpose(const Image& image, std::int64_t length) {
 
 }  // namespace
 
-Image resize_and_crop(const Image& image, std::int64_t size) {
+ResizeAxis ResizeAxis::of_crop(std::int64_t start, std::int64_t length, std::int64_t outputs) {
+  const double step = static_cast<double>(length) / static_cast<double>(outputs);
+  return {outputs, static_cast<double>(start) / step, step, start, start + length};
+}
+
+ResizeAxis ResizeAxis::mirrored(std::int64_t length) const {
+  return {outputs, static_cast<double>(length) / step - offset - static_cast<double>(outputs), step, length - end,
+          length - first};
+}
+
+ResizeAxis ResizeAxis::reduced(int factor) const {
+  return {outputs, offset, step / factor, first / factor, (end + factor - 1) / factor};
+}
+
+ResizeAxis ResizeAxis::tight() const {
+  return {outputs, offset, step, std::max<std::int64_t>(std::llround(centre_of(*this, 0) - radius_of(*this)), first),
+          std::min<std::int64_t>(std::llround(centre_of(*this, outputs - 1) + radius_of(*this)), end)};
+}
+
+ResizeAxis ResizeAxis::from_first() const {
+  return {outputs, offset - static_cast<double>(first) / step, step, 0, inputs()};
+}
+
+ResizedCrop center_crop_of(const ImageShape& image, std::int64_t height, std::int64_t width, double share) {
+  const std::int64_t least_height = std::llround(static_cast<double>(height) / share);
+  const std::int64_t least_width = std::llround(static_cast<double>(width) / share);
+  // The image is scaled by `to` / `from`, which makes one of its sides just long enough.
+  const bool fits_height = image.height * least_width <= image.width * least_height;
+  const std::int64_t to = fits_height ? least_height : least_width;
+  const std::int64_t from = fits_height ? image.height : image.width;
+  const auto axis = [&](std::int64_t length, std::int64_t outputs) {
+    const std::int64_t scaled = length * to / from;
+    // Halves round to even, as in Python.
+    const double offset = std::nearbyint(static_cast<double>(scaled - outputs) / 2);
+    return ResizeAxis{outputs, offset, static_cast<double>(length) / static_cast<double>(scaled), 0, length};
+  };
+  return {axis(image.height, height), axis(image.width, width)};
+}
+
+Image resized(const Image& image, const ResizedCrop& crop) {
   const auto [channels, height, width] = image.shape;
-  const std::vector<Taps> rows = central_taps(height, std::min(height, width), size);
-  const std::vector<Taps> columns = central_taps(width, std::min(height, width), size);
+  const std::vector<Taps> rows = taps_of(crop.rows);
+  const std::vector<Taps> columns = taps_of(crop.columns);
   const std::int64_t left = columns.front().first;
   const std::int64_t right = columns.back().first + std::ssize(columns.back().weights);
 
-  Image result{{channels, size, size}, std::vector<std::uint8_t>(channels * size * size)};
+  const ImageShape shape{channels, crop.rows.outputs, crop.columns.outputs};
+  Image result{shape, std::vector<std::uint8_t>(shape.bytes())};
   std::uint8_t* target = result.pixels.data();
   // Blending rows first keeps the larger pass contiguous, and needs only one row of floats.
   std::vector<float> blended((right - left) * channels);

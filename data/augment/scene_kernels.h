@@ -13,13 +13,17 @@ struct FrameObject {
   int label;
 };
 
-/// Scales and mirrors the boxes. One call fills one slot of an image's padded list.
+/// Scales, mirrors and crops the boxes. One call fills one slot of an image's padded list. An object outside the crop
+/// becomes padding in its slot, since its mask has the bit of that slot.
 struct AssembleObjects {
   /// The least side of a box, so that rounding cannot leave a thin one without an area.
   static constexpr float kThinnest = 1.0F / 64;
 
   int64_t count = 0;
   int64_t capacity = 0;
+  // Of the batch's images.
+  int height = 0;
+  int width = 0;
   const FrameView* views = nullptr;
   const std::uint8_t* frames = nullptr;
   float* sizes = nullptr;
@@ -30,24 +34,36 @@ struct AssembleObjects {
     const int64_t image = index / capacity;
     const int64_t place = index - image * capacity;
     const FrameView view = views[image];
-    const auto height = static_cast<float>(view.scaled_height);
-    const auto width = static_cast<float>(view.scaled_width);
-    if (place < 2) sizes[2 * image + place] = place == 0 ? height : width;
+    const auto shown_height = static_cast<float>(lesser(view.scaled_height - view.top, height));
+    const auto shown_width = static_cast<float>(lesser(view.scaled_width - view.left, width));
+    if (place < 2) sizes[2 * image + place] = place == 0 ? shown_height : shown_width;
     float* box = boxes + 4 * index;
-    if (place >= view.objects) {
-      box[0] = box[1] = box[2] = box[3] = 0;
-      labels[index] = 0;
-      return;
-    }
+    box[0] = box[1] = box[2] = box[3] = 0;
+    labels[index] = 0;
+    if (place >= view.objects) return;
+
     const FrameObject object = (reinterpret_cast<const FrameObject*>(frames + view.offset) - view.objects)[place];
     const auto stored_width = static_cast<float>(view.width);
-    const float across = width / stored_width;
-    const float down = height / static_cast<float>(view.height);
-    box[0] = across * (view.mirrored != 0 ? stored_width - object.x1 : object.x0);
-    box[1] = down * object.y0;
-    box[2] = greater(across * (view.mirrored != 0 ? stored_width - object.x0 : object.x1), box[0] + kThinnest);
-    box[3] = greater(down * object.y1, box[1] + kThinnest);
+    const float across = static_cast<float>(view.scaled_width) / stored_width;
+    const float down = static_cast<float>(view.scaled_height) / static_cast<float>(view.height);
+    float x0 = across * (view.mirrored != 0 ? stored_width - object.x1 : object.x0);
+    float x1 = across * (view.mirrored != 0 ? stored_width - object.x0 : object.x1);
+    float y0 = down * object.y0;
+    float y1 = down * object.y1;
+    if (view.scaled_width > width && !cropped(x0, x1, view.left, shown_width)) return;
+    if (view.scaled_height > height && !cropped(y0, y1, view.top, shown_height)) return;
+    box[0] = x0;
+    box[1] = y0;
+    box[2] = greater(x1, x0 + kThinnest);
+    box[3] = greater(y1, y0 + kThinnest);
     labels[index] = object.label;
+  }
+
+  /// Whether anything is left of the interval.
+  HT_PORTABLE static bool cropped(float& low, float& high, int start, float length) {
+    low = greater(low - static_cast<float>(start), 0.0F);
+    high = lesser(high - static_cast<float>(start), length);
+    return low < high;
   }
 };
 
@@ -66,8 +82,8 @@ struct AssembleObjectMasks {
     const int64_t image = index / (height * width);
     const int64_t pixel = index - image * height * width;
     const FrameView view = views[image];
-    const int64_t y = pixel / width;
-    const int64_t x = pixel % width;
+    const int64_t y = pixel / width + view.top;
+    const int64_t x = pixel % width + view.left;
     std::uint8_t* target = masks + image * planes * height * width + pixel;
     int plane = 0;
     if (y < view.scaled_height && x < view.scaled_width) {

@@ -187,24 +187,28 @@ DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options
   const ImageShape shape = common_shape(listing, options.image_size);
   const auto to_dataset = [&](LabelledFiles& files) {
     if (files.paths.empty()) return Dataset();
-    std::vector<std::string> names;
-    for (const std::string& path : files.paths)
-      names.push_back(path.substr(path.find_first_not_of('/', files.folder.size())));
-    auto read = [shape, paths = std::move(files.paths), resizes = options.image_size > 0,
-                 drawings = options.drawings.value_or(listing.drawings)](std::int64_t index,
-                                                                         std::span<std::uint8_t> pixels) {
-      Image image = read_sample_image(paths[index], Reading::Pixels);
+    const auto paths = std::make_shared<const std::vector<std::string>>(std::move(files.paths));
+    const auto file = [paths](std::int64_t index) { return (*paths)[index]; };
+    const auto name = [file, folder = files.folder.size()](std::int64_t index) {
+      const std::string path = file(index);
+      return path.substr(path.find_first_not_of('/', folder));
+    };
+    const bool drawings = options.drawings.value_or(listing.drawings);
+    auto read = [shape, file, resizes = options.image_size > 0, drawings](std::int64_t index,
+                                                                          std::span<std::uint8_t> pixels) {
+      Image image = read_sample_image(file(index), Reading::Pixels);
       const auto fits = [&] { return image.shape.height == shape.height && image.shape.width == shape.width; };
       if (drawings) image = as_drawing(image, shape.height, shape.width);
-      if (resizes && !fits()) image = resize_and_crop(image, shape.height);
+      if (resizes && !fits()) image = resize_and_crop(image, shape.height, shape.width);
       if (!fits() || image.shape.channels > shape.channels) {
-        fail(paths[index], "has changed to {} since the set was opened as {}", image.shape.text(), shape.text());
+        fail(file(index), "has changed to {} since the set was opened as {}", image.shape.text(), shape.text());
       }
       copy_pixels(image, shape.channels, pixels.data());
     };
     const auto source = std::make_shared<ImageSource>(std::move(read), shape, std::move(files.labels),
                                                       std::move(files.class_names), files.folder);
-    source->name_samples(std::move(names));
+    // A drawing is more than a crop of its file.
+    source->set_origin(drawings ? SampleOrigin{name} : SampleOrigin{name, file});
     return ImageSource::to_dataset(source);
   };
   return {listing.format,    to_dataset(listing.train), to_dataset(listing.test), std::move(listing.warnings),

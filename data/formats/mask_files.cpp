@@ -28,7 +28,7 @@ Dataset open_split(const std::vector<MaskedFile>& files, const std::vector<std::
   const auto source = std::make_shared<FrameSource>(std::move(shapes), class_names, read_pixels, read_mask);
   std::vector<std::string> names;
   for (const MaskedFile& file : files) names.push_back(std::filesystem::path(file.image).filename());
-  source->name_samples(std::move(names));
+  source->set_origin({[all = std::move(names)](std::int64_t index) { return all[index]; }});
   return ImageSource::to_dataset(source);
 }
 

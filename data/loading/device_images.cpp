@@ -41,12 +41,6 @@ Tensor normalized_levels(const Normalization& normalization, std::int64_t channe
   return tensor(levels, {.device = device});
 }
 
-Tensor upload(const ImageSource& source, std::span<const std::int64_t> samples, Device device) {
-  const auto [channels, height, width] = source.shape();
-  return from_memory(source.read_all(samples).data(), DType::UInt8, {std::ssize(samples), height, width, channels},
-                     {.device = device});
-}
-
 Tensor upload_whole_set(const ImageSource& source, Device device) {
   const auto [channels, height, width] = source.shape();
   Tensor pixels = empty({source.size(), height, width, channels}, {.dtype = DType::UInt8, .device = device});
@@ -54,7 +48,9 @@ Tensor upload_whole_set(const ImageSource& source, Device device) {
   const std::int64_t piece = std::max<std::int64_t>(kUploadBytes / source.shape().bytes(), 1);
   for (std::int64_t first = 0; first < source.size(); first += piece) {
     const std::int64_t count = std::min(piece, source.size() - first);
-    pixels.slice(0, first, first + count).copy_(upload(source, std::span(samples).subspan(first, count), device));
+    const std::vector<std::uint8_t> bytes = source.read_all(std::span(samples).subspan(first, count));
+    pixels.slice(0, first, first + count)
+        .copy_(from_memory(bytes.data(), DType::UInt8, {count, height, width, channels}, {.device = device}));
   }
   return pixels;
 }

@@ -9,8 +9,7 @@ void check_normalization(const char* loader, const Normalization& normalization,
 /// See AssembleBatch::levels.
 Tensor normalized_levels(const Normalization& normalization, std::int64_t channels, Device device);
 
-// Both give UInt8 [N, H, W, C].
-Tensor upload(const ImageSource& source, std::span<const std::int64_t> samples, Device device);
+/// UInt8 [N, H, W, C].
 Tensor upload_whole_set(const ImageSource& source, Device device);
 
 }  // namespace halftone::detail

@@ -1,9 +1,7 @@
 // The loader's batches of a set with masks.
 #pragma once
 
-#include "data/augment/assemble_frames.h"
-#include "data/loading/frame_stream.h"
-#include "data/loading/sampler.h"
+#include "data/loading/batch_stream.h"
 #include "data/sources/frame_source.h"
 
 namespace halftone::detail {
@@ -13,24 +11,19 @@ class FrameBatches {
   /// `levels` is the table from normalized_levels(). The batches are made on its device.
   FrameBatches(std::shared_ptr<const FrameSource> source, LoaderOptions options, Tensor levels);
 
-  Batch batch(Sampler& sampler, int64_t epoch, int64_t index);
+  /// The images and their masks.
+  std::vector<Tensor> batch(Sampler& sampler, int64_t epoch, int64_t index);
 
  private:
-  void draw_views(Sampler& sampler, int64_t epoch);
-  ImageShape batch_shape(const Sampler::Range& whole_batch) const;
-  std::vector<FrameStream::Samples> upcoming(Sampler& sampler, int64_t epoch, int64_t index) const;
+  /// Uploads the set if it is to be resident. A record is a FrameView, and otherwise a payload is a frame.
+  SampleReader make_reader();
+  ImageShape batch_shape(Sampler& sampler, int64_t epoch, int64_t index) const;
 
   std::shared_ptr<const FrameSource> source_;
   LoaderOptions options_;
   Tensor levels_;
-  std::vector<int64_t> set_offsets_;  ///< Of each frame in the whole set, and of the end.
-  Tensor resident_;                   ///< The whole set on the device, unless it is streamed.
-  std::optional<FrameStream> stream_;
-
-  std::optional<int64_t> viewed_epoch_;
-  /// In the order of `viewed_epoch_`. When streaming, offsets count as if the frames were stored in this order.
-  std::vector<FrameView> views_;
-  Tensor device_views_;
+  Tensor resident_;  ///< The whole set on the device, unless its frames are streamed.
+  BatchStream stream_;
 };
 
 }  // namespace halftone::detail

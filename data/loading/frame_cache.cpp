@@ -35,28 +35,26 @@ bool reserve(std::int64_t bytes, std::int64_t limit) {
 
 }  // namespace
 
-FrameCache::FrameCache(std::shared_ptr<const Frames> source, std::optional<std::int64_t> machine_bytes)
-    : source_(std::move(source)),
-      process_limit_(machine_budget(machine_bytes) / local_ranks()),
-      frames_(source_->frame_count()) {}
+FrameCache::FrameCache(std::int64_t frames, Decode decode, std::optional<std::int64_t> machine_bytes)
+    : decode_(std::move(decode)), process_limit_(machine_budget(machine_bytes) / local_ranks()), frames_(frames) {}
 
 FrameCache::~FrameCache() {
   for (const std::vector<std::uint8_t>& frame : frames_) process_bytes -= std::ssize(frame);
 }
 
-void FrameCache::read_frame(std::int64_t index, std::uint8_t* frame) {
+void FrameCache::read(std::int64_t index, std::span<std::uint8_t> frame) {
   std::vector<std::uint8_t>& kept = frames_[index];
   std::unique_lock lock(mutex_);
   const bool is_kept = !kept.empty();
   lock.unlock();
   if (is_kept) {
-    std::copy(kept.begin(), kept.end(), frame);
+    std::copy(kept.begin(), kept.end(), frame.begin());
     return;
   }
-  source_->read_frame(index, frame);
-  const std::int64_t bytes = source_->frame_bytes(index);
+  decode_(index, frame.data());
+  const std::int64_t bytes = std::ssize(frame);
   if (!reserve(bytes, process_limit_)) return;
-  std::vector<std::uint8_t> copy(frame, frame + bytes);
+  std::vector<std::uint8_t> copy(frame.begin(), frame.end());
   lock.lock();
   // Across an epoch's end, two threads may have been decoding the same frame.
   if (kept.empty()) {

@@ -1,12 +1,12 @@
-// Decoded frames on the host.
+// Decoded samples on the host.
 #pragma once
 
-#include <memory>
+#include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
-
-#include "data/sources/frame_source.h"
 
 namespace halftone::detail {
 
@@ -14,17 +14,18 @@ namespace halftone::detail {
 /// Any number of threads may read it.
 class FrameCache {
  public:
+  using Decode = std::function<void(std::int64_t index, std::uint8_t* frame)>;
+
   /// `machine_bytes` is as LoaderOptions::cache_bytes.
-  FrameCache(std::shared_ptr<const Frames> source, std::optional<std::int64_t> machine_bytes);
+  FrameCache(std::int64_t frames, Decode decode, std::optional<std::int64_t> machine_bytes);
   ~FrameCache();
   FrameCache(const FrameCache&) = delete;
   FrameCache& operator=(const FrameCache&) = delete;
 
-  const Frames& source() const { return *source_; }
-  void read_frame(std::int64_t index, std::uint8_t* frame);
+  void read(std::int64_t index, std::span<std::uint8_t> frame);
 
  private:
-  std::shared_ptr<const Frames> source_;
+  Decode decode_;
   std::int64_t process_limit_;
   std::mutex mutex_;
   std::vector<std::vector<std::uint8_t>> frames_;  ///< Once filled, an entry never changes.

@@ -62,6 +62,6 @@ std::vector<int64_t> Sampler::samples(int64_t epoch, int64_t index) {
   return {begin, begin + count};
 }
 
-RandomState Sampler::augmentation(int64_t epoch) const { return {options_.seed, kAugmentationStreams + epoch}; }
+RandomState augmentation_state(std::uint64_t seed, int64_t epoch) { return {seed, kAugmentationStreams + epoch}; }
 
 }  // namespace halftone::detail

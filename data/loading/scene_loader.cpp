@@ -4,10 +4,11 @@
 
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
-#include "core/launch/recorder.h"
+#include "data/augment/draws.h"
 #include "data/augment/scene_kernels.h"
+#include "data/loading/batch_stream.h"
 #include "data/loading/device_images.h"
-#include "data/loading/frame_stream.h"
+#include "data/loading/frame_cache.h"
 #include "data/loading/scene_sampler.h"
 
 namespace halftone {
@@ -17,7 +18,7 @@ namespace {
 constexpr const char* kLoaderName = "SceneLoader";
 
 /// Lays scenes out as scene_kernels.h says.
-class SceneFrames final : public Frames {
+class SceneFrames {
  public:
   SceneFrames(std::shared_ptr<const SceneSource> source, bool has_masks)
       : source_(std::move(source)), has_masks_(has_masks) {
@@ -41,15 +42,13 @@ class SceneFrames final : public Frames {
                              1);
   }
 
-  int64_t frame_count() const override { return source_->size(); }
-  int64_t frame_bytes(int64_t index) const override {
-    constexpr int64_t kAlignment = alignof(FrameObject);
+  int64_t size() const { return source_->size(); }
+  int64_t frame_bytes(int64_t index) const {
     const int64_t planes = has_masks_ ? ceil_div<int64_t>(objects_[index], kObjectsPerPlane) : 0;
-    const int64_t bytes = image_offset(index) + shape_of(index).bytes() + planes * shape_of(index).pixels();
-    return ceil_div(bytes, kAlignment) * kAlignment;
+    return image_offset(index) + shape_of(index).bytes() + planes * shape_of(index).pixels();
   }
 
-  void read_frame(int64_t index, std::uint8_t* frame) const override {
+  void read_frame(int64_t index, std::uint8_t* frame) const {
     const ImageShape& shape = shape_of(index);
     source_->read(index, frame + image_offset(index));
     std::uint8_t* planes = frame + image_offset(index) + shape.bytes();
@@ -76,11 +75,32 @@ class SceneFrames final : public Frames {
   std::vector<int64_t> objects_;  ///< Of each scene, without those that do not train.
 };
 
+/// A record is a FrameView, and a payload is a frame. The `sampler` must outlive the reader.
+SampleReader scene_reader(const std::shared_ptr<const SceneFrames>& frames, const SceneSampler& sampler,
+                          const SceneOptions& options) {
+  const auto cache = std::make_shared<FrameCache>(
+      frames->size(), [frames](int64_t index, std::uint8_t* frame) { frames->read_frame(index, frame); },
+      options.cache_bytes);
+  const auto read = [frames, cache, &sampler, options](const SampleSlot& slot) {
+    const int64_t sample = slot.sample();
+    const SampleSlot::Payload frame = slot.claim(frames->frame_bytes(sample));
+    cache->read(sample, frame.bytes);
+    const ImageShape& shape = frames->shape_of(sample);
+    const RandomState random = augmentation_state(options.seed, slot.epoch());
+    FrameView view = draw_view(shape, scaled_shape(shape, options), sampler.padded_for(sample), options.crop, false,
+                               {random, sample});
+    view.offset = frame.offset + frames->image_offset(sample);
+    view.mirrored = options.flip && (random.bits(sample).word[0] & 1) != 0 ? 1 : 0;
+    view.objects = static_cast<int>(frames->objects(sample));
+    slot.store(view);
+  };
+  return {sizeof(FrameView), read};
+}
+
 }  // namespace
 }  // namespace detail
 
 using detail::fail;
-using detail::FrameView;
 using detail::kLoaderName;
 using detail::Launch;
 using std::int64_t;
@@ -92,62 +112,19 @@ struct SceneLoader::State {
         sampler(dataset, given),
         frames(std::make_shared<detail::SceneFrames>(detail::SceneSource::of(dataset), given.masks)),
         planes(frames->most_planes()),
-        stream(frames, given.cache_bytes, device) {
+        stream(detail::scene_reader(frames, sampler, given), device) {
     detail::check_normalization(kLoaderName, given.normalization, dataset.channels());
     levels = detail::normalized_levels(given.normalization, dataset.channels(), device);
   }
-
-  /// Those of a whole epoch are uploaded at once, so that a batch does not wait for the device.
-  Tensor views_of(int64_t epoch, int64_t index);
-  std::vector<detail::FrameStream::Samples> upcoming(int64_t epoch, int64_t index);
 
   SceneOptions options;
   Device device;
   detail::SceneSampler sampler;
   std::shared_ptr<const detail::SceneFrames> frames;
   int64_t planes;
-  detail::FrameStream stream;
+  detail::BatchStream stream;
   Tensor levels;
-
-  std::optional<int64_t> viewed_epoch;
-  std::vector<int64_t> first_views;  ///< Of each batch, and the end.
-  Tensor device_views;
 };
-
-Tensor SceneLoader::State::views_of(int64_t epoch, int64_t index) {
-  if (viewed_epoch != epoch) {
-    viewed_epoch.reset();
-    std::vector<FrameView> views;
-    first_views = {0};
-    for (const detail::SceneSampler::Draw& draw : sampler.epoch(epoch)) {
-      int64_t offset = 0;
-      for (const int64_t sample : draw.samples) {
-        const detail::ImageShape& shape = frames->shape_of(sample);
-        const detail::ImageShape scaled = detail::scaled_shape(shape, options);
-        const bool is_mirrored = options.flip && (sampler.augmentation(epoch).bits(sample).word[0] & 1) != 0;
-        views.push_back({.offset = offset + frames->image_offset(sample),
-                         .height = static_cast<int>(shape.height),
-                         .width = static_cast<int>(shape.width),
-                         .scaled_height = static_cast<int>(scaled.height),
-                         .scaled_width = static_cast<int>(scaled.width),
-                         .mirrored = is_mirrored ? 1 : 0,
-                         .objects = static_cast<int>(frames->objects(sample))});
-        offset += frames->frame_bytes(sample);
-      }
-      first_views.push_back(std::ssize(views));
-    }
-    device_views = from_memory(views.data(), DType::UInt8, {std::ssize(views), sizeof(FrameView)}, {.device = device});
-    viewed_epoch = epoch;
-  }
-  return device_views.slice(0, first_views[index], first_views[index + 1]);
-}
-
-std::vector<detail::FrameStream::Samples> SceneLoader::State::upcoming(int64_t epoch, int64_t index) {
-  const int64_t own_images = std::ssize(sampler.epoch(epoch)[index].samples);
-  return detail::FrameStream::upcoming(index, sampler.batches(), own_images, options.shuffle, [&](int64_t next) {
-    return sampler.epoch(epoch + next / sampler.batches())[next % sampler.batches()].samples;
-  });
-}
 
 SceneLoader::SceneLoader(const Dataset& dataset, const SceneOptions& options)
     : state_(std::make_shared<State>(dataset, options)) {}
@@ -157,14 +134,10 @@ int64_t SceneLoader::size() const { return state_->sampler.batches(); }
 SceneBatch SceneLoader::batch(int64_t epoch, int64_t index) {
   if (epoch < 0) fail(kLoaderName, "epoch {} is negative", epoch);
   if (index < 0 || index >= size()) fail(kLoaderName, "there is no batch {}: an epoch has {}", index, size());
-  if (detail::Recorder::active() != nullptr) {
-    fail(kLoaderName, "a captured step would repeat one batch for ever. Give it the batch as its arguments");
-  }
   State& state = *state_;
   const detail::Claim claim(kLoaderName, &state, detail::Access::Write, "this loader");
   const detail::SceneSampler::Draw draw = state.sampler.epoch(epoch)[index];
-  const Tensor views = state.views_of(epoch, index);
-  const Tensor frames = state.stream.fetch(state.upcoming(epoch, index));
+  const Tensor block = state.stream.fetch(state.sampler, epoch, index).block;
   const auto [channels, height, width] = draw.padded;
   const int64_t count = std::ssize(draw.samples);
   const int64_t capacity = state.planes * detail::kObjectsPerPlane;
@@ -178,8 +151,8 @@ SceneBatch SceneLoader::batch(int64_t epoch, int64_t index) {
                   state.options.masks ? make({count, state.planes, height, width}, DType::UInt8) : Tensor(),
                   draw.samples};
   const auto run_on_frames = [&](auto& launch) {
-    launch.read(launch->views, views);
-    launch.read(launch->frames, frames);
+    launch.read(launch->views, block);
+    launch.read(launch->frames, block);
     launch.run();
   };
 
@@ -190,7 +163,10 @@ SceneBatch SceneLoader::batch(int64_t epoch, int64_t index) {
   images.write(images->images, made.images);
   run_on_frames(images);
 
-  Launch<detail::AssembleObjects> objects("assemble_objects", {.count = count * capacity, .capacity = capacity});
+  Launch<detail::AssembleObjects> objects("assemble_objects", {.count = count * capacity,
+                                                               .capacity = capacity,
+                                                               .height = static_cast<int>(height),
+                                                               .width = static_cast<int>(width)});
   objects.write(objects->sizes, made.sizes);
   objects.write(objects->boxes, made.boxes);
   objects.write(objects->labels, made.labels);

@@ -2,11 +2,14 @@
 
 #include "core/base/check.h"
 #include "core/comm/collective.h"
+#include "data/loading/loader_options.h"
 
 namespace halftone::detail {
 namespace {
 
-constexpr std::string_view kSceneLoader = "SceneLoader";
+constexpr const char* kSceneLoader = "SceneLoader";
+/// The stride of a ResNet's last stage.
+constexpr int64_t kSideGrain = 32;
 
 void check_options(const Dataset& dataset, const SceneOptions& options) {
   if (!dataset.has_objects()) fail(kSceneLoader, "the data set has no objects. Open it with the option `objects`");
@@ -16,6 +19,10 @@ void check_options(const Dataset& dataset, const SceneOptions& options) {
   require_range(kSceneLoader, "max_size", options.max_size, options.min_size, kLongestSide);
   require_range(kSceneLoader, "buckets", options.buckets, 1, 64);
   require_range(kSceneLoader, "cache_bytes", options.cache_bytes.value_or(0), 0, INT64_MAX);
+  const CropOptions& crop = options.crop;
+  check_crop(kSceneLoader, crop);
+  if (crop.height % kSideGrain != 0 || crop.width % kSideGrain != 0)
+    fail(kSceneLoader, "the crop is {}x{}; its sides must be multiples of {}", crop.height, crop.width, kSideGrain);
 }
 
 /// Orders by aspect ratio, which nearly determines the size after scaling, so neighbours need little padding.
@@ -73,9 +80,8 @@ ImageShape scaled_shape(const ImageShape& shape, const SceneOptions& options) {
 }
 
 ImageShape padded_shape(const ImageShape& scaled) {
-  // The stride of a ResNet's last stage.
-  constexpr int64_t kGrain = 32;
-  return {scaled.channels, ceil_div(scaled.height, kGrain) * kGrain, ceil_div(scaled.width, kGrain) * kGrain};
+  const auto padded = [](int64_t side) { return ceil_div(side, kSideGrain) * kSideGrain; };
+  return {scaled.channels, padded(scaled.height), padded(scaled.width)};
 }
 
 SceneSampler::SceneSampler(const Dataset& dataset, const SceneOptions& options)
@@ -83,7 +89,9 @@ SceneSampler::SceneSampler(const Dataset& dataset, const SceneOptions& options)
   check_options(dataset, options);
   std::map<ImageShape, std::vector<int64_t>, ByAspect> by_size;
   for (int64_t sample = 0; sample < dataset.size(); ++sample) {
-    by_size[padded_shape(scaled_shape(ImageSource::of(dataset)->shape_of(sample), options))].push_back(sample);
+    const ImageShape& stored = ImageSource::of(dataset)->shape_of(sample);
+    const ImageShape cropped{stored.channels, options.crop.height, options.crop.width};
+    by_size[cropped.height > 0 ? cropped : padded_shape(scaled_shape(stored, options))].push_back(sample);
   }
   std::vector<std::pair<ImageShape, int64_t>> sizes;
   for (const auto& [shape, samples] : by_size) sizes.emplace_back(shape, samples.size());

@@ -13,7 +13,7 @@ ImageShape scaled_shape(const ImageShape& shape, const SceneOptions& options);
 /// Rounds the sides up to the backbone's stride.
 ImageShape padded_shape(const ImageShape& scaled);
 
-class SceneSampler {
+class SceneSampler final : public BatchOrder {
  public:
   /// Throws if an option is out of range, or the set has no objects.
   SceneSampler(const Dataset& dataset, const SceneOptions& options);
@@ -23,10 +23,14 @@ class SceneSampler {
     std::vector<int64_t> samples;  ///< This rank's part of the batch.
   };
 
-  int64_t batches() const { return batches_; }
+  const char* loader() const override { return "SceneLoader"; }
+  bool shuffles() const override { return options_.shuffle; }
+  int64_t batches() const override { return batches_; }
+  std::vector<int64_t> samples(int64_t number, int64_t index) override { return epoch(number)[index].samples; }
   /// Valid until the next call.
   const std::vector<Draw>& epoch(int64_t number);
-  RandomState augmentation(int64_t epoch) const { return shuffler_.augmentation(epoch); }
+  /// The size of the batches that hold this sample. Any thread may ask.
+  const ImageShape& padded_for(int64_t sample) const { return buckets_[bucket_of_[sample]]; }
 
  private:
   std::vector<Draw> draw_epoch(int64_t number);

@@ -7,14 +7,32 @@
 
 namespace halftone::detail {
 
+std::vector<Tensor> unpack_fields(const Uploaded& records, int64_t record_bytes, int64_t offset,
+                                  std::span<const Field> fields) {
+  const int64_t count = records.count;
+  std::vector<Tensor> stacked;
+  for (const Field& field : fields) {
+    stacked.push_back(empty(field.stacked(count), {.dtype = field.dtype, .device = records.block.device()}));
+    if (count == 0) continue;
+    const Tensor rows = records.block.slice(0, 0, count * record_bytes).reshape({count, record_bytes});
+    const Tensor bytes = rows.slice(1, offset, offset + field.bytes()).contiguous();
+    launch("unpack_field", {bytes}, {stacked.back()}, [total = bytes.numel()](const LaunchContext& context) {
+      copy_bytes(context.writes[0], context.reads[0], total, static_cast<GpuStream>(context.stream));
+    });
+    offset += field.bytes();
+  }
+  return stacked;
+}
+
 TensorBatches::TensorBatches(std::shared_ptr<const TensorSource> source, const LoaderOptions& options, Device device)
-    : source_(std::move(source)), options_(options), device_(device) {
+    : source_(std::move(source)) {
   const CropOptions& crop = options.crop;
   if (options.flip || options.shift != 0 || options.jitter != 0 || crop.height != 0 || crop.min_scale != 1 ||
       crop.max_scale != 1 || crop.color_jitter != 0) {
-    fail("DataLoader",
-         "flip, shift, jitter and crop are for 8-bit images with labels or masks. Augment other samples "
-         "in SampleSource::read, or in the step");
+    fail(
+        "DataLoader",
+        "flip, shift, jitter and crop are for 8-bit images with labels or masks. For 8-bit images whose targets "
+        "hold wherever the image moves, also set augment. Augment other samples in SampleSource::read, or in the step");
   }
   const SampleLayout& layout = source_->layout();
   const Field& input = layout.fields[0];
@@ -37,7 +55,8 @@ TensorBatches::TensorBatches(std::shared_ptr<const TensorSource> source, const L
   const int64_t size = source_->size();
   if (!layout.is_fixed || size * layout.bytes() > options.resident_bytes.value_or(available_bytes(device) / 4)) {
     // Without a cache: the samples are on the host already, or must be read afresh.
-    stream_.emplace(source_, 0, device);
+    const auto read = [set = source_](const SampleSlot& slot) { set->read_frame(slot.sample(), slot.record().data()); };
+    stream_ = std::make_unique<BatchStream>(SampleReader{layout.bytes(), read}, device);
     return;
   }
   for (const Field& field : layout.fields)
@@ -48,26 +67,13 @@ TensorBatches::TensorBatches(std::shared_ptr<const TensorSource> source, const L
     std::vector<std::uint8_t> frames(count * layout.bytes());
     for (int64_t i = 0; i < count; ++i) source_->read_frame(first + i, &frames[i * layout.bytes()]);
     const std::vector<Tensor> parts =
-        unpack(from_memory(frames.data(), DType::UInt8, {std::ssize(frames)}, {.device = device}), count);
+        unpack({count, from_memory(frames.data(), DType::UInt8, {std::ssize(frames)}, {.device = device})});
     for (std::size_t i = 0; i < parts.size(); ++i) resident_[i].slice(0, first, first + count).copy_(parts[i]);
   }
 }
 
-std::vector<Tensor> TensorBatches::unpack(const Tensor& frames, int64_t count) const {
-  const int64_t pitch = source_->layout().bytes();
-  std::vector<Tensor> fields;
-  int64_t offset = 0;
-  for (const Field& field : source_->layout().fields) {
-    fields.push_back(empty(field.stacked(count), {.dtype = field.dtype, .device = device_}));
-    if (count == 0) continue;
-    const Tensor bytes =
-        frames.slice(0, 0, count * pitch).reshape({count, pitch}).slice(1, offset, offset + field.bytes()).contiguous();
-    launch("unpack_field", {bytes}, {fields.back()}, [total = bytes.numel()](const LaunchContext& context) {
-      copy_bytes(context.writes[0], context.reads[0], total, static_cast<GpuStream>(context.stream));
-    });
-    offset += field.bytes();
-  }
-  return fields;
+std::vector<Tensor> TensorBatches::unpack(const Uploaded& frames) const {
+  return unpack_fields(frames, source_->layout().bytes(), 0, source_->layout().fields);
 }
 
 std::vector<Tensor> TensorBatches::normalized(std::vector<Tensor> batch) const {
@@ -82,12 +88,7 @@ std::vector<Tensor> TensorBatches::gathered(const Tensor& samples) const {
 }
 
 std::vector<Tensor> TensorBatches::streamed(Sampler& sampler, int64_t epoch, int64_t index) {
-  const int64_t batches = sampler.batches();
-  const std::vector<FrameStream::Samples> upcoming =
-      FrameStream::upcoming(index, batches, sampler.own_part(0).count, options_.shuffle,
-                            [&](int64_t next) { return sampler.samples(epoch + next / batches, next % batches); });
-  const int64_t count = std::ssize(upcoming.front());
-  return normalized(unpack(count > 0 && stream_ ? stream_->fetch(upcoming) : Tensor(), count));
+  return normalized(unpack(stream_->fetch(sampler, epoch, index)));
 }
 
 }  // namespace halftone::detail

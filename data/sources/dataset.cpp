@@ -151,16 +151,16 @@ Dataset::Dataset(const DatasetSource& source) {
   }
   detail::require_labels(source.labels, source.classes, with_masks);
   std::vector<std::string> names = detail::numbered_classes(source.classes);
-  if (!with_masks) {
-    source_ = std::make_shared<detail::ImageSource>(source.read_image, shape, source.labels, std::move(names));
-    return;
-  }
   const auto read_mask = [source](std::int64_t index, std::span<std::uint8_t> mask) {
     source.read_mask(index, mask);
     for (const std::uint8_t label : mask) detail::require_mask_label(index, label, source.classes);
   };
-  source_ = std::make_shared<detail::FrameSource>(std::vector(source.size, shape), std::move(names), source.read_image,
-                                                  read_mask);
+  const std::shared_ptr<detail::ImageSource> made =
+      with_masks ? std::make_shared<detail::FrameSource>(std::vector(source.size, shape), std::move(names),
+                                                         source.read_image, read_mask)
+                 : std::make_shared<detail::ImageSource>(source.read_image, shape, source.labels, std::move(names));
+  made->set_origin({.varies = source.varies});
+  source_ = made;
 }
 
 std::int64_t Dataset::size() const { return source_->size(); }

@@ -1,22 +1,13 @@
-// The implementation of a Dataset with masks. Its frames hold an image's bytes, followed by its mask's.
+// The implementation of a Dataset with masks. A frame is a decoded sample as one block of bytes, ready for upload.
+// These hold an image's bytes, followed by its mask's.
 #pragma once
 
 #include "data/sources/image_source.h"
 
 namespace halftone::detail {
 
-/// A frame is a decoded sample as one block of bytes, ready for upload. Any number of threads may read them.
-class Frames {
- public:
-  virtual ~Frames() = default;
-
-  virtual std::int64_t frame_count() const = 0;
-  virtual std::int64_t frame_bytes(std::int64_t index) const = 0;
-  virtual void read_frame(std::int64_t index, std::uint8_t* frame) const = 0;
-};
-
 /// The images have the same number of channels, but their sizes may differ.
-class FrameSource final : public ImageSource, public Frames {
+class FrameSource final : public ImageSource {
  public:
   /// `read_mask` writes a class or kIgnoredLabel for each pixel. Several threads may call the readers at once.
   FrameSource(std::vector<ImageShape> shapes, std::vector<std::string> names, DatasetSource::Reader read_pixels,
@@ -31,12 +22,9 @@ class FrameSource final : public ImageSource, public Frames {
   }
 
   const ImageShape& shape_of(std::int64_t index) const override { return shapes_[index]; }
-  std::int64_t frame_count() const override { return size(); }
-  std::int64_t frame_bytes(std::int64_t index) const override {
-    return shapes_[index].bytes() + shapes_[index].pixels();
-  }
+  std::int64_t frame_bytes(std::int64_t index) const { return shapes_[index].bytes() + shapes_[index].pixels(); }
 
-  void read_frame(std::int64_t index, std::uint8_t* frame) const override {
+  void read_frame(std::int64_t index, std::uint8_t* frame) const {
     read(index, frame);
     read_mask(index, std::span(frame + shapes_[index].bytes(), shapes_[index].pixels()));
   }

@@ -10,6 +10,14 @@
 
 namespace halftone::detail {
 
+/// Where a set's samples come from. Functions, so that a view of a million files copies no strings.
+struct SampleOrigin {
+  std::function<std::string(std::int64_t index)> name{};
+  /// If it is set, the path of the file with the whole image, of which ImageSource::read() gives the scaled centre.
+  std::function<std::string(std::int64_t index)> file{};
+  bool varies = false;  ///< A sample may differ each time it is read, so it must not be kept.
+};
+
 /// Labelled images. It never changes, so any number of threads may read it.
 class ImageSource {
  public:
@@ -38,10 +46,11 @@ class ImageSource {
 
   /// Identifies a sample when files are added or removed: its file's name, or else its index.
   virtual std::string name_of(std::int64_t index) const {
-    return sample_names_.empty() ? std::to_string(index) : sample_names_[index];
+    return origin_.name ? origin_.name(index) : std::to_string(index);
   }
+  const SampleOrigin& origin() const { return origin_; }
   /// Only for whoever makes the source, before it is shared.
-  void name_samples(std::vector<std::string> names) { sample_names_ = std::move(names); }
+  void set_origin(SampleOrigin origin) { origin_ = std::move(origin); }
 
   /// Writes shape_of(index).bytes() bytes, in H, W, C order.
   virtual void read(std::int64_t index, std::uint8_t* pixels) const {
@@ -67,7 +76,7 @@ class ImageSource {
   std::vector<std::int64_t> labels_;
   std::vector<std::string> class_names_;
   std::string folder_;
-  std::vector<std::string> sample_names_;
+  SampleOrigin origin_;
 };
 
 struct DecodedImages {

@@ -144,8 +144,12 @@ void TensorSource::read(int64_t index, std::uint8_t* pixels) const {
   if (!input.is_image()) fail("Dataset", "the inputs are {}, and this needs 8-bit images", input.text());
   std::vector<std::uint8_t> planes(layout_.bytes());
   read_frame(index, planes.data());
+  interleave(planes.data(), pixels);
+}
+
+void TensorSource::interleave(const std::uint8_t* frame, std::uint8_t* pixels) const {
   for (int64_t pixel = 0; pixel < shape().pixels(); ++pixel) {
-    for (int64_t c = 0; c < shape().channels; ++c) *pixels++ = planes[c * shape().pixels() + pixel];
+    for (int64_t c = 0; c < shape().channels; ++c) *pixels++ = frame[c * shape().pixels() + pixel];
   }
 }
 

@@ -36,7 +36,7 @@ struct SampleLayout {
   std::int64_t bytes() const;
 };
 
-class TensorSource final : public ImageSource, public Frames {
+class TensorSource final : public ImageSource {
  public:
   /// `reader` fills in a frame. Several threads may call it at once.
   TensorSource(std::int64_t size, SampleLayout layout, DatasetSource::Reader reader, std::vector<std::string> names,
@@ -53,11 +53,9 @@ class TensorSource final : public ImageSource, public Frames {
 
   /// Throws unless the inputs are 8-bit images.
   void read(std::int64_t index, std::uint8_t* pixels) const override;
-  std::int64_t frame_count() const override { return size(); }
-  std::int64_t frame_bytes(std::int64_t /*index*/) const override { return layout_.bytes(); }
-  void read_frame(std::int64_t index, std::uint8_t* frame) const override {
-    reader_(index, std::span(frame, layout_.bytes()));
-  }
+  /// From a frame's planes to H, W, C order.
+  void interleave(const std::uint8_t* frame, std::uint8_t* pixels) const;
+  void read_frame(std::int64_t index, std::uint8_t* frame) const { reader_(index, std::span(frame, layout_.bytes())); }
 
  private:
   SampleLayout layout_;

@@ -111,9 +111,11 @@ Dataset view_of(const Dataset& dataset, ViewChanges changes) {
   if (changes.class_names.empty()) changes.class_names = dataset.class_names();
   const auto view = std::make_shared<SourceView>(SourceView{ImageSource::of(dataset), std::move(changes)});
   const std::shared_ptr<ImageSource> source = view_source(view, dataset);
-  std::vector<std::string> names;
-  for (const int64_t sample : view->changes.samples) names.push_back(view->source->name_of(sample));
-  source->name_samples(std::move(names));
+  SampleOrigin origin = view->source->origin();
+  origin.name = [view](int64_t index) { return view->source->name_of(view->changes.samples[index]); };
+  if (origin.file)
+    origin.file = [view](int64_t index) { return view->source->origin().file(view->changes.samples[index]); };
+  source->set_origin(std::move(origin));
   return ImageSource::to_dataset(source);
 }
 

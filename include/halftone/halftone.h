@@ -15,6 +15,7 @@
 #include <halftone/core/runtime.h>
 #include <halftone/core/safetensors.h>
 #include <halftone/core/tensor.h>
+#include <halftone/data/augment.h>
 #include <halftone/data/dataset.h>
 #include <halftone/data/episodes.h>
 #include <halftone/data/loader.h>

@@ -130,7 +130,7 @@ Bytes encode(const Jpeg& jpeg) {
   jpeg_set_defaults(&writer);
   if (jpeg.color == JpegColor::Ycck) jpeg_set_colorspace(&writer, JCS_YCCK);
   jpeg_set_quality(&writer, 100, TRUE);
-  for (int c = 0; c < writer.num_components; ++c) {
+  for (int c = 0; c < writer.num_components && !jpeg.subsampled; ++c) {
     writer.comp_info[c].h_samp_factor = 1;
     writer.comp_info[c].v_samp_factor = 1;
   }

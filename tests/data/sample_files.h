@@ -51,8 +51,9 @@ struct Jpeg {
   Bytes values{};  ///< H, W, C. Inks are inverted, as Adobe stores them.
   bool progressive = false;
   Bytes app1{};
+  bool subsampled = false;  ///< 4:2:0.
 };
-/// At the highest quality, without subsampling.
+/// At the highest quality.
 Bytes encode(const Jpeg& jpeg);
 /// An APP1 segment with one unrelated tag, then the orientation.
 Bytes exif(int orientation, bool big_endian);

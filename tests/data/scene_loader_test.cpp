@@ -1,3 +1,5 @@
+#include "data/augment/draws.h"
+#include "data/loading/sampler.h"
 #include "data/sources/scene.h"
 #include "tests/support/compare.h"
 
@@ -81,6 +83,52 @@ TEST_CASE("A scene's image, boxes and masks are scaled and mirrored alike", "[da
     REQUIRE((sum(batch.labels.select(0, 0)) + sum(batch.masks.select(0, 0))).item() == 0);
   }
   REQUIRE(seen.size() == 2);
+}
+
+TEST_CASE("Scale jitter and crops move a scene's image, boxes and masks alike", "[data][scenes][device]") {
+  const std::vector<detail::Rectangle> boxes{{2, 3, 9, 8}, {30, 20, 18, 20}, {14, 0, 6, 40}};
+  Scene scene{"", 0, {3, 40, 48}};
+  for (const auto& [x, y, width, height] : boxes)
+    scene.objects.push_back(filled(std::ssize(scene.objects) + 1, x, y, width, height));
+  const double factor = GENERATE(0.5, 3.0);
+  const int64_t side = GENERATE(0, 32);
+  const CropOptions crop{.height = side, .width = side, .min_scale = factor, .max_scale = factor};
+  SceneLoader loader(set_of({scene}), {.flip = true, .min_size = 40, .max_size = 48, .crop = crop});
+  const int64_t window = side > 0 ? side : 64;
+  const Size2d size(std::llround(40 * factor), std::llround(48 * factor));
+  const Tensor scaled = interpolate(stored_image(0, 40, 48), size, {.mode = Interpolation::Bilinear});
+
+  int dropped = 0;
+  for (int epoch = 0; epoch < 6; ++epoch) {
+    const SceneBatch batch = loader.batch(epoch, 0);
+    const int64_t height = std::min(size.height, window);
+    const int64_t width = std::min(size.width, window);
+    require_values(batch.sizes, {1.0 * height, 1.0 * width});
+    const detail::RandomState random = detail::augmentation_state(0, epoch);
+    const detail::FrameView view = draw_view(scene.shape, scene.shape, {3, window, window}, crop, false, {random, 0});
+    const bool is_mirrored = (random.bits(0).word[0] & 1) != 0;
+    const auto cropped = [&](const Tensor& maps) {
+      const Tensor rows = (is_mirrored ? mirrored(maps) : maps).slice(2, view.top, view.top + height);
+      return pad(rows.slice(3, view.left, view.left + width), {0, window - width, 0, window - height});
+    };
+    require_close(batch.images, cropped(scaled), {0, 0.7 / 255});
+    for (int64_t i = 0; i < std::ssize(boxes); ++i) {
+      const double left = is_mirrored ? 48 - boxes[i].left - boxes[i].width : boxes[i].left;
+      const auto [x, y, across, down] = detail::Rectangle{left * factor - view.left, boxes[i].top * factor - view.top,
+                                                          boxes[i].width * factor, boxes[i].height * factor}
+                                            .common_with({0, 0, 1.0 * width, 1.0 * height});
+      const bool is_left = across * down > 0;
+      dropped += is_left ? 0 : 1;
+      REQUIRE(batch.labels.to_vector<int64_t>()[i] == (is_left ? i + 1 : 0));
+      if (is_left) require_values(batch.boxes.select(0, 0).select(0, i), {x, y, x + across, y + down}, {0, 1e-4});
+      int64_t area = 0;
+      for (const int bits : batch.masks.to_vector<int>()) area += bits >> i & 1;
+      // Halving a side of odd length gains or loses half a pixel.
+      REQUIRE(std::abs(static_cast<double>(area) - across * down) <= (factor < 1 ? (across + down) / 2 : 0));
+    }
+  }
+  REQUIRE((dropped > 0) == (factor > 1));
+  throws_with([&] { SceneLoader(set_of({scene}), {.crop = {.height = 40, .width = 64}}); }, {"multiples of 32"});
 }
 
 TEST_CASE("Mixed sizes fall into a few buckets, and an epoch has every image", "[data][scenes][device]") {

@@ -72,6 +72,9 @@ struct Moments {
 /// Computed on the host in FP64, without any op under test.
 Moments moments_of(const Tensor& tensor);
 
+/// SKIP_RETURN_CODE in CMakeLists.txt.
+constexpr int kSkippedStatus = 77;
+
 /// Set by --fixtures.
 inline std::string fixture_folder = "tests/fixtures";
 /// The tensors of `name`.safetensors in that folder, on the CPU. They are read once and shared: do not write them.

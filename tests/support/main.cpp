@@ -6,7 +6,6 @@
 
 int main(int argc, char** argv) try {
   constexpr int kBadUsage = 2;
-  constexpr int kSkipped = 77;  // SKIP_RETURN_CODE in CMakeLists.txt.
   std::string device = "cpu";
   std::vector<const char*> for_catch;
   for (int i = 0; i < argc; ++i) {
@@ -27,7 +26,7 @@ int main(int argc, char** argv) try {
   const bool on_gpu = device == "cuda";
   if (on_gpu && !halftone::cuda_available()) {
     std::cerr << "Skipped: no GPU is available.\n";
-    return kSkipped;
+    return halftone::test::kSkippedStatus;
   }
   halftone::set_default_device(on_gpu ? halftone::Device::CUDA : halftone::Device::CPU);
   halftone::detail::settings().poison = true;

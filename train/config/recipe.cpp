@@ -24,7 +24,7 @@ const char* name_of_kind(ModelKind kind) {
 
 Optimizer first_group(const Recipe& recipe, const std::vector<Tensor>& parameters, double lr, double decay) {
   if (recipe.method == Method::Sgd)
-    return SGD(parameters, {.lr = lr, .momentum = 0.9, .weight_decay = decay, .nesterov = !recipe.is_cityscapes});
+    return SGD(parameters, {.lr = lr, .momentum = 0.9, .weight_decay = decay, .nesterov = recipe.nesterov});
   if (recipe.decouples_decay) return AdamW(parameters, {.lr = lr, .weight_decay = decay});
   return Adam(parameters, {.lr = lr, .weight_decay = decay});
 }
@@ -100,10 +100,23 @@ Schedule Recipe::schedule_for(std::int64_t all_steps) const {
   if (schedule == "linear") return Schedule::linear(all_steps, rising);
   if (schedule == "cosine") return Schedule::cosine(all_steps, rising);
   if (schedule == "polynomial") return Schedule::polynomial(all_steps, 0.9, rising);
-  if (schedule != "constant") detail::fail("schedule", "'{}' is not linear, cosine, polynomial or constant", schedule);
-  return {rising + 1, [&](std::int64_t step) {
-            return step < rising ? static_cast<double>(step + 1) / static_cast<double>(rising) : 1;
+  const bool falls = schedule == "step";
+  if (!falls && schedule != "constant")
+    detail::fail("schedule", "'{}' is not linear, cosine, polynomial, step or constant", schedule);
+  return {falls ? all_steps : rising + 1, [&](std::int64_t step) {
+            if (step < rising) return static_cast<double>(step + 1) / static_cast<double>(rising);
+            const std::int64_t thirds_done = falls ? 3 * step / all_steps : 0;
+            return std::pow(0.1, thirds_done);
           }};
+}
+
+std::vector<Tensor> Recipe::transformed(std::vector<Tensor> batch) const {
+  if (!transform) return batch;
+  const std::size_t given = batch.size();
+  batch = transform(std::move(batch));
+  if (batch.size() < given || !std::ranges::all_of(batch, &Tensor::defined))
+    detail::fail(model, "its transform must return the inputs and all their targets: at least {} tensors", given);
+  return batch;
 }
 
 std::string Recipe::optimizer_name() const {
@@ -134,6 +147,7 @@ void Recipe::use(const std::string& optimizer) {
 void Recipe::use_cityscapes() {
   use("sgd");
   is_cityscapes = true;
+  nesterov = false;
   schedule = "polynomial";
   steps = 40'000;
   crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
@@ -146,6 +160,21 @@ void Recipe::use_finetune() {
   schedule = "cosine";
   batch_size = std::min<std::int64_t>(batch_size, 32);
   epochs = 10;
+}
+
+void Recipe::use_imagenet() {
+  use("sgd");
+  nesterov = false;
+  lr = 0.1;
+  weight_decay = 1e-4;
+  schedule = "step";
+  warmup = 0;
+  batch_size = 256;
+  epochs = 90;
+  flip = true;
+  shift = 0;
+  if (image_size == 0) image_size = 224;
+  augment = {.min_area = 0.08, .center_crop = 0.875};
 }
 
 void refuse_unless(std::initializer_list<ModelKind> kinds, const Recipe& recipe, const GivenFlags& flags) {

@@ -19,7 +19,7 @@ namespace halftone::train {
 class TaskImpl;
 
 enum class Method : std::uint8_t {
-  Sgd,   ///< With Nesterov momentum 0.9.
+  Sgd,   ///< With momentum 0.9.
   Adam,  ///< Or AdamW: see Recipe::decouples_decay.
   Muon,  ///< Only for a speedrun.
 };
@@ -40,6 +40,7 @@ struct Recipe {
 
   Method method = Method::Adam;
   bool decouples_decay = false;
+  bool nesterov = true;
   double lr = 1e-3;  ///< The peak of schedule_for().
   std::optional<double> backbone_lr{};
   double weight_decay = 0;
@@ -58,6 +59,9 @@ struct Recipe {
   std::int64_t shift = 0;
   std::int64_t image_size = 0;  ///< For class folders; 0 keeps the images' own.
   CropOptions crop{};
+  AugmentOptions augment{};
+  std::vector<std::int64_t> grow{};  ///< The heights before the full one, from which a run makes `augment.growth`.
+  BatchTransform transform{};
   std::int64_t views = 1;  ///< A classifier's test-time augmentations of each image: 1, 2 or 6.
 
   bool is_cityscapes = false;  ///< See use_cityscapes().
@@ -75,6 +79,8 @@ struct Recipe {
   /// `backbone` names the parameters that take `backbone_lr`. The caller adds the schedule and the clipping.
   Optimizer optimizer_for(const Module& module, const std::set<std::string>& backbone = {}) const;
   Schedule schedule_for(std::int64_t all_steps) const;
+  /// A training batch after `transform`, if there is one.
+  std::vector<Tensor> transformed(std::vector<Tensor> batch) const;
   /// As `--optimizer` spells it.
   std::string optimizer_name() const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
@@ -83,6 +89,8 @@ struct Recipe {
   void use_cityscapes();
   /// Turns it into a short and gentle recipe for pretrained weights.
   void use_finetune();
+  /// Turns it into torchvision's reference recipe for ImageNet.
+  void use_imagenet();
 };
 
 // The registered models, which train/registry keeps.

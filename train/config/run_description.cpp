@@ -4,8 +4,9 @@ namespace halftone::train {
 
 DataShape RunDescription::shape() const {
   DataShape data{std::ssize(class_names), channels, height, width, {channels, height, width}, auxiliary};
+  if (!fields.empty()) data.input = fields[0].shape;
+  if (is_framed()) data.input = {channels, data.height = framing.height, data.width = framing.width};
   if (fields.empty()) return data;
-  data.input = fields[0].shape;
   if (class_names.empty()) data.classes = fields[1].shape.empty() ? 1 : fields[1].shape.front();
   return data;
 }

@@ -34,6 +34,8 @@ struct RunDescription {
   std::string goal{};                   ///< TaskImpl::goal() when the run began. Release 0.1.0 did not record it.
   /// Set only while no checkpoint is newer than those files: from when a run stops until it is resumed.
   std::optional<Published> published{};
+  /// The size and the `center_crop` at which the model is given an image, unless it takes the set's images as they are.
+  AugmentOptions framing{};
   std::optional<std::int64_t> views{};  ///< A classifier's test-time views, where they are not its model's usual ones.
 
   // For segmenters.
@@ -48,6 +50,8 @@ struct RunDescription {
 
   /// Whether its inputs are 8-bit images, so that image files can stand for them.
   bool takes_images() const { return fields.empty() || fields.front().is_image(); }
+  bool is_framed() const { return framing.height > 0; }
+  /// As the model sees it.
   DataShape shape() const;
 };
 

@@ -38,7 +38,8 @@ void add_tensors(const std::string& path, const RunDescription& run, std::vector
   if (!file.contains("inputs") || file.at("inputs").dim() == 0) fail(path, "must hold a tensor named inputs, [N, ...]");
   const Tensor& inputs = file.at("inputs");
   const detail::Field given{Shape(inputs.shape().begin() + 1, inputs.shape().end()), inputs.dtype()};
-  const detail::Field wanted = run.fields.empty() ? detail::Field{run.shape().input, DType::UInt8} : run.fields.front();
+  const detail::Field wanted =
+      run.fields.empty() ? detail::Field{{run.channels, run.height, run.width}, DType::UInt8} : run.fields.front();
   const bool has_type = given.dtype == wanted.dtype || (is_floating(given.dtype) && is_floating(wanted.dtype));
   if (given.shape != wanted.shape || !has_type)
     fail(path, "each of its inputs is {}, but the run was trained on {}", given.text(), wanted.text());

@@ -72,7 +72,7 @@ Learner::Learner(const TrainOptions& options, const RunConfig& config, const War
 }
 
 void Learner::train_on(const std::vector<Tensor>& batch) {
-  const Tensor loss = amp_.backward(recipe_.task->loss(model_, batch, loss_options_));
+  const Tensor loss = amp_.backward(recipe_.task->loss(model_, recipe_.transformed(batch), loss_options_));
   amp_.step();
   const Tensor finite = isfinite(loss);
   losses_.add_(stack({where(finite, loss, 0), finite}));

@@ -42,8 +42,9 @@ std::string opening_note(const TrainOptions& options, const RunConfig& config, s
   const Execution& execution = options.execution;
   const int ranks = detail::joined_size();
   const std::string shape = !run.takes_images() ? run.fields.front().text()
-                            : run.height > 0    ? fmt::format("{}x{}x{}", run.channels, run.height, run.width)
-                                                : "mixed sizes";
+                            : run.height > 0
+                                ? fmt::format("{}x{}x{}", run.channels, run.shape().height, run.shape().width)
+                                : "mixed sizes";
   const std::size_t classes = run.class_names.size() - (run.detector ? 1 : 0);
   return fmt::format(
       "{} {} at {} ({}) on {}{}: {} {} of {}{}, {} steps of {}{}{}, into {}",

@@ -48,6 +48,8 @@ void take_options(Recipe& recipe, const RecipeOptions& options) {
   recipe.flip = options.flip;
   recipe.shift = options.shift;
   recipe.image_size = options.image_size;
+  recipe.augment = options.augment;
+  recipe.transform = options.transform;
 }
 
 }  // namespace

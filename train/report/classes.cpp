@@ -39,7 +39,8 @@ std::string thumbnail(const detail::ImageSource& set, const Record& mistake) try
   detail::Image image{shape, std::vector<std::uint8_t>(shape.bytes())};
   set.read(sample, image.pixels.data());
   const bool is_large = std::min(shape.height, shape.width) > kLargestSide;
-  return detail::encode_png("a mistake's picture", is_large ? detail::resize_and_crop(image, kLargestSide) : image);
+  return detail::encode_png("a mistake's picture",
+                            is_large ? detail::resize_and_crop(image, kLargestSide, kLargestSide) : image);
 } catch (const Error&) {
   // The inputs are not 8-bit images, or the file is gone. The caption still names it.
   return {};

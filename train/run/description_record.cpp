@@ -1,6 +1,7 @@
 #include "train/run/description_record.h"
 
 #include "core/base/check.h"
+#include "data/loading/loader_options.h"
 
 namespace halftone::train {
 namespace {
@@ -36,6 +37,10 @@ Record description_record(const RunDescription& run) {
   if (run.norm_eps) record["norm_eps"] = *run.norm_eps;
   if (run.auxiliary) record["auxiliary"] = true;
   if (run.window) record["window"] = {run.window->height, run.window->width};
+  if (run.is_framed()) {
+    record["framing"] = {
+        {"height", run.framing.height}, {"width", run.framing.width}, {"center_crop", run.framing.center_crop}};
+  }
   for (const auto& [key, member] : kOptionalCounts) {
     if (const std::optional<std::int64_t>& count = run.*member) record[key] = *count;
   }
@@ -78,6 +83,11 @@ RunDescription description_from(const Record& record) {
   if (record.contains("norm_eps")) run.norm_eps = record["norm_eps"].get<double>();
   if (record.contains("window")) {
     run.window = Size2d(record["window"].at(0).get<std::int64_t>(), record["window"].at(1).get<std::int64_t>());
+  }
+  if (record.contains("framing")) {
+    const Record& saved = record["framing"];
+    run.framing = {.height = saved.at("height"), .width = saved.at("width"), .center_crop = saved.at("center_crop")};
+    detail::check_augment_ranges(run.framing);
   }
   for (const auto& [key, member] : kOptionalCounts) {
     if (record.contains(key)) run.*member = record[key].get<std::int64_t>();

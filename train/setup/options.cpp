@@ -32,20 +32,22 @@ DataRequest data_request(const TrainOptions& options) {
   apply_flags(options.detector, recipe, recipe.detector);
   refuse_unless({Segmenter}, recipe,
                 {{"--recipe " + options.recipe, options.recipe == "cityscapes" || options.recipe == "plain"},
-                 {"--crop", options.crop.has_value()},
                  {"--auxiliary", options.auxiliary},
                  {"--classes", options.classes.has_value()}});
   refuse_unless({Segmenter, Detector}, recipe,
-                {{"--void-label", options.void_label.has_value()}, {"--cache", options.cache_bytes.has_value()}});
+                {{"--void-label", options.void_label.has_value()}, {"--crop", options.crop.has_value()}});
+  refuse_unless({Classifier, MultiLabel, Other}, recipe, {{"--recipe imagenet", options.recipe == "imagenet"}});
   refuse_unless({Classifier, Segmenter}, recipe, {{"--class-weights", !options.controls.class_weights.empty()}});
   if (options.image_size && (recipe.detector || recipe.segments()))
     fail("--image-size", "is for classifiers. {} takes {}", recipe.model, recipe.detector ? "--min-size" : "--crop");
   if (options.recipe == "finetune" && options.weights.empty())
     fail("--recipe finetune", "needs pretrained --weights to start from");
 
-  DataRequest request{options.data,
-                      {options.image_size.value_or(recipe.image_size), options.classes, options.void_label},
-                      options.crop};
+  if (options.recipe == "imagenet") recipe.use_imagenet();
+  DataRequest request{
+      options.data,
+      {options.image_size ? options.image_size->height : recipe.image_size, options.classes, options.void_label},
+      options.crop};
   request.options.skip_unreadable = options.skip_unreadable;
   if (!options.crop && options.recipe == "cityscapes") {
     recipe.use_cityscapes();
@@ -58,6 +60,7 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   Recipe recipe = options.model_recipe();
   if (recipe.segments() && (options.recipe.empty() ? data.format : options.recipe) == "cityscapes")
     recipe.use_cityscapes();
+  if (options.recipe == "imagenet") recipe.use_imagenet();
   const bool finetunes = options.recipe == "finetune";
   if (finetunes) recipe.use_finetune();
   if (finetunes && recipe.kind == ModelKind::Classifier && recipe.task->takes_loss_options())
@@ -71,7 +74,7 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   recipe.steps = options.steps.value_or(recipe.steps);
   recipe.epochs = options.epochs.value_or(recipe.epochs);
   recipe.batch_size = options.batch_size.value_or(recipe.batch_size);
-  recipe.image_size = options.image_size.value_or(recipe.image_size);
+  if (options.image_size) recipe.image_size = options.image_size->height;
   recipe.lr = options.lr.value_or(recipe.lr);
   if (finetunes) recipe.backbone_lr = recipe.lr * Recipe::kFinetunedBackboneShare;
   apply_flags(options.few_shot, recipe, recipe.few_shot);
@@ -96,6 +99,7 @@ void apply_controls(const Controls& controls, Recipe& recipe) {
   recipe.accumulate = controls.accumulate.value_or(recipe.accumulate);
   recipe.clip = controls.clip.value_or(recipe.clip);
   recipe.label_smoothing = controls.label_smoothing.value_or(recipe.label_smoothing);
+  apply_flags(controls.augment, recipe);
   if (controls.no_flip) {
     recipe.flip = false;
     recipe.views = 1;  // All the other views include the mirror image.

@@ -6,6 +6,7 @@
 #include "train/base/record.h"
 #include "train/config/data_source.h"
 #include "train/config/recipe.h"
+#include "train/setup/augment_flags.h"
 
 namespace halftone::train {
 
@@ -21,6 +22,7 @@ struct Controls {
   std::optional<double> label_smoothing;
   std::vector<std::string> class_weights;  ///< "balanced", a number for each class, or CLASS=NUMBER for some.
   bool no_flip = false;
+  AugmentFlags augment;
 };
 
 /// What a caller of fit() has made already, in place of a registered model and a path.
@@ -37,11 +39,11 @@ struct TrainOptions {
   std::string data;
   Supplied* supplied = nullptr;
   Execution execution;
-  std::string recipe;  ///< "finetune", "cityscapes", "plain", or empty to go by the data's format.
+  std::string recipe;  ///< "finetune", "imagenet", "cityscapes", "plain", or empty to go by the data's format.
   std::optional<std::int64_t> epochs;
   std::optional<std::int64_t> steps;  ///< In place of epochs.
   std::optional<std::int64_t> batch_size;
-  std::optional<std::int64_t> image_size;
+  std::optional<Size2d> image_size;
   std::optional<double> lr;
   std::string optimizer;  ///< As Recipe::use() takes it, or empty.
   Controls controls;
@@ -59,12 +61,12 @@ struct TrainOptions {
   std::int64_t eval_every = 1;
   std::int64_t patience = 0;  ///< In epochs; 0 never stops early.
 
-  // For segmenters.
   std::optional<Size2d> crop;
+  std::optional<std::int64_t> cache_bytes;
+  // For segmenters.
   bool auxiliary = false;
   std::optional<std::int64_t> classes;
   std::optional<std::int64_t> void_label;
-  std::optional<std::int64_t> cache_bytes;
 
   FewShotFlags few_shot;
   DetectorFlags detector;

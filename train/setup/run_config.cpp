@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/base/check.h"
+#include "data/augment/draws.h"
 #include "data/loading/episode_sampler.h"
 #include "train/config/matching.h"
 #include "train/config/validation.h"
@@ -56,16 +57,19 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
   }
   warn_of_data(data, warn);
   // A resumed run's settings hold the recipe's size even if no flag gave one.
-  if (options.image_size && !resumed && (run.height != *options.image_size || run.width != *options.image_size))
+  if (options.image_size && !resumed &&
+      run.shape().input != Shape{run.channels, options.image_size->height, options.image_size->width})
     warn("--image-size is ignored, since only the images of class folders are scaled");
   fit_recipe_to_data(options, warn);
   count_steps(options, resumed, warn);
+  if (!recipe.grow.empty())
+    recipe.augment.growth = growth_through(recipe.grow, run.shape().height, detail::ceil_div(steps, steps_per_epoch));
   class_weights = class_weights_for(options.controls.class_weights, data.train);
   if (resumed) return;
 
   run.training_samples = data.train.size();
   // Images of mixed sizes are scored in windows, because each size would need its own capture and autotuning.
-  if (recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
+  if (recipe.segments() && recipe.crop.height > 0 && scored_split(data).dataset.height() == 0)
     run.window = Size2d(recipe.crop.height, recipe.crop.width);
   // Omniglot's drawings are not normalised, so that their background stays 0 like a convolution's padding.
   if (!run.takes_images() || (recipe.few_shot && recipe.few_shot->drawings)) return;
@@ -74,8 +78,8 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
       pretrained->source->channels == run.channels) {
     run.normalization = pretrained->source->normalization;
   } else {
-    run.normalization =
-        finetunes && run.channels == 3 ? imagenet_normalization() : recipe.task->normalization(data.train);
+    const bool is_standard = (finetunes || options.recipe == "imagenet") && run.channels == 3;
+    run.normalization = is_standard ? imagenet_normalization() : recipe.task->normalization(data.train);
   }
 }
 
@@ -93,6 +97,7 @@ void RunConfig::describe_new_run(const TrainOptions& options) {
   run.void_label = options.void_label;
   run.norm_eps = options.norm_eps;
   if (recipe.views != usual_recipe.views) run.views = recipe.views;
+  choose_framing(options);
   run.held_out = samples_to_hold_out(options, data);
   run.held_out_digest = digest_of(data.train, run.held_out);
   if (!pretrained) return;
@@ -100,7 +105,26 @@ void RunConfig::describe_new_run(const TrainOptions& options) {
   if (pretrained->wants_rgb(recipe, run)) run.channels = 3;
 }
 
+void RunConfig::choose_framing(const TrainOptions& options) {
+  const AugmentOptions& augment = recipe.augment;
+  Size2d size = augment.height > 0 ? Size2d(augment.height, augment.width) : Size2d(run.height, run.width);
+  // By itself a square --image-size scales only class folders, as they are opened.
+  const bool augments = detail::augments(augment) || !recipe.grow.empty();
+  if (options.image_size && (augments || options.image_size->height != options.image_size->width))
+    size = *options.image_size;
+  if (size.height != run.height || size.width != run.width || augment.center_crop != 1)
+    run.framing = {.height = size.height, .width = size.width, .center_crop = augment.center_crop};
+}
+
 void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn) {
+  recipe.augment.height = run.framing.height;
+  recipe.augment.width = run.framing.width;
+  const bool augments = detail::augments(recipe.augment) || !recipe.grow.empty();
+  if (augments && (recipe.speedrun || recipe.few_shot || recipe.detector || recipe.segments())) {
+    fail(recipe.model,
+         "prepares its batches in its own way, and takes neither the augmentations of a classifier nor "
+         "an --image-size that is not square");
+  }
   const char* noun = samples_noun(run);
   if (recipe.few_shot) {
     detail::require_episodes(data.train, recipe.few_shot->training_episodes(), options.data);
@@ -111,7 +135,7 @@ void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn
     warn(fmt::format("the batch size {} is lowered to the {} training {}", recipe.batch_size, data.train.size(), noun));
     recipe.batch_size = data.train.size();
   }
-  if (!run.fields.empty() && (recipe.flip || recipe.shift != 0)) {
+  if (!run.fields.empty() && !augments && (recipe.flip || recipe.shift != 0)) {
     warn("the data is a set of tensors, which is neither flipped nor shifted");
     recipe.flip = false;
     recipe.shift = 0;

@@ -39,6 +39,7 @@ struct RunConfig {
 
  private:
   void describe_new_run(const TrainOptions& options);
+  void choose_framing(const TrainOptions& options);
   void fit_recipe_to_data(const TrainOptions& options, const Warn& warn);
   void count_steps(const TrainOptions& options, const std::optional<Resumed>& resumed, const Warn& warn);
 };

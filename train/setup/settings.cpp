@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/base/check.h"
+#include "data/augment/draws.h"
 
 namespace halftone::train {
 namespace {
@@ -48,6 +49,8 @@ Record task_settings(const TrainOptions& options, const Recipe& recipe) {
     settings["train-backbone"] = options.detector.train_backbone;
   }
   if (recipe.image_size > 0) settings["image-size"] = recipe.image_size;
+  if (const std::optional<Size2d>& size = options.image_size; size && size->height != size->width)
+    settings["image-size"] = fmt::format("{}x{}", size->height, size->width);
   if (recipe.crop.height > 0) settings["crop"] = fmt::format("{}x{}", recipe.crop.height, recipe.crop.width);
   if (options.classes) settings["classes"] = *options.classes;
   if (options.void_label) settings["void-label"] = *options.void_label;
@@ -74,6 +77,7 @@ Record settings_of(const TrainOptions& options, const RunConfig& config) {
                      {"schedule", recipe.schedule},
                      {"accumulate", recipe.accumulate},
                      {"flip", recipe.flip}});
+    if (detail::augments(config.usual_recipe.augment)) settings["augment"] = all_fields(config.usual_recipe.augment);
     return settings;
   }
   // So that the run resumes from any working folder.
@@ -86,6 +90,7 @@ Record settings_of(const TrainOptions& options, const RunConfig& config) {
                    {"pin-overflows", options.pin_overflows},
                    {"checkpoint-every", options.checkpoint_seconds}});
   settings.update(control_settings(recipe));
+  settings.update(augment_settings(recipe, config.usual_recipe));
   if (options.controls.no_flip) settings["no-flip"] = true;
   if (!options.controls.class_weights.empty()) settings["class-weights"] = options.controls.class_weights;
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
@@ -104,11 +109,13 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
     detail::fail(run, "was started by {}, and only that can resume it", now.contains(kMadeByFit) ? "train" : "fit()");
   const bool is_longer = before.value("steps", Record()) < now.at("steps");
   for (const char* key :
-       {"model",       "batch-size", "image-size",      "accumulate",      "val-fraction", "steps",     "lr",
-        "seed",        "ema",        "freeze",          "optimizer",       "recipe",       "auxiliary", "crop",
-        "void-label",  "ways",       "shots",           "attention-steps", "min-size",     "max-size",  "proposals",
-        "box-samples", "detections", "train-backbone",  "weight-decay",    "decay-on",     "schedule",  "warmup",
-        "backbone-lr", "clip",       "label-smoothing", "class-weights",   "no-flip",      "flip",      "norm-eps"}) {
+       {"model",       "batch-size",  "image-size",      "accumulate",      "val-fraction", "steps",     "lr",
+        "seed",        "ema",         "freeze",          "optimizer",       "recipe",       "auxiliary", "crop",
+        "void-label",  "ways",        "shots",           "attention-steps", "min-size",     "max-size",  "proposals",
+        "box-samples", "detections",  "train-backbone",  "weight-decay",    "decay-on",     "schedule",  "warmup",
+        "backbone-lr", "clip",        "label-smoothing", "class-weights",   "no-flip",      "flip",      "norm-eps",
+        "min-area",    "center-crop", "color-jitter",    "auto-augment",    "magnitude",    "erase",     "mixup",
+        "cutmix",      "grow",        "scale-jitter",    "augment"}) {
     const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     const bool extends = key == std::string_view("steps") && is_longer;

@@ -14,6 +14,7 @@ struct Feeding {
   std::optional<std::int64_t> cache_bytes{};
   bool is_pretrained = false;
   std::vector<std::string> frozen_layers{};
+  std::optional<std::int64_t> resident_bytes{};  ///< As in LoaderOptions.
 
   LoaderOptions loader_options() const;
 };

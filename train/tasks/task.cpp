@@ -92,8 +92,15 @@ LoaderOptions Feeding::loader_options() const {
           .flip = recipe.flip,
           .shift = recipe.shift,
           .seed = seed,
+          .resident_bytes = resident_bytes,
           .crop = recipe.crop,
-          .cache_bytes = cache_bytes};
+          .cache_bytes = cache_bytes,
+          .augment = recipe.augment};
+}
+
+LoaderOptions Scoring::loader_options(const RunDescription& run) const {
+  return {
+      .batch_size = batch_size, .normalization = run.normalization, .cache_bytes = cache_bytes, .augment = run.framing};
 }
 
 std::string TaskImpl::goal() const {

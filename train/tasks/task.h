@@ -30,6 +30,8 @@ struct Scoring {
   ScanOptions scan{};
   std::optional<std::int64_t> cache_bytes{};  ///< As in LoaderOptions.
   std::string out{};                          ///< A folder for a detector's results files.
+
+  LoaderOptions loader_options(const RunDescription& run) const;
 };
 
 /// Scores a model on a data set, in eval mode. Ranks share the work, and each gets the score.

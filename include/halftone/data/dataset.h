@@ -27,6 +27,9 @@ struct DatasetSource {
   // Give one of these.
   std::vector<std::int64_t> labels{};
   Reader read_mask{};  ///< Fills H, W with classes or kIgnoredLabel.
+  /// Set it if the readers augment at random. A loader then keeps nothing, and reads each sample in every epoch: its
+  /// image, and straight after that its mask, on one thread.
+  bool varies = false;
 };
 
 /// Samples of any shape and type in a format of your own, as a PyTorch Dataset gives them. They are read afresh each

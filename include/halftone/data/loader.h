@@ -1,17 +1,20 @@
 #pragma once
 
 #include <halftone/core/module.h>
+#include <halftone/data/augment.h>
 #include <halftone/data/dataset.h>
 
 namespace halftone {
 
 struct Batch {
   Tensor images;  ///< FP32 [N, C, H, W], channels-last. Inputs that are not 8-bit images keep their shape and type.
-  Tensor labels;  ///< Int64 [N], masks as UInt8 [N, H, W], or the first of any other targets.
+  /// Int64 [N], masks as UInt8 [N, H, W], the probabilities of mixed labels, or the first of any other targets.
+  Tensor labels;
 };
 
-/// For sets with masks. An image is scaled bilinearly and its mask by the nearest pixel, then both are cropped at a
-/// random place. Where they do not fill the crop, the image is 0 after normalising and the mask is kIgnoredLabel.
+/// For sets with masks or objects. An image is scaled bilinearly and its mask by the nearest pixel, then both are
+/// cropped at a random place. Where they do not fill the crop, the image is 0 after normalising and the mask is
+/// kIgnoredLabel.
 struct CropOptions {
   // With 0, a batch has the size of its largest image.
   std::int64_t height = 0;
@@ -41,9 +44,9 @@ struct LoaderOptions {
   /// repeated or left out. If unset, a loader that shuffles is sharded.
   std::optional<bool> sharded{};
   CropOptions crop{};
-  /// A set with masks that is not resident keeps decoded images on the host, while those of all loaders and ranks on
-  /// this machine take at most so many bytes. If unset, half of the memory that the process may use, and at most
-  /// 32 GiB.
+  /// A set of image files or with masks that is not resident keeps decoded images on the host, while those of all
+  /// loaders and ranks on this machine take at most so many bytes. If unset, half of the memory that the process may
+  /// use, and at most 32 GiB.
   std::optional<std::int64_t> cache_bytes{};
 
   // For sets with a label for each image.
@@ -53,6 +56,9 @@ struct LoaderOptions {
   /// After normalising, up to so much is added to an image or taken away, and it is then multiplied by a factor within
   /// so much of 1.
   double jitter = 0;
+
+  /// For 8-bit images with labels or other targets, but not masks. With any of it, the set is not resident or cached.
+  AugmentOptions augment{};
 };
 
 /// `for (auto [images, labels] : loader)` runs one epoch; the next loop runs the next.

@@ -1,7 +1,7 @@
 // Batches for detectors, from a Dataset with objects.
 #pragma once
 
-#include <halftone/data/dataset.h>
+#include <halftone/data/loader.h>
 
 namespace halftone {
 
@@ -21,13 +21,16 @@ struct SceneOptions {
   std::optional<Device> device{};
   std::optional<bool> sharded{};
   std::optional<std::int64_t> cache_bytes{};
+  /// Its factor multiplies the scale that `min_size` and `max_size` give. Its sides must be multiples of 32. Without
+  /// them, an image that outgrows its bucket is cropped to that.
+  CropOptions crop{};
 };
 
 /// What a Detector takes. G has room for the objects of the set's fullest image. Crowds, and boxes with no area inside
-/// their image, are left out.
+/// their image or its crop, are left out.
 struct SceneBatch {
   Tensor images;                      ///< FP32 [N, C, H, W], channels-last, and 0 below and to the right of each image.
-  Tensor sizes;                       ///< FP32 [N, 2]: the scaled heights and widths.
+  Tensor sizes;                       ///< FP32 [N, 2]: the heights and widths after scaling and cropping.
   Tensor boxes;                       ///< FP32 [N, G, 4]
   Tensor labels;                      ///< Int64 [N, G], with 0 for padding.
   Tensor masks;                       ///< As pack_masks() gives them. Undefined unless the options ask for them.

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <halftone/amp/amp.h>
+#include <halftone/data/augment.h>
 #include <halftone/models/detectors.h>
 #include <halftone/train/task.h>
 
@@ -23,6 +24,10 @@ struct Epoch {
   bool stop = false;        ///< A callback sets it to save the run and return.
 };
 
+/// Changes a training batch: the inputs, and then their targets. It runs inside the captured step, so it cannot read
+/// values, and its random ops resume with the run.
+using BatchTransform = std::function<std::vector<Tensor>(std::vector<Tensor> batch)>;
+
 struct FitOptions {
   std::int64_t epochs = 10;
   std::int64_t batch_size = 64;  ///< Of all ranks together.
@@ -33,7 +38,7 @@ struct FitOptions {
   std::function<void(Epoch&)> callback{};
 
   // As the flags of these names.
-  /// "linear", "cosine", "polynomial" or "constant". If it is empty, the optimizer keeps its own schedule, or none.
+  /// "linear", "cosine", "polynomial", "step" or "constant". If it is empty, the optimizer keeps its own, or none.
   std::string schedule{};
   std::int64_t accumulate = 1;
   double val_fraction = 0;
@@ -48,6 +53,10 @@ struct FitOptions {
   bool overwrite = false;  ///< Replaces a run in that folder.
   bool resume = false;     ///< Continues the run in that folder, if there is one.
   bool quiet = false;      ///< Prints only warnings.
+
+  /// Scoring and predicting take only its size and its `center_crop`.
+  AugmentOptions augment{};
+  BatchTransform transform{};
 };
 
 struct Result {
@@ -113,6 +122,9 @@ struct RecipeOptions {
   bool flip = false;
   std::int64_t shift = 0;
   std::int64_t image_size = 0;  ///< As in DatasetOptions.
+  // As in FitOptions.
+  AugmentOptions augment{};
+  BatchTransform transform{};
 };
 
 // Call these before main(), on its thread. A model replaces a built-in one of the same name.

@@ -20,7 +20,7 @@ class AccuracyEvaluator final : public Evaluator {
       : Evaluator(model),
         dataset_(dataset),
         class_names_(run.class_names),
-        loader_(dataset, {.batch_size = scoring.batch_size, .normalization = run.normalization}),
+        loader_(dataset, scoring.loader_options(run)),
         score_batch_(capture([&model, run, scan = scoring.scan](const Tensor& inputs, const Tensor& labels) {
           const NoGrad no_grad;
           const Tensor logits = class_logits(model, inputs, run, scan);

@@ -109,10 +109,9 @@ Tensor batch_mean(const std::string& name, const Tensor& values, int64_t samples
 
 std::unique_ptr<Evaluator> metric_evaluator(const Task& task, std::unique_ptr<Evaluator> base, Module& model,
                                             const Dataset& dataset, const RunDescription& run, const Scoring& scoring) {
+  LoaderOptions loading = scoring.loader_options(run);
   // Padding an image to the size of others in its batch would change its scores.
-  const LoaderOptions loading{.batch_size = dataset.height() == 0 ? 1 : scoring.batch_size,
-                              .normalization = run.normalization,
-                              .cache_bytes = scoring.cache_bytes};
+  if (dataset.height() == 0) loading.batch_size = 1;
   return std::make_unique<MetricEvaluator>(task, std::move(base), model, dataset, loading);
 }
 

@@ -24,23 +24,6 @@ class DecodedScene final : public detail::SceneSource {
   const Image& image_;
 };
 
-/// Inside the box's edges, and thick enough to show when the image is seen whole.
-void draw_frame(Image& image, const detail::Rectangle& box, const Color& color) {
-  const auto [channels, height, width] = image.shape;
-  const int64_t thickness = std::max(height, width) / 400 + 1;
-  const auto pixel = [](double edge, int64_t size) { return std::clamp<int64_t>(std::llround(edge), 0, size); };
-  const int64_t left = pixel(box.left, width);
-  const int64_t right = pixel(box.left + box.width, width);
-  const int64_t top = pixel(box.top, height);
-  const int64_t bottom = pixel(box.top + box.height, height);
-  for (int64_t y = top; y < bottom; ++y) {
-    for (int64_t x = left; x < right; ++x) {
-      if (std::min({x - left, right - 1 - x, y - top, bottom - 1 - y}) >= thickness) continue;
-      std::copy(color.begin(), color.end(), &image.pixels[(y * width + x) * channels]);
-    }
-  }
-}
-
 }  // namespace
 
 ObjectPredictor::ObjectPredictor(models::Detector& model, const Detecting& settings, const RunDescription& run,

@@ -44,6 +44,7 @@ SceneOptions training_scenes(const Feeding& feeding) {
   scenes.flip = feeding.recipe.flip;
   scenes.seed = feeding.seed;
   scenes.cache_bytes = feeding.cache_bytes;
+  scenes.crop = feeding.recipe.crop;
   return scenes;
 }
 

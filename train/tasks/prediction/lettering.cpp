@@ -66,7 +66,7 @@ std::string caption_text(const Record& found) {
       drawn += byte >= ' ' && byte <= '~' ? static_cast<char>(byte) : '?';
   }
   if (drawn != name) drawn += " #" + plain_text(found.at("index"));
-  return fmt::format("{} {:.1f}%", drawn, number_in(found, "score"));
+  return found.contains("score") ? fmt::format("{} {:.1f}%", drawn, number_in(found, "score")) : drawn;
 }
 
 void draw_tag(Image& picture, const Caption& caption, int64_t left, int64_t top) {
@@ -77,6 +77,22 @@ void draw_tag(Image& picture, const Caption& caption, int64_t left, int64_t top)
   const auto& [red, green, blue] = caption.color;
   fill_rectangle(picture, left, top, width, kLineHeight * dot, caption.color);
   draw_text(picture, caption.text, left, top, dot, 3 * red + 6 * green + blue > 1280 ? kBlack : kWhite);
+}
+
+void draw_frame(Image& image, const detail::Rectangle& box, const Color& color) {
+  const auto [channels, height, width] = image.shape;
+  const int64_t thickness = std::max(height, width) / 400 + 1;
+  const auto pixel = [](double edge, int64_t size) { return std::clamp<int64_t>(std::llround(edge), 0, size); };
+  const int64_t left = pixel(box.left, width);
+  const int64_t right = pixel(box.left + box.width, width);
+  const int64_t top = pixel(box.top, height);
+  const int64_t bottom = pixel(box.top + box.height, height);
+  for (int64_t y = top; y < bottom; ++y) {
+    for (int64_t x = left; x < right; ++x) {
+      if (std::min({x - left, right - 1 - x, y - top, bottom - 1 - y}) >= thickness) continue;
+      std::copy(color.begin(), color.end(), &image.pixels[(y * width + x) * channels]);
+    }
+  }
 }
 
 Image with_legend(const Image& picture, const std::vector<Caption>& captions) {

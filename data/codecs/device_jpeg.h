@@ -1,0 +1,39 @@
+// Decoding JPEGs straight into the device's memory, with nvJPEG on a card's JPEG hardware.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/base/portable.h"
+#include "data/codecs/image.h"
+
+namespace halftone::detail {
+
+/// A file for which JpegFile::is_baseline() holds, and the place for its pixels.
+struct EncodedImage {
+  std::string path;
+  std::vector<std::uint8_t> bytes;
+  ImageShape shape;    ///< As stored, but always with three channels.
+  int64_t offset = 0;  ///< Of its first pixel.
+};
+
+/// Only one thread at a time may use it.
+class DeviceJpegDecoder {
+ public:
+  virtual ~DeviceJpegDecoder() = default;
+
+  /// Queues the decoding. The `images` must last until the stream has passed it. Those that the decoder refuses are
+  /// decoded by libjpeg, which throws if it cannot either.
+  void decode(std::span<const EncodedImage> images, std::uint8_t* pixels, GpuStream stream);
+
+ private:
+  /// False if it refuses any of them, which leaves the pixels of all undefined.
+  virtual bool try_decode(std::span<const EncodedImage> images, std::uint8_t* pixels, GpuStream stream) = 0;
+};
+
+/// Null if the library or the hardware is missing.
+std::unique_ptr<DeviceJpegDecoder> open_nvjpeg();
+/// For `doctor`: which decoder a loader on the GPU would use, and if that is not nvJPEG, why.
+std::string describe_jpeg_decoder();
+
+}  // namespace halftone::detail
