@@ -6,7 +6,7 @@
 #   tests      the test suite, on one rank
 #   endurance  tensors past 2^31 elements, which take 60 GB, and 20,000 steps in which no memory may grow
 #   ranks      its jobs of several NCCL ranks, which share the card, and memcheck of some
-#   portable   the convolution, LSTM and attention routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
+#   portable   the convolution, depthwise, LSTM and attention routes as sm_75 and sm_80 code (build the presets ptx75 and ptx80 first)
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
@@ -17,6 +17,9 @@
 #              $BACKBONE, into OUT/camvid.jsonl
 #   sync_bn    100 steps of each on two ranks with SyncBN, whose losses and scales go to OUT/sync_bn-MODEL.jsonl
 #   loader     deeplabv3's epochs on PNG files made from $CAMVID and on synthetic data, into OUT/loader-DATA.jsonl
+#   photos     resnet50 under the ImageNet recipe on the folder $PHOTOS (from benchmarks/torch_photos.py), with nvJPEG on
+#              4 cores and without it on all, into OUT/photos-DECODER.jsonl, and the accuracy of $BACKBONE on the class
+#              folders $IMAGENET through each decoder
 #   lstm       the LSTM's benchmarks with the time of every route, and its error and times beside cuDNN's
 #   attention  attention's times beside PyTorch's
 #   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
@@ -36,7 +39,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 builds=${BUILDS:-build}
 program=$builds/release/halftone
 tests=("$builds/release/tests/halftone_tests" --device cuda)
-folders=(core fusion ops layers optim amp distributed models data threads)
+folders=(core fusion ops layers optim amp distributed models data threads train)
 # Some tests run out of memory on purpose, which is an API error.
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
 mkdir -p "$out"
@@ -64,7 +67,9 @@ cli_tests() {
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  for topic in commands explain resume few_shot speedrun; do job "tests-$topic" cli_tests "${topic}_test" & done
+  for topic in commands explain resume few_shot speedrun own_models validation controls augment; do
+    job "tests-$topic" cli_tests "${topic}_test" &
+  done
   job tests-releases python3 -B tests/cli/main.py "$program" cuda -s tests/releases -k test_interface -k test_stopped_run &
   job tests-char_lm python3 -B tests/examples/char_lm_test.py "$builds/release/examples/char_lm" &
   job tests-custom_op "$builds/release/examples/custom_op" &
@@ -92,6 +97,7 @@ stage_portable() {
   for preset in ptx75 ptx80; do job "$preset-lstm" "$builds/$preset/tests/halftone_tests" --device cuda "[lstm]" & done
   for preset in ptx75 ptx80; do
     job "$preset-attention" "$builds/$preset/tests/halftone_tests" --device cuda "[attention]" &
+    job "$preset-depthwise" "$builds/$preset/tests/halftone_tests" --device cuda "[depthwise]" &
   done
   wait
 }
@@ -190,6 +196,19 @@ stage_sync_bn() {
     train_and_keep steps.jsonl "sync_bn-$model" "$model" --data "${CAMVID:?set CAMVID to the data folder}" --nproc 2 \
       --batch-size 4 --sync-bn --amp O1 --growth-interval 20 --steps 100
   done
+}
+
+stage_photos() {
+  local decoder photos=$builds/release/benchmarks/photos
+  job nvjpeg "${tests[@]}" "[nvjpeg]"
+  for decoder in nvjpeg libjpeg; do (
+    if [[ $decoder == nvjpeg ]]; then taskset --cpu-list --pid 0-3 "$BASHPID"; else export HALFTONE_NVJPEG=off; fi
+    train_and_keep metrics.jsonl "photos-$decoder" resnet50 --recipe imagenet --epochs 2 \
+      --data "${PHOTOS:?set PHOTOS to the data folder}"
+    job "photos-$decoder-alone" "$photos" "$PHOTOS"
+    job "photos-$decoder-accuracy" "$photos" "${IMAGENET:?set IMAGENET to class folders}" "${BACKBONE:?}"
+  ); done
+  job photos-synthetic record photos-synthetic.jsonl bench resnet50
 }
 
 stage_loader() {

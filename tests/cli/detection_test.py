@@ -36,6 +36,12 @@ class DetectionTest(ProgramTest):
             truth = {"images": images, "annotations": annotations, "categories": categories}
             (self.folder / f"coco/{split}.json").write_text(json.dumps(truth))
 
+    def test_scale_jitter_and_crops_reach_the_batches(self) -> None:
+        flags = "--min-size 32 --max-size 64 --scale-jitter 0.5,3 --crop 32x96"
+        shown = self.lines(f"data show coco {flags}")[-1]
+        self.assertEqual((shown["model"], shown["shape"]), ("mask_rcnn", [4, 3, 32, 96]))
+        self.assert_refused("data show coco --crop 40", "multiples of 32")
+
     def test_a_run_is_scored_and_draws_what_it_finds(self) -> None:
         trained = self.lines(f"train mask_rcnn {SMALL} --steps 2 --out run")[-1]
         self.assertEqual((trained["samples"], trained["split"], trained["skipped_steps"]), (3, "val", 0))

@@ -91,7 +91,7 @@ TEST_CASE("Resized crops are torchvision's, on the host and on the device", "[da
   }
 }
 
-TEST_CASE("Every operation of a policy is torchvision's", "[data][augment][device]") {
+TEST_CASE("Every operation of a policy is torchvision's", "[data][augment][shared-memory][device]") {
   const std::string name = GENERATE("rand", "trivial", "grey");
   const Tensor image = from_torchvision("small").slice(0, 0, name == "grey" ? 1 : 3);
   const BatchSize size{0, static_cast<int>(image.size(1)), static_cast<int>(image.size(2))};

@@ -101,6 +101,10 @@ TEST_CASE("A detector ignores padding, and takes images with nothing in them (B6
                 losses);
   if (level == Level::O2) return;
 
+  // A crop leaves padding in the slots of the objects that it misses.
+  const Tensor later_masks = cat({zeros_like(given("masks")).slice(1, 0, 1), given("masks")}, 1);
+  require_equal(losses_of({pad(objects.boxes, {0, 0, 1, 0}), pad(objects.labels, {1, 0}), pack_masks(later_masks)}),
+                losses);
   const Tensor of_none =
       losses_of({objects.boxes.slice(1, 0, 0), objects.labels.slice(1, 0, 0), objects.masks.slice(1, 0, 0)});
   require_values(of_none > 0, {1, 0, 1, 0, 0});

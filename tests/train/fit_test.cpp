@@ -66,6 +66,50 @@ TEST_CASE("fit trains as a loop written by hand does", "[train][device]") {
   throws_with([&] { fit(model, sgd, data.splits, options); }, {"schedule", "24 steps"});
 }
 
+TEST_CASE("fit augments and transforms its training batches, and scores at the centre", "[train][device]") {
+  const FitData data;
+  const Dataset images((255 * rand({48, 1, 5, 6})).to(DType::UInt8), data.labels, 3);
+  const auto net = [] {
+    manual_seed(1);
+    return Sequential(Flatten(), Linear(4, 3));
+  };
+  const AugmentOptions augment{.height = 2, .width = 2, .min_area = 0.5, .center_crop = 0.5, .mixup = 1};
+  const Normalization normalization = measure_normalization(images);
+  Sequential expected = net();
+  SGD by_hand(expected.parameters(), {.lr = 0.1});
+  DataLoader loader(images, {.batch_size = 8, .shuffle = true, .normalization = normalization, .augment = augment});
+  for (int epoch = 0; epoch < 4; ++epoch) {
+    for (const auto& [inputs, labels] : loader) {
+      cross_entropy(expected(-inputs), labels).backward();
+      by_hand.step();
+    }
+  }
+
+  Sequential model = net();
+  SGD sgd(model.parameters(), {.lr = 0.1});
+  FitOptions options = data.options("run");
+  options.augment = augment;
+  options.transform = [](std::vector<Tensor> batch) {
+    batch[0] = -batch[0];
+    return batch;
+  };
+  const Result result = fit(model, sgd, {.train = images, .test = images}, options);
+  require_close(model.state_dict(), expected.state_dict(), 1e-4);
+  const AugmentOptions centre{.height = 2, .width = 2, .center_crop = 0.5};
+  const Batch scored =
+      DataLoader(images, {.batch_size = 48, .normalization = normalization, .augment = centre}).batch(0, 0);
+  CHECK(result.scores.at("loss") == Approx(cross_entropy(expected(scored.images), scored.labels).item()).margin(1e-4));
+
+  options.resume = true;
+  options.augment.min_area = 0.6;
+  throws_with([&] { fit(model, sgd, images, options); }, {"was started with augment", "0.6"});
+  options = data.options("other");
+  options.transform = [](const std::vector<Tensor>& batch) { return std::vector{batch[0]}; };
+  Sequential plain = fitted_net(3);
+  SGD fresh(plain.parameters(), {.lr = 0.1});
+  throws_with([&] { fit(plain, fresh, data.splits, options); }, {"transform must return", "2 tensors"});
+}
+
 TEST_CASE("a callback that stops or throws leaves a run that resumes", "[train][device]") {
   const FitData data;
   const auto train = [&](const std::string& run, const std::function<void(Epoch&)>& callback) {
