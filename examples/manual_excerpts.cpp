@@ -1,5 +1,6 @@
 // The excerpts of docs/ that are part of no whole example. They are compiled, and not run.
 #include <halftone/halftone.h>
+#include <halftone/train/trainer.h>
 
 #include <future>
 #include <iostream>
@@ -28,6 +29,24 @@ void load_masks(const ht::DataSplits& data, ht::Module& model) {
                    .flip = true,
                    .crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4}});
   for (auto [images, masks] : loader) ht::cross_entropy(model(images), masks, {.ignore_index = ht::kIgnoredLabel});
+}
+
+void augment_photographs(ht::Module& model) {
+  ht::DataSplits data = ht::open_dataset("photos", {.image_size = 224});
+  ht::DataLoader loader(data.train,
+                        {.batch_size = 256,
+                         .shuffle = true,
+                         .flip = true,
+                         .augment = {.min_area = 0.08, .policy = ht::AugmentPolicy::Trivial, .mixup = 0.2}});
+  for (auto [images, probabilities] : loader) ht::cross_entropy(model(images), probabilities).backward();
+}
+
+void transform_batches(ht::Module& model, ht::Optimizer& optimizer, const ht::DataSplits& data) {
+  const auto add_noise = [](std::vector<ht::Tensor> batch) {
+    batch[0] = batch[0] + 0.1 * ht::randn(batch[0].shape());
+    return batch;
+  };
+  ht::fit(model, optimizer, data, {.augment = {.min_area = 0.25}, .transform = add_noise});
 }
 
 void train_a_detector() {
