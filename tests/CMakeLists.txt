@@ -31,6 +31,7 @@ include(cli/tests.cmake)
 include(fuzz/tests.cmake)
 include(releases/tests.cmake)
 
+add_test(NAME package.architectures COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/architectures.cmake)
 if(HALFTONE_INSTALL)
   add_test(NAME package.installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/as_a_user.sh installed ${PROJECT_BINARY_DIR})
 endif()

@@ -51,6 +51,14 @@ Gpu open_gpu() {
                      bandwidth,
                      device_index()};
 
+  if (compiled_capability() == 0) {
+    const int capability = made.properties.capability;
+    fail("cuda",
+         "this build's kernels, for the architectures {}, do not load on the {} (compute capability {}.{}): {}. Build "
+         "again with -DCMAKE_CUDA_ARCHITECTURES={}{}, or with the preset `package` for every card from Turing on",
+         kCudaArchitectures, device.name, device.major, device.minor, cudaGetErrorString(cudaGetLastError()),
+         capability, capability == 90 ? "a" : "");
+  }
   const bool has_sm90a_code = std::string_view(kCudaArchitectures).find("90a") != std::string_view::npos;
   made.card = {compiled_capability(),
                device.multiProcessorCount,
