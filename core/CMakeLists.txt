@@ -24,7 +24,7 @@ halftone_add_library(core
     tensor/claim.cpp tensor/handle.cpp tensor/layout.cpp tensor/print.cpp
     tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
     attention/attention.cpp attention/chunked.cpp attention/flash.cpp attention/flash_cpu.cpp attention/lazy_scores.cpp
-    attention/routes.cpp autograd/parts.cpp plan/profile.cpp
+    attention/routes.cpp autograd/parts.cpp plan/profile.cpp base/cores.cpp base/preparation.cpp comm/schedule.cpp
   CUDA_SOURCES
     device/capability.cu device/driver.cpp device/gpu.cpp fusion/nvrtc.cpp gemm/cublas.cpp
     kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu

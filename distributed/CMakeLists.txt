@@ -1,7 +1,7 @@
 halftone_add_library(distributed
   SOURCES
-    buckets.cpp collectives.cpp distribute.cpp job.cpp launcher.cpp rendezvous.cpp status_board.cpp
-    watchdog.cpp
+    buckets.cpp collectives.cpp distribute.cpp job.cpp launcher.cpp meeting_place.cpp rendezvous.cpp
+    status_board.cpp tcp.cpp watchdog.cpp
   CUDA_SOURCES kernels.cu
   USES core
   PACKAGES Threads::Threads)

@@ -10,11 +10,14 @@
 #include <thread>
 
 #include "core/base/check.h"
+#include "core/base/cores.h"
+#include "core/base/parallel.h"
 #include "core/build_config.h"
 #include "core/device/gpu.h"
 #include "core/device/memory.h"
 #include "core/launch/kernel_launch.h"
 #include "core/launch/recorder.h"
+#include "distributed/rendezvous.h"
 #include "distributed/watchdog.h"
 
 namespace halftone::detail {
@@ -61,14 +64,14 @@ class WatchedCommunicator : public Communicator {
         transport_(transport),
         agendas_(lasting_memory<PostedAgenda>(device, size + 1)) {}
 
-  void run(const Collective& call, const void* input, void* output, GpuStream stream) override {
+  void run(const Collective& call, std::span<const Message> messages, GpuStream stream) override {
     throw_if_failed();
     if (job_.has_left) fail(call.text, "this process has left the job");
     const int number = job_.watchdog.number_of(call.text);
     start(MarkProgress{1, number, true, job_.calls, &job_.reports.progress}, stream);
     if (device == Device::CPU) job_.watchdog.post();
     if (call.agenda) compare(*call.agenda, stream);
-    if (call.count > 0) transport_.run(call, input, output, stream);
+    if (call.count > 0) transport_.run(call, messages, stream);
     if (call.is_last) start(MarkProgress{1, number, false, job_.calls, &job_.reports.progress}, stream);
     throw_if_failed();
   }
@@ -86,7 +89,8 @@ class WatchedCommunicator : public Communicator {
     PostAgenda post{1, {agenda.hash, job_.placement.rank}, agendas_ + size};
     store_text(post.agenda.text, agenda.text);
     start(post, stream);
-    transport_.run({this, Exchange::Gather, DType::UInt8, sizeof(PostedAgenda), 0, {}}, post.target, agendas_, stream);
+    const Message message{post.target, agendas_, sizeof(PostedAgenda)};
+    transport_.run({this, Exchange::Gather, DType::UInt8, message.count, 0, {}}, {&message, 1}, stream);
     throw_if_failed();
     start(CompareAgendas{1, size, agendas_, &job_.reports.disagreement}, stream);
     throw_if_failed();
@@ -115,18 +119,42 @@ void require_library(const Placement& placement, Device device) {
   }
 }
 
-std::unique_ptr<Transport> connect([[maybe_unused]] const Job& job) {
-  if constexpr (kNcclBuilt) {
-    if (job.device == Device::CUDA) return connect_nccl(job.placement);
+std::unique_ptr<Transport> connect_ranks([[maybe_unused]] Job& job, [[maybe_unused]] const JobOptions& options) {
+  [[maybe_unused]] constexpr const char* kJoining = "joining the job";
+  [[maybe_unused]] constexpr const char* kMpiAdvice =
+      "the ranks have not all met through MPI. Check that all started, and that no firewall is between their machines";
+  std::unique_ptr<Transport> transport;
+  if constexpr (kMpiBuilt) {
+    if (job.device == Device::CPU)
+      job.watchdog.during(
+          kJoining, [&] { transport = connect_mpi(job.placement); }, kMpiAdvice);
   }
-  if constexpr (kMpiBuilt) return connect_mpi(job.placement);
-  return nullptr;
+  if constexpr (kNcclBuilt) {
+    if (job.device == Device::CPU) return transport;
+    const Placement& placement = job.placement;
+    configure_nccl(placement);
+    std::string id;
+    if (!kMpiBuilt || placement.launcher != Launcher::Mpirun) {
+      // Before new_nccl_id(), which removes NCCL_COMM_ID. The rendezvous keeps its own time, to say who is missing.
+      const MeetingPlace place = meeting_place(placement);
+      id = broadcast_at(place, placement, new_nccl_id(placement), options.timeout_seconds);
+    } else if constexpr (kMpiBuilt) {
+      id = new_nccl_id(placement);
+      job.watchdog.during(
+          kJoining, [&] { broadcast_once_through_mpi(id); }, kMpiAdvice);
+    }
+    job.watchdog.during(
+        kJoining, [&] { transport = connect_nccl(placement, id); },
+        "NCCL has not connected the ranks. Rank 0 says so if one never came. " +
+            advice_on_connecting(placement, gpu::device_count()));
+  }
+  return transport;
 }
 
 /// Comes back once all ranks have come to `point`.
 void meet(const std::string& point) {
   Communicator& all = *world();
-  all.run({&all, Exchange::Gather, DType::UInt8, 0, 0, point, agenda_of(point)}, nullptr, nullptr,
+  all.run({&all, Exchange::Gather, DType::UInt8, 0, 0, point, agenda_of(point)}, {},
           all.device == Device::CUDA ? gpu::stream() : nullptr);
   if (all.device == Device::CUDA) gpu::synchronize();
   all.throw_if_failed();
@@ -175,6 +203,10 @@ void at_exit(int status, void* /*argument*/) {
 
 void join(const JobOptions& options) {
   const Placement placement = read_placement();
+  if (const std::string advice = advice_on_cores(placement, Cores::read(), thread_count());
+      !advice.empty() && placement.rank == 0) {
+    warn("join_job", advice);
+  }
   // Halftone's launcher names the folder, so that it can read the statuses too. It also makes a job of a single rank.
   const std::string launchers_folder = environment_variable("HALFTONE_LAUNCHER");
   if (placement.launcher == Launcher::None || (placement.size == 1 && launchers_folder.empty())) return;
@@ -183,9 +215,7 @@ void join(const JobOptions& options) {
   const RunNow now;
   Job& job = *(current_job = new Job(placement, options));
   if (!launchers_folder.empty()) job.watchdog.post_to(launchers_folder);
-  std::unique_ptr<Transport> transport;
-  job.watchdog.during("joining the job", [&] { transport = connect(job); });
-  world() = &add_communicator(job, std::move(transport), placement.size);
+  world() = &add_communicator(job, connect_ranks(job, options), placement.size);
   check_job = +[] { world()->throw_if_failed(); };
   // After the libraries have registered their handlers, so that this one runs before them.
   on_exit(at_exit, nullptr);

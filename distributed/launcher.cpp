@@ -1,8 +1,6 @@
 #include "distributed/launcher.h"
 
 #include <fcntl.h>
-#include <netinet/in.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,9 +15,10 @@
 #include <thread>
 
 #include "core/base/check.h"
-#include "core/base/placement.h"
+#include "core/base/cores.h"
 #include "core/build_config.h"
 #include "distributed/status_board.h"
+#include "distributed/tcp.h"
 
 namespace halftone::detail {
 namespace {
@@ -37,22 +36,9 @@ std::atomic<int> signal_to_pass_on = 0;
 
 /// The system names one that is free now.
 int free_port() {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t size = sizeof(address);
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  const int handle = socket(AF_INET, SOCK_STREAM, 0);
-  const bool is_bound = bind(handle, generic, size) == 0 && getsockname(handle, generic, &size) == 0;
-  const int problem = errno;
-  close(handle);
-  if (!is_bound) fail("launch", "no port can be opened for the ranks to meet at: {}", std::strerror(problem));
-  return ntohs(address.sin_port);
-}
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  const auto [socket, problem] = tcp::listen(0, true);
+  if (!socket) fail("launch", "no port can be opened for the ranks to meet at: {}", problem);
+  return socket.local_port();
 }
 
 /// A quiet mpirun would not say so.
@@ -132,7 +118,7 @@ class LocalJob {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     Environment environment = inherited_environment();
     environment["HALFTONE_LAUNCHER"] = folder_;
-    environment.emplace("OMP_NUM_THREADS", std::to_string(std::max(usable_cores() / ranks_, 1)));
+    environment.emplace("OMP_NUM_THREADS", std::to_string(std::max(Cores::read().own / ranks_, 1)));
     device == Device::CUDA ? start_on_gpus(command, environment) : start_through_mpirun(command, environment);
   }
 
@@ -244,7 +230,7 @@ class LocalJob {
 int launch_ranks(int ranks, Device device, const std::vector<std::string>& command,
                  const std::function<void(const std::string&)>& report) {
   const auto note = [](int received) { signal_to_pass_on = received; };
-  for (const int number : {SIGINT, SIGTERM}) std::signal(number, note);
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) std::signal(number, note);
   // Under nohup it stays ignored.
   if (std::signal(SIGHUP, note) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   LocalJob job(ranks);

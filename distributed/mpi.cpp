@@ -53,21 +53,12 @@ class MpiTransport : public Transport {
  public:
   explicit MpiTransport(MPI_Comm ranks) : ranks_(ranks) {}
 
-  void run(const Collective& call, const void* input, void* output, GpuStream /*stream*/) override {
+  void run(const Collective& call, std::span<const Message> messages, GpuStream /*stream*/) override {
     if (call.count > INT_MAX) fail(call.text, "MPI takes at most {} elements", INT_MAX);
-    const auto count = static_cast<int>(call.count);
-    MPI_Datatype type = type_of(call.dtype);
     // Without blocking, since nothing could interrupt that.
-    MPI_Request request = MPI_REQUEST_NULL;
-    switch (call.exchange) {
-      case Exchange::Sum:
-        check(MPI_Iallreduce(input == output ? MPI_IN_PLACE : input, output, count, type, sum_of(call.dtype), ranks_,
-                             &request));
-        break;
-      case Exchange::Gather: check(MPI_Iallgather(input, count, type, output, count, type, ranks_, &request)); break;
-      case Exchange::Broadcast: check(MPI_Ibcast(output, count, type, call.root, ranks_, &request)); break;
-    }
-    wait_for(request);
+    std::vector<MPI_Request> requests;
+    for (const Message& message : messages) start(call, message, requests.emplace_back(MPI_REQUEST_NULL));
+    for (MPI_Request& request : requests) wait_for(request);
   }
 
   std::unique_ptr<Transport> split(int group) override {
@@ -83,6 +74,19 @@ class MpiTransport : public Transport {
   void abort() override { aborted_ = true; }
 
  private:
+  void start(const Collective& call, const Message& message, MPI_Request& request) const {
+    const auto& [input, output, elements] = message;
+    const auto count = static_cast<int>(elements);
+    MPI_Datatype type = type_of(call.dtype);
+    switch (call.exchange) {
+      case Exchange::Sum:
+        return check(MPI_Iallreduce(input == output ? MPI_IN_PLACE : input, output, count, type, sum_of(call.dtype),
+                                    ranks_, &request));
+      case Exchange::Gather: return check(MPI_Iallgather(input, count, type, output, count, type, ranks_, &request));
+      case Exchange::Broadcast: return check(MPI_Ibcast(output, count, type, call.root, ranks_, &request));
+    }
+  }
+
   void wait_for(MPI_Request& request) const {
     // Ranks may outnumber the cores, and then the one that is late needs this one's.
     constexpr int64_t kTriesBeforeSleeping = 2000;

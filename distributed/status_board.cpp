@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 namespace halftone::detail {
@@ -100,6 +101,18 @@ std::string blame_the_departed(const Statuses& now) {
     if (status && status->state == State::GaveUp) return status->cause;
   }
   return {};
+}
+
+double seconds_since_any_prepared(const Statuses& earlier, const Statuses& now) {
+  double least = HUGE_VAL;
+  for (std::size_t rank = 0; rank < now.size(); ++rank) {
+    const std::optional<RankStatus>& before = earlier[rank];
+    const std::optional<RankStatus>& status = now[rank];
+    if (status && (!before || before->beats != status->beats)) {
+      least = std::min<double>(least, status->seconds_since_preparing);
+    }
+  }
+  return least;
 }
 
 std::string blame_the_stuck(const Statuses& earlier, const Statuses& now) {

@@ -23,6 +23,8 @@ struct RankStatus {
   bool is_locked = false;  ///< The process holds a lock on the file for as long as it lives.
   int process = 0;
   int exit_status = 0;
+  /// See Preparation::seconds_since_last(). It fills what was padding, so that a launcher can read any version's file.
+  float seconds_since_preparing = 0;
   std::int64_t calls = 0;  ///< The collectives that it has begun.
   std::int64_t beats = 0;  ///< Rises while the process is alive and scheduled.
   char host[72] = {};
@@ -73,6 +75,9 @@ using Statuses = std::vector<std::optional<RankStatus>>;
 
 /// Names a rank that has died or exited, or repeats why one has given up. Empty if there is none.
 std::string blame_the_departed(const Statuses& now);
+
+/// The seconds since any rank that is alive last timed or compiled a kernel. `earlier` is as below.
+double seconds_since_any_prepared(const Statuses& earlier, const Statuses& now);
 
 /// After a timeout. `earlier` was read long enough ago for every live rank to have beaten since.
 std::string blame_the_stuck(const Statuses& earlier, const Statuses& now);

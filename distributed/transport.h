@@ -1,4 +1,4 @@
-// The libraries that move the bytes, and where their ranks meet.
+// The libraries that move the bytes.
 #pragma once
 
 #include <memory>
@@ -16,8 +16,8 @@ class Transport {
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
 
-  /// MPI waits for the end, and NCCL queues on `stream`.
-  virtual void run(const Collective& call, const void* input, void* output, GpuStream stream) = 0;
+  /// The messages travel together. MPI waits for the end, and NCCL queues on `stream`.
+  virtual void run(const Collective& call, std::span<const Message> messages, GpuStream stream) = 0;
   /// The ranks that give the same `group`, in their order here.
   virtual std::unique_ptr<Transport> split(int group) = 0;
   /// After the last collective. It may never return.
@@ -32,11 +32,17 @@ class Transport {
 
 // Only a build with that library defines these.
 std::unique_ptr<Transport> connect_mpi(const Placement& placement);
-std::unique_ptr<Transport> connect_nccl(const Placement& placement);
 /// Starts MPI, gives every rank the bytes of rank 0, and ends MPI.
 void broadcast_once_through_mpi(std::span<char> bytes);
 
-/// "HOST:PORT" where rank 0 will wait for the others, as the launcher's environment gives it. Empty if it does not.
-std::string rendezvous_address(const Placement& placement);
+/// Sets NCCL's environment, which it reads only once, so this comes first.
+void configure_nccl(const Placement& placement);
+/// A new id on rank 0, and as many zeros on the others. Needs no GPU.
+std::string new_nccl_id(const Placement& placement);
+/// With rank 0's id.
+std::unique_ptr<Transport> connect_nccl(const Placement& placement, const std::string& id);
+
+/// The likely cause if ranks that have met cannot connect through NCCL.
+std::string advice_on_connecting(const Placement& placement, int visible_gpus);
 
 }  // namespace halftone::detail

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/base/check.h"
+#include "core/base/preparation.h"
 
 namespace halftone::detail {
 namespace {
@@ -46,11 +47,12 @@ int Watchdog::number_of(const std::string& call) {
   return call_numbers_[call] = static_cast<int>(calls_.size()) - 1;
 }
 
-void Watchdog::during(const std::string& call, const std::function<void()>& wait) {
-  const auto set_call = [this](const std::string& text) {
+void Watchdog::during(const std::string& call, const std::function<void()>& wait, const std::string& likely_cause) {
+  const auto set_call = [&](const std::string& text) {
     const std::lock_guard lock(mutex_);
     refresh();
     host_call_ = text;
+    likely_cause_ = text.empty() ? "" : likely_cause;
     if (!text.empty()) ++host_calls_;
     refresh();
   };
@@ -80,6 +82,7 @@ bool Watchdog::refresh() {
     at_half_time_.clear();
   }
   status_.calls = calls;
+  status_.seconds_since_preparing = static_cast<float>(Preparation::seconds_since_last());
   if (board_) board_->post(status_);
   return is_waiting;
 }
@@ -90,6 +93,11 @@ void Watchdog::keep_watch() {
     if (status_.state == State::Left || status_.state == State::Exited) return;
     ++status_.beats;
     const bool is_waiting = refresh();
+    // A shared file system is spared until another machine may need this status.
+    const bool is_of_interest = Clock::now() - last_progress_ >= kPatience || status_.seconds_since_preparing < 2;
+    if (board_ && is_of_interest && !placement_.is_on_one_machine() && status_.beats % (1s / kWatchInterval) == 0) {
+      board_->flush();
+    }
     if (!has_failed_) {
       look_for_failure(is_waiting);
     } else if (Clock::now() - failed_at_ > kTimeToLeave) {
@@ -113,7 +121,6 @@ void Watchdog::look_for_failure(bool is_waiting) {
   // A shared file system is spared what is not needed before the timeout.
   const bool is_late = waited > timeout_;
   const bool is_half_time = waited > timeout_ / 2 && at_half_time_.empty();
-  if (board_ && !placement_.is_on_one_machine() && status_.beats % (1s / kWatchInterval) == 0) board_->flush();
   const Statuses statuses = read_statuses(is_late || is_half_time);
 
   if (const std::string departed = blame_the_departed(statuses); !departed.empty()) {
@@ -121,10 +128,23 @@ void Watchdog::look_for_failure(bool is_waiting) {
   } else if (is_half_time) {
     at_half_time_ = statuses;
   } else if (is_late) {
-    give_up(fmt::format("after {:.0f} s, {}{}", timeout_.count(), blame_the_stuck(at_half_time_, statuses),
-                        trouble_.empty() ? "" : ". " + trouble_),
-            is_waiting);
+    time_out(statuses, is_waiting);
   }
+}
+
+void Watchdog::time_out(const Statuses& statuses, bool is_waiting) {
+  const Seconds since_preparing(seconds_since_any_prepared(at_half_time_, statuses));
+  if (trouble_.empty() && since_preparing < timeout_) {
+    // The wait counts from the end of that work. Half of the timeout is always left, to see whose beats stop.
+    last_progress_ =
+        Clock::now() - std::chrono::duration_cast<Clock::duration>(std::min(since_preparing, timeout_ / 2));
+    at_half_time_.clear();
+    return;
+  }
+  give_up(fmt::format("after {:.0f} s, {}{}", timeout_.count(),
+                      likely_cause_.empty() ? blame_the_stuck(at_half_time_, statuses) : likely_cause_,
+                      trouble_.empty() ? "" : ". " + trouble_),
+          is_waiting);
 }
 
 Statuses Watchdog::read_statuses(bool is_thorough) {

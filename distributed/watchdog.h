@@ -30,8 +30,9 @@ class Watchdog {
 
   /// For MarkProgress.
   int number_of(const std::string& call);
-  /// Runs a call in which the host, and not the device, waits for the other ranks.
-  void during(const std::string& call, const std::function<void()>& wait);
+  /// Runs a call in which the host, and not the device, waits for the other ranks. If it times out, `likely_cause`
+  /// is given in place of what the ranks' statuses say.
+  void during(const std::string& call, const std::function<void()>& wait, const std::string& likely_cause = {});
   /// Posts now what the thread would post soon.
   void post();
 
@@ -52,6 +53,7 @@ class Watchdog {
   bool refresh();
   void look_for_failure(bool is_waiting);
   Statuses read_statuses(bool is_thorough);
+  void time_out(const Statuses& statuses, bool is_waiting);
   void heed_disagreement();
   void give_up(const std::string& cause, bool is_waiting);
 
@@ -65,6 +67,7 @@ class Watchdog {
   std::map<std::string, int> call_numbers_;
   std::vector<std::string> calls_{""};
   std::string host_call_;  ///< Empty outside during().
+  std::string likely_cause_;
   std::int64_t host_calls_ = 0;
   RankStatus status_;
   Clock::time_point last_progress_ = Clock::now();

@@ -11,7 +11,7 @@ halftone_add_library(layers
     pool/halving.cpp pool/pool.cpp pool/unpooled.cpp views.cpp whitening.cpp
     composite/activations.cpp composite/conv1d.cpp composite/norms.cpp composite/pixels.cpp composite/sampling.cpp
     loss/composite.cpp resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp
-    rnn/route.cpp rnn/teams.cpp conv/depthwise/tiling.cpp attention/attention.cpp
+    rnn/route.cpp rnn/teams.cpp conv/depthwise/tiling.cpp attention/attention.cpp norm/siblings.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu

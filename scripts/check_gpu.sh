@@ -83,6 +83,7 @@ stage_endurance() {
 # Ranks that wait for each other get on slowly beside other processes, so they have the card to themselves.
 stage_ranks() {
   job ranks cli_tests ranks_test
+  job ranks-machines cli_tests machines_test
   job ranks-detection cli_tests test_ranks_share
   job memcheck-ranks "$program" launch --nproc 2 "${sanitizer[@]}" "${tests[@]}" "[any-ranks]"
 }

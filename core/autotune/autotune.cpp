@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "core/autotune/tuning_cache.h"
+#include "core/autotune/turn.h"
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
 #include "core/ops/random.h"
@@ -62,6 +63,7 @@ void log_timing(const std::string& key, const std::string& candidate, double mil
 std::optional<std::size_t> autotune(const TuningProblem& problem, const std::vector<Candidate>& candidates) {
   TuningCache& cache = TuningCache::of_gpu();
   const bool is_timed = is_worth_timing(problem.flops);
+  const std::unique_ptr<Preparation> turn = is_timed ? turn_to_tune(problem.key) : nullptr;
   if (const std::optional<std::string> known = is_timed ? cache.find(problem.key) : std::nullopt) {
     for (std::size_t index = 0; index < candidates.size(); ++index) {
       if (candidates[index].name == *known && prepare_within_limit(candidates[index])) return index;

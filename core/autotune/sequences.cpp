@@ -4,6 +4,7 @@
 
 #include "core/autotune/autotune.h"
 #include "core/autotune/tuning_cache.h"
+#include "core/autotune/turn.h"
 #include "core/device/gpu.h"
 #include "core/ops/random.h"
 
@@ -70,6 +71,7 @@ double SequenceTimer::time(const std::function<void()>& sequence) {
 std::size_t autotune_sequences(const std::string& key, double flops, const std::vector<Sequence>& sequences) {
   if (sequences.size() == 1 || !is_worth_timing(flops)) return 0;
   TuningCache& cache = TuningCache::of_gpu();
+  const std::unique_ptr<Preparation> turn = turn_to_tune(key);
   const std::optional<std::string> known = cache.find(key);
   for (std::size_t index = 0; index < sequences.size(); ++index) {
     if (sequences[index].name == known) return index;

@@ -32,7 +32,9 @@ std::string file_name() {
 
 }  // namespace
 
-TuningCache::TuningCache(std::string path) : path_(std::move(path)) {
+TuningCache::TuningCache(std::string path) : path_(std::move(path)) { read(); }
+
+void TuningCache::read() {
   std::ifstream file(path_);
   for (std::string line; std::getline(file, line);) {
     if (line.ends_with('\r')) line.pop_back();
@@ -52,6 +54,12 @@ TuningCache& TuningCache::of_gpu() {
 std::optional<std::string> TuningCache::find(const std::string& key) const {
   const auto entry = choices_.find(key);
   return entry == choices_.end() ? std::nullopt : std::optional(entry->second);
+}
+
+std::unique_ptr<Preparation> TuningCache::wait_for_turn(const std::string& key) {
+  auto turn = std::make_unique<Preparation>(std::filesystem::path(path_).parent_path(), path_ + key);
+  read();
+  return choices_.contains(key) ? nullptr : std::move(turn);
 }
 
 void TuningCache::store(const std::string& key, const std::string& choice) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+
+#include "core/base/preparation.h"
 
 namespace halftone::detail {
 
@@ -20,7 +23,13 @@ class TuningCache {
   std::optional<std::string> find(const std::string& key) const;
   void store(const std::string& key, const std::string& choice);
 
+  /// Waits while another process of this machine tunes `key`, and reads what others have stored. Null if find() now
+  /// has the key. Otherwise it is the caller's turn, which it keeps until it has stored its choice.
+  [[nodiscard]] std::unique_ptr<Preparation> wait_for_turn(const std::string& key);
+
  private:
+  void read();
+
   std::string path_;
   std::map<std::string, std::string> choices_;
 };

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/base/check.h"
+#include "core/base/cores.h"
 #include "core/base/threads.h"
 
 namespace halftone::detail {
@@ -48,7 +49,7 @@ struct ParallelLoop {
 }  // namespace
 
 Atomic<int>& thread_limit() {
-  static Atomic<int> limit = omp_get_max_threads();
+  static Atomic<int> limit = threads_for_rank(read_placement(), Cores::read(), omp_get_max_threads());
   return limit;
 }
 

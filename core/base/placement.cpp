@@ -1,7 +1,12 @@
 #include "core/base/placement.h"
 
+#include <unistd.h>
+
 #include <charconv>
+#include <climits>
 #include <cstdlib>
+#include <filesystem>
+#include <sstream>
 
 #include "core/base/check.h"
 
@@ -38,6 +43,31 @@ constexpr Variables kLaunchers[] = {
     {Launcher::Srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", nullptr},
 };
 
+/// `srun --pty bash` describes a step of several tasks, but the other tasks' shells have ended for lack of input. What
+/// tells a command typed there from a task, or from a task's script, is that an interactive shell gives each command
+/// a process group of its own.
+bool is_typed_into_slurm_shell() {
+  if (environment_variable("SLURM_PTY_PORT").empty()) return false;
+  const pid_t task = number_in("SLURM_TASK_PID", 0, 1, INT_MAX);
+  std::error_code ignored;
+  const std::string input = std::filesystem::read_symlink(fmt::format("/proc/{}/fd/0", task), ignored);
+  return input.starts_with("/dev/pts/") && getpgid(task) != getpgrp();
+}
+
+/// The tasks on this machine, from a list such as "8(x2),4". 0 if Slurm does not say.
+int slurm_local_size(int size) {
+  if (environment_variable("SLURM_STEP_NUM_NODES") == "1") return size;
+  long node = number_in("SLURM_NODEID", -1, 0, INT_MAX);
+  std::istringstream list(environment_variable("SLURM_STEP_TASKS_PER_NODE"));
+  for (std::string entry; node >= 0 && std::getline(list, entry, ',');) {
+    char* rest = nullptr;
+    const long tasks = std::strtol(entry.c_str(), &rest, 10);
+    node -= std::string_view(rest).starts_with("(x") ? std::strtol(rest + 2, nullptr, 10) : 1;
+    if (node < 0 && tasks > 0 && tasks <= size) return static_cast<int>(tasks);
+  }
+  return 0;
+}
+
 }  // namespace
 
 std::string environment_variable(const char* name) {
@@ -45,13 +75,17 @@ std::string environment_variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+bool is_under_torchrun() {
+  return !environment_variable("TORCHELASTIC_RUN_ID").empty() && environment_variable("HALFTONE_LAUNCHER").empty();
+}
+
 Placement read_placement() {
   for (const Variables& names : kLaunchers) {
     if (environment_variable(names.rank).empty() || environment_variable(names.size).empty()) continue;
+    if (names.launcher == Launcher::Srun && is_typed_into_slurm_shell()) continue;
     const int size = number_in(names.size, 1, 1, kMostRanks);
-    const int slurm_local_size = environment_variable("SLURM_STEP_NUM_NODES") == "1" ? size : 0;
     return {names.launcher, number_in(names.rank, 0, 0, size - 1), size, number_in(names.local_rank, 0, 0, size - 1),
-            names.local_size != nullptr ? number_in(names.local_size, 0, 1, size) : slurm_local_size};
+            names.local_size != nullptr ? number_in(names.local_size, 0, 1, size) : slurm_local_size(size)};
   }
   return {};
 }

@@ -22,6 +22,9 @@ struct Placement {
 /// Read afresh from the environment. Throws, naming the variable, if one is malformed.
 Placement read_placement();
 
+/// Whether torchrun itself started this process. Other launchers also set RANK and WORLD_SIZE.
+bool is_under_torchrun();
+
 /// Empty if the variable is not set.
 std::string environment_variable(const char* name);
 

@@ -3,6 +3,7 @@
 #include <halftone/core/ops.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/base/check.h"
 #include "core/launch/launch_record.h"
@@ -23,7 +24,7 @@ const char* collective_name(Exchange exchange) {
 }
 
 void launch_collective(Communicator& ranks, Exchange exchange, std::string_view purpose, const Tensor& input,
-                       const Tensor& output, int root = 0) {
+                       const Tensor& output, int root = 0, std::uint64_t siblings = 0) {
   const char* name = collective_name(exchange);
   if (input.device() != ranks.device) {
     fail(name, "{} is on {}, but this job's ranks work on {}", text_of(input), name_of(input.device()),
@@ -35,17 +36,31 @@ void launch_collective(Communicator& ranks, Exchange exchange, std::string_view 
   if (!current_layer().empty()) text += " in layer " + current_layer();
   const auto call = std::make_shared<Collective>(
       Collective{&ranks, exchange, input.dtype(), input.numel(), root, text, agenda_of(text)});
+  call->siblings = siblings;
 
   LaunchBuilder builder(name);
   builder.record().collective = call;
   if (!input.is_same(output)) builder.declare(input, Access::Read);
   builder.declare(output, Access::Write);
-  builder.submit([call](const Binding& binding) {
-    call->ranks->run(*call, binding.pointers.front(), binding.pointers.back(), binding.stream);
-  });
+  builder.submit(launch_function_of(call));
 }
 
 }  // namespace
+
+int64_t Collective::last_count() const { return count - std::reduce(earlier_counts.begin(), earlier_counts.end()); }
+
+std::function<void(const Binding&)> launch_function_of(std::shared_ptr<const Collective> call) {
+  return [call = std::move(call)](const Binding& binding) {
+    std::vector<Message> messages(call->earlier_counts.size() + 1);
+    const std::size_t each = binding.pointers.size() / messages.size();
+    for (std::size_t i = 0; i < messages.size(); ++i) {
+      const std::span pointers = binding.pointers.subspan(i * each, each);
+      messages[i] = {pointers.front(), pointers.back(),
+                     i + 1 < messages.size() ? call->earlier_counts[i] : call->last_count()};
+    }
+    call->ranks->run(*call, messages, binding.stream);
+  };
+}
 
 Atomic<Communicator*>& world() {
   static Atomic<Communicator*> all;
@@ -61,15 +76,15 @@ void sum_over(Communicator& ranks, std::string_view purpose, const Tensor& part,
   launch_collective(ranks, Exchange::Sum, purpose, part, total);
 }
 
-Tensor sum_over(Communicator& ranks, std::string_view purpose, const Tensor& part) {
+Tensor sum_over(Communicator& ranks, std::string_view purpose, const Tensor& part, std::uint64_t siblings) {
   Tensor total = new_like(part, part.dtype());
-  sum_over(ranks, purpose, part, total);
+  launch_collective(ranks, Exchange::Sum, purpose, part, total, 0, siblings);
   return total;
 }
 
-Tensor gather_over(Communicator& ranks, std::string_view purpose, const Tensor& part) {
+Tensor gather_over(Communicator& ranks, std::string_view purpose, const Tensor& part, std::uint64_t siblings) {
   Tensor all = new_contiguous({ranks.size, part.numel()}, part.dtype(), part.device());
-  launch_collective(ranks, Exchange::Gather, purpose, part, all);
+  launch_collective(ranks, Exchange::Gather, purpose, part, all, 0, siblings);
   return all;
 }
 

@@ -7,7 +7,9 @@
 
 #include <halftone/core/tensor.h>
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,7 @@
 
 namespace halftone::detail {
 
+struct Binding;
 class Communicator;
 
 enum class Exchange : std::uint8_t { Sum, Gather, Broadcast };
@@ -36,7 +39,24 @@ struct Collective {
 
   std::optional<Agenda> agenda{};  ///< To be compared first.
   bool is_last = true;             ///< No other follows without the host's doing.
+
+  /// Norms with the same number, other than 0, do not depend on each other, so a plan may merge their collectives.
+  std::uint64_t siblings = 0;
+  /// A merged collective has several messages, which make up `count`. These are the counts of all but the last.
+  std::vector<int64_t> earlier_counts{};
+
+  int64_t last_count() const;
 };
+
+/// Sums and broadcasts may be in place.
+struct Message {
+  const void* input = nullptr;
+  void* output = nullptr;
+  int64_t count = 0;
+};
+
+/// The launch declares each message's input, unless that is its output, and then its output.
+std::function<void(const Binding&)> launch_function_of(std::shared_ptr<const Collective> call);
 
 /// Some or all of a job's ranks, numbered from 0. It lasts as long as the process.
 class Communicator {
@@ -46,8 +66,8 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  /// For use inside a launch. Sums and broadcasts may be in place.
-  virtual void run(const Collective& call, const void* input, void* output, GpuStream stream) = 0;
+  /// For use inside a launch.
+  virtual void run(const Collective& call, std::span<const Message> messages, GpuStream stream) = 0;
   /// Once the job has failed, what the device computes is worthless. Does not wait for it.
   virtual void throw_if_failed() = 0;
 
@@ -72,9 +92,9 @@ Agenda agenda_of(std::string_view text, std::uint64_t hash = 0xCBF29CE484222325)
 // Tensors are dense, and on the communicator's device. `purpose` must be the same on all ranks, and may be empty.
 /// `total` may be `part` itself.
 void sum_over(Communicator& ranks, std::string_view purpose, const Tensor& part, const Tensor& total);
-Tensor sum_over(Communicator& ranks, std::string_view purpose, const Tensor& part);
+Tensor sum_over(Communicator& ranks, std::string_view purpose, const Tensor& part, std::uint64_t siblings = 0);
 /// [ranks, elements], each row in `part`'s order in memory.
-Tensor gather_over(Communicator& ranks, std::string_view purpose, const Tensor& part);
+Tensor gather_over(Communicator& ranks, std::string_view purpose, const Tensor& part, std::uint64_t siblings = 0);
 void broadcast_over(Communicator& ranks, std::string_view purpose, const Tensor& tensor, int root);
 /// Waits for the device.
 std::vector<std::string> gather_texts(Communicator& ranks, std::string_view purpose, const std::string& text);

@@ -4,6 +4,7 @@
 
 #include "core/base/check.h"
 #include "core/base/files.h"
+#include "core/base/preparation.h"
 #include "core/build_config.h"
 #include "core/fusion/cuda_source.h"
 
@@ -18,6 +19,16 @@ std::string crc_of(std::string_view bytes) {
   return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
+/// Empty unless the file is intact and was made from `key`.
+[[maybe_unused]] std::string saved_cubin(const std::string& path, const std::string& key) try {
+  const std::string file = read_file(path, kMostFileBytes);
+  const std::string_view contents = std::string_view(file).substr(std::min(kCrcLength, file.size()));
+  const bool is_intact = file.starts_with(crc_of(contents)) && contents.starts_with(key);
+  return is_intact ? std::string(contents.substr(key.size())) : "";
+} catch (const Error&) {
+  return {};
+}
+
 }  // namespace
 
 std::string cached_cubin(const std::filesystem::path& folder, const std::string& source, int capability) {
@@ -27,17 +38,11 @@ std::string cached_cubin(const std::filesystem::path& folder, const std::string&
     const std::string key = fmt::format("\nHalftone {} with library {}, NVRTC {}, sm_{}\n{}\n", kVersion,
                                         crc_of(device_library()), compiler_version(), capability, source);
     const std::string path = folder / fmt::format("{:016x}.kernel", std::hash<std::string>{}(key));
-    try {
-      const std::string file = read_file(path, kMostFileBytes);
-      const std::string_view contents = std::string_view(file).substr(std::min(kCrcLength, file.size()));
-      if (file.starts_with(crc_of(contents)) && contents.starts_with(key))
-        return std::string(contents.substr(key.size()));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is compiled instead.
-    }
+    if (std::string saved = saved_cubin(path, key); !saved.empty()) return saved;
+    const Preparation compiling(folder, key);
+    if (std::string saved = saved_cubin(path, key); !saved.empty()) return saved;
     std::string cubin = compile(source, capability);
     try {
-      std::error_code ignored;
-      std::filesystem::create_directories(folder, ignored);
       write_file_atomically(path, crc_of(key + cubin) + key + cubin);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next process compiles it again.
     }

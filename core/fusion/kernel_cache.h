@@ -14,7 +14,8 @@ std::string compiler_version();
 
 /// The same cubin, from a file in `folder` if an intact one is there, and otherwise compiled and then saved there. A
 /// file holds a CRC-32, all that the cubin was made from, and the cubin. A file that is damaged, or that belongs to
-/// another source with the same hash, is replaced. A folder that cannot be written only costs time.
+/// another source with the same hash, is replaced. A folder that cannot be written only costs time. Of the
+/// processes of a machine that want it at once, one compiles it.
 std::string cached_cubin(const std::filesystem::path& folder, const std::string& source, int capability);
 
 }  // namespace halftone::detail::fusion

@@ -1,4 +1,4 @@
-#include <halftone/core/checkpoint.h>
+#include "core/io/stop_signal.h"
 
 #include <atomic>
 #include <csignal>
@@ -19,6 +19,10 @@ struct SignalHandlers {
   struct sigaction interrupt {};
   struct sigaction terminate {};
   struct sigaction hang_up {};
+  // The same for BatchStopSignals.
+  int batch_users = 0;
+  struct sigaction single_terminate {};
+  struct sigaction warning {};
 } handlers;
 
 }  // namespace
@@ -47,5 +51,23 @@ StopSignal::~StopSignal() {
 }
 
 int StopSignal::received() const { return noted_signal; }
+
+detail::BatchStopSignal::BatchStopSignal() {
+  const std::scoped_lock lock(handlers.mutex);
+  if (++handlers.batch_users > 1) return;
+  struct sigaction action {};
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGTERM, &action, &handlers.single_terminate);
+  sigaction(SIGUSR1, nullptr, &handlers.warning);
+  if (handlers.warning.sa_handler == SIG_DFL) sigaction(SIGUSR1, &action, nullptr);
+}
+
+detail::BatchStopSignal::~BatchStopSignal() {
+  const std::scoped_lock lock(handlers.mutex);
+  if (--handlers.batch_users > 0) return;
+  sigaction(SIGTERM, &handlers.single_terminate, nullptr);
+  sigaction(SIGUSR1, &handlers.warning, nullptr);
+}
 
 }  // namespace halftone

@@ -2,6 +2,7 @@
 
 #include <halftone/core/autograd.h>
 
+#include "core/comm/schedule.h"
 #include "core/fusion/fuse.h"
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
@@ -75,7 +76,9 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   record_body(recorder, key, inputs, body, input_ports, output_ports);
   force_recorded();
   Recording recording = recorder.finish();
+  merge_sibling_collectives(recording);
   hoist_early_launches(recording);
+  interleave_buckets_with_norms(recording);
   merge_agendas(recording);
   std::vector<bool> pinned(recording.buffers.size());
   for (const Plan::Ports* ports : {&input_ports, &output_ports}) {

@@ -134,7 +134,7 @@ class ChainBackward {
     launch.write(launch->merged, own);
     launch.run();
     partial_sums = own.slice(0, 0, channels);
-    return sum_over(*chain_.norm_ranks, "backward of batch_norm", own);
+    return sum_over(*chain_.norm_ranks, "backward of batch_norm", own, chain_.norm_siblings);
   }
 
   /// Reduces the partial sums to parameter gradients. `bias` names the input whose gradient is the unweighted sum.
@@ -194,6 +194,7 @@ Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Ten
   steps.last = chain.last;
   steps.norm_layer = chain.norm_layer;
   steps.norm_ranks = chain.norm_ranks;
+  steps.norm_siblings = chain.norm_siblings;
   return with_backward(
       chain.name(), output, chain_inputs(chain),
       {saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask},

@@ -33,6 +33,7 @@ struct Chain {
   std::string norm_layer{};  ///< The chain's backward runs in the layer of its last step, which may be another.
   Communicator* norm_ranks = nullptr;  ///< For SyncBN, the ranks that share the statistics. Otherwise null.
   bool is_norm_frozen = false;         ///< Running statistics and no trained parameters: backward only scales.
+  std::uint64_t norm_siblings = 0;     ///< See Collective::siblings.
 
   /// The chain that will compute `x`, if x is still pending and more steps may be added to it.
   static std::optional<Chain> behind(const Tensor& x);

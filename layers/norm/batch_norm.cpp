@@ -11,6 +11,7 @@
 #include "core/ops/copy.h"
 #include "layers/chain/chain.h"
 #include "layers/chain/finish.h"
+#include "layers/norm/siblings.h"
 #include "layers/norm/statistics.h"
 
 namespace halftone {
@@ -65,7 +66,7 @@ Tensor as_row(const Tensor& tensor) { return tensor.defined() ? with_strides(ten
 /// The coefficients of a norm whose chain starts at `x`. Training, for which there are measurements, also updates the
 /// running statistics.
 Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured, const NormState& state,
-                    const BatchNormOptions& options) {
+                    std::uint64_t siblings, const BatchNormOptions& options) {
   const int64_t channels = x.size(1);
   Tensor norm = new_contiguous({kNormRows, channels}, DType::Float32, x.device());
 
@@ -84,7 +85,7 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
       launch.report(launch->lone_value,
                     "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
       launch.read(launch->moments_by_rank,
-                  gather_over(*state.ranks, kBatchNorm, merge_moments(*measured, launch->rows)));
+                  gather_over(*state.ranks, kBatchNorm, merge_moments(*measured, launch->rows), siblings));
     } else {
       launch->length = measured->partials.defined() ? measured->partials.size(1) : 0;
       launch->known_channels = measured->known_channels;
@@ -124,7 +125,8 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   }
   std::optional<Measurements> measured;
   if (training) measured = joined ? joined->measured : measure(chain);
-  chain.norm = compute_norm(chain.source, measured, state, options);
+  if (state.ranks != nullptr) chain.norm_siblings = siblings_of_norm(x, state.weight);
+  chain.norm = compute_norm(chain.source, measured, state, chain.norm_siblings, options);
   chain.norm_weight = state.weight;
   chain.norm_bias = state.bias;
   chain.batch_statistics = training;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "core/base/preparation.h"
 #include "tests/distributed/ranks.h"
 
 namespace halftone::test {
@@ -259,6 +260,18 @@ TEST_CASE("The diagnosis of an overflow names the rank, on all of them", "[.][tw
   } else {
     CHECK_FALSE(rig.amp.status().last_step_skipped);
   }
+}
+
+// It sets the job's timeout, so tests/cli/ranks_test.py runs it by itself.
+TEST_CASE("a rank tunes for longer than the timeout", "[.][slow-rank]") {
+  const std::chrono::seconds timeout(default_device() == Device::CPU ? 3 : 12);
+  join_job({.timeout_seconds = static_cast<double>(timeout.count())});
+  if (rank() == 1) {
+    const TemporaryFolder cache;
+    const detail::Preparation tuning(cache.file("tunings"), "a slow kernel");
+    std::this_thread::sleep_for(timeout + std::chrono::seconds(1));
+  }
+  require_values(all_reduce(ones({1})), {2});
 }
 
 // Jobs that must fail. tests/cli/ranks_test.py runs each by its name, and checks what the ranks say and how they end.

@@ -16,13 +16,14 @@ constexpr std::int64_t kBucketBytes = 64 << 10;
 /// A step of a classifier with `passes` backward passes, planned as for a GPU and never run.
 class RecordedStep {
  public:
-  explicit RecordedStep(DistributeOptions options, int passes = 1, std::unique_ptr<Module> model = models::resnet8())
+  explicit RecordedStep(DistributeOptions options, int passes = 1, std::unique_ptr<Module> model = models::resnet8(),
+                        std::int64_t images = 4)
       : model_(std::move(model)) {
-    options.bucket_bytes = kBucketBytes;
+    if (options.bucket_bytes == DistributeOptions().bucket_bytes) options.bucket_bytes = kBucketBytes;
     distribute(*model_, options);
     const detail::ScopedValue unpoisoned(detail::settings().poison, false);
     const detail::ScopedValue as_on_gpu(detail::assumed_card(), &detail::kAbsentH100);
-    const std::vector inputs{empty({4, 3, 16, 16}), empty({4}, {.dtype = DType::Int64})};
+    const std::vector inputs{empty({images, 3, 16, 16}), empty({images}, {.dtype = DType::Int64})};
     plan_ = detail::record(detail::key_of(inputs), inputs, [&](const std::vector<Tensor>& batch) {
       for (int pass = 0; pass < passes; ++pass) rig_.amp.backward(cross_entropy((*model_)(batch[0]), batch[1]));
       rig_.amp.step();
@@ -114,8 +115,8 @@ TEST_CASE("A bucket's reduction waits for its own gradients, and for no later on
   const std::vector<std::multiset<std::string>> expected = step.expected_buckets();
   REQUIRE(expected.size() >= 3);
   REQUIRE(reductions.size() == expected.size());
-  // One forward and one backward for each of the 9 norms.
-  CHECK(step.collectives("batch_norm").size() == (synchronises ? 18 : 0));
+  // One forward and one backward for each of the 9 norms, of which the two shortcuts' share their blocks' last.
+  CHECK(step.collectives("batch_norm").size() == (synchronises ? 14 : 0));
 
   std::size_t ready = 0;
   for (std::size_t bucket = 0; bucket < reductions.size(); ++bucket) {
@@ -163,6 +164,42 @@ TEST_CASE("Nothing touches a bucket's memory before its reduction ends", "[.][tw
   for (std::size_t i = 1; i < all.size(); ++i) CHECK(step.waits_for(all[i], all[i - 1]));
 }
 
+TEST_CASE("A norm waits for a piece of a bucket, and all ranks cut alike whatever their batches", "[.][two-ranks]") {
+  const DistributeOptions options{.sync_batch_norm = true, .bucket_bytes = 4 << 20};
+  const RecordedStep step(options, 1, std::make_unique<BranchedNet>());
+  const std::vector<std::size_t> all = step.collectives();
+  std::map<std::size_t, std::int64_t> reduced_up_to;  // By the bucket's buffer.
+  int pieces_before_norms = 0;
+  for (std::size_t i = 1; i < all.size(); ++i) {
+    CHECK(step.waits_for(all[i], all[i - 1]));
+    const RecordedLaunch& earlier = step[all[i - 1]];
+    const std::string& text = earlier.record.collective->text;
+    if (text.find("gradient bucket") == std::string::npos) continue;
+    const BufferUse& use = earlier.uses.at(0);
+    CHECK(std::exchange(reduced_up_to[use.buffer], use.region.end) == use.region.begin);
+    if (step[all[i]].record.early) continue;
+    CAPTURE(text);
+    CHECK(earlier.record.bytes <= options.bucket_bytes / 2);
+    // Backward goes on beside it.
+    CHECK_FALSE(step.waits_for(all[i - 1] + 1, all[i - 1]));
+    ++pieces_before_norms;
+  }
+  CHECK(pieces_before_norms >= 2);
+  // The three branches share a collective each way, and so there are 5 for 7 norms.
+  CHECK(step.collectives("batch_norm").size() == 10);
+
+  const auto texts_of = [](const RecordedStep& recorded) {
+    std::vector<std::string> texts;
+    for (const std::size_t index : recorded.collectives()) texts.push_back(recorded[index].record.collective->text);
+    return texts;
+  };
+  for (const std::int64_t batch : {0, 1, 64}) {
+    CHECK(texts_of(RecordedStep(options, 1, std::make_unique<BranchedNet>(), batch)) == texts_of(step));
+    CHECK(texts_of(RecordedStep({.sync_batch_norm = true}, 1, models::resnet8(), batch)) ==
+          texts_of(RecordedStep({.sync_batch_norm = true})));
+  }
+}
+
 TEST_CASE("An LSTM whose blocks wait for the whole grid never runs beside a collective", "[.][two-ranks]") {
   const std::string reach = GENERATE("grid", "cluster");
   const detail::ScopedValue forced(detail::settings().lstm_route, reach);
@@ -178,8 +215,9 @@ TEST_CASE("An LSTM whose blocks wait for the whole grid never runs beside a coll
   CHECK((side_by_side == 0) == (reach == "grid"));
 }
 
-TEST_CASE("Without overlap the buckets follow the whole of backward", "[.][two-ranks]") {
-  const RecordedStep step({.overlap = false});
+TEST_CASE("Without overlap the buckets follow the whole of backward, and no norms share", "[.][two-ranks]") {
+  const RecordedStep step({.sync_batch_norm = true, .overlap = false});
+  CHECK(step.collectives("batch_norm").size() == 18);
   for (std::size_t later = step.collectives("gradient bucket").at(0); later < step.size(); ++later) {
     CHECK_FALSE(step[later].record.in_backward);
   }

@@ -42,6 +42,25 @@ struct NormedNet : Module {
   }
 };
 
+/// Has norms in a row, norms side by side, and after them a weight of 4 MiB, whose bucket is worth cutting.
+struct BranchedNet : Module {
+  static Sequential normed(std::int64_t in, std::int64_t out) {
+    return Sequential(Conv2d(in, out, 1, {.bias = false}), BatchNorm2d(out), SiLU());
+  }
+
+  Sequential& stem = add("stem", Sequential(normed(3, 8), normed(8, 8), normed(8, 8)));
+  Sequential& left = add("left", normed(8, 8));
+  Sequential& middle = add("middle", normed(8, 16));
+  Sequential& right = add("right", normed(8, 8));
+  Sequential& joined = add("joined", normed(32, 1024));
+  Sequential& head = add("head", Sequential(Linear(1024, 1024), SiLU(), Linear(1024, 5)));
+
+  Tensor forward(const Tensor& images) override {
+    const Tensor x = stem(images);
+    return head(adaptive_avg_pool2d(joined(cat({left(x), middle(x), right(x)}, 1)), 1).flatten(1));
+  }
+};
+
 /// Reads the channels of a 16x16 image as steps.
 struct Reader : Module {
   LSTM& rows = add("rows", LSTM(256, 128, {.num_layers = 2, .batch_first = true}));

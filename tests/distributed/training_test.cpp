@@ -83,6 +83,26 @@ TEST_CASE("So do they in half precision, also without overlap", "[.][two-ranks]"
   compare_with_one_process({Level::O1}, {}, 1, 2e-2);
 }
 
+TEST_CASE("So do they when norms share collectives and buckets travel in pieces", "[.][any-ranks]") {
+  manual_seed(4);
+  const std::vector<Batch> batches = whole_batches(whole_size());
+  const auto train = [&](BranchedNet& model, bool is_shared) {
+    Rig rig({Level::O0, DType::Float16, true}, model, {.lr = 0.05});
+    for (int number = 0; number < 2; ++number) {
+      const auto [first, end] = is_shared ? uneven_shard(number) : std::pair{std::int64_t{0}, whole_size()};
+      rig.classify(batches[number].images.slice(0, first, end), abs(batches[number].labels.slice(0, first, end)));
+    }
+    return model.state_dict();
+  };
+  BranchedNet shared;
+  distribute(shared, {.sync_batch_norm = true, .bucket_bytes = 4 << 20});
+  BranchedNet alone;
+  alone.load_state_dict(shared.state_dict());
+  const StateDict state = train(shared, true);
+  require_close(state, train(alone, false), {1e-4, 1e-6});
+  require_same_on_all_ranks(state);
+}
+
 TEST_CASE("An LSTM on the whole grid trains beside its gradient buckets", "[.][two-ranks]") {
   const detail::ScopedValue forced(detail::settings().lstm_route, std::string("grid"));
   manual_seed(3);
