@@ -1,8 +1,8 @@
 # The work of the commands that train nothing.
 halftone_add_library(tools
   SOURCES
-    bench/bench.cpp bench/memory_estimate.cpp bench/workload.cpp
-    doctor/hardware.cpp
+    bench/bench.cpp bench/memory_estimate.cpp bench/scaling.cpp bench/workload.cpp
+    doctor/hardware.cpp doctor/job_check.cpp
     download/download.cpp
   USES train
   PACKAGES CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)

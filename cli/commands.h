@@ -33,6 +33,8 @@ int numerics_command(const train::TrainOptions& options, bool json);
 int memory_command(train::TrainOptions options, std::optional<std::int64_t> fit_bytes, bool at_every_level, bool json);
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json);
 int doctor_command(bool json);
+/// `workload` may be empty.
+int doctor_job_command(const std::string& workload, const train::BenchOptions& options, bool json);
 
 // In data_commands.cpp.
 int data_check_command(const std::string& path, const DatasetOptions& options, bool json);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "cli/bench/scaling.h"
 #include "cli/commands.h"
 #include "cli/doctor/hardware.h"
 #include "core/device/memory.h"
@@ -154,6 +155,34 @@ int doctor_command(bool json) {
     if (key != "advice") print_line(fmt::format("{:<22}{}", key, value.is_null() ? "none" : text_of(value)));
   }
   for (const Record& advice : report["advice"]) print_line("\n" + text_of(advice));
+  return 0;
+}
+
+int doctor_job_command(const std::string& workload, const train::BenchOptions& options, bool json) {
+  // Each finding is shown as it comes, so that a later failure leaves the earlier ones.
+  const auto say = [&](const std::string& text) { json ? Console().line(text) : print_line(text); };
+  Record report = train::describe_job();
+  say(fmt::format("{} ranks have met, on {} machine(s). Rank 0 works on {}, and each has at least {} thread(s).",
+                  text_of(report["ranks"]), text_of(report["machines"]), text_of(report["gpu"]),
+                  text_of(report["cpu_threads"])));
+  const double difference = train::compare_with_one_rank();
+  say(fmt::format("A small model with SyncBN matches one rank's, to {:.1e}.", difference));
+  const train::Link link = train::measure_link();
+  say(fmt::format("An all-reduce takes {:.1f} us, and moves {:.3g} GB/s through each rank.", link.latency_us,
+                  link.gb_per_second));
+  report.update({{"sync_bn_difference", difference},
+                 {"latency_us", train::rounded(link.latency_us, 1)},
+                 {"link_gb_per_second", train::rounded(link.gb_per_second, 4)}});
+  if (!workload.empty()) {
+    const Record& scaling = report["scaling"] = train::measure_scaling(workload, options, link);
+    say(fmt::format("{} with a batch of {} takes {} ms a step. A rank's part alone takes {} ms.", workload,
+                    text_of(scaling["batch_size"]), text_of(scaling["ms"]), text_of(scaling["alone_ms"])));
+    for (const Record& each : scaling["projected"]) {
+      say(fmt::format("  Projected for {} ranks with this link: {} ms, {}% efficiency", text_of(each["ranks"]),
+                      text_of(each["ms"]), text_of(each["efficiency"])));
+    }
+  }
+  if (json) print_line(train::to_text(report));
   return 0;
 }
 

@@ -13,6 +13,8 @@ namespace halftone::cli {
 namespace {
 
 constexpr int kBadUsage = 2;
+/// In seconds. A check of a job should answer within a minute.
+constexpr double kDoctorTimeout = 45;
 
 /// Checked after parsing, because a config file or a resumed run may supply them.
 void require_given(const CLI::App& command) {
@@ -42,6 +44,13 @@ std::vector<std::string> benchable_names() {
     const bool takes_images = !recipe.open && (recipe.kind == train::ModelKind::Classifier || recipe.segments());
     if (!recipe.is_built_in && takes_images) names.push_back(recipe.model);
   }
+  return names;
+}
+
+/// Those that have a model to distribute.
+std::vector<std::string> scalable_names() {
+  std::vector<std::string> names = benchable_names();
+  std::erase_if(names, [](const std::string& name) { return name.starts_with("lstm_") || name == "roi_align"; });
   return names;
 }
 
@@ -104,6 +113,13 @@ int run(int argc, char** argv) {
 
   CLI::App* doctor =
       app.add_subcommand("doctor", "Show the GPU, driver and libraries, and what half precision gains here");
+  std::string scaled_model;
+  doctor->footer("With --nproc or under a launcher, it checks the job and measures its link instead.");
+  doctor->add_option("WORKLOAD", scaled_model, "A model whose scaling to predict from that link")
+      ->check(CLI::IsMember(scalable_names()));
+  add_batch_size(*doctor, benchmark.batch_size);
+  execution.add_precision_to(*doctor);
+  execution.add_device_to(*doctor);
 
   std::string data_path;
   DatasetOptions data_options;
@@ -131,10 +147,12 @@ int run(int argc, char** argv) {
   execution.add_device_to(*launch);
   // The program's arguments are taken raw, because a CLI11 option would split one in brackets into a list.
   launch->prefix_command()->footer("The program and its arguments follow the flags.");
-  for (CLI::App* command : {train, compare, numerics, eval, bench}) {
+  for (CLI::App* command : {train, compare, numerics, eval, bench, doctor}) {
     add_ranks(*command);
     add_number(*command, "--timeout", into(ranks.job.timeout_seconds),
-               "How long a rank waits for the others (default: 600)", {1, 1e9})
+               fmt::format("How long a rank waits for the others (default: {})",
+                           command == doctor ? kDoctorTimeout : ranks.job.timeout_seconds),
+               {1, 1e9})
         ->type_name("SECONDS");
     if (command != eval) execution.add_sharing_to(*command);
   }
@@ -170,7 +188,12 @@ int run(int argc, char** argv) {
     return 0;
   }
 
-  if (*doctor) return doctor_command(json);
+  if (*doctor && ranks.count.value_or(1) == 1 && world_size() == 1) {
+    if (!scaled_model.empty())
+      detail::fail("doctor", "predicting a model's scaling needs --nproc 2 or more, or a launcher");
+    return doctor_command(json);
+  }
+  if (*doctor && doctor->count("--timeout") == 0) ranks.job.timeout_seconds = kDoctorTimeout;
   if (*check) return data_check_command(data_path, data_options, json);
   if (*download) return data_download_command(wanted, json);
   if (*memory) execution.device = "cpu";
@@ -184,8 +207,10 @@ int run(int argc, char** argv) {
   }
   // With one rank, training skips the distributed code. A benchmark keeps it, to measure its overhead.
   if (ranks.count == 1 && !*bench) ranks.count.reset();
-  training.execution.activate();
+  // Each command activates the rest itself. That may open the GPU, which a launcher must leave to its ranks.
+  train::Execution{.device = training.execution.device}.activate();
   return run_on_ranks(ranks, training.execution.device, {argv, argv + argc}, [&] {
+    if (*doctor) return doctor_job_command(scaled_model, benchmark, json);
     if (*train) return train_command(training, json);
     if (*compare) return compare_command(training, json);
     if (*numerics) return numerics_command(training, json);

@@ -22,6 +22,7 @@ halftone_add_library(train
     tasks/segmentation/evaluator.cpp tasks/segmentation/predictor.cpp tasks/segmentation/scanner.cpp
     tasks/segmentation/task.cpp
     tasks/task.cpp
+    run/requeue.cpp
   CUDA_SOURCES tasks/segmentation/kernels.cu
   USES models layers amp optim distributed data core
   PACKAGES OpenSSL::Crypto nlohmann_json::nlohmann_json)

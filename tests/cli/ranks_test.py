@@ -108,6 +108,21 @@ class RanksTest(ProgramTest):
         self.assert_job_fails(2, "a rank hangs", r"after \d+ s, rank 1 \([^)]*\) is stuck; .*gradient bucket 1")
         self.assert_job_fails(2, "a rank is stopped", r"after \d+ s, rank 1 \([^)]*\) does not respond; its last")
 
+    def test_time_spent_tuning_does_not_count_toward_the_timeout(self) -> None:
+        self.assert_tests_pass(2, "[slow-rank]")
+
+    def test_doctor_checks_the_job_and_predicts_its_scaling(self) -> None:
+        [report] = self.lines(f"doctor small_cnn --nproc 2 --device {DEVICE} --batch-size 4 --sync-bn --timeout 600")
+        self.assertEqual((report["ranks"], report["machines"], report["scaling"]["batch_size"]), (2, 1, 4))
+        self.assertLess(report["sync_bn_difference"], 1e-5)
+        self.assertGreater(report["latency_us"], 0)
+        projected = report["scaling"]["projected"]
+        self.assertEqual([each["ranks"] for each in projected], [2, 4, 8, 16])
+        steps = [report["scaling"]["alone_ms"], *(each["ms"] for each in projected)]
+        self.assertEqual(steps, sorted(steps))
+        self.assertLess(steps[0], steps[1])
+        self.assert_refused("doctor small_cnn", "--nproc")
+
     def test_training_matches_one_rank_and_resumes_with_another_number(self) -> None:
         recipe = f"{RECIPE} --steps 10 --lr 0.01"
         alone = self.lines(f"{recipe} --out alone")[-1]

@@ -1,6 +1,7 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-set(cuda_topics commands explain resume ranks segmentation few_shot detection speedrun own_models validation controls)
-set(cpu_topics ${cuda_topics} archives download faults)
+set(cuda_topics commands explain resume ranks segmentation few_shot detection speedrun own_models validation controls
+                machines)
+set(cpu_topics ${cuda_topics} archives download faults scheduler)
 foreach(device cpu cuda)
   foreach(topic ${${device}_topics})
     add_test(NAME cli.${topic}.${device}

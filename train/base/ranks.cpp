@@ -8,6 +8,7 @@
 namespace halftone::train {
 
 void Sharing::apply_to(Module& model) const {
+  if (is_off) return;
   const std::vector<Tensor> parameters = model.parameters();
   if (detail::world() == nullptr || (!parameters.empty() && detail::replicas_of(parameters.front()) != nullptr)) return;
   distribute(model, {.half_reduction = half_reduction, .shard_optimizer = shard_optimizer});

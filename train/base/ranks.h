@@ -14,6 +14,7 @@ struct Sharing {
   std::optional<std::int64_t> sync_bn_group;  ///< Implies `sync_bn`.
   bool half_reduction = false;
   bool shard_optimizer = false;
+  bool is_off = false;  ///< Each rank trains a model of its own, as the yardstick for scaling.
 
   /// Distributes the model, if the process has joined a job and that has not been done yet.
   void apply_to(Module& model) const;

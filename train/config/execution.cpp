@@ -9,11 +9,20 @@ namespace halftone::train {
 void Execution::activate() const {
   if (device == Device::CUDA && !cuda_available())
     detail::fail("--device cuda", "{}", detail::gpu::unavailable_reason());
+  // Only BF16 needs asking, which opens the card.
+  if (device == Device::CUDA && level != Level::O0 && half == DType::BFloat16)
+    require_types_of(detail::gpu::properties().name, detail::gpu::properties().capability);
   set_default_device(device);
   set_tf32(tf32);
   set_conv_kernels(conv_kernels);
   set_memory_mode(memory_mode);
   set_deterministic(deterministic);
+}
+
+void Execution::require_types_of(const std::string& card, int capability) const {
+  if (level == Level::O0 || half != DType::BFloat16 || capability >= 80) return;
+  throw UnsupportedType(fmt::format("bf16 needs compute capability 8.0, and the {} has {}.{}. Use fp16", card,
+                                    capability / 10, capability % 10));
 }
 
 std::string Execution::dtype_name() const {

@@ -14,6 +14,12 @@ std::string name_of(Level level);
 std::string name_of(ConvKernels kernels);
 std::string name_of(MemoryMode mode);
 
+/// The card has no arithmetic in the half type that was asked for.
+class UnsupportedType : public Error {
+ public:
+  using Error::Error;
+};
+
 struct Execution {
   Device device = Device::CPU;
   Level level = Level::O0;
@@ -26,6 +32,8 @@ struct Execution {
 
   /// Sets the process's default device and switches.
   void activate() const;
+  /// Throws UnsupportedType. activate() calls it for the local card. `capability` is 75 for compute capability 7.5.
+  void require_types_of(const std::string& card, int capability) const;
   /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
   std::string dtype_name() const;
 };

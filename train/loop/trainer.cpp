@@ -2,6 +2,7 @@
 
 #include "core/base/portable.h"
 #include "core/comm/collective.h"
+#include "core/io/stop_signal.h"
 
 namespace halftone::train {
 namespace {
@@ -19,7 +20,7 @@ double unix_time() {
 
 struct Trainer {
   void run() {
-    const StopSignal stop;
+    const detail::BatchStopSignal stop;
     const int64_t first = done();
     const int64_t end = std::min(config.steps, options.stop_after.value_or(config.steps));
     if (learner.is_raced() && options.execution.device == Device::CUDA && first == 0) {
@@ -39,6 +40,8 @@ struct Trainer {
     if (done() > first) timer.flush();
     log_events();
     finish(signal != 0 && done() < end && !is_out_of_patience());
+    // Once a rank leaves this function another signal kills it, and its launcher then kills rank 0 as it saves.
+    if (signal != 0) all_gather({signal});
   }
 
   int64_t done() const { return learner.steps_done(); }

@@ -7,6 +7,7 @@
 #include "core/io/state.h"
 #include "optim/optimizer_impl.h"
 #include "train/loop/trainer.h"
+#include "train/run/requeue.h"
 #include "train/run/run_weights.h"
 #include "train/setup/settings.h"
 
@@ -36,6 +37,18 @@ void require_resumable(const RunFolder& folder, const std::optional<Checkpoint>&
   require_same_run(path, state.at("settings"), settings, config, is_finished);
 }
 
+/// Rank 0 decides, since only it may be able to tell which run is this job's.
+bool resume_if_requeued(TrainOptions& options) {
+  if (options.resume) return false;
+  const std::string own_run =
+      all_gather_bytes("the run to resume", is_leader() ? run_from_before_requeue(options.out, options.model) : "");
+  if (own_run.empty()) return false;
+  options.out = own_run;
+  options.resume = true;
+  options.overwrite = false;
+  return true;
+}
+
 std::string opening_note(const TrainOptions& options, const RunConfig& config, std::int64_t steps_done,
                          const RunFolder& folder) {
   const RunDescription& run = config.run;
@@ -58,9 +71,10 @@ std::string opening_note(const TrainOptions& options, const RunConfig& config, s
 
 }  // namespace
 
-Outcome train_model(const TrainOptions& options, const TrainObserver& observer) {
+Outcome train_model(TrainOptions options, const TrainObserver& observer) {
   options.model_recipe();
   options.execution.activate();
+  const bool is_requeued = resume_if_requeued(options);
   RunFolder folder(options.out);
   std::optional<Checkpoint> checkpoint;
   std::optional<Resumed> resumed;
@@ -91,6 +105,8 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
 
   const bool starts = !options.resume && is_leader();
   if (starts && options.out.empty()) folder = RunFolder::fresh(options.model);
+  // Resuming by hand leaves the run to its job, which would otherwise overwrite it once it is requeued.
+  folder.set_slurm_job(options.resume && !is_requeued ? folder.slurm_job() : current_slurm_job());
   if (starts) folder.require_available(options.overwrite, options.supplied != nullptr);
   std::function<void()> take_folder = [&] {
     if (starts) folder.create(config.run, settings);
@@ -129,7 +145,8 @@ Outcome train_model(const TrainOptions& options, const TrainObserver& observer) 
     detail::fail(options.out, "rank 0 resumes after step {}, and rank {} after step {}. All must see the same folder",
                  positions.front(), detail::joined_rank(), learner.steps_done());
   }
-  if (options.resume && is_leader() && folder.settings() != settings) folder.describe(config.run, settings);
+  if (options.resume && is_leader() && (is_requeued || folder.settings() != settings))
+    folder.describe(config.run, settings);
 
   observer.note(opening_note(options, config, learner.steps_done(), folder));
   run_steps(options, config, learner, scorer, state, observer, std::move(take_folder));
@@ -172,6 +189,8 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
     } catch (const NotFinite& problem) {
       note_failure(problem);
     } catch (const OutOfMemory& problem) {
+      note_failure(problem);
+    } catch (const UnsupportedType& problem) {
       note_failure(problem);
     }
     detail::release_cached_memory(execution.device);

@@ -27,11 +27,12 @@ struct TrainObserver {
   std::function<bool(const Record&)> wants_stop{};
 };
 
-/// Trains, and saves the run. After SIGINT, SIGTERM or SIGHUP the result has that `signal` and no score.
-Outcome train_model(const TrainOptions& options, const TrainObserver& observer);
+/// Trains, and saves the run. After a signal to stop, the result has that `signal` and no score. A requeued Slurm job
+/// resumes the run that it wrote, whatever the options say.
+Outcome train_model(TrainOptions options, const TrainObserver& observer);
 
 /// Trains at O0 to O3 in FP16 and at O2 in BF16, each in a subfolder, and returns the report's path. A level that
-/// overflows or runs out of memory has an `error` in its result.
+/// overflows, runs out of memory or is too new for the card has an `error` in its result.
 std::string compare_levels(TrainOptions options, const TrainObserver& observer,
                            const std::function<void(const Record&)>& level_done);
 

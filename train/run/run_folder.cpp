@@ -1,6 +1,6 @@
 #include "train/run/run_folder.h"
 
-#include <dirent.h>
+#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -29,6 +29,8 @@ constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kStepsFile = "steps.jsonl";
 constexpr const char* kEventsFile = "amp_events.jsonl";
 constexpr const char* kReportFile = "report.html";
+constexpr const char* kLockFile = ".lock";
+constexpr const char* kFreshParent = "runs";
 constexpr std::array<std::string_view, 7> kResults{kCheckpointFile, kWeightsFile, kBestFile,  kMetricsFile,
                                                    kStepsFile,      kEventsFile,  kReportFile};
 constexpr std::string_view kTensorBoardPrefix = "events.out.tfevents.";
@@ -55,6 +57,36 @@ std::string lines_of(std::span<const Record> records) {
   return text;
 }
 
+/// The locks on a run's folder. A file system that has none gives another error, and is used unlocked.
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& path) : folder_(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    // This is the only lock that release 0.1.0 knows. It stays within one machine.
+    is_refused_ = flock(folder_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (is_refused_) return;
+    // Network file systems pass on a record lock on a file that is open for writing. The file is never removed, or two
+    // processes could hold locks on two files of this name.
+    file_ = openat(folder_, kLockFile, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    struct flock whole {};
+    whole.l_type = F_WRLCK;
+    is_refused_ = fcntl(file_, F_OFD_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES);
+  }
+  ~FolderLock() {
+    for (const int descriptor : {file_, folder_}) {
+      if (descriptor >= 0) close(descriptor);
+    }
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+  bool is_refused() const { return is_refused_; }
+
+ private:
+  int folder_;
+  int file_ = -1;
+  bool is_refused_ = false;
+};
+
 }  // namespace
 
 RunFolder::RunFolder(const fs::path& path) : path_(path.has_filename() ? path : path.parent_path()) {}
@@ -64,13 +96,25 @@ RunFolder RunFolder::fresh(const std::string& stem) {
   std::tm local{};
   char stamp[32] = {};
   std::strftime(stamp, sizeof(stamp), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  const std::string first = fmt::format("runs/{}-{}", stem, stamp);
+  const std::string first = fmt::format("{}/{}-{}", kFreshParent, stem, stamp);
   // Making the folder claims it, also against a run that starts in the same second.
   std::error_code error;
   std::string path = first;
   for (int number = 2; !fs::create_directories(path, error) && !error; ++number)
     path = fmt::format("{}-{}", first, number);
   return RunFolder(path);
+}
+
+std::vector<RunFolder> RunFolder::made_by_fresh(const std::string& stem) {
+  std::vector<std::string> names = names_in(kFreshParent);
+  std::ranges::sort(names);
+  std::vector<RunFolder> folders;
+  for (const std::string& name : names) {
+    const bool is_fresh =
+        name.starts_with(stem + "-") && name.find_first_not_of("-0123456789", stem.size()) == name.npos;
+    if (is_fresh) folders.emplace_back(fs::path(kFreshParent) / name);
+  }
+  return folders;
 }
 
 std::string RunFolder::checkpoint_path() const { return path_ / kCheckpointFile; }
@@ -85,7 +129,8 @@ bool RunFolder::holds_run() const {
 
 void RunFolder::require_available(bool overwrite, bool is_for_fit) const {
   std::error_code error;
-  const std::vector<std::string> names = names_in(path_);
+  std::vector<std::string> names = names_in(path_);
+  std::erase(names, kLockFile);
   if (!fs::exists(path_, error) ||
       (fs::is_directory(path_, error) && std::all_of(names.begin(), names.end(), is_partial)))
     return;
@@ -108,11 +153,12 @@ void RunFolder::create(const RunDescription& description, const Record& settings
     return describe(description, settings);
   }
   // Built under a name of this thread's and then renamed, so that the folder never exists without its run.json.
-  const RunFolder draft(fmt::format("{}.{}{}", path_.string(), gettid(), detail::kPartialSuffix));
+  RunFolder draft(fmt::format("{}.{}{}", path_.string(), gettid(), detail::kPartialSuffix));
   const std::unique_ptr<const RunFolder, void (*)(const RunFolder*)> tidy(&draft, [](const RunFolder* left) {
     std::error_code ignored;
     fs::remove_all(left->path_, ignored);
   });
+  draft.slurm_job_ = slurm_job_;
   fs::create_directories(draft.path_, error);
   if (!error) draft.describe(description, settings);
   if (!error) fs::rename(draft.path_, path_, error);
@@ -123,13 +169,9 @@ void RunFolder::create(const RunDescription& description, const Record& settings
 
 void RunFolder::claim() {
   if (lock_ != nullptr) return;
-  if (DIR* folder = opendir(path_.c_str())) {
-    lock_ = std::shared_ptr<void>(folder, [](void* held) { closedir(static_cast<DIR*>(held)); });
-    // A file system without locks gives another error, and is used unlocked.
-    if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      fail(path_.string(), "another process is training this run");
-    }
-  }
+  const auto lock = std::make_shared<FolderLock>(path_);
+  if (lock->is_refused()) fail(path_.string(), "another process is training this run");
+  lock_ = lock;
   remove_files(is_partial);
 }
 
@@ -144,6 +186,7 @@ void RunFolder::remove_files(const std::function<bool(const std::string&)>& is_d
 void RunFolder::describe(const RunDescription& description, const Record& settings) const {
   Record record{{"format_version", kFormatVersion}};
   record.update(description_record(description));
+  if (!slurm_job_.is_null()) record["slurm_job"] = slurm_job_;
   record["settings"] = settings;
   detail::write_file_atomically(path_ / kDescriptionFile, to_stored_text(record, 2) + "\n");
 }
@@ -195,6 +238,12 @@ Record RunFolder::settings() const {
   Record settings = read_description().value("settings", Record());
   if (!settings.is_object()) fail((path_ / kDescriptionFile).string(), "is damaged: it has no settings");
   return settings;
+}
+
+Record RunFolder::slurm_job() const try {
+  return read_description().value("slurm_job", Record());
+} catch (const Error&) {
+  return {};
 }
 
 }  // namespace halftone::train

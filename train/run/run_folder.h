@@ -22,6 +22,8 @@ class RunFolder {
   explicit RunFolder(const std::filesystem::path& path);
   /// runs/STEM-DATE-TIME, with a number after it if that is taken.
   static RunFolder fresh(const std::string& stem);
+  /// Those that fresh() has made, the oldest first.
+  static std::vector<RunFolder> made_by_fresh(const std::string& stem);
 
   const std::filesystem::path& path() const { return path_; }
   std::string checkpoint_path() const;
@@ -45,6 +47,10 @@ class RunFolder {
 
   RunDescription description() const;
   Record settings() const;
+  /// See current_slurm_job(). Null if no job started the run, or if there is no run that can be read.
+  Record slurm_job() const;
+  /// For create() and describe() to write.
+  void set_slurm_job(Record job) { slurm_job_ = std::move(job); }
 
  private:
   Record read_description() const;
@@ -52,6 +58,7 @@ class RunFolder {
 
   std::filesystem::path path_;
   std::shared_ptr<void> lock_;
+  Record slurm_job_;
   std::string tensorboard_path_;
   struct Logged {
     std::size_t epochs = 0;

@@ -1,0 +1,45 @@
+#include "train/run/requeue.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "core/base/placement.h"
+#include "core/comm/collective.h"
+#include "train/run/run_folder.h"
+
+namespace halftone::train {
+
+Record current_slurm_job() {
+  const std::string id = detail::environment_variable("SLURM_JOB_ID");
+  if (id.empty()) return {};
+  std::ostringstream words;
+  words << std::ifstream("/proc/self/cmdline").rdbuf();
+  // The program's own path is left out, since a job may copy it to a new place at each start.
+  const std::string line = words.str();
+  const std::string arguments = line.substr(std::min(line.find('\0'), line.size()));
+  return {{"cluster", detail::environment_variable("SLURM_CLUSTER_NAME")},
+          {"id", id},
+          {"restarts", std::strtol(detail::environment_variable("SLURM_RESTART_COUNT").c_str(), nullptr, 10)},
+          {"command", fmt::format("{:016x}", detail::agenda_of(arguments).hash)}};
+}
+
+std::string run_from_before_requeue(const std::string& out, const std::string& model) {
+  const Record job = current_slurm_job();
+  if (job.is_null() || job.at("restarts") == 0) return {};
+  const auto is_own = [&](const RunFolder& folder) {
+    const Record writer = folder.slurm_job();
+    const auto has_same = [&](const char* key) { return writer.value(key, Record()) == job.at(key); };
+    // With `out` the command may differ, as when it names this start's scratch folder. Resuming checks the recipe.
+    return writer.is_object() && has_same("cluster") && has_same("id") &&
+           number_in(writer, "restarts") < number_in(job, "restarts") && (!out.empty() || has_same("command"));
+  };
+  for (const RunFolder& folder : out.empty() ? RunFolder::made_by_fresh(model) : std::vector{RunFolder(out)}) {
+    if (is_own(folder)) return folder.path();
+  }
+  return {};
+}
+
+}  // namespace halftone::train

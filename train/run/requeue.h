@@ -1,0 +1,20 @@
+// Slurm starts a requeued job's script again from its first line, with the same job id. A run remembers which job
+// started it, so that the same command then resumes it.
+#pragma once
+
+#include <string>
+
+#include "train/base/record.h"
+
+namespace halftone::train {
+
+/// What run.json keeps as "slurm_job": the cluster, the job's id, how often it has been requeued, and a digest of this
+/// process's command line. Null outside a job.
+Record current_slurm_job();
+
+/// The run that this job wrote before it was requeued, or an empty path. It is `out`, or without one the oldest run of
+/// `model` under runs/ that the same command line wrote. A run that has been resumed since the requeue is passed over,
+/// so a script that gives one command twice finds each of its runs in turn.
+std::string run_from_before_requeue(const std::string& out, const std::string& model);
+
+}  // namespace halftone::train
