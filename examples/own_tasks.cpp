@@ -15,6 +15,13 @@ ht::Sequential mlp(const ht::DataShape& data) {
                         ht::Linear(32, data.classes));
 }
 
+ht::Sequential smooth_cnn(const ht::DataShape& data) {
+  return ht::Sequential(ht::Conv2d(data.channels, 16, 3, {.padding = 1, .bias = false}), ht::BatchNorm2d(16),
+                        ht::SiLU(), ht::Conv2d(16, 32, 3, {.stride = 2, .padding = 1, .bias = false}),
+                        ht::BatchNorm2d(32), ht::SiLU(), ht::AdaptiveAvgPool2d(1), ht::Flatten(),
+                        ht::Linear(32, data.classes));
+}
+
 ht::Sequential pixel_net(const ht::DataShape& data) {
   return ht::Sequential(ht::Conv2d(data.channels, 8, 3, {.padding = 1}), ht::ReLU(), ht::Conv2d(8, data.classes, 1));
 }
@@ -23,6 +30,7 @@ ht::Sequential pixel_net(const ht::DataShape& data) {
 
 int main(int argc, char** argv) {
   ht::register_classifier("classifier", mlp, {.lr = 0.01, .batch_size = 16});
+  ht::register_classifier("smooth_cnn", smooth_cnn, {.optimizer = "sgd"});
   ht::register_segmenter("segmenter", pixel_net, {.lr = 0.03, .batch_size = 4});
   ht::register_model("tagger", mlp, {.kind = ht::TaskKind::MultiLabel}, {.lr = 0.01, .batch_size = 16});
   ht::register_model("regressor", mlp, {.kind = ht::TaskKind::Regression}, {.lr = 0.01, .batch_size = 16});

@@ -10,10 +10,14 @@ import sys
 import time
 from pathlib import Path
 
-from program import DEVICE, PROGRAM, ProgramTest, needs_ranks
+from program import DEVICE, EXAMPLES, PROGRAM, ProgramTest, needs_ranks
 
 TESTS = str(Path(PROGRAM).parent / "tests" / "halftone_tests")
 RECIPE = f"train resnet8 --data data --device {DEVICE} --batch-size 15 --amp O0 --sync-bn"
+# Ranks add in another order than one rank does. That can move a ReLU's input across 0, which changes a whole term of the
+# gradient: 2 of 24 seeds of resnet8 then end over 1e-4 apart. So runs are compared on a model without such kinks.
+SMOOTH_PROGRAM = str(EXAMPLES / "own_tasks")
+SMOOTH_RECIPE = RECIPE.replace("resnet8", "smooth_cnn") + " --steps 10 --lr 0.1"
 
 
 def processes_in(folder: Path) -> dict[int, bytes]:
@@ -124,7 +128,7 @@ class RanksTest(ProgramTest):
         self.assert_refused("doctor small_cnn", "--nproc")
 
     def test_training_matches_one_rank_and_resumes_with_another_number(self) -> None:
-        recipe = f"{RECIPE} --steps 10 --lr 0.01"
+        self.program, recipe = SMOOTH_PROGRAM, SMOOTH_RECIPE
         alone = self.lines(f"{recipe} --out alone")[-1]
         first = self.lines(f"{recipe} --out shared --nproc 2 --shard-optimizer --stop-after 4")
         self.assertEqual([line["ranks"] for line in first], [2])
@@ -138,7 +142,7 @@ class RanksTest(ProgramTest):
         self.assertEqual(self.lines(f"{scoring} --nproc 3"), [self.lines(scoring)[0] | {"ranks": 3}])
 
     def test_other_launchers_start_the_same_job(self) -> None:
-        recipe = f"{RECIPE} --steps 10 --lr 0.01"
+        self.program, recipe = SMOOTH_PROGRAM, SMOOTH_RECIPE
         self.lines(f"{recipe} --out alone")
         launchers = {"mpirun": "--allow-run-as-root --oversubscribe -n 2"}
         if DEVICE == "cuda":
@@ -147,7 +151,7 @@ class RanksTest(ProgramTest):
             with self.subTest(launcher):
                 if shutil.which(launcher) is None:
                     self.skipTest(f"{launcher} is not installed")
-                command = [launcher, *flags.split(), PROGRAM, *f"{recipe} --out {launcher}".split()]
+                command = [launcher, *flags.split(), self.program, *f"{recipe} --out {launcher}".split()]
                 job = self.start(command, OMP_NUM_THREADS="1")
                 output = self.finish(job)
                 self.assertEqual(job.returncode, 0, output)
