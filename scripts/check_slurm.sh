@@ -5,7 +5,7 @@
 #
 # It needs two cores, a build with MPI, and Debian's packages slurmctld, slurmd, slurm-client, munge and iproute2. The
 # daemons have a network and processes of their own, so they reach no other Slurm and end with this script. It takes
-# about five minutes, most of them waiting for Slurm's clock.
+# a few minutes, most of them waiting for Slurm's clock.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 program=$(realpath "${1:-$root/build/release/halftone}")
@@ -39,6 +39,7 @@ await() {
 # has COUNT PATTERN FILE
 has() { (($(grep -c -E -e "$2" "$3") == $1)); }
 is_idle() { [[ $(sinfo --noheader --format=%t) == idle ]]; }
+has_no_steps() { ! grep -q -s -x slurmstepd /proc/[0-9]*/comm; }
 is_pending() { [[ $(squeue --noheader --jobs "$1" --format=%T) == PENDING ]]; }
 
 start_slurm() {
@@ -50,9 +51,6 @@ start_slurm() {
   ip link add eth0 type veth peer name eth1
   ip address add 10.0.0.1/24 dev eth0
   for link in eth0 eth1; do ip link set "$link" up; done
-  # Slurm 22.05 leaves a PMIx socket behind, on which the same step of a requeued job would fail.
-  printf '#!/bin/sh\n/bin/rm -f %s/spool/stepd.slurm.pmix.*\n' "$work" >epilog
-  chmod +x epilog
   cat >slurm.conf <<EOF
 ClusterName=check
 SlurmctldHost=node
@@ -68,7 +66,6 @@ TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1
-Epilog=$work/epilog
 MailProg=/bin/true
 $(slurmd -C | head -n 1)
 PartitionName=all Nodes=ALL Default=YES State=UP
@@ -115,7 +112,8 @@ has_resumed() {
   local steps
   steps=$(sed -n -E 's/^Interrupted after ([0-9]+) .*/\1/p' job.log | tail -n 1)
   await "the requeue" is_pending "$1"
-  # A requeued job would wait two minutes.
+  # A requeued job would wait two minutes. It must wait at least until its old step has cleaned up.
+  await "the old step's end" has_no_steps
   scontrol update JobId="$1" StartTime=now TimeLimit=20
   await "the resumed run" has "$2" "^Resuming after step" job.log
   has 1 "^Resuming after step $steps " job.log || fail "resuming after step $steps"

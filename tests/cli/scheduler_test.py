@@ -39,19 +39,23 @@ class SchedulerTest(OwnModelsTest):
 
     def test_a_requeued_job_resumes_its_own_run_even_under_overwrite(self) -> None:
         self.result(f"{RECIPE} --out whole")
-        command = f"{RECIPE} --out run --overwrite"
-        self.assert_starts(self.in_job(7, 0, f"{command} --stop-after 3"), "Training")
+        command = f"{RECIPE} --out run --overwrite --config limit"
+
+        def until(steps: int, restarts: int) -> subprocess.CompletedProcess[str]:
+            (self.folder / "limit").write_text(f"stop-after = {steps}")
+            return self.in_job(7, restarts, command)
+
+        self.assert_starts(until(3, restarts=0), "Training")
         self.result("train --resume run --stop-after 5")
-        self.assert_starts(self.in_job(7, 1, f"{command} --stop-after 8"), "Resuming after step 5 ")
-        self.assert_starts(self.in_job(7, 2, command), "Resuming after step 8 ")
+        self.assert_starts(until(8, restarts=1), "Resuming after step 5 ")
+        self.assert_starts(until(12, restarts=2), "Resuming after step 8 ")
         weights = [(self.folder / run / "model.safetensors").read_bytes() for run in ("whole", "run")]
         self.assertTrue(weights[0] == weights[1])
 
-        # Neither a later command of the same start, nor another job, is a requeue.
+        # The same command later in the script, another job, and another command all start afresh.
         self.assert_starts(self.in_job(7, 2, command), "Training")
-        self.assertIn("already holds a run", self.in_job(8, 3, f"{RECIPE} --out run").stderr)
-        self.assertIn("already holds a run", self.in_job(7, 3, f"{RECIPE} --out whole").stderr)
         self.assert_starts(self.in_job(8, 3, command), "Training")
+        self.assertIn("already holds a run", self.in_job(8, 4, f"{RECIPE} --out run").stderr)
 
     def test_without_out_each_command_of_a_requeued_job_finds_its_run(self) -> None:
         commands = [f"{RECIPE} --stop-after 3 --seed {seed}" for seed in (1, 2, 2)]

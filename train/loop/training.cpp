@@ -37,11 +37,11 @@ void require_resumable(const RunFolder& folder, const std::optional<Checkpoint>&
   require_same_run(path, state.at("settings"), settings, config, is_finished);
 }
 
-/// Rank 0 decides, since only it may be able to tell which run is this job's.
-bool resume_if_requeued(TrainOptions& options) {
+/// Rank 0 decides for all, since it may mark the run as resumed before another rank has looked.
+bool resume_if_requeued(const Record& job, TrainOptions& options) {
   if (options.resume) return false;
-  const std::string own_run =
-      all_gather_bytes("the run to resume", is_leader() ? run_from_before_requeue(options.out, options.model) : "");
+  const std::string own_run = all_gather_bytes(
+      "the run to resume", is_leader() ? run_from_before_requeue(job, options.out, options.model) : "");
   if (own_run.empty()) return false;
   options.out = own_run;
   options.resume = true;
@@ -74,7 +74,8 @@ std::string opening_note(const TrainOptions& options, const RunConfig& config, s
 Outcome train_model(TrainOptions options, const TrainObserver& observer) {
   options.model_recipe();
   options.execution.activate();
-  const bool is_requeued = resume_if_requeued(options);
+  const Record job = next_slurm_job();
+  const bool is_requeued = resume_if_requeued(job, options);
   RunFolder folder(options.out);
   std::optional<Checkpoint> checkpoint;
   std::optional<Resumed> resumed;
@@ -106,7 +107,7 @@ Outcome train_model(TrainOptions options, const TrainObserver& observer) {
   const bool starts = !options.resume && is_leader();
   if (starts && options.out.empty()) folder = RunFolder::fresh(options.model);
   // Resuming by hand leaves the run to its job, which would otherwise overwrite it once it is requeued.
-  folder.set_slurm_job(options.resume && !is_requeued ? folder.slurm_job() : current_slurm_job());
+  folder.set_slurm_job(options.resume && !is_requeued ? folder.slurm_job() : job);
   if (starts) folder.require_available(options.overwrite, options.supplied != nullptr);
   std::function<void()> take_folder = [&] {
     if (starts) folder.create(config.run, settings);

@@ -47,7 +47,7 @@ class RunFolder {
 
   RunDescription description() const;
   Record settings() const;
-  /// See current_slurm_job(). Null if no job started the run, or if there is no run that can be read.
+  /// See next_slurm_job(). Null if no job started the run, or if there is no run that can be read.
   Record slurm_job() const;
   /// For create() and describe() to write.
   void set_slurm_job(Record job) { slurm_job_ = std::move(job); }
