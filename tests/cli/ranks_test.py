@@ -14,8 +14,8 @@ from program import DEVICE, EXAMPLES, PROGRAM, ProgramTest, needs_ranks
 
 TESTS = str(Path(PROGRAM).parent / "tests" / "halftone_tests")
 RECIPE = f"train resnet8 --data data --device {DEVICE} --batch-size 15 --amp O0 --sync-bn"
-# Ranks add in another order than one rank does. That can move a ReLU's input across 0, which changes a whole term of the
-# gradient: 2 of 24 seeds of resnet8 then end over 1e-4 apart. So runs are compared on a model without such kinks.
+# Ranks add in another order than one rank does. That can move a ReLU's input across 0, which changes a whole term of
+# the gradient: 2 of 24 seeds of resnet8 then end over 1e-4 apart. So runs are compared on a model without such kinks.
 SMOOTH_PROGRAM = str(EXAMPLES / "own_tasks")
 SMOOTH_RECIPE = RECIPE.replace("resnet8", "smooth_cnn") + " --steps 10 --lr 0.1"
 

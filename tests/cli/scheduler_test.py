@@ -28,7 +28,9 @@ class SchedulerTest(OwnModelsTest):
     def test_c5_only_a_second_sigint_ends_a_run_unsaved(self) -> None:
         for number in (signal.SIGTERM, signal.SIGUSR1):
             command = f"{self.program} train classifier --data data --steps 1000000 --out {number} --json {ON_DEVICE}"
-            with subprocess.Popen(command.split(), cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+            with subprocess.Popen(
+                command.split(), cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            ) as process:
                 process.stdout.readline()
                 while process.poll() is None:
                     process.send_signal(number)
