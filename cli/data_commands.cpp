@@ -1,5 +1,5 @@
 // The commands under `halftone data`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -15,6 +15,7 @@ void print_data_report(const detail::DataReport& report) {
   constexpr std::size_t kMostClassesShown = 20;
   const char* noun = report.format == "tensors" ? "samples" : "images";
   print_line(fmt::format("{}, {} {}", report.format, noun, report.image_shape));
+  if (!report.numbers.empty()) print_line(printable(fmt::format("numbers: {}", fmt::join(report.numbers, ", "))));
   for (const detail::SplitReport& split : report.splits) {
     const auto& counts = split.class_counts;
     print_line(fmt::format("{}: {} {}{}{}", split.name, split.samples, noun,
@@ -40,17 +41,20 @@ int data_check_command(const std::string& path, const DatasetOptions& options, b
   if (json) {
     Record splits = Record::object();
     for (const detail::SplitReport& split : report.splits) {
-      Record counts = Record::object();
-      for (const auto& [name, count] : split.class_counts) counts[name] = counts.value(name, std::int64_t{0}) + count;
+      const Record counts = train::object_of(
+          {split.class_counts.begin(), split.class_counts.end()},
+          [](const Record& a, const Record& b) { return a.get<std::int64_t>() + b.get<std::int64_t>(); });
       splits[split.name] = {{"samples", split.samples}, {"class_counts", counts}};
       if (const auto pixels = split.ignored_pixels) splits[split.name]["ignored_pixels"] = *pixels;
       if (const auto crowds = split.crowds) splits[split.name]["crowds"] = *crowds;
     }
-    print_line(train::to_text({{"format", report.format},
-                               {"image_shape", report.image_shape},
-                               {"splits", splits},
-                               {"warnings", report.warnings},
-                               {"problems", report.problems}}));
+    Record record{{"format", report.format},
+                  {"image_shape", report.image_shape},
+                  {"splits", splits},
+                  {"warnings", report.warnings},
+                  {"problems", report.problems}};
+    if (!report.numbers.empty()) record["numbers"] = report.numbers;
+    print_line(train::to_text(record));
   } else {
     print_data_report(report);
   }

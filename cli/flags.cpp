@@ -36,8 +36,8 @@ void add_data(CLI::App& command, std::string& path, bool& skip_unreadable) {
   command
       .add_option(
           "--data", path,
-          "A folder of class folders, CIFAR binary files, IDX files, tensors, Omniglot, Cityscapes, COCO JSON, or "
-          "images with masks; or \"synthetic\"")
+          "A folder of class folders, CIFAR binary files, IDX files, tensors, Omniglot, Cityscapes, COCO JSON, Pascal "
+          "VOC, YOLO, a CSV table of images, or images with masks; or \"synthetic\"")
       ->type_name("PATH");
   command.add_flag("--skip-unreadable", skip_unreadable,
                    "List the images that cannot be read, and go on without up to a tenth");
@@ -221,9 +221,15 @@ void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, st
       ->group(kSegmenterFlags);
 }
 
+void add_label_columns(CLI::App& command, std::vector<std::string>& names) {
+  add_list(command, "--label-columns", names, "The columns of a table that hold the labels (default: found by name)")
+      ->type_name("COLUMN,...");
+}
+
 void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_option("MODEL", options.model, "Required: one of the models below");
   add_data(command, options.data, options.skip_unreadable);
+  add_label_columns(command, options.label_columns);
   add_choice(command, "--recipe", options.recipe,
              "finetune suits pretrained weights. A segmenter's default is cityscapes on Cityscapes, and else plain",
              {"finetune", "cityscapes", "plain"})
@@ -234,7 +240,8 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
       ->excludes(epochs)
       ->group(kRecipeFlags);
   add_batch_size(command, options.batch_size);
-  add_count(command, "--image-size", options.image_size, "Scale and crop the images of class folders to NxN", 8192);
+  add_count(command, "--image-size", options.image_size, "Scale and crop the images of class folders or a table to NxN",
+            8192);
   add_choice(command, "--optimizer", options.optimizer,
              "In place of the recipe's, with a rate and a decay that suit it", {"adam", "adamw", "muon", "sgd"})
       ->group(kRecipeFlags);
@@ -295,7 +302,7 @@ void add_eval_flags(CLI::App& command, train::EvalOptions& options) {
 void add_predict_flags(CLI::App& command, train::PredictOptions& options) {
   train::Predicting& wanted = options.wanted;
   add_run(command, options.trained, "The folder that train wrote, or with --weights a model's name");
-  command.add_option("IMAGE", options.inputs, "PNG or JPEG files, folders of them, or safetensors files with inputs")
+  command.add_option("IMAGE", options.inputs, "Image files, folders of them, or safetensors files with inputs")
       ->required();
   add_count(command, "--batch-size", options.batch_size, "Images at a time (default: the model's, and at most 32)",
             1 << 24);

@@ -27,6 +27,7 @@ struct ExecutionFlags {
 };
 
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value);
+void add_label_columns(CLI::App& command, std::vector<std::string>& names);
 /// How the values in masks are read.
 void add_label_flags(CLI::App& command, std::optional<std::int64_t>& classes, std::optional<std::int64_t>& void_label);
 /// The model, the data and the recipe.

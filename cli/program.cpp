@@ -109,9 +109,12 @@ int run(int argc, char** argv) {
   DatasetOptions data_options;
   CLI::App* data = app.add_subcommand("data", "Work with data sets")->require_subcommand(1);
   CLI::App* check = data->add_subcommand("check", "Read a whole data set, and report its counts and problems");
-  check->add_option("PATH", data_path, "The data set's folder")->required();
+  check->add_option("PATH", data_path, "The data set's folder, its table or its data.yaml")->required();
   add_label_flags(*check, data_options.classes, data_options.void_label);
-  check->add_flag("--objects", data_options.objects, "Read Cityscapes or a folder of masks as a detector does");
+  check->add_flag("--objects", data_options.objects,
+                  "Read Cityscapes, Pascal VOC or a folder of masks as a detector does");
+  check->add_flag("--instance-masks", data_options.instance_masks, "Read Pascal VOC as a detector with masks does");
+  add_label_columns(*check, data_options.label_columns);
 
   train::DownloadOptions wanted;
   CLI::App* download = data->add_subcommand("download", "Download a data set or a file, and verify its checksum");

@@ -25,7 +25,7 @@ configure_file(cmake/halftone-config.cmake.in halftone-config.cmake @ONLY)
 write_basic_package_version_file(halftone-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT halftone FILE halftone-targets.cmake NAMESPACE halftone:: DESTINATION ${config_folder})
 install(FILES ${PROJECT_BINARY_DIR}/halftone-config.cmake ${PROJECT_BINARY_DIR}/halftone-config-version.cmake
-              third_party/nvidia_library.cmake DESTINATION ${config_folder})
+              third_party/nvidia_library.cmake third_party/reader_libraries.cmake DESTINATION ${config_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(back_end cpu)

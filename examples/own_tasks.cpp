@@ -2,7 +2,7 @@
 //
 //     own_tasks train regressor --data FOLDER
 //
-// All but the segmenter read a folder of tensors, as docs/data.md describes it.
+// All but the segmenter read a folder of tensors or a table of images, as docs/data.md describes them.
 #include <halftone/halftone.h>
 #include <halftone/train/trainer.h>
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the peers' answers to tests/fixtures/. Needs torch, torchvision, safetensors and pycocotools, but no GPU."""
+"""Writes the peers' answers to tests/fixtures/. Needs torch, torchvision, safetensors, pycocotools and Pillow."""
 
 import argparse
 from pathlib import Path
@@ -11,6 +11,7 @@ from fixtures import (
     conversions,
     dense_cases,
     detection,
+    images,
     layer_cases,
     lstm,
     matching,
@@ -48,6 +49,7 @@ MAKERS = {
     "boxes": detection.make_box_ops,
     "detectors": detection.make_detectors,
     "coco": coco.make,
+    "images": images.make,
     "ports": ports.make,
     "attention": attention.make_modules,
 }

@@ -29,6 +29,12 @@ inline ImageShape common_shape(const std::vector<ImageShape>& shapes) {
   return std::count(shapes.begin(), shapes.end(), first) == std::ssize(shapes) ? first : ImageShape{first.channels};
 }
 
+/// Which files in a folder are taken for images.
+enum class ImageTypes : std::uint8_t {
+  All,
+  PngAndJpeg,  ///< As in release 0.1.0, whose runs must keep their samples.
+};
+
 struct Image {
   ImageShape shape;
   std::vector<std::uint8_t> pixels;  ///< H, W, C.

@@ -5,6 +5,12 @@
 
 namespace halftone::detail {
 
+Orientation Orientation::from_tag(std::size_t value) {
+  return {.mirror_x = value == 2 || value == 3 || value == 7 || value == 8,
+          .mirror_y = value == 3 || value == 4 || value == 6 || value == 7,
+          .transpose = value >= 5 && value <= 8};
+}
+
 ImageShape Orientation::upright(const ImageShape& stored) const {
   return transpose ? ImageShape{stored.channels, stored.width, stored.height} : stored;
 }
@@ -23,16 +29,19 @@ Image Orientation::upright(Image stored) const {
   return image;
 }
 
-// After the signature comes a TIFF file: "II" or "MM" for the byte order, 42, and the offset of the first directory.
-// A directory is a count and 12-byte entries: tag, type, count and value.
 std::optional<Orientation> exif_orientation(std::span<const std::uint8_t> segment) {
   constexpr std::array<std::uint8_t, 6> kSignature{'E', 'x', 'i', 'f', 0, 0};
-  constexpr std::size_t kOrientationTag = 0x0112;
   if (segment.size() <= kSignature.size() || !std::equal(kSignature.begin(), kSignature.end(), segment.begin())) {
     return std::nullopt;
   }
-  const std::span<const std::uint8_t> tiff = segment.subspan(kSignature.size());
-  const bool big_endian = tiff[0] == 'M';
+  return tiff_orientation(segment.subspan(kSignature.size()));
+}
+
+// EXIF is a TIFF file: "II" or "MM" for the byte order, 42, and the offset of the first directory. A directory is a
+// count and 12-byte entries: tag, type, count and value.
+std::optional<Orientation> tiff_orientation(std::span<const std::uint8_t> tiff) {
+  constexpr std::size_t kOrientationTag = 0x0112;
+  const bool big_endian = !tiff.empty() && tiff[0] == 'M';
   // Past the end every number reads as 0, which is no count, tag or orientation.
   const auto number = [&](std::size_t at, std::size_t bytes) {
     std::size_t value = 0;
@@ -48,9 +57,7 @@ std::optional<Orientation> exif_orientation(std::span<const std::uint8_t> segmen
     if (number(entry, 2) != kOrientationTag) continue;
     const std::size_t value = number(entry + 8, 2);
     if (value < 1 || value > 8) break;
-    return Orientation{.mirror_x = value == 2 || value == 3 || value == 7 || value == 8,
-                       .mirror_y = value == 3 || value == 4 || value == 6 || value == 7,
-                       .transpose = value >= 5};
+    return Orientation::from_tag(value);
   }
   return std::nullopt;
 }

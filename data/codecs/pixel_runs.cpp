@@ -69,6 +69,18 @@ int64_t PixelRuns::area() const {
   return pixels;
 }
 
+std::array<int64_t, 4> PixelRuns::bounds(int64_t height) const {
+  if (runs_.empty()) return {};
+  int64_t top = height;
+  int64_t bottom = 0;
+  for (const auto& [first, end] : runs_) {
+    const bool wraps = first / height != (end - 1) / height;
+    top = std::min(top, wraps ? 0 : first % height);
+    bottom = std::max(bottom, wraps ? height : (end - 1) % height + 1);
+  }
+  return {runs_.front().first / height, top, (runs_.back().second - 1) / height + 1, bottom};
+}
+
 int64_t PixelRuns::overlap(const PixelRuns& other) const {
   int64_t pixels = 0;
   for (auto a = runs_.begin(), b = other.runs_.begin(); a != runs_.end() && b != other.runs_.end();) {
@@ -138,14 +150,22 @@ int64_t Polygon::length() const {
   return steps / kFine;
 }
 
+bool Polygon::is_flat() const {
+  const auto other = std::ranges::find_if(corners_, [&](Point each) { return steps_between(corners_[0], each) > 0; });
+  return std::all_of(other, corners_.end(), [&](Point each) {
+    const Point first = corners_[0];
+    return int64_t{other->x - first.x} * (each.y - first.y) == int64_t{other->y - first.y} * (each.x - first.x);
+  });
+}
+
 /// As in pycocotools, a side is stepped along its longer axis, and rounded from its lower end in either direction.
 Polygon::Point Polygon::along(Point from, Point to, int step, int steps) {
-  const bool is_flat = std::abs(to.x - from.x) == steps;
-  if (is_flat ? from.x > to.x : from.y > to.y) return along(to, from, steps - step, steps);
+  const bool is_level = std::abs(to.x - from.x) == steps;
+  if (is_level ? from.x > to.x : from.y > to.y) return along(to, from, steps - step, steps);
   const auto between = [&](int first, int last) {
     return static_cast<int>(std::trunc(first + static_cast<double>(last - first) / steps * step + 0.5));
   };
-  return is_flat ? Point{from.x + step, between(from.y, to.y)} : Point{between(from.x, to.x), from.y + step};
+  return is_level ? Point{from.x + step, between(from.y, to.y)} : Point{between(from.x, to.x), from.y + step};
 }
 
 PixelRuns Polygon::mask(int64_t height, int64_t width) const {

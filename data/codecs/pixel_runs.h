@@ -1,6 +1,7 @@
 // COCO's forms of a binary mask: run-length encoding (RLE) and polygons.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -21,6 +22,8 @@ class PixelRuns {
   PixelRuns joined_with(const PixelRuns& other) const;
 
   std::int64_t area() const;
+  /// Left, top, right and bottom around the pixels of an image of that height; all 0 if there are none.
+  std::array<std::int64_t, 4> bounds(std::int64_t height) const;
   std::int64_t overlap(const PixelRuns& other) const;
 
   /// Calls `visit` with the offset of each pixel in a plane that is stored row by row.
@@ -46,6 +49,9 @@ std::string lengths_to_text(std::span<const std::int64_t> lengths);
 /// Throws if it is damaged.
 std::vector<std::int64_t> lengths_from_text(std::string_view text);
 
+/// The limit for the length() of an object's polygons.
+constexpr std::int64_t kLongestOutline = 1 << 22;
+
 /// Rasterises to exactly the pixels that pycocotools does, because mask AP depends on them.
 class Polygon {
  public:
@@ -54,6 +60,8 @@ class Polygon {
 
   /// The outline's length in pixels, by each side's longer axis. mask() takes time and memory in proportion.
   std::int64_t length() const;
+  /// Whether all its corners lie on one line, as one or two always do.
+  bool is_flat() const;
   PixelRuns mask(std::int64_t height, std::int64_t width) const;
 
  private:

@@ -1,4 +1,6 @@
 #include <png.h>
+#include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -8,9 +10,29 @@
 #include "core/base/check.h"
 #include "core/base/files.h"
 #include "data/codecs/image_file.h"
+#include "data/codecs/orientation.h"
+#include "data/files/files.h"
 
 namespace halftone::detail {
 namespace {
+
+/// Some writers put the eXIf chunk after the pixels. Walking the chunks up to there would read all of the file, so it
+/// is looked for near the end, and known by its checksum.
+std::optional<Orientation> trailing_png_orientation(const std::string& path, std::FILE* file) {
+  constexpr std::int64_t kTailBytes = 68 << 10;  // EXIF itself has at most 64 KiB.
+  const std::int64_t size = file_bytes(path);
+  std::string tail(std::min(size, kTailBytes), '\0');
+  if (pread(fileno(file), tail.data(), tail.size(), size - std::ssize(tail)) != std::ssize(tail)) return std::nullopt;
+  const std::size_t type = tail.find("eXIf", 4);
+  if (type == std::string::npos) return std::nullopt;
+  // A chunk is its length, its type, its data, and a CRC of the type and the data.
+  const auto* chunk = reinterpret_cast<const std::uint8_t*>(&tail[type]);
+  const std::size_t length = png_get_uint_32(chunk - 4);
+  if (type + length + 8 > tail.size()) return std::nullopt;
+  const std::uint8_t* checksum = chunk + 4 + length;
+  if (crc32(0, chunk, length + 4) != png_get_uint_32(checksum)) return std::nullopt;
+  return tiff_orientation({chunk + 4, length});
+}
 
 class PngDecoder {
  public:
@@ -28,14 +50,24 @@ class PngDecoder {
   PngDecoder(const PngDecoder&) = delete;
   PngDecoder& operator=(const PngDecoder&) = delete;
 
+  /// The shape as stored, before any orientation.
   ImageShape read_header() {
     guarded([this] {
       png_init_io(png_, file_);
       // Skips every chunk that the pixels do not need, so compressed text and profiles are never inflated.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
       png_read_info(png_, info_);
     });
     return {is_grey() ? 1 : 3, png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
+  }
+
+  Orientation orientation() const {
+    png_uint_32 length = 0;
+    png_bytep exif = nullptr;
+    const bool comes_first = png_get_eXIf_1(png_, info_, &length, &exif) != 0;
+    return (comes_first ? tiff_orientation({exif, length}) : trailing_png_orientation(path_, file_))
+        .value_or(Orientation());
   }
 
   void read_pixels(Image& image) {
@@ -51,14 +83,17 @@ class PngDecoder {
   int stored_channels() const { return has_palette() || is_grey() ? 1 : 3; }
   int stored_bytes() const { return png_get_bit_depth(png_, info_) == 16 ? 2 : 1; }
 
-  /// The high byte of a 16-bit value comes first.
-  std::vector<std::uint8_t> read_stored(const ImageShape& shape) {
-    std::vector<std::uint8_t> values(shape.pixels() * stored_channels() * stored_bytes());
+  /// Upright. The high byte of a 16-bit value comes first.
+  std::vector<std::uint8_t> read_stored() {
+    const Orientation turn = orientation();
+    const ImageShape shape{stored_channels() * stored_bytes(), png_get_image_height(png_, info_),
+                           png_get_image_width(png_, info_)};
+    std::vector<std::uint8_t> values(shape.bytes());
     guarded([&] {
       png_set_packing(png_);
       read_rows(values, shape.height);
     });
-    return values;
+    return turn.upright(Image{shape, std::move(values)}).pixels;
   }
 
  private:
@@ -110,18 +145,19 @@ class PngDecoder {
   png_infop info_;
 };
 
+/// Upright.
 ImageShape stored_shape(const std::string& path, PngDecoder& decoder) {
   ImageShape shape = decoder.read_header();
   check_image_size(path, shape);
   shape.channels = decoder.stored_channels();
-  return shape;
+  return decoder.orientation().upright(shape);
 }
 
 /// One for each pixel.
 template <class Value>
 std::vector<Value> stored_values(const std::string& path, PngDecoder& decoder, const ImageShape& shape) {
   const int bytes = decoder.stored_bytes();
-  std::vector<std::uint8_t> stored = decoder.read_stored(shape);
+  std::vector<std::uint8_t> stored = decoder.read_stored();
   if (shape.channels == 1 && bytes == 1) {
     if constexpr (sizeof(Value) == 1) {
       return stored;
@@ -140,7 +176,7 @@ std::vector<Value> stored_values(const std::string& path, PngDecoder& decoder, c
     if (shape.channels == 3 && (value(0) != value(1) || value(0) != value(2))) {
       fail(path,
            "is a colour picture, not labels: row {}, column {} is ({}, {}, {}). A mask holds class numbers, as grey "
-           "levels or as a palette's indices",
+           "levels or as a palette's indices. Colours need their table, as labelmap.txt or class_dict.csv",
            pixel / shape.width, pixel % shape.width, value(0), value(1), value(2));
     }
     if (value(0) > std::numeric_limits<Value>::max()) {
@@ -158,11 +194,11 @@ Image read_png(const std::string& path, std::FILE* file, Reading reading) {
   PngDecoder decoder(path, file);
   Image image{decoder.read_header(), {}};
   check_image_size(path, image.shape);
-  if (reading == Reading::Pixels) {
-    image.pixels.resize(image.shape.bytes());
-    decoder.read_pixels(image);
-  }
-  return image;
+  const Orientation orientation = decoder.orientation();
+  if (reading == Reading::Header) return {orientation.upright(image.shape), {}};
+  image.pixels.resize(image.shape.bytes());
+  decoder.read_pixels(image);
+  return orientation.upright(std::move(image));
 }
 
 Image read_png_labels(const std::string& path, std::FILE* file, Reading reading) {

@@ -6,21 +6,23 @@
 
 #include "core/base/check.h"
 #include "core/base/parallel.h"
-#include "data/files/utf8.h"
 
 namespace halftone::detail {
 namespace {
 
-constexpr std::int64_t kMaxTextBytes = std::int64_t{1} << 20;
-
-std::string_view trimmed(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t") - first + 1);
-}
-
 /// __MACOSX is where the archives that macOS makes keep their metadata.
 bool is_hidden(std::string_view name) { return name.starts_with('.') || name == "__MACOSX"; }
+
+void add_tree(const std::string& path, int depth, std::vector<Folder>& tree) {
+  constexpr int kMaxNesting = 16;
+  if (depth > kMaxNesting) fail(path, "is more than {} folders deep; is there a loop of links?", kMaxNesting);
+  // Links that lead to the same folders again multiply, even without a loop.
+  constexpr std::size_t kMostFolders = 1 << 17;
+  if (tree.size() >= kMostFolders) fail(path, "is past the limit of {} folders in a class or a split", kMostFolders);
+  Folder folder(path);
+  for (const std::string& name : folder.folders) add_tree(folder.path_of(name), depth + 1, tree);
+  tree.push_back(std::move(folder));
+}
 
 }  // namespace
 
@@ -51,32 +53,6 @@ std::vector<std::uint8_t> read_bytes(const std::string& path, std::int64_t limit
   return bytes;
 }
 
-std::vector<std::string> read_lines(const std::string& path) { return lines_of(read_bytes(path, kMaxTextBytes), path); }
-
-std::vector<std::string> lines_of(const std::vector<std::uint8_t>& bytes, const std::string& path) {
-  if (std::ssize(bytes) > kMaxTextBytes) fail(path, "has {} bytes; the limit is {}", bytes.size(), kMaxTextBytes);
-  std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
-    fail(path, "byte {} is zero, as in UTF-16 or a binary file; save it as UTF-8", zero);
-  }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-
-  std::vector<std::string> lines;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find_first_of("\r\n", start), text.size());
-    const std::string_view line = trimmed(text.substr(start, end - start));
-    if (!is_utf8(line)) {
-      const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
-      fail(path, "line {} is not UTF-8; save the file as UTF-8",
-           1 + std::count(text.begin(), text.begin() + start, line_end));
-    }
-    if (!line.empty()) lines.emplace_back(line);
-    start = end + 1;
-  }
-  return lines;
-}
-
 Folder::Folder(std::string folder_path) : path(std::move(folder_path)) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
@@ -100,6 +76,46 @@ std::string Folder::find_folder(std::string_view lower_case_name) const {
   }
   return {};
 }
+
+std::string Folder::path_of_folder(const std::vector<std::string>& lower_case_names) const {
+  for (const std::string& wanted : lower_case_names) {
+    if (const std::string name = find_folder(wanted); !name.empty()) return path_of(name);
+  }
+  return {};
+}
+
+std::string Folder::path_of_file(const std::vector<std::string>& lower_case_names) const {
+  for (const std::string& wanted : lower_case_names) {
+    for (const std::string& name : files) {
+      if (name.size() == wanted.size() && lower_case(name) == wanted) return path_of(name);
+    }
+  }
+  return {};
+}
+
+std::vector<Folder> folder_tree(const std::string& path) {
+  std::vector<Folder> tree;
+  add_tree(path, 0, tree);
+  std::sort(tree.begin(), tree.end(), [](const Folder& a, const Folder& b) { return a.path < b.path; });
+  return tree;
+}
+
+bool is_file(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+std::string without_extension(std::string_view name) {
+  const std::size_t last = name.find_last_of("./");
+  return std::string(last != std::string_view::npos && name[last] == '.' ? name.substr(0, last) : name);
+}
+
+std::string extension_of(std::string_view name) { return lower_case(name.substr(without_extension(name).size())); }
 
 void read_each(std::int64_t count, const std::function<void(std::int64_t)>& read, std::vector<std::string>& problems) {
   std::vector<std::string> own(count);

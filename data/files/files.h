@@ -21,10 +21,6 @@ File open_file(const std::string& path);
 std::int64_t file_bytes(const std::string& path);
 /// Refuses a file of more than `limit` bytes before reading it.
 std::vector<std::uint8_t> read_bytes(const std::string& path, std::int64_t limit);
-/// The lines of a small UTF-8 file that are not blank, trimmed, whatever its line ends and byte-order mark.
-std::vector<std::string> read_lines(const std::string& path);
-/// The same for a file that is already in memory.
-std::vector<std::string> lines_of(const std::vector<std::uint8_t>& bytes, const std::string& path);
 
 /// The names in a folder, each list sorted by bytes, which for UTF-8 is Python's order.
 struct Folder {
@@ -34,12 +30,24 @@ struct Folder {
   bool has_file(std::string_view name) const;
   /// The name of the subfolder that is `lower_case_name` in any case; empty if there is none.
   std::string find_folder(std::string_view lower_case_name) const;
+  // The path of the first of these that exists, in any case; empty if none does.
+  std::string path_of_folder(const std::vector<std::string>& lower_case_names) const;
+  std::string path_of_file(const std::vector<std::string>& lower_case_names) const;
 
   std::string path;
   std::vector<std::string> files;
   std::vector<std::string> folders;
   std::vector<std::string> hidden;  ///< Left out of the other two.
 };
+
+/// A folder and all below it, sorted by path.
+std::vector<Folder> folder_tree(const std::string& path);
+
+bool is_file(const std::string& path);
+bool is_folder(const std::string& path);
+std::string without_extension(std::string_view name);
+/// In lower case, with its dot.
+std::string extension_of(std::string_view name);
 
 /// Calls `read` for each index below `count` on all threads, and adds what it throws to the `problems`, in order.
 void read_each(std::int64_t count, const std::function<void(std::int64_t)>& read, std::vector<std::string>& problems);

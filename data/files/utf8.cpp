@@ -44,7 +44,14 @@ std::string rewritten(std::string_view text, const Rewrite& rewrite) {
 
 }  // namespace
 
-bool is_utf8(std::string_view text) { return as_utf8(text) == text; }
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const std::size_t bytes = first_character(text).bytes;
+    if (bytes == 0) return false;
+    text.remove_prefix(bytes);
+  }
+  return true;
+}
 
 std::string as_utf8(std::string_view text) {
   return rewritten(text, [](Character each, const std::string& bytes) { return each.bytes > 0 ? bytes : "\uFFFD"; });

@@ -3,6 +3,7 @@
 #include "core/base/check.h"
 #include "data/files/pickle.h"
 #include "data/files/tar_file.h"
+#include "data/files/text.h"
 #include "data/formats/readers.h"
 
 namespace halftone::detail {

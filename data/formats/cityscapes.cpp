@@ -36,7 +36,7 @@ LabelCode label_ids() {
 }
 
 std::vector<MaskedFile> list_split(const Folder& images, const Folder& labels, const std::string& split,
-                                   std::vector<std::string>& stray) {
+                                   ImageTypes types, std::vector<std::string>& stray) {
   if (images.find_folder(split).empty()) return {};
   const auto ids = std::make_shared<const LabelCode>(label_ids());
   const auto train_ids = std::make_shared<const LabelCode>(LabelCode::plain(std::ssize(cityscapes_classes())));
@@ -47,7 +47,7 @@ std::vector<MaskedFile> list_split(const Folder& images, const Folder& labels, c
     const Folder frames(cities.path_of(city));
     for (const std::string& name : frames.files) {
       const std::size_t suffix = name.rfind(fmt::format("{}.", kCityscapesImageSuffix));
-      if (suffix == std::string::npos || !has_image_extension(name)) {
+      if (suffix == std::string::npos || !has_image_extension(name, types)) {
         stray.push_back(frames.path_of(name));
         continue;
       }
@@ -106,16 +106,16 @@ void refuse_part_of_cityscapes(const Folder& folder) {
   }
 }
 
-MaskListing list_cityscapes(const Folder& folder) {
+MaskListing list_cityscapes(const Folder& folder, ImageTypes types) {
   const Folder images = require_part(folder, kImages);
   const Folder labels = require_part(folder, kLabels);
   MaskListing listing{"cityscapes", cityscapes_class_names(), {}, {}};
   std::vector<std::string> stray;
-  listing.splits.push_back({"train", list_split(images, labels, "train", stray)});
+  listing.splits.push_back({"train", list_split(images, labels, "train", types, stray)});
   if (listing.splits.front().files.empty()) {
     fail(images.path, "has no training images; the layout is train/CITY/NAME{}.png", kCityscapesImageSuffix);
   }
-  if (std::vector<MaskedFile> files = list_split(images, labels, "val", stray); !files.empty()) {
+  if (std::vector<MaskedFile> files = list_split(images, labels, "val", types, stray); !files.empty()) {
     listing.splits.push_back({"val", std::move(files)});
   } else {
     listing.warnings.emplace_back("there is no val split");

@@ -25,6 +25,6 @@ bool holds_cityscapes(const Folder& folder);
 void refuse_part_of_cityscapes(const Folder& folder);
 
 /// Lists train and val, since the masks of test hold no labels. Opens no file.
-MaskListing list_cityscapes(const Folder& folder);
+MaskListing list_cityscapes(const Folder& folder, ImageTypes types);
 
 }  // namespace halftone::detail

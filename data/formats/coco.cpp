@@ -1,7 +1,10 @@
 #include <filesystem>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "core/base/check.h"
+#include "core/base/parallel.h"
 #include "data/codecs/image_file.h"
 #include "data/formats/coco_file.h"
 #include "data/formats/readers.h"
@@ -54,6 +57,13 @@ std::vector<JsonFile> find_files(const Folder& root) {
     const std::string split = split_named_in(name);
     if (!split.empty() || lower_case(name) == "annotations") add_files_in(Folder(root.path_of(name)), split, files);
   }
+  if (!files.empty() || holds_mask_files(root)) return files;
+  for (const std::string& name : root.folders) {
+    const std::string split = split_named_in(name);
+    if (split.empty()) continue;
+    const std::string inner = Folder(root.path_of(name)).path_of_folder({"annotations"});
+    if (!inner.empty()) add_files_in(Folder(inner), split, files);
+  }
   return files;
 }
 
@@ -86,42 +96,106 @@ std::vector<fs::path> image_folders(const fs::path& root, const JsonFile& file) 
   const std::string stem = file.path.stem();
   const std::string last_word = stem.substr(stem.rfind('_') + 1);
   const fs::path own = file.path.parent_path();
-  return {root / last_word,  root / "images" / last_word,  own / "images",  own / "data", own,
-          root / file.split, root / "images" / file.split, root / "images", root};
-}
-
-void find_image(const std::vector<fs::path>& folders, const fs::path& json, Scene& scene) {
-  std::replace(scene.path.begin(), scene.path.end(), '\\', '/');
-  const fs::path given = scene.path;
-  const ImageShape listed = std::exchange(scene.shape, {});
-  // An exporter may have written the path that the image had on another machine.
-  for (const fs::path& name : {given, given.filename()}) {
-    for (const fs::path& folder : folders) {
-      if (std::error_code error; !fs::is_regular_file(folder / name, error)) continue;
-      scene.path = folder / name;
-      const ImageShape found = read_image(scene.path, Reading::Header).shape;
-      if (listed.pixels() > 0 && (found.height != listed.height || found.width != listed.width)) {
-        fail(scene.path, "is {} wide and {} high when upright, but {} says {} and {}", found.width, found.height,
-             json.string(), listed.width, listed.height);
+  std::vector<fs::path> folders{root / last_word,  root / "images" / last_word,  own / "images",  own / "data", own,
+                                root / file.split, root / "images" / file.split, root / "images", root};
+  if (lower_case(own.filename().string()) == "annotations")
+    folders.insert(folders.end(), {own.parent_path() / "images", own.parent_path()});
+  // Then the folders that are named as the file is, such as train_set/, and those of its split, such as valid/.
+  const std::string split = split_named_in(stem);
+  for (const bool by_split : {false, true}) {
+    for (const fs::path& parent : {root, root / "images"}) {
+      if (!is_folder(parent)) continue;
+      for (const std::string& name : Folder(parent).folders) {
+        const bool is_namesake = stem == name || stem.ends_with("_" + name) || stem.starts_with(name + "_");
+        if (by_split ? !split.empty() && split_named_in(name) == split : is_namesake)
+          folders.insert(folders.end(), {parent / name, parent / name / "images"});
       }
-      scene.shape = {3, found.height, found.width};
-      return;
     }
   }
-  fail(json.string(), "lists the image {}, which is not beside it, nor in {} or a folder named images", scene.path,
-       folders.front().string());
+  return folders;
 }
 
-/// Replaces category ids by labels. Each split's file lists its own categories, which must match the training split's.
-void renumber(CocoFile& file, const Categories& known, const fs::path& path) {
+/// An entry of a file's list of images.
+struct ListedImage {
+  fs::path name;
+  std::string found{};  ///< Empty if it is missing.
+  bool is_exact = false;
+};
+
+std::vector<ListedImage> find_listed(const std::vector<Scene>& scenes, const std::vector<fs::path>& folders) {
+  std::vector<ListedImage> images(scenes.size());
+  parallel_for(std::ssize(scenes), 1, [&](std::int64_t begin, std::int64_t end) {
+    const auto find = [&](const fs::path& name) -> std::string {
+      const auto folder = std::ranges::find_if(folders, [&](const fs::path& each) { return is_file(each / name); });
+      return folder == folders.end() ? fs::path() : *folder / name;
+    };
+    for (std::int64_t i = begin; i < end; ++i) {
+      std::string name = scenes[i].path;
+      std::ranges::replace(name, '\\', '/');
+      ListedImage& image = images[i] = {name, find(name)};
+      image.is_exact = !image.found.empty();
+      // An exporter may have written the path that the image had on another machine.
+      if (!image.is_exact) image.found = find(image.name.filename());
+    }
+  });
+  return images;
+}
+
+/// Tells a path from another machine, whose folders may be dropped, from a missing file with a namesake.
+class ImageClaims {
+ public:
+  void add(const std::vector<ListedImage>& images) {
+    for (const ListedImage& image : images) {
+      if (image.is_exact) real_folders_.insert(image.name.parent_path());
+      if (!image.found.empty()) names_by_file_[fs::path(image.found).lexically_normal()].insert(image.name);
+    }
+  }
+
+  /// Throws unless the file that was found is this entry's.
+  void check(const ListedImage& image, const fs::path& json) const {
+    if (image.is_exact) return;
+    for (const std::string& other : names_by_file_.at(fs::path(image.found).lexically_normal())) {
+      if (other == image.name) continue;
+      fail(json.string(), "lists the image {}, which is missing. {} has its name, but {} is listed too",
+           image.name.string(), image.found, other);
+    }
+    if (real_folders_.contains(image.name.parent_path()))
+      fail(json.string(), "lists the image {}, which is missing from its folder", image.name.string());
+  }
+
+ private:
+  std::set<std::string> real_folders_;
+  std::map<std::string, std::set<std::string>> names_by_file_;
+};
+
+void take_image(const ListedImage& image, const ImageClaims& claims, const fs::path& json, const fs::path& likeliest,
+                Scene& scene) {
+  const ImageShape listed = std::exchange(scene.shape, {});
+  if (image.found.empty()) {
+    fail(json.string(), "lists the image {}, which is not beside it, nor in {} or a folder named images",
+         image.name.string(), likeliest.string());
+  }
+  claims.check(image, json);
+  scene.path = image.found;
+  const ImageShape found = read_image(scene.path, Reading::Header).shape;
+  if (listed.pixels() > 0 && (found.height != listed.height || found.width != listed.width)) {
+    fail(scene.path, "is {} wide and {} high when upright, but {} says {} and {}", found.width, found.height,
+         json.string(), listed.width, listed.height);
+  }
+  scene.shape = {3, found.height, found.width};
+}
+
+/// Gives the objects their labels. Each split's file lists its own categories, which must match the training split's.
+void renumber(CocoFile& file, const std::vector<std::pair<CocoId, std::string>>& known, const fs::path& path) {
   for (Scene& scene : file.scenes) {
     for (SceneObject& object : scene.objects) {
-      const auto found = std::lower_bound(known.ids.begin() + 1, known.ids.end(), object.label);
-      const std::string& name = file.category_names.at(object.label);
-      if (found == known.ids.end() || *found != object.label || known.names[found - known.ids.begin()] != name) {
-        fail(path.string(), "has '{}' as category {}, and the training split does not", name, object.label);
+      const auto& category = file.categories[object.label];
+      const auto found = std::lower_bound(known.begin(), known.end(), category);
+      if (found == known.end() || *found != category) {
+        fail(path.string(), "has '{}' as category {}, and the training split does not", category.second,
+             text_of_id(category.first));
       }
-      object.label = found - known.ids.begin();
+      object.label = 1 + (found - known.begin());
     }
   }
 }
@@ -132,17 +206,28 @@ bool holds_coco(const Folder& folder) { return !find_files(folder).empty(); }
 
 SceneListing list_coco(const Folder& folder) {
   SceneListing listing{"coco"};
-  for (const JsonFile& json : choose_splits(folder, listing.warnings)) {
+  const std::vector<JsonFile> files = choose_splits(folder, listing.warnings);
+  std::vector<std::pair<CocoId, std::string>> categories;
+  std::vector<std::vector<ListedImage>> images;
+  ImageClaims claims;
+  for (const JsonFile& json : files) {
     CocoFile file = read_coco_file(json.path);
-    if (listing.splits.empty()) {
-      for (const auto& [id, name] : file.category_names) listing.categories.add(name, id);
-    }
-    renumber(file, listing.categories, json.path);
-    const std::vector<fs::path> folders = image_folders(folder.path, json);
-    read_each(
-        std::ssize(file.scenes), [&](std::int64_t i) { find_image(folders, json.path, file.scenes[i]); },
-        listing.problems);
+    if (categories.empty()) categories = file.categories;
+    renumber(file, categories, json.path);
+    claims.add(images.emplace_back(find_listed(file.scenes, image_folders(folder.path, json))));
     listing.splits.push_back({json.split, std::move(file.scenes)});
+  }
+  // Texts sort after numbers.
+  const bool has_numbers = std::holds_alternative<std::int64_t>(categories.back().first);
+  for (const auto& [id, name] : categories)
+    listing.categories.add(name, has_numbers ? std::get<std::int64_t>(id) : std::ssize(listing.categories.ids));
+  for (std::size_t split = 0; split < files.size(); ++split) {
+    std::vector<Scene>& scenes = listing.splits[split].scenes;
+    const fs::path likeliest = image_folders(folder.path, files[split]).front();
+    const auto take = [&](std::int64_t i) {
+      take_image(images[split][i], claims, files[split].path, likeliest, scenes[i]);
+    };
+    read_each(std::ssize(scenes), take, listing.problems);
   }
   if (listing.splits.size() == 1) listing.warnings.emplace_back("there is no test split");
   return listing;

@@ -4,11 +4,13 @@
 
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "core/base/check.h"
 #include "data/codecs/image_file.h"
 #include "data/files/files.h"
+#include "data/files/text.h"
 
 namespace halftone::detail {
 namespace {
@@ -57,6 +59,12 @@ int64_t as_integer(const char* key, const Json& value) {
 
 int64_t integer_in(const Json& entry, const char* key) { return as_integer(key, member(entry, key)); }
 
+/// "3" and 3 are the same id.
+CocoId id_in(const Json& entry, const char* key) try { return integer_in(entry, key); } catch (const Error&) {
+  if (!member(entry, key).is_string()) throw;
+  return entry[key].get<std::string>();
+}
+
 std::string text_in(const Json& entry, const char* key) {
   if (!member(entry, key).is_string()) refuse(key, entry[key], "text");
   return entry[key].get<std::string>();
@@ -83,7 +91,8 @@ ImageShape checked_size(int64_t height, int64_t width) {
 }
 
 struct Annotation {
-  int64_t image = 0;
+  CocoId image;
+  CocoId category;
   SceneObject object{};
   ImageShape mask_shape{};  ///< The size that an RLE mask declares.
 };
@@ -102,34 +111,47 @@ void read_runs(const Json& runs, Annotation& annotation) {
   annotation.object.pixels = PixelRuns::from_lengths(lengths, annotation.mask_shape.pixels());
 }
 
-Annotation read_annotation(const Json& entry) {
-  Annotation annotation{integer_in(entry, "image_id"), {.label = integer_in(entry, "category_id")}};
+/// Returns the box around the outline.
+Rectangle read_outline(const Json& outline, Annotation& annotation) {
   SceneObject& object = annotation.object;
-  const std::vector<double> box = as_numbers("bbox", member(entry, "bbox"));
-  if (box.size() != 4) refuse("bbox", entry["bbox"], "x, y, width and height");
-  object.box = {box[0], box[1], box[2], box[3]};
-  if (has(entry, "area") && !entry["area"].is_number()) refuse("area", entry["area"], "a number");
-  object.area = has(entry, "area") ? entry["area"].get<double>() : object.box.area();
-  object.is_crowd = has(entry, "iscrowd") && integer_in(entry, "iscrowd") != 0;
-  object.has_mask = has(entry, "segmentation") && !entry["segmentation"].empty();
-  if (!object.has_mask) return annotation;
-
-  const Json& outline = entry["segmentation"];
   if (outline.is_object()) {
     read_runs(outline, annotation);
-  } else if (outline.is_array() && outline.front().is_array()) {
-    for (const Json& each : outline) {
-      if (!each.empty()) object.polygons.emplace_back(as_numbers("segmentation", each));
-    }
-    object.has_mask = !object.polygons.empty();
-  } else {
-    object.polygons.emplace_back(as_numbers("segmentation", outline));
+    return Rectangle::around(object.pixels, annotation.mask_shape.height);
   }
-  constexpr int64_t kLongestOutline = 1 << 22;
+  std::vector<double> corners;
+  const auto add = [&](const Json& polygon) {
+    const std::vector<double> own = as_numbers("segmentation", polygon);
+    if (!own.empty()) object.polygons.emplace_back(own);
+    corners.insert(corners.end(), own.begin(), own.end());
+  };
+  if (outline.is_array() && outline.front().is_array()) {
+    for (const Json& each : outline) {
+      if (!each.empty()) add(each);
+    }
+  } else {
+    add(outline);
+  }
+  object.has_mask = !object.polygons.empty();
   int64_t length = 0;
   for (const Polygon& polygon : object.polygons) length += polygon.length();
   if (length > kLongestOutline)
     throw Error(fmt::format("its polygons are {} pixels long; the limit is {}", length, kLongestOutline));
+  return Rectangle::around(corners);
+}
+
+Annotation read_annotation(const Json& entry) {
+  Annotation annotation{id_in(entry, "image_id"), id_in(entry, "category_id")};
+  SceneObject& object = annotation.object;
+  object.is_crowd = has(entry, "iscrowd") && integer_in(entry, "iscrowd") != 0;
+  object.has_mask = has(entry, "segmentation") && !entry["segmentation"].empty();
+  if (object.has_mask) object.box = read_outline(entry["segmentation"], annotation);
+  if (!object.has_mask || (has(entry, "bbox") && !entry["bbox"].empty())) {
+    const std::vector<double> box = as_numbers("bbox", member(entry, "bbox"));
+    if (box.size() != 4) refuse("bbox", entry["bbox"], "x, y, width and height");
+    object.box = {box[0], box[1], box[2], box[3]};
+  }
+  if (has(entry, "area") && !entry["area"].is_number()) refuse("area", entry["area"], "a number");
+  object.area = has(entry, "area") ? entry["area"].get<double>() : object.box.area();
   return annotation;
 }
 
@@ -151,8 +173,9 @@ class Reader {
     try {
       if (lists_.contains(list_)) add(value);
     } catch (const Error& problem) {
-      const bool has_id = value.contains("id") && value["id"].is_number();
-      fail(path_, "{}[{}]{}: {}", list_, position_, has_id ? " (id " + value["id"].dump() + ")" : "", problem.what());
+      const bool has_id = value.contains("id") && value["id"].is_primitive();
+      fail(path_, "{}[{}]{}: {}", list_, position_, has_id ? " (id " + value["id"].dump().substr(0, 60) + ")" : "",
+           problem.what());
     }
     ++position_;
     return false;
@@ -162,13 +185,18 @@ class Reader {
     for (const char* list : {"images", "annotations", "categories"}) {
       if (!lists_.contains(list)) fail(path_, "has no list \"{}\"", list);
     }
-    if (scenes_.empty() || file_.category_names.empty()) fail(path_, "lists no images or no categories");
+    if (scenes_.empty() || category_names_.empty()) fail(path_, "lists no images or no categories");
+    CocoFile file{{category_names_.begin(), category_names_.end()}, {}};
     for (std::size_t i = 0; i < annotations_.size(); ++i) {
-      auto& [image, object, mask_shape] = annotations_[i];
-      if (!scenes_.contains(image)) fail(path_, "annotations[{}] is of the image {}, which is not listed", i, image);
-      if (!file_.category_names.contains(object.label)) {
-        fail(path_, "annotations[{}] is of the category {}, which is not listed", i, object.label);
+      auto& [image, category, object, mask_shape] = annotations_[i];
+      if (!scenes_.contains(image))
+        fail(path_, "annotations[{}] is of the image {}, which is not listed", i, text_of_id(image));
+      if (!category_names_.contains(category)) {
+        fail(path_, "annotations[{}] is of the category {}, which is not listed", i, text_of_id(category));
       }
+      const auto is_earlier = [](const auto& each, const CocoId& id) { return each.first < id; };
+      object.label = std::lower_bound(file.categories.begin(), file.categories.end(), category, is_earlier) -
+                     file.categories.begin();
       Scene& scene = scenes_.at(image);
       if (mask_shape.pixels() > 0 && scene.shape.pixels() == 0) scene.shape = mask_shape;
       if (mask_shape.pixels() > 0 && mask_shape != scene.shape) {
@@ -177,8 +205,13 @@ class Reader {
       }
       scene.objects.push_back(std::move(object));
     }
-    for (auto& [id, scene] : scenes_) file_.scenes.push_back(std::move(scene));
-    return std::move(file_);
+    // Texts sort after numbers.
+    const bool has_numbers = std::holds_alternative<int64_t>(scenes_.rbegin()->first);
+    for (auto& [id, scene] : scenes_) {
+      scene.id = has_numbers ? std::get<int64_t>(id) : std::ssize(file.scenes) + 1;
+      file.scenes.push_back(std::move(scene));
+    }
+    return file;
   }
 
  private:
@@ -187,13 +220,13 @@ class Reader {
     if (list_ == "annotations") {
       annotations_.push_back(read_annotation(entry));
     } else if (list_ == "categories") {
-      is_new = file_.category_names.emplace(integer_in(entry, "id"), text_in(entry, "name")).second;
+      is_new = category_names_.emplace(id_in(entry, "id"), text_in(entry, "name")).second;
     } else if (list_ == "images") {
-      Scene scene{text_in(entry, "file_name"), integer_in(entry, "id")};
+      Scene scene{text_in(entry, "file_name")};
       if (has(entry, "height") && has(entry, "width")) {
         scene.shape = checked_size(integer_in(entry, "height"), integer_in(entry, "width"));
       }
-      is_new = scenes_.emplace(scene.id, scene).second;
+      is_new = scenes_.emplace(id_in(entry, "id"), scene).second;
     }
     if (!is_new) throw Error("an earlier entry has the same id");
   }
@@ -202,21 +235,22 @@ class Reader {
   std::string list_;
   std::size_t position_ = 0;
   std::set<std::string> lists_;
-  std::map<int64_t, Scene> scenes_;
+  std::map<CocoId, Scene> scenes_;
   std::vector<Annotation> annotations_;
-  CocoFile file_;
+  std::map<CocoId, std::string> category_names_;
 };
 
 }  // namespace
 
-bool looks_like_coco(const std::string& path) try {
-  std::string start = start_of(path);
-  // So that UTF-16 is recognised, and then refused by name.
-  std::erase(start, '\0');
+std::string text_of_id(const CocoId& id) {
+  return std::holds_alternative<int64_t>(id) ? std::to_string(std::get<int64_t>(id))
+                                             : in_quotes(std::get<std::string>(id));
+}
+
+bool looks_like_coco(const std::string& path) {
+  const std::string start = start_of_text(path);
   const auto mentions = [&](const char* key) { return start.find(fmt::format("\"{}\"", key)) != std::string::npos; };
   return (mentions("images") && mentions("file_name")) || (mentions("annotations") && mentions("image_id"));
-} catch (const Error&) {
-  return false;
 }
 
 CocoFile read_coco_file(const std::string& path) {

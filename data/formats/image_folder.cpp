@@ -13,7 +13,6 @@
 namespace halftone::detail {
 namespace {
 
-constexpr int kMaxNesting = 16;
 /// In order of preference.
 constexpr std::array<std::string_view, 4> kTestFolders{"test", "val", "valid", "validation"};
 constexpr std::string_view kBackground = "images_background";
@@ -22,6 +21,8 @@ constexpr std::string_view kEvaluation = "images_evaluation";
 /// Lists the images in class folders, and collects the entries that it skips for the warnings.
 class Lister {
  public:
+  explicit Lister(ImageTypes types) : types_(types) {}
+
   ImageListing list(const Folder& root, bool separate_classes) {
     if (holds_split_folders(root)) {
       list_splits(root, separate_classes);
@@ -40,7 +41,8 @@ class Lister {
 
  private:
   ImageListing finish() {
-    warn_of(stray_, "ignored entries that are not PNG or JPEG files in a class folder:", listing_.warnings);
+    const char* wanted = types_ == ImageTypes::All ? "images" : "PNG or JPEG files";
+    warn_of(stray_, fmt::format("ignored entries that are not {} in a class folder:", wanted), listing_.warnings);
     warn_of(hidden_, "ignored entries that are hidden:", listing_.warnings);
     return std::move(listing_);
   }
@@ -77,7 +79,7 @@ class Lister {
   void list_train(const Folder& folder) {
     listing_.train = list_split(folder, folder.folders);
     if (listing_.train.paths.empty()) {
-      fail(folder.path, "has no class folders with PNG or JPEG files; the layout is CLASS/IMAGE.png");
+      fail(folder.path, "has no class folders with images; the layout is CLASS/IMAGE.png");
     }
   }
 
@@ -91,7 +93,7 @@ class Lister {
       for (const std::int64_t label : part.labels) split.labels.push_back(std::ssize(split.class_names) + label);
       for (const std::string& each : part.class_names) split.class_names.push_back(fmt::format("{}/{}", name, each));
     }
-    if (split.paths.empty()) fail(folder.path, "has no PNG or JPEG files in the layout ALPHABET/CHARACTER/IMAGE.png");
+    if (split.paths.empty()) fail(folder.path, "has no images in the layout ALPHABET/CHARACTER/IMAGE.png");
     return split;
   }
 
@@ -108,12 +110,9 @@ class Lister {
       if (found == classes.end() || *found != class_name) {
         fail(folder.path_of(class_name), "the training split has no class '{}'", class_name);
       }
-      std::vector<Folder> tree;
-      walk(folder.path_of(class_name), 0, tree);
-      std::sort(tree.begin(), tree.end(), [](const Folder& a, const Folder& b) { return a.path < b.path; });
-      for (const Folder& part : tree) {
+      for (const Folder& part : folder_tree(folder.path_of(class_name))) {
         for (const std::string& name : part.files) {
-          (has_image_extension(name) ? split.paths : stray_).push_back(part.path_of(name));
+          (has_image_extension(name, types_) ? split.paths : stray_).push_back(part.path_of(name));
         }
         for (const std::string& name : part.hidden) hidden_.push_back(part.path_of(name));
       }
@@ -122,17 +121,7 @@ class Lister {
     return split;
   }
 
-  static void walk(const std::string& path, int depth, std::vector<Folder>& tree) {
-    if (depth > kMaxNesting)
-      fail(path, "is more than {} folders below its class; is there a loop of links?", kMaxNesting);
-    // Links that lead to the same folders again multiply, even without a loop.
-    constexpr std::size_t kMostFolders = 1 << 17;
-    if (tree.size() >= kMostFolders) fail(path, "is past the limit of {} folders in a class", kMostFolders);
-    Folder folder(path);
-    for (const std::string& name : folder.folders) walk(folder.path_of(name), depth + 1, tree);
-    tree.push_back(std::move(folder));
-  }
-
+  ImageTypes types_;
   ImageListing listing_;
   std::vector<std::string> stray_;
   std::vector<std::string> hidden_;
@@ -179,8 +168,8 @@ bool holds_split_folders(const Folder& folder) {
   return has_test || !Folder(folder.path_of(train)).folders.empty();
 }
 
-ImageListing list_images(const Folder& folder, bool separate_classes) {
-  return Lister().list(folder, separate_classes);
+ImageListing list_images(const Folder& folder, bool separate_classes, ImageTypes types) {
+  return Lister(types).list(folder, separate_classes);
 }
 
 DataSplits open_image_folder(ImageListing listing, const DatasetOptions& options) {
@@ -218,13 +207,13 @@ bool holds_omniglot(const Folder& folder) {
          !folder.find_folder(kEvaluation).empty();
 }
 
-ImageListing list_omniglot(const Folder& folder) {
+ImageListing list_omniglot(const Folder& folder, ImageTypes types) {
   std::vector<Folder> parts;
   for (const std::string_view name : {kBackground, kEvaluation}) {
     if (!folder.find_folder(name).empty()) parts.push_back(part_of(part_of(folder, name), name));
   }
   if (parts.empty()) parts.push_back(folder);
-  ImageListing listing = Lister().list_grouped(parts);
+  ImageListing listing = Lister(types).list_grouped(parts);
   listing.format = "omniglot";
   listing.drawings = true;
   return listing;

@@ -1,4 +1,3 @@
-
 #include <map>
 
 #include "data/codecs/image_file.h"
@@ -13,37 +12,6 @@ using std::int64_t;
 /// Gives a mask's value an object's label and whether it is a crowd. The label 0 means that it is no object.
 using Meaning = std::function<SceneObject(int value)>;
 
-std::vector<SceneObject> objects_in(const NumberedPixels& mask, const Meaning& meaning) {
-  struct Found {
-    PixelRuns pixels;
-    int64_t left, top, right, bottom;
-  };
-  const auto [channels, height, width] = mask.shape;
-  std::map<int, Found> by_value;
-  for (int64_t x = 0; x < width; ++x) {
-    for (int64_t y = 0, end = 0; y < height; y = end) {
-      const int value = mask.values[y * width + x];
-      while (end < height && mask.values[end * width + x] == value) ++end;
-      Found& found = by_value.try_emplace(value, Found{{}, x, y, x, y}).first->second;
-      found.pixels.append(x * height + y, x * height + end);
-      found.top = std::min(found.top, y);
-      found.right = x + 1;
-      found.bottom = std::max(found.bottom, end);
-    }
-  }
-  std::vector<SceneObject> objects;
-  for (auto& [value, found] : by_value) {
-    SceneObject object = meaning(value);
-    if (object.label == 0) continue;
-    object.box = {static_cast<double>(found.left), static_cast<double>(found.top),
-                  static_cast<double>(found.right - found.left), static_cast<double>(found.bottom - found.top)};
-    object.area = static_cast<double>(found.pixels.area());
-    object.pixels = std::move(found.pixels);
-    objects.push_back(std::move(object));
-  }
-  return objects;
-}
-
 SceneListing read_masks(const MaskListing& masks, Categories categories, const Meaning& meaning) {
   SceneListing listing{masks.format, std::move(categories), {}, masks.warnings};
   for (const MaskSplit& split : masks.splits) {
@@ -51,7 +19,12 @@ SceneListing read_masks(const MaskListing& masks, Categories categories, const M
     for (const MaskedFile& file : split.files) scenes.push_back({file.image, std::ssize(scenes) + 1});
     const auto read = [&](int64_t i) {
       const ImageShape shape = checked_shape(split.files[i]);
-      scenes[i].objects = objects_in(read_numbers(split.files[i].mask), meaning);
+      for (auto& [value, object] : objects_in(read_numbers(split.files[i].mask))) {
+        const SceneObject meant = meaning(value);
+        object.label = meant.label;
+        object.is_crowd = meant.is_crowd;
+        if (object.label != 0) scenes[i].objects.push_back(std::move(object));
+      }
       scenes[i].shape = shape;
     };
     read_each(std::ssize(scenes), read, listing.problems);
@@ -74,11 +47,28 @@ void hold_out_every_third(MaskListing& masks) {
 
 }  // namespace
 
-SceneListing list_cityscapes_instances(const Folder& folder) {
+std::map<int, SceneObject> objects_in(const NumberedPixels& mask) {
+  const auto [channels, height, width] = mask.shape;
+  std::map<int, SceneObject> objects;
+  for (int64_t x = 0; x < width; ++x) {
+    for (int64_t y = 0, end = 0; y < height; y = end) {
+      const int value = mask.values[y * width + x];
+      while (end < height && mask.values[end * width + x] == value) ++end;
+      objects[value].pixels.append(x * height + y, x * height + end);
+    }
+  }
+  for (auto& [value, object] : objects) {
+    object.box = Rectangle::around(object.pixels, height);
+    object.area = static_cast<double>(object.pixels.area());
+  }
+  return objects;
+}
+
+SceneListing list_cityscapes_instances(const Folder& folder, ImageTypes types) {
   constexpr int kFirstWithInstances = 24;
   // An instance has its class's id times this, plus its number. A group that was not told apart has the bare id.
   constexpr int kInstancesPerClass = 1000;
-  MaskListing masks = list_cityscapes(folder);
+  MaskListing masks = list_cityscapes(folder, types);
   for (MaskSplit& split : masks.splits) {
     for (MaskedFile& file : split.files) file.mask = file.mask.substr(0, file.mask.rfind('_')) + "_instanceIds.png";
   }
@@ -97,8 +87,8 @@ bool holds_penn_fudan(const Folder& folder) {
   return !folder.find_folder("pngimages").empty() && !folder.find_folder("pedmasks").empty();
 }
 
-SceneListing list_instance_folders(const Folder& folder, const DatasetOptions& options) {
-  MaskListing masks = list_mask_pairs(folder);
+SceneListing list_instance_folders(const Folder& folder, const DatasetOptions& options, ImageTypes types) {
+  MaskListing masks = list_mask_pairs(folder, types);
   masks.format = "instance_folder";
   if (holds_penn_fudan(folder)) hold_out_every_third(masks);
   Categories categories;

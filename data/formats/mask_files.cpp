@@ -13,7 +13,7 @@ namespace {
 Dataset open_split(const std::vector<MaskedFile>& files, const std::vector<std::string>& class_names) {
   std::vector<ImageShape> shapes(files.size());
   parallel_for(std::ssize(files), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) shapes[i] = checked_shape(files[i]);
+    for (std::int64_t i = begin; i < end; ++i) shapes[i] = with_skip_hint([&] { return checked_shape(files[i]); });
   });
   const auto read_pixels = [files, shapes](std::int64_t index, std::span<std::uint8_t> pixels) {
     const Image image = read_sample_image(files[index].image, Reading::Pixels);
@@ -21,7 +21,7 @@ Dataset open_split(const std::vector<MaskedFile>& files, const std::vector<std::
     copy_pixels(image, shapes[index].channels, pixels.data());
   };
   const auto read_mask = [files, shapes](std::int64_t index, std::span<std::uint8_t> labels) {
-    const Image mask = read_classes(files[index]);
+    const Image mask = with_skip_hint([&] { return read_classes(files[index]); });
     require_unchanged(files[index].mask, mask.shape, shapes[index]);
     copy_pixels(mask, 1, labels.data());
   };
@@ -52,12 +52,17 @@ ImageShape checked_shape(const MaskedFile& file) {
          file.image, image.width, image.height);
   }
   // Only the pixels tell a colour picture from labels that are repeated in three channels.
-  if (mask.channels == 3) read_numbers(file.mask);
+  if (mask.channels == 3 && !(file.code && file.code->colors)) read_numbers(file.mask);
   return {3, image.height, image.width};
 }
 
+Image read_values(const MaskedFile& file) {
+  if (file.code && file.code->colors) return file.code->colors->read_labels_of(file.mask);
+  return read_labels(file.mask, Reading::Pixels);
+}
+
 Image read_classes(const MaskedFile& file) {
-  Image mask = read_labels(file.mask, Reading::Pixels);
+  Image mask = read_values(file);
   const LabelCode& code = *file.code;
   for (std::uint8_t& value : mask.pixels) {
     const int meaning = code.meaning[value];

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "data/codecs/image.h"
+#include "data/formats/color_table.h"
 
 namespace halftone::detail {
 
@@ -16,8 +16,9 @@ struct LabelCode {
   /// Values below `classes` are themselves, and 255 is ignored.
   static LabelCode plain(std::int64_t classes);
 
-  std::array<int, 256> meaning{};  ///< A class, kIgnoredLabel or kInvalid.
-  std::string valid;               ///< Describes the valid values, for messages.
+  std::array<int, 256> meaning{};      ///< A class, kIgnoredLabel or kInvalid.
+  std::string valid;                   ///< Describes the valid values, for messages.
+  std::optional<ColorTable> colors{};  ///< If it is set, it gives each pixel's value.
 };
 
 struct MaskedFile {
@@ -38,8 +39,10 @@ struct MaskListing {
   std::vector<std::string> warnings;
 };
 
-/// The image's shape as RGB. Throws if the mask is missing, of another size, or a colour picture.
+/// The image's shape as RGB. Throws if the mask is missing, of another size, or a colour picture without a table.
 ImageShape checked_shape(const MaskedFile& file);
+/// Each pixel's value, before the code gives it a meaning.
+Image read_values(const MaskedFile& file);
 /// A class or kIgnoredLabel for each pixel.
 Image read_classes(const MaskedFile& file);
 

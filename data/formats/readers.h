@@ -1,7 +1,8 @@
 // Each format's reader, and the test that recognises its folder. Those of class folders and of Cityscapes' labels,
-// which training uses too, have their own headers.
+// which training uses too, have their own headers, as do those with subfolders.
 #pragma once
 
+#include "data/codecs/image_file.h"
 #include "data/files/files.h"
 #include "data/formats/mask_files.h"
 #include "data/sources/scene.h"
@@ -34,15 +35,17 @@ bool holds_mask_folders(const Folder& folder);
 /// Also requires pictures in the folder of masks, because COCO's folder of JSON has the same name, annotations/.
 bool holds_mask_files(const Folder& folder);
 /// Pairs images with masks, and leaves the classes unset. Opens no file.
-MaskListing list_mask_pairs(const Folder& folder);
+MaskListing list_mask_pairs(const Folder& folder, ImageTypes types);
 /// Reads the training masks, to find the classes and the void label. Those that cannot be read are passed over here.
-MaskListing list_mask_folders(const Folder& folder, const DatasetOptions& options);
+MaskListing list_mask_folders(const Folder& folder, const DatasetOptions& options, ImageTypes types);
 
 // In these sets a mask file gives each object's pixels a number of their own. Listing one decodes all masks.
 /// From gtFine's instanceIds, in the 8 classes that have instances.
-SceneListing list_cityscapes_instances(const Folder& folder);
+SceneListing list_cityscapes_instances(const Folder& folder, ImageTypes types);
 bool holds_penn_fudan(const Folder& folder);
 /// In folders of images and masks, every value but 0 and the void label is an object of the one class.
-SceneListing list_instance_folders(const Folder& folder, const DatasetOptions& options);
+SceneListing list_instance_folders(const Folder& folder, const DatasetOptions& options, ImageTypes types);
+/// The objects of one such mask, by their values, with boxes, areas and pixels but no labels.
+std::map<int, SceneObject> objects_in(const NumberedPixels& mask);
 
 }  // namespace halftone::detail

@@ -1,6 +1,7 @@
 #include <halftone/core/ops.h>
 #include <halftone/core/safetensors.h>
 
+#include "data/files/text.h"
 #include "data/formats/readers.h"
 #include "data/sources/tensor_source.h"
 

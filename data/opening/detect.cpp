@@ -5,7 +5,7 @@
 #include "core/base/check.h"
 #include "data/formats/cityscapes.h"
 #include "data/formats/readers.h"
-#include "data/opening/open_dataset.h"
+#include "data/opening/label_formats.h"
 
 namespace halftone::detail {
 namespace {
@@ -31,6 +31,7 @@ std::optional<Format> marked_format(const Folder& folder, bool objects) {
 struct Findings {
   std::vector<Detected> sets;
   std::vector<Detected> packed_sets;  ///< Used only if `sets` is empty: people keep archives after unpacking.
+  std::vector<std::pair<Folder, std::vector<Marked>>> labelled;  ///< Folders with label files, but none below another.
 
   /// CIFAR's archives are known by their names, to which a browser may have added a number.
   void add_if_cifar_archive(const Folder& folder, const std::string& name) {
@@ -42,15 +43,35 @@ struct Findings {
   }
 };
 
-void search(const Folder& folder, bool objects, int depth, Findings& findings) {
-  if (const std::optional<Format> format = marked_format(folder, objects)) {
-    findings.sets.push_back({*format, folder});
-    return;
-  }
-  for (const std::string& name : folder.files) findings.add_if_cifar_archive(folder, name);
-  if (depth == kSearchDepth) return;
-  for (const std::string& name : folder.folders) search(Folder(folder.path_of(name)), objects, depth + 1, findings);
+/// Label files turn up in folders whose names alone suggest masks or classes, such as labels/ and train/images/.
+bool has_only_the_names_of(Format format, const Folder& folder) {
+  if (format == Format::MaskFolder || format == Format::InstanceFolder)
+    return !holds_penn_fudan(folder) && !holds_mask_files(folder);
+  return format == Format::ImageFolder && !has_class_folders(Folder(folder.path_of_folder({"train"})), 1);
 }
+
+struct SetSearch {
+  bool objects = false;
+  bool knows_label_files = true;
+  Findings findings{};
+
+  /// A folder `is_meant` if it is the one that was given, or the lone subfolder of one that is meant.
+  void visit(const Folder& folder, int depth, bool is_meant, bool is_labelled) {
+    if (knows_label_files && !is_labelled) {
+      std::vector<Marked> formats = label_formats_in(folder, is_meant);
+      is_labelled = !formats.empty();
+      if (is_labelled) findings.labelled.emplace_back(folder, std::move(formats));
+    }
+    if (const std::optional<Format> format = marked_format(folder, objects)) {
+      if (!is_labelled || !has_only_the_names_of(*format, folder)) findings.sets.push_back({*format, folder});
+      return;
+    }
+    for (const std::string& name : folder.files) findings.add_if_cifar_archive(folder, name);
+    if (depth == kSearchDepth) return;
+    for (const std::string& name : folder.folders)
+      visit(Folder(folder.path_of(name)), depth + 1, is_meant && folder.folders.size() == 1, is_labelled);
+  }
+};
 
 bool is_archive(std::string_view name) {
   const std::string lower = lower_case(name);
@@ -60,8 +81,7 @@ bool is_archive(std::string_view name) {
 
 bool is_python_cifar(const Detected& set) {
   if (set.format != Format::Cifar10 && set.format != Format::Cifar100) return false;
-  return set.archive.empty() ? !holds_binary_cifar(set.folder)
-                             : lower_case(set.archive).find("-python") != std::string::npos;
+  return set.file.empty() ? !holds_binary_cifar(set.folder) : lower_case(set.file).find("-python") != std::string::npos;
 }
 
 /// CIFAR's binary and Python versions hold the same images, so finding both is not ambiguous.
@@ -73,13 +93,13 @@ void drop_python_twins(std::vector<Detected>& sets) {
   std::erase_if(sets, [&](const Detected& set) { return is_python_cifar(set) && binary.contains(set.format); });
 }
 
-std::optional<Detected> the_only_set(const std::string& path, Findings findings) {
+std::optional<Detected> the_only_set(const std::string& path, Findings& findings) {
   std::vector<Detected>& sets = findings.sets.empty() ? findings.packed_sets : findings.sets;
   drop_python_twins(sets);
   if (sets.size() == 1) return std::move(sets.front());
   if (sets.size() > 1) {
     const auto place = [](const Detected& set) {
-      return set.archive.empty() ? set.folder.path : set.folder.path_of(set.archive);
+      return set.file.empty() ? set.folder.path : set.folder.path_of(set.file);
     };
     fail(path, "holds {} data sets, among them {} and {}; give one", sets.size(), place(sets[0]), place(sets[1]));
   }
@@ -90,40 +110,65 @@ Detected detect_in_file(const std::filesystem::path& path) {
   Findings findings;
   findings.add_if_cifar_archive(Folder(path.has_parent_path() ? path.parent_path().string() : "."),
                                 path.filename().string());
-  if (std::optional<Detected> set = the_only_set(path.string(), std::move(findings))) return std::move(*set);
+  if (std::optional<Detected> set = the_only_set(path.string(), findings)) return std::move(*set);
   if (is_archive(path.string())) fail(path.string(), "is an archive; unpack it and give the folder");
   fail(path.string(), "is a file; give the folder that holds the data set");
 }
 
-}  // namespace
-
-Detected detect_dataset(const std::string& path, bool objects) {
-  if (path.empty()) fail("open_dataset", "the path is empty");
-  std::error_code error;
-  const bool is_folder = std::filesystem::is_directory(path, error);
-  if (error) fail(path, "cannot be opened: {}", error.message());
-  if (!is_folder) return detect_in_file(path);
-  const Folder root(path);
-  refuse_part_of_cityscapes(root);
-  Findings findings;
-  search(root, objects, 0, findings);
-  if (std::optional<Detected> set = the_only_set(path, std::move(findings))) return std::move(*set);
-
+/// Label files decide only where nothing else is found, so that adding them to a set never changes how it is read.
+std::optional<Detected> choose_set(const Folder& root, Findings& findings) {
+  if (std::optional<Detected> set = the_only_set(root.path, findings)) return set;
   // A lone subfolder is the set's own folder, not its only class.
   Folder folder = root;
   for (int depth = 0; depth < kSearchDepth && folder.folders.size() == 1; ++depth) {
     folder = Folder(folder.path_of(folder.folders.front()));
   }
-  if (folder.folders.size() > 1) return {Format::ImageFolder, std::move(folder)};
+  const auto& labelled = findings.labelled;
+  if (labelled.empty() ? folder.folders.size() > 1 : has_class_folders(folder, 2))
+    return Detected{Format::ImageFolder, std::move(folder)};
+  if (labelled.empty()) return std::nullopt;
+  if (labelled.size() > 1) {
+    fail(root.path, "holds {} data sets, among them {} and {}; give one", labelled.size(), labelled[0].first.path,
+         labelled[1].first.path);
+  }
+  Detected set = the_only_label_format(labelled[0].first, labelled[0].second);
+  findings.labelled.clear();
+  return set;
+}
+
+}  // namespace
+
+Detected detect_dataset(const std::string& path, bool objects, ImageTypes image_types) {
+  if (path.empty()) fail("open_dataset", "the path is empty");
+  std::error_code error;
+  const bool is_directory = std::filesystem::is_directory(path, error);
+  if (error) fail(path, "cannot be opened: {}", error.message());
+  SetSearch search{objects, image_types == ImageTypes::All};
+  if (std::optional<Detected> set = search.knows_label_files ? detect_by_mark(path) : std::nullopt)
+    return std::move(*set);
+  if (!is_directory) return detect_in_file(path);
+  const Folder root(path);
+  refuse_part_of_cityscapes(root);
+  search.visit(root, 0, true, false);
+  if (std::optional<Detected> set = choose_set(root, search.findings)) {
+    set->image_types = image_types;
+    for (const auto& [folder, formats] : search.findings.labelled) {
+      for (const Marked& other : formats)
+        set->warnings.push_back(warning_of_other(folder, other, format_name(set->format)));
+    }
+    return std::move(*set);
+  }
   for (const std::string& name : root.files) {
     if (is_archive(name)) fail(root.path_of(name), "is an archive; unpack it first");
     if (lower_case(name).ends_with(".json") && file_bytes(root.path_of(name)) == 0)
       fail(root.path_of(name), "is empty");
   }
+  // Reading a table that was not recognised says what is wrong with it.
+  const auto table = std::ranges::find_if(root.files, has_table_extension);
+  if (search.knows_label_files && table != root.files.end()) return {Format::Csv, root, *table};
   fail(path,
        "holds no data set that Halftone reads: CIFAR, IDX files, train.safetensors, Omniglot, Cityscapes, COCO JSON, "
-       "folders "
-       "of images and masks, or PNG or JPEG files in two or more class folders");
+       "Pascal VOC, YOLO, a CSV table of images, folders of images and masks, or images in two or more class folders");
 }
 
 }  // namespace halftone::detail

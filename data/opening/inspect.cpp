@@ -30,12 +30,12 @@ void report_splits(const LabelledFiles& train, const LabelledFiles& val, const L
 
 /// Splits that share no class are meant for few-shot learning. If they share some, a class that only the test split has
 /// is a mistake, and listing the set again without `separate_classes` reports it.
-void check_shared_classes(const Folder& root, ImageListing& listing) {
+void check_shared_classes(const Detected& detected, ImageListing& listing) {
   if (listing.test.class_names.empty()) return;
   const std::vector<std::string>& known = listing.train.class_names;
   const auto is_known = [&](const std::string& name) { return std::binary_search(known.begin(), known.end(), name); };
   if (std::any_of(listing.test.class_names.begin(), listing.test.class_names.end(), is_known)) {
-    listing = list_images(root, false);
+    listing = std::get<ImageListing>(list_dataset(detected, {}));
     return;
   }
   listing.warnings.push_back(fmt::format(
@@ -137,13 +137,38 @@ DataReport report_on(const SceneListing& listing) {
   return report;
 }
 
-DataReport report_on(const ImageListing& listing) {
-  DataReport report{listing.format, {}, {}, listing.warnings, {}};
-  report_splits(listing.train, listing.val, listing.test, listing.test_name, report);
+DataReport report_on_images(const ImageListing& listing) {
+  DataReport report{listing.format, {}, {}, listing.warnings, listing.problems};
   std::vector<std::string> paths = listing.train.paths;
   for (const LabelledFiles* split : {&listing.val, &listing.test})
     paths.insert(paths.end(), split->paths.begin(), split->paths.end());
   report_images(paths, report);
+  return report;
+}
+
+DataReport report_on(const ImageListing& listing) {
+  DataReport report = report_on_images(listing);
+  report_splits(listing.train, listing.val, listing.test, listing.test_name, report);
+  return report;
+}
+
+/// Counts the images that show each class. Numbers have nothing to count, so they are only named.
+DataReport report_on(const TargetListing& listing) {
+  const ImageListing& images = listing.images;
+  const std::vector<std::string>& names = listing.names;
+  DataReport report = report_on_images(images);
+  if (!listing.is_multi_label) report.numbers = names;
+  for (const auto& [name, files] : {std::pair<std::string, const LabelledFiles*>{"train", &images.train},
+                                    {"val", &images.val},
+                                    {images.test_name, &images.test}}) {
+    if (files->labels.empty()) continue;
+    SplitReport& split = report.splits.emplace_back(SplitReport{name, std::ssize(files->labels), {}});
+    for (std::size_t column = 0; listing.is_multi_label && column < names.size(); ++column) {
+      const auto shows = [&](std::int64_t row) { return listing.values[row * names.size() + column] > 0.5; };
+      split.class_counts.emplace_back(names[column], std::ranges::count_if(files->labels, shows));
+    }
+  }
+  if (report.splits.size() == 1) report.warnings.emplace_back("there is no test split");
   return report;
 }
 
@@ -176,9 +201,9 @@ DataReport report_on(const DataSplits& splits) {
 
 DataReport inspect_dataset(const std::string& path, DatasetOptions options) {
   const Detected detected = detect_dataset(path, options.objects);
-  options.separate_classes = true;
+  options.separate_classes = detected.format != Format::Csv;
   Listing listing = list_dataset(detected, options);
-  if (detected.format == Format::ImageFolder) check_shared_classes(detected.folder, std::get<ImageListing>(listing));
+  if (detected.format == Format::ImageFolder) check_shared_classes(detected, std::get<ImageListing>(listing));
   return std::visit([](const auto& each) { return report_on(each); }, listing);
 }
 

@@ -23,10 +23,11 @@ struct DataReport {
   std::string image_shape;  ///< "3x32x32", "3 channels, mixed sizes", or "unknown" if no image can be read.
   std::vector<SplitReport> splits;
   std::vector<std::string> warnings;
-  std::vector<std::string> problems;  ///< One for each image or mask that cannot be read. The splits still count it.
+  std::vector<std::string> problems;   ///< One for each image or mask that cannot be read. The splits still count it.
+  std::vector<std::string> numbers{};  ///< The names of a table's columns, if its labels are numbers.
 };
 
-/// Throws if the format is not recognised, or a CIFAR, IDX or JSON file is broken.
+/// Throws if the format is not recognised, or a file that describes the whole set is broken.
 DataReport inspect_dataset(const std::string& path, DatasetOptions options = {});
 
 }  // namespace halftone::detail

@@ -34,7 +34,10 @@ struct Sieve {
   }
 
   void operator()(DataSplits& /*read_whole*/) {}
+  void operator()(TargetListing& listing) { (*this)(listing.images); }
   void operator()(ImageListing& listing) {
+    problems = std::exchange(listing.problems, {});
+    files = std::ssize(problems);
     for (LabelledFiles* split : {&listing.train, &listing.val, &listing.test})
       sift([&](std::int64_t i) { read_image(split->paths[i], Reading::Pixels); }, split->paths, split->labels);
   }

@@ -13,7 +13,36 @@ ImageShape common_shape_of(const std::vector<Scene>& scenes) {
   return common_shape(shapes);
 }
 
+bool has_usable_object(const Scene& scene) {
+  return std::ranges::any_of(scene.objects, [&](const SceneObject& object) { return object.trains(scene.shape); });
+}
+
+void require_objects(const std::vector<Scene>& training) {
+  if (std::ranges::any_of(training, has_usable_object)) return;
+  std::size_t objects = 0;
+  for (const Scene& scene : training) objects += scene.objects.size();
+  fail(training.front().path, "neither this nor any other of the {} training images has an object to train on{}",
+       training.size(),
+       objects == 0 ? "" : fmt::format(". Their {} objects are all crowds, or have no area inside the image", objects));
+}
+
 }  // namespace
+
+Rectangle Rectangle::around(std::span<const double> coordinates) {
+  if (coordinates.size() < 2) return {};
+  std::array least{coordinates[0], coordinates[1]};
+  std::array most = least;
+  for (std::size_t i = 0; i < coordinates.size(); ++i) {
+    least[i % 2] = std::min(least[i % 2], coordinates[i]);
+    most[i % 2] = std::max(most[i % 2], coordinates[i]);
+  }
+  return {least[0], least[1], most[0] - least[0], most[1] - least[1]};
+}
+
+Rectangle Rectangle::around(const PixelRuns& pixels, std::int64_t image_height) {
+  const std::array<std::int64_t, 4> corners = pixels.bounds(image_height);
+  return around(std::vector<double>(corners.begin(), corners.end()));
+}
 
 Rectangle Rectangle::common_with(const Rectangle& other) const {
   const double x = std::max(left, other.left);
@@ -72,11 +101,34 @@ void SceneSource::read(std::int64_t index, std::uint8_t* pixels) const {
 }
 
 SceneListing with_object_warnings(SceneListing listing) {
-  if (!listing.problems.empty()) return listing;
+  if (listing.problems.empty()) require_objects(listing.splits.front().scenes);
+  // A scene with a problem has no shape, and its objects are not known.
+  const auto is_sound = [](const Scene& scene) { return scene.shape.pixels() > 0; };
+  std::vector<std::string> lines;
+  for (const SceneSplit& split : listing.splits) {
+    for (const Scene& scene : split.scenes) {
+      for (const SceneObject& object : scene.objects) {
+        if (std::ranges::none_of(object.polygons, &Polygon::is_flat)) continue;
+        lines.push_back(fmt::format("'{}' at ({}, {}) of {}", listing.categories.names[object.label], object.box.left,
+                                    object.box.top, scene.path));
+      }
+    }
+  }
+  warn_of(lines, "masks leave out polygons of fewer than three points, or with all on one line:", listing.warnings);
+  for (std::size_t i = listing.splits.size() - 1; i > 0; --i) {
+    const SceneSplit& split = listing.splits[i];
+    if (std::ranges::any_of(split.scenes, has_usable_object) || !std::ranges::all_of(split.scenes, is_sound)) continue;
+    listing.warnings.push_back(
+        fmt::format("ignored the {} split: none of its {} images, such as {}, has an object to score", split.name,
+                    split.scenes.size(), split.scenes.front().path));
+    listing.splits.erase(listing.splits.begin() + i);
+  }
+
   const std::vector<std::string>& names = listing.categories.names;
   std::vector<bool> is_seen(names.size());
   std::vector<std::string> flat;
   for (const Scene& scene : listing.splits.front().scenes) {
+    if (!is_sound(scene)) continue;
     for (const SceneObject& object : scene.objects) {
       if (object.trains(scene.shape)) is_seen[object.label] = true;
       if (object.has_area(scene.shape)) continue;
@@ -94,7 +146,9 @@ SceneListing with_object_warnings(SceneListing listing) {
 }
 
 DataSplits open_scenes(SceneListing listing) {
-  if (!listing.problems.empty()) throw Error(listing.problems.front());
+  if (!listing.problems.empty()) fail_unreadable(listing.problems.front());
+  // Skipping the scenes with problems may have left none with objects.
+  require_objects(listing.splits.front().scenes);
   const auto dataset_of = [&](SceneSplit& split) {
     return ImageSource::to_dataset(std::make_shared<SceneSource>(std::move(split.scenes), listing.categories));
   };

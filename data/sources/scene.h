@@ -13,6 +13,11 @@ struct Rectangle {
   double width = 0;
   double height = 0;
 
+  /// The tightest box around x0, y0, x1, y1, ...
+  static Rectangle around(std::span<const double> coordinates);
+  /// The same for pixels of an image of that height.
+  static Rectangle around(const PixelRuns& pixels, std::int64_t image_height);
+
   double area() const { return width * height; }
   Rectangle common_with(const Rectangle& other) const;
 };
@@ -83,7 +88,8 @@ struct SceneListing {
   std::vector<std::string> problems{};  ///< One for each scene whose files cannot be used.
 };
 
-/// Adds the warnings that apply to every format with objects.
+/// Adds the warnings that apply to every format with objects, and drops a split that has none to score. Throws if there
+/// are none to train on.
 SceneListing with_object_warnings(SceneListing listing);
 /// Throws the first problem.
 DataSplits open_scenes(SceneListing listing);

@@ -73,6 +73,7 @@ void store_field(const Tensor& values, const SampleLayout& layout, std::size_t f
 std::string first_outside(const TensorSource& source, std::size_t index, float least, float most) {
   constexpr int64_t kMostFreshSamples = 256;
   const SampleLayout& layout = source.layout();
+  if (layout.target_range && layout.target_range->first >= least && layout.target_range->second <= most) return {};
   const Field& field = layout.fields[index];
   int64_t offset = 0;
   for (std::size_t i = 0; i < index; ++i) offset += layout.fields[i].bytes();

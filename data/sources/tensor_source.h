@@ -32,6 +32,8 @@ struct SampleLayout {
   std::vector<Field> fields;
   Targets targets = Targets::Any;
   bool is_fixed = true;  ///< A sample is the same each time it is read, so it may be kept.
+  /// The least and the greatest target of a set of 8-bit images, if they are known without decoding those.
+  std::optional<std::pair<float, float>> target_range{};
 
   std::int64_t bytes() const;
 };

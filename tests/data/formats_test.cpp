@@ -350,7 +350,7 @@ TEST_CASE("EXIF orientation stands a JPEG upright", "[data][host]") {
 
 TEST_CASE("broken and oversized images are named, with the cause", "[data][host]") {
   check_image_refused({}, "is empty");
-  check_image_refused(text("GIF89a"), "neither PNG nor JPEG: it starts with the bytes 47 49 46 38");
+  check_image_refused(text("GIF89a"), "not PNG, JPEG, WebP, TIFF or BMP: it starts with the bytes 47 49 46 38");
 
   Bytes png = encode(Png{.height = 16, .width = 16, .values = varied(256)});
   for (const std::size_t lost : {std::size_t{1}, png.size() / 2, png.size() - 20}) {

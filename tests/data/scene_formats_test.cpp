@@ -162,9 +162,10 @@ TEST_CASE("COCO's images must exist, with the size that the file says", "[data][
 }
 
 TEST_CASE("A box without an area is named, and kept for scoring (B6)", "[data][scenes][host]") {
-  const DataSplits data = open_text(small_file(R"("image_id": 1, "category_id": 5, "bbox": [1, 1, 0, 2])"));
+  const DataSplits data =
+      open_text(small_file(R"("image_id": 1, "category_id": 5, "bbox": [1, 1, 0, 2]}, {)" + kPlainMembers));
   REQUIRE_THAT(data.warnings.at(1), Contains("[1, 1, 0, 2] of ") && Contains("a.png"));
-  REQUIRE(scenes_of(data.train).at(0).objects.size() == 1);
+  REQUIRE(scenes_of(data.train).at(0).objects.size() == 2);
 }
 
 TEST_CASE("Cityscapes' instances come in eight classes, with groups as crowds", "[data][scenes][host]") {

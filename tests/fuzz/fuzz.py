@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "cli"))
-from files import cifar_pickle, tar_of, write_png, write_safetensors  # noqa: E402
+from files import cifar_pickle, read_safetensors, tar_of, write_png, write_safetensors  # noqa: E402
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 # 8x8 and progressive, with an EXIF orientation.
@@ -56,6 +56,7 @@ def make_seeds(scratch: Path) -> dict[str, list[bytes]]:
     archive = tar_of({"c/data_batch_1.bin": b"\3" + planes}, tarfile.USTAR_FORMAT)[:5120]
     run = {"format_version": 1, "model": "m", "classes": ["a"], "channels": 3, "height": 2, "width": 2, "image_size": 0}
     run |= {"mean": [0.5], "std": [1], "float_layers": [], "settings": {}, "window": [4, 4], "void_label": 2}
+    pictures = read_safetensors(FIXTURES / "images.safetensors")
     return {
         "safetensors": [
             (scratch / "tensors").read_bytes(),
@@ -70,12 +71,29 @@ def make_seeds(scratch: Path) -> dict[str, list[bytes]]:
             (scratch / "rgb").read_bytes(),
             base64.b64decode(JPEG),
             b"Exif\0\0II*\0" + struct.pack("<IHHHII", 8, 1, 0x112, 3, 1, 6) + bytes(4),
+            *(content for name, (_, content) in pictures.items() if name.startswith("file/")),
         ],
         "coco": [
             coco_of([[1, 1, 5, 1, 5.5, 4, 1, 4]], 0),
             coco_of({"size": [6, 8], "counts": [7, 3, 38]}, 1),
             coco_of({"size": [6, 8], "counts": "73V1"}, 0),
         ],
+        "voc": [
+            b"<annotation><size><width>8</width><height>6</height></size><object><name>cat</name><difficult>0"
+            b"</difficult><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>5</xmax><ymax>4.5</ymax></bndbox></object>"
+            b"</annotation>"
+        ],
+        "yolo": [b"1 0.1 0.1 0.9 0.1 0.5 0.8\r\n\n0 0 0 1 0 1 1 0 1\n"],
+        "yaml": [
+            b"path: .\ntrain: images\nval: [list.txt]\ntest:\nnc: 2\nnames: ['a', b]\n",
+            b"train: list.txt\nkpt_shape: [2, 3]\nnames:\n  1: b\n  0: a\n",
+        ],
+        "table": [
+            b'Title\n\nfile,label,split\r\na.png,"c ""d""",train\nb,e,val\n',
+            b"id;x;y\na;1,5;TRUE\nb;0;2\n",
+            b"a.png\t['x', 'y']\nb.png\t\na.png\tx|z\n",
+        ],
+        "colors": [b"# note\ncat:1,2,3::\nvoid:#0000ff\n", b"Name;R;G;B\ncat;1;2;3\n", b"1 2 3\told cat\n"],
         "settings": [
             b"# note\n[train]\nsteps = 3 # more\nlayers = [\"a\", 'b']\r\ntf32: true\n",
             b'{"steps": 3.0, "layers": ["a"], "tf32": null}',

@@ -6,7 +6,6 @@
 #include <fstream>
 #include <iostream>
 #include <map>
-#include <mutex>
 
 #include "cli/config_file.h"
 #include "core/autotune/tuning_cache.h"
@@ -14,9 +13,10 @@
 #include "core/io/safetensors_codec.h"
 #include "data/codecs/image_file.h"
 #include "data/codecs/orientation.h"
-#include "data/files/files.h"
 #include "data/files/pickle.h"
+#include "data/files/text.h"
 #include "data/formats/coco_file.h"
+#include "data/formats/color_table.h"
 #include "train/run/run_folder.h"
 
 namespace halftone::fuzz {
@@ -79,13 +79,62 @@ void read_image(Input input) {
                [&] { detail::read_labels(path, detail::Reading::Pixels); }, [&] { detail::read_numbers(path); }});
 }
 
+void write_grey(const std::string& path) {
+  if (!std::filesystem::exists(path)) detail::write_png(write(path, ""), {{1, 6, 8}, std::vector<std::uint8_t>(48, 7)});
+}
+
 void read_coco(Input input) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    detail::write_png(write("coco/a.png", ""), {{1, 6, 8}, std::vector<std::uint8_t>(48, 7)});
-  });
+  write_grey("coco/a.png");
   detail::read_coco_file(write("coco/train.json", input));
   SceneLoader(open_dataset("coco").train, {.min_size = 8, .max_size = 32, .device = Device::CPU}).batch(0, 0);
+}
+
+void read_voc(Input input) {
+  write_grey("voc/JPEGImages/a.png");
+  write("voc/Annotations/a.xml", input);
+  SceneLoader(open_dataset("voc").train, {.min_size = 8, .max_size = 32, .masks = false, .device = Device::CPU})
+      .batch(0, 0);
+}
+
+void read_yolo(Input input) {
+  write_grey("yolo/images/a.png");
+  write("yolo/labels/a.txt", input);
+  SceneLoader(open_dataset("yolo").train, {.min_size = 8, .max_size = 32, .device = Device::CPU}).batch(0, 0);
+}
+
+/// Paths in a file may lead anywhere, and this keeps them inside the working folder.
+bool may_leave_folder(Input input) {
+  return input.find_first_of("/\\") != Input::npos || input.find("..") != Input::npos;
+}
+
+void read_yolo_settings(Input input) {
+  if (may_leave_folder(input)) return;
+  write_grey("yaml/images/a.png");
+  write("yaml/labels/a.txt", "0 0.5 0.5 0.5 0.5");
+  write("yaml/list.txt", "images/a.png");
+  open_dataset(write("yaml/data.yaml", input));
+}
+
+void read_table(Input input) {
+  if (may_leave_folder(input)) return;
+  write_grey("table/a.png");
+  write_grey("table/b.png");
+  const std::string path = write("table/labels.csv", input);
+  const auto read_as = [&](std::optional<LabelKind> kind) {
+    return [&, kind] {
+      DataLoader(open_dataset(path, {.label_kind = kind}).train, {.device = Device::CPU}).tensors(0, 0);
+    };
+  };
+  require_any({read_as({}), read_as(LabelKind::Class), read_as(LabelKind::MultiLabel), read_as(LabelKind::Numbers)});
+}
+
+void read_colors(Input input) {
+  const auto read_as = [&](const std::string& name) {
+    return [&, name] {
+      detail::read_color_table(detail::Folder(std::filesystem::path(write(name + "/" + name, input)).parent_path()));
+    };
+  };
+  require_any({read_as("labelmap.txt"), read_as("class_dict.csv"), read_as("label_colors.txt")});
 }
 
 void read_settings(Input input) {
@@ -114,9 +163,19 @@ void read_text(Input input) {
 /// exception is a finding.
 bool accepts(Input input) {
   static const auto target = [] {
-    const std::map<std::string, void (*)(Input)> targets{
-        {"safetensors", read_tensors}, {"idx", read_idx},   {"cifar", read_cifar},       {"pickle", read_pickle},
-        {"image", read_image},         {"coco", read_coco}, {"settings", read_settings}, {"text", read_text}};
+    const std::map<std::string, void (*)(Input)> targets{{"safetensors", read_tensors},
+                                                         {"idx", read_idx},
+                                                         {"cifar", read_cifar},
+                                                         {"pickle", read_pickle},
+                                                         {"image", read_image},
+                                                         {"coco", read_coco},
+                                                         {"settings", read_settings},
+                                                         {"text", read_text},
+                                                         {"voc", read_voc},
+                                                         {"yolo", read_yolo},
+                                                         {"yaml", read_yolo_settings},
+                                                         {"table", read_table},
+                                                         {"colors", read_colors}};
     const char* name = std::getenv("HALFTONE_FUZZ_TARGET");
     return targets.at(name == nullptr ? "" : name);
   }();

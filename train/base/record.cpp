@@ -1,5 +1,7 @@
 #include "train/base/record.h"
 
+#include <map>
+
 #include "core/base/check.h"
 #include "data/files/utf8.h"
 
@@ -21,6 +23,23 @@ Record with_texts(const Record& record, std::string (*change)(std::string_view))
 }
 
 }  // namespace
+
+Record object_of(std::vector<std::pair<std::string, Record>> entries,
+                 const std::function<Record(const Record&, const Record&)>& merge) {
+  Record::object_t object;
+  // Its keys are const, so growing it would copy them.
+  object.reserve(entries.size());
+  std::map<std::string, Record*> known;
+  for (auto& [key, value] : entries) {
+    Record*& earlier = known[key];
+    if (earlier == nullptr) {
+      earlier = &object.emplace_back(key, std::move(value)).second;
+    } else {
+      *earlier = merge(*earlier, value);
+    }
+  }
+  return object;
+}
 
 std::string to_stored_text(const Record& record, int indent) {
   return to_text(with_texts(record, detail::escape_bytes), indent);

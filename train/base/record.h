@@ -28,6 +28,11 @@ inline double number_in(const Record& record, const char* key) {
   return value != record.end() && value->is_number() ? value->get<double>() : NAN;
 }
 
+/// An object from its entries, in linear time: setting one key of a Record searches all the others. Entries with the
+/// same key are joined by `merge(earlier, later)`.
+Record object_of(std::vector<std::pair<std::string, Record>> entries,
+                 const std::function<Record(const Record&, const Record&)>& merge);
+
 /// Parses a JSON object of bounded depth. A byte-order mark and comments are allowed. `path` is for messages.
 Record parse_record(const std::string& path, std::string_view text);
 

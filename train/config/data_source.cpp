@@ -4,6 +4,7 @@
 
 #include "core/base/check.h"
 #include "core/kernels/philox.h"
+#include "data/opening/open_dataset.h"
 #include "data/sources/frame_source.h"
 #include "data/sources/scene.h"
 
@@ -103,6 +104,11 @@ class SyntheticScenes final : public detail::SceneSource {
 };
 
 }  // namespace
+
+DataSplits DataRequest::open() const {
+  return detail::open_dataset(path, options,
+                              as_first_release ? detail::ImageTypes::PngAndJpeg : detail::ImageTypes::All);
+}
 
 DataSplits synthetic_scenes() {
   constexpr std::int64_t kClasses = 3;

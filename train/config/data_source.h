@@ -9,8 +9,12 @@ struct DataRequest {
   std::string path;
   DatasetOptions options;
   std::optional<Size2d> synthetic_size{};  ///< The size of synthetic images with masks.
+  /// Lists only the files that release 0.1.0 did, so that one of its runs keeps its samples.
+  bool as_first_release = false;
 
   bool is_synthetic() const { return path == "synthetic"; }
+  /// As open_dataset().
+  DataSplits open() const;
 };
 
 // Made-up data, which is the same for every seed and comes with a warning that says what it is.

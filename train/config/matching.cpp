@@ -1,6 +1,7 @@
 #include "train/config/matching.h"
 
 #include <numeric>
+#include <set>
 
 #include "data/files/utf8.h"
 #include "data/sources/view.h"
@@ -82,8 +83,9 @@ Dataset matched_to(const RunDescription& run, const Dataset& data, const std::st
   }
   if (data.class_names() == run.class_names) return images;
   const std::vector<std::int64_t> places = class_places(run, data, path);
+  const std::set<std::int64_t> present(places.begin(), places.end());
   for (std::int64_t place = 0; needs_all && place < std::ssize(run.class_names); ++place) {
-    if (std::count(places.begin(), places.end(), place) == 0)
+    if (!present.contains(place))
       fail(path, "lacks the class '{}', which the run was trained on", run.class_names[place]);
   }
   return detail::view_of(images, {.class_names = run.class_names, .new_labels = places});

@@ -48,6 +48,7 @@ struct RunDescription {
 
   /// Whether its inputs are 8-bit images, so that image files can stand for them.
   bool takes_images() const { return fields.empty() || fields.front().is_image(); }
+  bool is_of_first_release() const { return training_samples == 0; }
   DataShape shape() const;
 };
 

@@ -29,11 +29,23 @@ DataSplits data_to_score(const Recipe& recipe, const RunDescription& run, const 
   std::error_code error;
   if (recipe.kind == ModelKind::Classifier && !recipe.open && fs::is_directory(request.path, error)) {
     const detail::Folder root(request.path);
+    const auto types = request.as_first_release ? detail::ImageTypes::PngAndJpeg : detail::ImageTypes::All;
     if (root.folders.size() == 1 && std::ranges::count(run.class_names, root.folders.front()) > 0 &&
         root.files.empty() && !request.options.skip_unreadable)
-      return detail::open_image_folder(detail::list_images(root, false), request.options);
+      return detail::open_image_folder(detail::list_images(root, false, types), request.options);
   }
   return open_data(recipe, request);
+}
+
+/// A run of release 0.1.0 keeps the score that it had on any data that this release could read, wherever that is now.
+DataSplits data_as_run_knew_it(const Recipe& recipe, const RunDescription& run, DataRequest request) {
+  request.as_first_release = run.is_of_first_release();
+  try {
+    return data_to_score(recipe, run, request);
+  } catch (const Error&) {
+    if (!std::exchange(request.as_first_release, false)) throw;
+    return data_to_score(recipe, run, request);
+  }
 }
 
 std::pair<std::string, Dataset> chosen_split(const EvalOptions& options, const RunDescription& run, DataSplits data,
@@ -80,9 +92,12 @@ Outcome evaluate_run(const EvalOptions& options, const TrainObserver& observer) 
 
   DataRequest request{options.data, {image_size_of(options, run), run.given_classes, run.void_label}};
   request.options.skip_unreadable = options.skip_unreadable;
+  request.options.label_columns =
+      RunFolder(options.trained.run).settings().value("label-columns", std::vector<std::string>());
+  request.options.instance_masks = run.detector && run.detector->masks;
   if (run.height > 0) request.synthetic_size = Size2d(run.height, run.width);
   if (run.few_shot) request.options.drawings = run.few_shot->drawings;
-  const DataSplits data = data_to_score(recipe, run, request);
+  const DataSplits data = data_as_run_knew_it(recipe, run, request);
   warn_of_data(data, observer.warn);
   const auto [split, unmatched] = chosen_split(options, run, data, observer.warn);
   const Dataset scored = matched_to(run, unmatched, options.data);

@@ -55,7 +55,7 @@ std::vector<Entry> entries_for(const std::string& path, const RunDescription& ru
     fail(path, "is no safetensors file with inputs, and the run was trained on {}", run.fields.front().text());
   } else if (std::filesystem::is_directory(path, error)) {
     add_folder(path, "", {}, wanted.out.empty() ? "predictions" : wanted.out, entries);
-    if (entries.empty()) fail(path, "has no PNG or JPEG files");
+    if (entries.empty()) fail(path, "has no images");
   } else {
     entries.push_back({{.path = path}});
   }

@@ -47,6 +47,8 @@ DataRequest data_request(const TrainOptions& options) {
                       {options.image_size.value_or(recipe.image_size), options.classes, options.void_label},
                       options.crop};
   request.options.skip_unreadable = options.skip_unreadable;
+  request.options.label_columns = options.label_columns;
+  request.options.instance_masks = recipe.detector && recipe.detector->masks;
   if (!options.crop && options.recipe == "cityscapes") {
     recipe.use_cityscapes();
     request.synthetic_size = Size2d(recipe.crop.height, recipe.crop.width);

@@ -54,6 +54,7 @@ struct TrainOptions {
   bool pin_overflows = false;
   double ema = 0;  ///< The decay; 0 for no average.
   bool skip_unreadable = false;
+  std::vector<std::string> label_columns;
 
   double val_fraction = 0;
   std::int64_t eval_every = 1;

@@ -13,8 +13,9 @@ namespace {
 
 using detail::fail;
 
-DataSplits data_for(const TrainOptions& options) {
-  const DataRequest request = data_request(options);
+DataSplits data_for(const TrainOptions& options, const std::optional<Resumed>& resumed) {
+  DataRequest request = data_request(options);
+  request.as_first_release = resumed && resumed->run.is_of_first_release();
   if (options.supplied != nullptr) return accept_data(options.supplied->recipe, options.supplied->data, options.data);
   try {
     return open_data(options.model_recipe(), request);
@@ -37,7 +38,7 @@ std::vector<std::string> samples_to_hold_out(const TrainOptions& options, const 
 }  // namespace
 
 RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::optional<Resumed>& resumed)
-    : data(data_for(options)), usual_recipe(recipe_with_overrides(options, data)), recipe(usual_recipe) {
+    : data(data_for(options, resumed)), usual_recipe(recipe_with_overrides(options, data)), recipe(usual_recipe) {
   apply_controls(options.controls, recipe);
   if (!options.weights.empty() && !(resumed && resumed->steps_per_epoch)) pretrained.emplace(options.weights);
   if (resumed) {
@@ -57,7 +58,7 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
   warn_of_data(data, warn);
   // A resumed run's settings hold the recipe's size even if no flag gave one.
   if (options.image_size && !resumed && (run.height != *options.image_size || run.width != *options.image_size))
-    warn("--image-size is ignored, since only the images of class folders are scaled");
+    warn("--image-size is ignored, since only the images of class folders and tables are scaled");
   fit_recipe_to_data(options, warn);
   count_steps(options, resumed, warn);
   class_weights = class_weights_for(options.controls.class_weights, data.train);
@@ -140,7 +141,7 @@ void RunConfig::count_steps(const TrainOptions& options, const std::optional<Res
     if (recipe.batch_size == samples) planned_batch_size = std::max(samples, resumed->batch_size);
     const std::int64_t saved_steps = resumed->steps_per_epoch.value_or(steps_per_epoch);
     // Release 0.1.0 recorded only the steps of an epoch.
-    const bool knows_samples = run.training_samples > 0;
+    const bool knows_samples = !run.is_of_first_release();
     const std::int64_t was = knows_samples ? run.training_samples : saved_steps;
     const std::int64_t is = knows_samples ? samples : steps_per_epoch;
     const std::string change = fmt::format("has {} {}, and the run began with {}", is,

@@ -91,6 +91,7 @@ Record settings_of(const TrainOptions& options, const RunConfig& config) {
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
   if (options.norm_eps) settings["norm-eps"] = *options.norm_eps;
   if (options.skip_unreadable) settings["skip-unreadable"] = true;
+  if (!options.label_columns.empty()) settings["label-columns"] = options.label_columns;
   if (options.growth_interval) settings["growth-interval"] = *options.growth_interval;
   settings.update(task_settings(options, recipe));
   return settings;
@@ -104,11 +105,12 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
     detail::fail(run, "was started by {}, and only that can resume it", now.contains(kMadeByFit) ? "train" : "fit()");
   const bool is_longer = before.value("steps", Record()) < now.at("steps");
   for (const char* key :
-       {"model",       "batch-size", "image-size",      "accumulate",      "val-fraction", "steps",     "lr",
-        "seed",        "ema",        "freeze",          "optimizer",       "recipe",       "auxiliary", "crop",
-        "void-label",  "ways",       "shots",           "attention-steps", "min-size",     "max-size",  "proposals",
-        "box-samples", "detections", "train-backbone",  "weight-decay",    "decay-on",     "schedule",  "warmup",
-        "backbone-lr", "clip",       "label-smoothing", "class-weights",   "no-flip",      "flip",      "norm-eps"}) {
+       {"model",        "batch-size", "image-size",      "accumulate",      "val-fraction", "steps",     "lr",
+        "seed",         "ema",        "freeze",          "optimizer",       "recipe",       "auxiliary", "crop",
+        "void-label",   "ways",       "shots",           "attention-steps", "min-size",     "max-size",  "proposals",
+        "box-samples",  "detections", "train-backbone",  "weight-decay",    "decay-on",     "schedule",  "warmup",
+        "backbone-lr",  "clip",       "label-smoothing", "class-weights",   "no-flip",      "flip",      "norm-eps",
+        "label-columns"}) {
     const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     const bool extends = key == std::string_view("steps") && is_longer;

@@ -77,9 +77,16 @@ class Dataset {
   std::shared_ptr<const detail::ImageSource> source_;
 };
 
+/// What the label columns of a table hold for each image.
+enum class LabelKind : std::uint8_t {
+  Class,       ///< One class, which becomes the image's label.
+  MultiLabel,  ///< Any number of classes, which become an FP32 target with 0 or 1 for each class.
+  Numbers,     ///< A number in each column, which become an FP32 target.
+};
+
 struct DatasetOptions {
-  /// Images in class folders are scaled and cropped at the centre to this height and width. If it is 0 they keep
-  /// their size, which must then be the same for all. All other formats keep theirs.
+  /// Images in class folders or in a table are scaled and cropped at the centre to this height and width. If it is 0
+  /// they keep their size, which must then be the same for all. All other formats keep theirs.
   std::int64_t image_size = 0;
   // For folders of images with masks. What is unset is found from the files.
   std::optional<std::int64_t> classes{};
@@ -94,11 +101,16 @@ struct DatasetOptions {
   std::optional<bool> drawings{};
   /// Decodes every image file at once, and leaves out those that cannot be read. More than a tenth is an error.
   bool skip_unreadable = false;
+  /// Reads a Pascal VOC set's objects with their masks, and so only those of its images that have such masks.
+  bool instance_masks = false;
+  // For a table of file names with labels. What is unset is found from the table.
+  std::vector<std::string> label_columns{};
+  std::optional<LabelKind> label_kind{};
 };
 
 struct DataSplits {
   /// "cifar10", "cifar100", "idx", "image_folder", "omniglot", "cityscapes", "mask_folder", "coco",
-  /// "instance_folder" or "tensors".
+  /// "instance_folder", "tensors", "voc", "yolo" or "csv".
   std::string format{};
   Dataset train{};
   Dataset test{};  ///< Empty if the folder has none.
@@ -108,7 +120,7 @@ struct DataSplits {
   std::vector<std::string> unreadable{};  ///< Why each file was left out under DatasetOptions::skip_unreadable.
 };
 
-/// Detects the format of the folder at `path` and opens it.
+/// Detects the format of the folder at `path` and opens it. `path` may also be a table, or YOLO's data.yaml.
 DataSplits open_dataset(const std::string& path, const DatasetOptions& options = {});
 
 /// For each channel, of pixels scaled to [0, 1].

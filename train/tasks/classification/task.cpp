@@ -17,7 +17,9 @@ class Classification final : public TaskImpl {
   Headline headline() const override { return {"accuracy", "accuracy"}; }
 
   DataSplits open(const DataRequest& request) const override {
-    return request.is_synthetic() ? synthetic_images(request) : open_dataset(request.path, request.options);
+    DataRequest own = request;
+    own.options.label_kind = LabelKind::Class;
+    return request.is_synthetic() ? synthetic_images(request) : own.open();
   }
   void check(const DataSplits& data, const std::string& path) const override {
     for (const Dataset& split : {data.train, data.val, data.test}) {

@@ -77,7 +77,11 @@ class CustomTask final : public TaskImpl {
   }
 
   DataSplits open(const DataRequest& request) const override {
-    return (base_ ? base_ : classification())->open(request);
+    if (base_ || request.is_synthetic()) return (base_ ? base_ : classification())->open(request);
+    DataRequest own = request;
+    if (kind_ == TaskKind::MultiLabel) own.options.label_kind = LabelKind::MultiLabel;
+    if (kind_ == TaskKind::Regression) own.options.label_kind = LabelKind::Numbers;
+    return own.open();
   }
   void check(const DataSplits& data, const std::string& path) const override {
     if (base_) return base_->check(data, path);

@@ -59,11 +59,12 @@ class PrecisionEvaluator final : public Evaluator {
       for (std::size_t i = 0; i < precisions.size(); ++i) {
         result[tally.key + std::string(kPrecisionNames[i])] = rounded(100 * precisions[i], 4);
       }
-      Record by_class = Record::object();
+      std::vector<std::pair<std::string, Record>> by_class;
       for (int64_t label = 1; label < std::ssize(set_->class_names()); ++label)
-        by_class[set_->class_names()[label]] =
-            by_label.contains(label) ? Record(rounded(100 * by_label[label], 4)) : Record();
-      result[fmt::format("class_{}ap", tally.key)] = by_class;
+        by_class.emplace_back(set_->class_names()[label],
+                              by_label.contains(label) ? Record(rounded(100 * by_label[label], 4)) : Record());
+      result[fmt::format("class_{}ap", tally.key)] =
+          object_of(std::move(by_class), [](const Record& /*earlier*/, const Record& later) { return later; });
     }
     if (folder_) write_results(*folder_, tallies);
     return result;

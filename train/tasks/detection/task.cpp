@@ -64,9 +64,9 @@ class Detection final : public TaskImpl {
   Headline headline() const override { return {"box_ap", "box AP"}; }
 
   DataSplits open(const DataRequest& request) const override {
-    DatasetOptions options = request.options;
-    options.objects = true;
-    return request.is_synthetic() ? synthetic_scenes() : open_dataset(request.path, options);
+    DataRequest own = request;
+    own.options.objects = true;
+    return request.is_synthetic() ? synthetic_scenes() : own.open();
   }
   void check(const DataSplits& data, const std::string& path) const override {
     if (!data.train.has_objects()) fail(path, "has no objects to detect");

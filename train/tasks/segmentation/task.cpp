@@ -37,13 +37,14 @@ class Segmentation final : public TaskImpl {
   Headline headline() const override { return {"miou", "mIoU"}; }
 
   DataSplits open(const DataRequest& request) const override {
-    return request.is_synthetic() ? synthetic_masks(request) : open_dataset(request.path, request.options);
+    return request.is_synthetic() ? synthetic_masks(request) : request.open();
   }
   void check(const DataSplits& data, const std::string& path) const override {
     for (const Dataset& split : {data.train, data.val, data.test}) {
       if (split.size() == 0 || split.has_masks()) continue;
       fail(path,
-           "{}has no masks. A segmenter needs Cityscapes, or images beside their masks, as in train/images and "
+           "{}has no masks. A segmenter needs Cityscapes, Pascal VOC's masks, or images beside their masks, as in "
+           "train/images and "
            "train/masks",
            data.format.empty() ? "" : fmt::format("was read as {}, which ", data.format));
     }

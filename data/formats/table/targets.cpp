@@ -1,0 +1,39 @@
+// A Dataset of image files whose targets are rows of numbers.
+#include <cstring>
+
+#include "data/formats/table/table.h"
+#include "data/sources/tensor_source.h"
+
+namespace halftone::detail {
+
+DataSplits open_with_targets(TargetListing listing, const DatasetOptions& options) {
+  const auto values = std::make_shared<const std::vector<float>>(std::move(listing.values));
+  const auto [least, greatest] = std::ranges::minmax(*values);
+  const std::int64_t count = std::ssize(listing.names);
+  DataSplits data = open_image_folder(std::move(listing.images), options);
+  for (Dataset* split : {&data.train, &data.val, &data.test}) {
+    if (split->size() == 0) continue;
+    const std::shared_ptr<const ImageSource> images = ImageSource::of(*split);
+    const ImageShape shape = images->shape();
+    const auto read = [images, shape, values, count](std::int64_t index, std::span<std::uint8_t> frame) {
+      std::vector<std::uint8_t> pixels(shape.bytes());
+      images->read(index, pixels.data());
+      std::uint8_t* next = frame.data();
+      for (std::int64_t c = 0; c < shape.channels; ++c) {
+        for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) *next++ = pixels[pixel * shape.channels + c];
+      }
+      std::memcpy(next, &(*values)[images->labels()[index] * count], count * sizeof(float));
+    };
+    SampleLayout layout{{{{shape.channels, shape.height, shape.width}, DType::UInt8}, {{count}, DType::Float32}}};
+    layout.target_range = {least, greatest};
+    const auto source = std::make_shared<TensorSource>(images->size(), std::move(layout), read, listing.names,
+                                                       std::vector<std::int64_t>());
+    std::vector<std::string> names;
+    for (std::int64_t i = 0; i < images->size(); ++i) names.push_back(images->name_of(i));
+    source->name_samples(std::move(names));
+    *split = ImageSource::to_dataset(source);
+  }
+  return data;
+}
+
+}  // namespace halftone::detail
