@@ -8,6 +8,7 @@
 #include "data/codecs/image_file.h"
 #include "data/files/csv_file.h"
 #include "data/files/text.h"
+#include "data/formats/layout.h"
 
 namespace halftone::detail {
 namespace {
@@ -30,12 +31,16 @@ std::optional<std::uint32_t> color_of(const ColorParts& parts) {
   return color;
 }
 
+bool is_void_name(std::string_view name) {
+  return is_one_of(lower_case(name), {"void", "ignore", "ignored", "__ignore__"});
+}
+
 void add_color(std::string_view name, const ColorParts& parts, std::int64_t line, ColorTable& table) {
   const std::optional<std::uint32_t> color = color_of(parts);
   if (name.empty() || !color)
     fail(table.source, "line {} needs a name, and a colour as three numbers from 0 to 255 or as #RRGGBB", line);
   std::int64_t label = kIgnoredLabel;
-  if (!is_one_of(lower_case(name), {"void", "ignore", "ignored", "__ignore__"})) {
+  if (!is_void_name(name)) {
     label = std::ranges::find(table.names, name) - table.names.begin();
     if (label == kIgnoredLabel) fail(table.source, "line {} is past the limit of {} classes", line, kIgnoredLabel);
     if (label == std::ssize(table.names)) table.names.emplace_back(name);
@@ -44,14 +49,22 @@ void add_color(std::string_view name, const ColorParts& parts, std::int64_t line
     fail(table.source, "line {} gives {} the colour of an earlier class", line, in_quotes(name));
 }
 
-/// NAME:R,G,B:PARTS:ACTIONS
+/// NAME:R,G,B:PARTS:ACTIONS. If the first line has no colour, the file only names the classes.
 void add_labelmap_colors(std::string_view text, ColorTable& table) {
+  std::optional<bool> has_colors;
   for_each_line(text, [&](std::string_view line, std::int64_t number) {
     if (line.starts_with('#')) return;
-    const std::vector<std::string_view> fields = words_of(line, ":");
-    if (fields.size() < 2) fail(table.source, "line {} is {}, and must be NAME:R,G,B", number, in_quotes(line));
-    add_color(fields[0], words_of(fields[1], ", "), number, table);
+    const std::size_t colon = std::min(line.find(':'), line.size());
+    const std::string_view name = trimmed(line.substr(0, colon));
+    const std::string_view rest = line.substr(std::min(colon + 1, line.size()));
+    const ColorParts parts = words_of(rest.substr(0, rest.find(':')), ", ");
+    if (!has_colors) has_colors = !parts.empty();
+    if (*has_colors) return add_color(name, parts, number, table);
+    if (name.empty() || !parts.empty())
+      fail(table.source, "line {} is {}. Every class needs a name, and all or none a colour", number, in_quotes(line));
+    if (!is_void_name(name)) table.names.emplace_back(name);
   });
+  require_distinct(table.names, table.source);
 }
 
 /// R G B NAME
@@ -128,7 +141,7 @@ Image ColorTable::read_labels_of(const std::string& mask) const {
 }
 
 bool ColorTable::is_needed_for(const std::string& mask) const try {
-  if (read_image(mask, Reading::Header).shape.channels == 1) return false;
+  if (labels.empty() || read_image(mask, Reading::Header).shape.channels == 1) return false;
   // Without names there is no telling whether a palette's colours are meant to be the table's.
   if (read_labels(mask, Reading::Header).shape.channels == 1)
     return !names.empty() && read_labels_of(mask).pixels != read_labels(mask, Reading::Pixels).pixels;

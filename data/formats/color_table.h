@@ -12,7 +12,8 @@ namespace halftone::detail {
 struct ColorTable {
   std::string source;                ///< For messages.
   std::vector<std::string> names{};  ///< Of the classes, without void. Empty for VOC's colours, which name none.
-  std::map<std::uint32_t, std::uint8_t> labels{};  ///< By 0xRRGGBB: a place among `names`, or kIgnoredLabel.
+  /// By 0xRRGGBB: a place among `names`, or kIgnoredLabel. Empty for a labelmap.txt that has only names.
+  std::map<std::uint32_t, std::uint8_t> labels{};
 
   /// One channel of labels. Throws for a colour that is not in the table.
   Image read_labels_of(const std::string& mask) const;

@@ -68,9 +68,11 @@ TEST_CASE("The same objects as COCO, VOC and YOLO give the same boxes (F1, F2)",
     REQUIRE(data.train.class_names() == Names{"background", "cat", "dog"});
     require_values(tensor(objects_of(data.train)), expected, {0, 1e-4});
   }
-  // A 0 shows that a tool counts from there.
+  // A 0, or decimals in every box, show that a tool counts from 0.
   folder.write("voc/Annotations/a.xml", text("<annotation>" + voc_object("cat", 0, 2, 5, 6) + "</annotation>"));
   REQUIRE(objects_of(open_dataset(folder.file("voc")).train) == Numbers{1, 0, 2, 5, 4});
+  folder.write("voc/Annotations/a.xml", text("<annotation>" + voc_object("cat", 1.5, 2, 5, 6) + "</annotation>"));
+  REQUIRE(objects_of(open_dataset(folder.file("voc")).train) == Numbers{1, 1.5, 2, 3.5, 4});
 }
 
 TEST_CASE("Polygons, runs and VOC's masks give the same objects, without boxes too (F5)", "[data][scenes][host]") {

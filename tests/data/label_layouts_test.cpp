@@ -133,6 +133,11 @@ TEST_CASE("VOC's masks take the names that fit its boxes", "[data][host]") {
     set.reads("voc train background=4 " + name + "=8");
     set.reads("voc train " + name + "=1", {}, "", {.objects = true});
   }
+  // Datumaro may name the classes without colours, and then paints in VOC's.
+  LabelledSet("JPEGImages/a.png",
+              {{"labelmap.txt", "background:::\ncat:::\ndog::paw:"},
+               {"SegmentationClass/a.png", png_of_rows({0, 0, 0, 0, 128, 0, 0, 128, 0, 224, 224, 192})}})
+      .reads("voc train background=4 dog=8");
   LabelledSet("JPEGImages/a.png Annotations/a.xml", {{"SegmentationObject/a.png", png_of_rows({0, 1, 1, 2})}})
       .refuses({"has object 2", "lists 1"}, {.instance_masks = true});
 }
@@ -185,6 +190,8 @@ TEST_CASE("YOLO's files read as people save them, or are refused with the cause"
   refuses_each(pair, "data.yaml",
                {{in_latin1(yaml), "line 2", "UTF-8"},
                 {"My set\n" + yaml, "line 2"},
+                {"", "is empty"},
+                {swapped(yaml, "train", "val"), "no path for train"},
                 {yaml + "nc: 2", "line 3", "1 names"},
                 {yaml + "train: images", "line 3", "twice"},
                 {swapped(yaml, "images", "photos"), "line 1", "'photos'"},

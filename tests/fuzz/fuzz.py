@@ -30,11 +30,12 @@ JPEG = (
 
 
 def coco_of(segmentation: object, crowd: int) -> bytes:
-    annotation = {"id": 1, "image_id": 3, "category_id": 7, "bbox": [1, 1, 4, 3], "area": 9.5, "iscrowd": crowd}
+    annotation = {"id": 1, "image_id": 3, "category_id": 7, "bbox": [1, 1, 4, 3], "area": 9.5}
+    annotation |= {"segmentation": segmentation}
     return json.dumps(
         {
             "images": [{"id": 3, "file_name": "a.png", "height": 6, "width": 8}],
-            "annotations": [annotation | {"segmentation": segmentation}],
+            "annotations": [annotation, annotation | {"iscrowd": crowd, "bbox": None}],
             "categories": [{"id": 7, "name": "cat"}],
         }
     ).encode()

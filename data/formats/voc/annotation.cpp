@@ -34,6 +34,7 @@ VocObject voc_object(const std::string& path, const DocumentNode& element) {
   const double top = voc_number(path, box, "ymin");
   object.box = {left, top, voc_number(path, box, "xmax") - left, voc_number(path, box, "ymax") - top};
   if (object.box.width < 0 || object.box.height < 0) fail(path, "line {}: the box ends before it starts", box.line);
+  object.has_decimals = voc_child(path, box, "xmin").text.find('.') != std::string::npos;
   if (const DocumentNode* difficult = element.find("difficult")) {
     const std::string text = lower_case(difficult->text);
     object.is_difficult = is_one_of(text, {"1", "true"});

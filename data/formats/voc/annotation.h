@@ -8,7 +8,8 @@ namespace halftone::detail {
 struct VocObject {
   std::string name;
   std::int64_t line = 0;
-  Rectangle box{};  ///< From (xmin, ymin) to (xmax, ymax), as they are written.
+  Rectangle box{};            ///< From (xmin, ymin) to (xmax, ymax), as they are written.
+  bool has_decimals = false;  ///< Whether xmin is written with a decimal point.
   bool is_difficult = false;
   bool has_outline = false;  ///< Some tools add a polygon or a rotated box, which is not part of the format.
 };

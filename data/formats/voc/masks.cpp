@@ -56,12 +56,9 @@ std::vector<std::string> classes_that_fit_boxes(const Folder& root, const std::v
 }  // namespace
 
 NamedClasses named_voc_classes(const Folder& root) {
-  // A labelmap.txt without colours is a plain list.
-  const std::string labelmap = root.path_of_file({"labelmap.txt"});
-  const bool is_plain = !labelmap.empty() && start_of_text(labelmap).find(':') == std::string::npos;
-  if (const std::optional<ColorTable> table = is_plain ? std::nullopt : read_color_table(root))
-    return {table->names, table->source, table};
-  const std::string path = root.path_of_file({"class_names.txt", kClassNamesFile, "labelmap.txt"});
+  if (const std::optional<ColorTable> table = read_color_table(root))
+    return {table->names, table->source, table->labels.empty() ? std::nullopt : table};
+  const std::string path = root.path_of_file({"class_names.txt", kClassNamesFile});
   return path.empty() ? NamedClasses() : NamedClasses{read_class_names(path), path};
 }
 

@@ -158,19 +158,22 @@ class VocObjectReader {
     return labels;
   }
 
-  /// VOC counts pixels from 1, and a box includes its last one. Tools that count from 0 write the box's edges instead,
-  /// and only a 0 gives them away.
+  /// VOC counts pixels from 1, and a box includes its last one. Other tools count from 0 and write the box's edges. A 0
+  /// gives them away, and so do the decimals that CVAT and labelme give every box. VOC itself has a few such boxes.
   double first_pixel() {
+    std::string reason;
+    std::array<std::int64_t, 2> by_decimals{};
     for (const VocSample& sample : samples_) {
       for (const VocObject& each : sample.boxes) {
-        if (each.box.left != 0 && each.box.top != 0) continue;
-        listing_.warnings.push_back(fmt::format(
-            "boxes are read as counting pixels from 0, and not from 1, since line {} of {} has one that starts at 0",
-            each.line, sample.xml));
-        return 0;
+        ++by_decimals[each.has_decimals ? 1 : 0];
+        if (reason.empty() && (each.box.left == 0 || each.box.top == 0))
+          reason = fmt::format("line {} of {} has one that starts at 0", each.line, sample.xml);
       }
     }
-    return 1;
+    if (by_decimals[0] == 0 && by_decimals[1] > 0) reason = "all are written with decimals";
+    if (reason.empty()) return 1;
+    listing_.warnings.push_back("boxes are read as counting pixels from 0, and not from 1, since " + reason);
+    return 0;
   }
 
   void label_boxes() {

@@ -183,6 +183,8 @@ YoloSettings read_yolo_settings(const std::string& path, std::vector<std::string
       settings.images[split].insert(settings.images[split].end(), images.begin(), images.end());
     }
   }
+  if (settings.images[0].empty() && !(settings.images[1].empty() && settings.images[2].empty()))
+    fail(path, "has no path for train");
   warn_of(stray, "ignored entries that are not images:", warnings);
   return settings;
 }

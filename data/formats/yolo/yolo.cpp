@@ -23,8 +23,9 @@ std::vector<std::string> yolo_settings_in(const Folder& root) {
 /// Empty if there is none.
 std::string chosen_yolo_settings(const Folder& root, std::vector<std::string>& warnings) {
   std::vector<std::string> paths = yolo_settings_in(root);
-  if (paths.size() <= 1) return paths.empty() ? "" : paths.front();
+  // It is read even if it has none of the keys, so that the error says what is wrong with it.
   std::string usual = root.path_of_file({"data.yaml"});
+  if (paths.size() <= 1) return paths.empty() ? usual : paths.front();
   if (std::erase(paths, usual) == 0) fail(root.path, "has both {} and {}; give one", paths[0], paths[1]);
   warn_of(paths, "ignored", warnings);
   return usual;
