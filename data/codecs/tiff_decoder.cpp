@@ -22,6 +22,7 @@ struct Libtiff {
   }
 
   void* handle = dlopen(kLibtiffName, RTLD_NOW | RTLD_LOCAL);
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define HALFTONE_TIFF_FUNCTION(name) decltype(::name)* name = find<decltype(::name)>(#name)
   HALFTONE_TIFF_FUNCTION(TIFFClose);
   HALFTONE_TIFF_FUNCTION(TIFFGetField);

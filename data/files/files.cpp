@@ -93,6 +93,12 @@ std::string Folder::path_of_file(const std::vector<std::string>& lower_case_name
   return {};
 }
 
+const Folder& Folder::subfolder(const std::string& name) const {
+  std::shared_ptr<const Folder>& kept = listed_[name];
+  if (!kept) kept = std::make_shared<const Folder>(path_of(name));
+  return *kept;
+}
+
 std::vector<Folder> folder_tree(const std::string& path) {
   std::vector<Folder> tree;
   add_tree(path, 0, tree);

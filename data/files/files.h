@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -33,11 +34,17 @@ struct Folder {
   // The path of the first of these that exists, in any case; empty if none does.
   std::string path_of_folder(const std::vector<std::string>& lower_case_names) const;
   std::string path_of_file(const std::vector<std::string>& lower_case_names) const;
+  /// Listed once and then kept, because every format's test looks into the same few folders, which may hold a million
+  /// files. For one thread at a time.
+  const Folder& subfolder(const std::string& name) const;
 
   std::string path;
   std::vector<std::string> files;
   std::vector<std::string> folders;
   std::vector<std::string> hidden;  ///< Left out of the other two.
+
+ private:
+  mutable std::map<std::string, std::shared_ptr<const Folder>> listed_;
 };
 
 /// A folder and all below it, sorted by path.

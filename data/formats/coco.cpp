@@ -55,13 +55,13 @@ std::vector<JsonFile> find_files(const Folder& root) {
   add_files_in(root, "", files);
   for (const std::string& name : root.folders) {
     const std::string split = split_named_in(name);
-    if (!split.empty() || lower_case(name) == "annotations") add_files_in(Folder(root.path_of(name)), split, files);
+    if (!split.empty() || lower_case(name) == "annotations") add_files_in(root.subfolder(name), split, files);
   }
   if (!files.empty() || holds_mask_files(root)) return files;
   for (const std::string& name : root.folders) {
     const std::string split = split_named_in(name);
     if (split.empty()) continue;
-    const std::string inner = Folder(root.path_of(name)).path_of_folder({"annotations"});
+    const std::string inner = root.subfolder(name).path_of_folder({"annotations"});
     if (!inner.empty()) add_files_in(Folder(inner), split, files);
   }
   return files;

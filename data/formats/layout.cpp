@@ -64,29 +64,31 @@ std::vector<LabelledFolder> labelled_folders(const Folder& root, const std::vect
       }
     }
   };
-  const auto is_labelled = [&](const LabelledFolder& each) {
-    return each.images == each.labels ? may_lie_beside && has_files_beside_images(Folder(each.images), extension)
-                                      : is_folder(each.labels) && has_files_of(each.labels, extension);
-  };
+  bool is_labelled = false;
 
   const std::string images = root.path_of_folder(image_folder_names());
   const std::string labels = root.path_of_folder(label_folder_names);
   if (!images.empty() && !labels.empty()) {
-    const Folder above(images);
+    const Folder& above = root.subfolder(images.substr(images.rfind('/') + 1));
     for_each_split(above, [&](const std::string& split, const std::string& name) {
       found.push_back({split, above.path_of(name), labels + "/" + name});
     });
     if (found.empty()) found.push_back({"", images, labels});
   } else {
     for_each_split(root, [&](const std::string& split, const std::string& name) {
-      const Folder own(root.path_of(name));
-      std::string own_images = own.path_of_folder(image_folder_names());
-      if (own_images.empty()) own_images = own.path;
+      const Folder& own = root.subfolder(name);
+      const std::string inner = own.path_of_folder(image_folder_names());
+      const Folder& own_images = inner.empty() ? own : own.subfolder(inner.substr(inner.rfind('/') + 1));
       const std::string own_labels = own.path_of_folder(label_folder_names);
-      found.push_back({split, own_images, own_labels.empty() ? own_images : own_labels});
+      found.push_back({split, own_images.path, own_labels.empty() ? own_images.path : own_labels});
+      if (own_labels.empty() && may_lie_beside && !is_labelled)
+        is_labelled = has_files_beside_images(own_images, extension);
     });
   }
-  if (std::ranges::any_of(found, is_labelled)) return found;
+  const auto has_own_labels = [&](const LabelledFolder& each) {
+    return each.labels != each.images && is_folder(each.labels) && has_files_of(each.labels, extension);
+  };
+  if (is_labelled || std::ranges::any_of(found, has_own_labels)) return found;
   if (may_lie_beside && has_files_beside_images(root, extension)) return {{"", root.path, root.path}};
   return {};
 }

@@ -30,7 +30,7 @@ FolderPair find_split(const Folder& root, const Names& spellings) {
     for (const std::string& name : spellings)
       beside.insert(beside.end(), {name + "annot", name + "_masks", name + "_labels"});
     if (std::string masks = root.path_of_folder(beside); !masks.empty()) return {own, std::move(masks)};
-    const FolderPair inside = pair_in(Folder(own));
+    const FolderPair inside = pair_in(root.subfolder(own.substr(own.rfind('/') + 1)));
     return inside.images.empty() ? FolderPair{own, ""} : inside;
   }
   const FolderPair above = pair_in(root);

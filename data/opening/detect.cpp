@@ -47,7 +47,7 @@ struct Findings {
 bool has_only_the_names_of(Format format, const Folder& folder) {
   if (format == Format::MaskFolder || format == Format::InstanceFolder)
     return !holds_penn_fudan(folder) && !holds_mask_files(folder);
-  return format == Format::ImageFolder && !has_class_folders(Folder(folder.path_of_folder({"train"})), 1);
+  return format == Format::ImageFolder && !has_class_folders(folder.subfolder(folder.find_folder("train")), 1);
 }
 
 struct SetSearch {

@@ -30,11 +30,12 @@ TableImageFinder::TableImageFinder(const Folder& root) : groups_{{kOwnGroup, {ro
     add(group, path);
     // Archives often unpack into a folder of their own name.
     for (const std::string& inner : {name, std::string("images")}) {
-      if (is_folder(path + "/" + inner) && groups_[group].back() != path + "/" + inner) add(group, path + "/" + inner);
+      if (const std::string below = fmt::format("{}/{}", path, inner); is_folder(below)) add(group, below);
     }
     if (group != kImagesGroup) continue;
-    for (const std::string& inner : Folder(path).folders) {
-      if (!split_of(inner).empty()) add(split_of(inner), path + "/" + inner);
+    const Folder images(path);
+    for (const std::string& inner : images.folders) {
+      if (!split_of(inner).empty()) add(split_of(inner), images.path_of(inner));
     }
   }
 }

@@ -29,7 +29,7 @@ std::vector<TablePlace> tables_in(const Folder& root) {
   };
   add(root, "");
   for (const std::string& name : root.folders) {
-    if (!split_of(name).empty()) add(Folder(root.path_of(name)), split_of(name));
+    if (!split_of(name).empty()) add(root.subfolder(name), split_of(name));
   }
   return tables;
 }
@@ -129,8 +129,7 @@ std::string table_mark(const Folder& root) {
 
 TargetListing list_tables(const Folder& given_root, const std::string& table_name, const DatasetOptions& options) {
   // Rows may hold absolute paths too.
-  Folder root = given_root;
-  root.path = std::filesystem::canonical(root.path);
+  const Folder root(std::filesystem::canonical(given_root.path));
   TargetListing result;
   ImageListing& listing = result.images;
   listing.format = "csv";
