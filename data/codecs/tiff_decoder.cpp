@@ -4,6 +4,7 @@
 #include <tiffio.h>
 
 #include <array>
+#include <bit>
 #include <memory>
 
 #include "core/base/check.h"
@@ -35,7 +36,9 @@ struct Libtiff {
   HALFTONE_TIFF_FUNCTION(TIFFOpenOptionsSetWarningHandlerExtR);
   HALFTONE_TIFF_FUNCTION(TIFFRGBAImageOK);
   HALFTONE_TIFF_FUNCTION(TIFFReadRGBAImageOriented);
+  HALFTONE_TIFF_FUNCTION(TIFFReadTile);
   HALFTONE_TIFF_FUNCTION(TIFFSetField);
+  HALFTONE_TIFF_FUNCTION(TIFFTileSize64);
 #undef HALFTONE_TIFF_FUNCTION
 };
 
@@ -55,8 +58,8 @@ class TiffDecoder {
     library_.TIFFOpenOptionsSetMaxSingleMemAlloc(options, kMostImageFileBytes);
     library_.TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, this);
     library_.TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, this);
-    // "m" reads the file instead of mapping it, which would crash if it were cut short meanwhile.
-    tiff_.reset(library_.TIFFOpenExt(path.c_str(), "rm", options));
+    // The file is mapped. Without that, libtiff 4.5 refuses uncompressed tiles whose size is no multiple of 1 KiB.
+    tiff_.reset(library_.TIFFOpenExt(path.c_str(), "r", options));
     library_.TIFFOpenOptionsFree(options);
     if (!tiff_) fail(path_, "bad TIFF: {}", message_.data());
     // What went wrong so far concerned tags that libtiff can do without.
@@ -80,6 +83,41 @@ class TiffDecoder {
   Orientation orientation() const { return Orientation::from_tag(tag<std::uint16_t>(TIFFTAG_ORIENTATION)); }
 
   Image read_pixels(const ImageShape& shape) {
+    const bool is_plain_grey = shape.channels == 1 && !has_grey_palette();
+    const bool has_bytes = tag<std::uint16_t>(TIFFTAG_BITSPERSAMPLE) >= 8;
+    return is_plain_grey && has_bytes && tag<std::uint32_t>(TIFFTAG_TILEWIDTH) > 0 ? read_grey_tiles(shape)
+                                                                                   : read_as_rgba(shape);
+  }
+
+ private:
+  /// libtiff's conversion to RGBA garbles the tiles at the right edge if a grey pixel has more than one byte.
+  Image read_grey_tiles(const ImageShape& shape) {
+    const std::int64_t width = tag<std::uint32_t>(TIFFTAG_TILEWIDTH);
+    const std::int64_t height = tag<std::uint32_t>(TIFFTAG_TILELENGTH);
+    const std::uint64_t bytes = library_.TIFFTileSize64(tiff_.get());
+    if (bytes == 0 || bytes > kMostImageFileBytes) fail(path_, "bad TIFF: its tiles are {}x{} pixels", height, width);
+    const std::int64_t pixel_bytes = static_cast<std::int64_t>(bytes) / height / width;
+    // libtiff gives 16-bit values in the machine's byte order.
+    const bool is_wide = tag<std::uint16_t>(TIFFTAG_BITSPERSAMPLE) == 16;
+    const int high_byte = is_wide && std::endian::native == std::endian::little ? 1 : 0;
+    const int inversion = tag<std::uint16_t>(TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_MINISWHITE ? 0xFF : 0;
+    const auto tile = std::make_unique_for_overwrite<std::uint8_t[]>(bytes);
+    Image image{shape, std::vector<std::uint8_t>(shape.bytes())};
+    for (std::int64_t top = 0; top < shape.height; top += height) {
+      for (std::int64_t left = 0; left < shape.width; left += width) {
+        if (library_.TIFFReadTile(tiff_.get(), tile.get(), left, top, 0, 0) < 0 || message_[0] != '\0')
+          fail(path_, "bad TIFF: {}", message_.data());
+        for (std::int64_t y = 0; y < std::min(height, shape.height - top); ++y) {
+          for (std::int64_t x = 0; x < std::min(width, shape.width - left); ++x)
+            image.pixels[(top + y) * shape.width + left + x] =
+                tile[(y * width + x) * pixel_bytes + high_byte] ^ inversion;
+        }
+      }
+    }
+    return image;
+  }
+
+  Image read_as_rgba(const ImageShape& shape) {
     // libtiff mirrors but never transposes, so it is told that the rows are upright.
     library_.TIFFSetField(tiff_.get(), TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
     // It multiplies the colours by alpha unless it is told that they are multiplied already.
@@ -106,7 +144,6 @@ class TiffDecoder {
     return image;
   }
 
- private:
   template <class Value>
   Value tag(std::uint32_t number) const {
     Value value = 0;

@@ -93,7 +93,7 @@ std::vector<LabelledFolder> labelled_folders(const Folder& root, const std::vect
   return {};
 }
 
-std::vector<std::string> read_class_names(const std::string& path) {
+std::vector<std::string> read_name_list(const std::string& path) {
   std::vector<std::string> names = read_lines(path);
   if (names.empty()) fail(path, "has 0 names");
   require_distinct(names, path);

@@ -28,7 +28,7 @@ std::vector<LabelledFolder> labelled_folders(const Folder& root, const std::vect
                                              std::string_view extension, bool may_lie_beside);
 
 /// Of a file with one class a line. Throws if it has none, or one twice.
-std::vector<std::string> read_class_names(const std::string& path);
+std::vector<std::string> read_name_list(const std::string& path);
 /// Throws, naming `path`, for a name that is given twice.
 void require_distinct(const std::vector<std::string>& class_names, const std::string& path);
 /// For classes that are collected from the labels, where "Cat" beside "cat" is probably a slip.

@@ -97,7 +97,7 @@ NamedClasses classes_named_in(const Folder& root, ImageTypes types, MaskListing&
   }
   if (table) listing.warnings.push_back(fmt::format("ignored {}: the masks hold class numbers", table->source));
   if (!root.has_file(kClassNamesFile)) return {};
-  return {read_class_names(root.path_of(kClassNamesFile)), root.path_of(kClassNamesFile)};
+  return {read_name_list(root.path_of(kClassNamesFile)), root.path_of(kClassNamesFile)};
 }
 
 }  // namespace

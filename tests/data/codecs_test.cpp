@@ -29,7 +29,8 @@ TEST_CASE("WebP, TIFF, BMP and turned PNG files read as in Pillow, upright (F3)"
 
 TEST_CASE("A WebP, TIFF or BMP file that is cut anywhere is refused, or loses no pixel", "[data][host]") {
   const samples::Scratch folder;
-  for (const std::string name : {"lossy.webp", "lossless.webp", "rgb.tiff", "tiff_lzw.tiff", "rgb.bmp", "os2.bmp"}) {
+  for (const std::string name :
+       {"lossy.webp", "lossless.webp", "rgb.tiff", "tiff_lzw.tiff", "tiled.tiff", "rgb.bmp", "os2.bmp"}) {
     const samples::Bytes whole = pillows_file(name);
     const samples::Bytes pixels = fixture("images").at("pixels/" + name).to_vector<std::uint8_t>();
     for (std::size_t lost = 1; lost < whole.size(); lost += 5) {

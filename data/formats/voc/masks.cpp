@@ -59,7 +59,7 @@ NamedClasses named_voc_classes(const Folder& root) {
   if (const std::optional<ColorTable> table = read_color_table(root))
     return {table->names, table->source, table->labels.empty() ? std::nullopt : table};
   const std::string path = root.path_of_file({"class_names.txt", kClassNamesFile});
-  return path.empty() ? NamedClasses() : NamedClasses{read_class_names(path), path};
+  return path.empty() ? NamedClasses() : NamedClasses{read_name_list(path), path};
 }
 
 bool is_background_name(const std::string& name) { return trimmed(lower_case(name), "_") == "background"; }

@@ -79,7 +79,7 @@ void complete_yolo_settings(const Folder& root, YoloSettings& settings, std::vec
     if (!settings.class_names.empty() || !is_folder(holder)) continue;
     const std::string path =
         Folder(holder).path_of_file({"classes.txt", "obj.names", "classes.names", "_darknet.labels"});
-    if (!path.empty()) settings.class_names = read_class_names(path);
+    if (!path.empty()) settings.class_names = read_name_list(path);
   }
 }
 
