@@ -1,6 +1,7 @@
 #include "cli/show/show.h"
 
 #include <halftone/core/ops.h>
+#include <halftone/layers/container.h>
 
 #include "data/codecs/image_file.h"
 #include "data/sources/scene.h"
@@ -13,8 +14,13 @@ using detail::Image;
 using std::int64_t;
 
 std::string model_that_suits(const TrainOptions& options) {
+  constexpr int64_t kUsualSize = 224;
   if (options.data == "synthetic") return "resnet20";
-  const Dataset set = open_dataset(options.data, {224, options.classes, options.void_label}).train;
+  const Dataset set = open_dataset(options.data, {.image_size = kUsualSize,
+                                                  .classes = options.classes,
+                                                  .void_label = options.void_label,
+                                                  .label_columns = options.label_columns})
+                          .train;
   if (const auto scenes = detail::SceneSource::of(set)) {
     const auto has_masks = [](const detail::Scene& scene) {
       return std::ranges::all_of(scene.objects, &detail::SceneObject::has_mask);
@@ -22,6 +28,13 @@ std::string model_that_suits(const TrainOptions& options) {
     return std::ranges::all_of(scenes->scenes(), has_masks) ? "mask_rcnn" : "faster_rcnn";
   }
   if (set.has_masks()) return "deeplabv3";
+  if (set.labels().empty()) {
+    // No built-in model takes other targets. This one is never built or trained.
+    const Task any{.loss = [](const Tensor& output, const Tensor& /*target*/) { return output; }};
+    std::string name = "a model of your own";
+    register_model(name, [](const DataShape& /*data*/) { return Sequential(); }, any, {.image_size = kUsualSize});
+    return name;
+  }
   return detail::ImageSource::of(set)->origin().file ? "resnet18" : "resnet20";
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/base/check.h"
 #include "core/device/gpu.h"
+#include "data/codecs/image_file.h"
 #include "data/codecs/jpeg_file.h"
 
 namespace halftone::detail {
@@ -124,7 +125,7 @@ void DeviceJpegDecoder::decode(std::span<const EncodedImage> images, std::uint8_
   }
   const EncodedImage& image = images.front();
   std::vector<std::uint8_t> rgb(image.shape.bytes());
-  copy_pixels(JpegFile(image.path, image.bytes).decode(), 3, rgb.data());
+  copy_pixels(with_skip_hint([&] { return JpegFile(image.path, image.bytes).decode(); }), 3, rgb.data());
   copy_bytes(pixels + image.offset, rgb.data(), image.shape.bytes(), stream);
 }
 

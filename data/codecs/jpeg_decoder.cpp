@@ -203,7 +203,7 @@ Image read_jpeg(const std::string& path, std::FILE* file, Reading reading) {
     const ImageShape stored = decoder.read_header();
     return {decoder.orientation().upright(stored), {}};
   }
-  const std::vector<std::uint8_t> bytes = read_bytes(path, JpegFile::kMostBytes);
+  const std::vector<std::uint8_t> bytes = read_bytes(path, kMostImageFileBytes);
   JpegFile jpeg(path, bytes);
   return jpeg.orientation().upright(jpeg.decode());
 }

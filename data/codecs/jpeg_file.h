@@ -20,8 +20,6 @@ struct PixelWindow {
 /// Shapes and windows are those of the image as it is stored, before its orientation is applied.
 class JpegFile {
  public:
-  static constexpr std::int64_t kMostBytes = std::int64_t{1} << 31;
-
   static bool starts_like_one(std::span<const std::uint8_t> bytes) {
     return bytes.size() >= 2 && bytes[0] == 0xFF && bytes[1] == 0xD8;
   }

@@ -18,11 +18,6 @@ constexpr int64_t kMostUploadedPerPixel = 4;
 /// libjpeg reduces an image with a cruder filter than ours. That does not show while ours still halves the result.
 constexpr double kLeastStepAfterReducing = 2;
 
-template <class Read>
-auto with_skip_hint(const Read& read) {
-  return read();
-}
-
 /// One sample's crop, on its way from an image as it is stored to the batch's block.
 class CropLoader {
  public:
@@ -39,7 +34,7 @@ class CropLoader {
     std::optional<JpegFile> jpeg;
     Image image;
     with_skip_hint([&] {
-      bytes = read_bytes(path, JpegFile::kMostBytes);
+      bytes = read_bytes(path, kMostImageFileBytes);
       if (JpegFile::starts_like_one(bytes)) {
         jpeg.emplace(path, bytes);
       } else {
@@ -156,10 +151,12 @@ SampleReader photo_reader(const std::shared_ptr<const ImageSource>& source, cons
     const BatchSize size = batch_size_in(slot.epoch(), augment, source->shape());
     CropLoader crop(slot, size, augment, random);
     PhotoRecord record;
-    if (with_targets != nullptr) {
-      record.view = crop.from_image(image_and_targets(*with_targets, sample, slot.record().subspan(sizeof(record))));
-    } else if (source->origin().file) {
-      record.view = crop.from_file(source->origin().file(sample), has_device_decoder);
+    const std::span<std::uint8_t> targets = slot.record().subspan(sizeof(record));
+    if (const SampleOrigin& origin = source->origin(); origin.file) {
+      record.view = crop.from_file(origin.file(sample), has_device_decoder);
+      if (origin.targets) origin.targets(sample, targets);
+    } else if (with_targets != nullptr) {
+      record.view = crop.from_image(image_and_targets(*with_targets, sample, targets));
     } else {
       Image image{source->shape(), std::vector<std::uint8_t>(source->shape().bytes())};
       source->read(sample, image.pixels.data());

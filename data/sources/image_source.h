@@ -15,6 +15,8 @@ struct SampleOrigin {
   std::function<std::string(std::int64_t index)> name{};
   /// If it is set, the path of the file with the whole image, of which ImageSource::read() gives the scaled centre.
   std::function<std::string(std::int64_t index)> file{};
+  /// With `file`, a TensorSource also gives a sample's targets without decoding its image.
+  DatasetSource::Reader targets{};
   bool varies = false;  ///< A sample may differ each time it is read, so it must not be kept.
 };
 

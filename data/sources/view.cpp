@@ -115,6 +115,11 @@ Dataset view_of(const Dataset& dataset, ViewChanges changes) {
   origin.name = [view](int64_t index) { return view->source->name_of(view->changes.samples[index]); };
   if (origin.file)
     origin.file = [view](int64_t index) { return view->source->origin().file(view->changes.samples[index]); };
+  if (origin.targets) {
+    origin.targets = [view](int64_t index, std::span<std::uint8_t> bytes) {
+      view->source->origin().targets(view->changes.samples[index], bytes);
+    };
+  }
   source->set_origin(std::move(origin));
   return ImageSource::to_dataset(source);
 }

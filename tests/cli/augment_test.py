@@ -71,6 +71,15 @@ class AugmentTest(OwnModelsTest):
         ):
             self.assert_refused(arguments, *causes)
 
+    def test_a_table_of_several_labels_is_augmented_from_its_whole_images(self) -> None:
+        # Only the left edge is bright, and a central square leaves that out.
+        write_png(self.folder / "table/wide.png", [[200] * 8 + [40] * 24] * 8, 1)
+        write_png(self.folder / "table/plain.png", [[40] * 32] * 8, 1)
+        (self.folder / "table/labels.csv").write_text("file,labels\nwide.png,edge;flat\nplain.png,flat\n")
+        self.assertEqual(self.lines("data show table --image-size 32x128 --count 2")[-1]["shape"], [2, 1, 32, 128])
+        self.assertIn(200, read_png(self.folder / "samples.png")[16])
+        self.assertEqual(self.result("train tagger --data table --image-size 2x8 --mixup 1 --steps 60")["f1"], 100)
+
     def test_show_draws_what_a_model_is_given(self) -> None:
         for name, level in (("dark", 40), ("light", 200)):
             write_png(self.folder / f"flat/{name}/0.png", [[level] * 20] * 10, 1)

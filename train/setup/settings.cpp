@@ -96,6 +96,7 @@ Record settings_of(const TrainOptions& options, const RunConfig& config) {
   if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
   if (options.norm_eps) settings["norm-eps"] = *options.norm_eps;
   if (options.skip_unreadable) settings["skip-unreadable"] = true;
+  if (!options.label_columns.empty()) settings["label-columns"] = options.label_columns;
   if (options.growth_interval) settings["growth-interval"] = *options.growth_interval;
   settings.update(task_settings(options, recipe));
   return settings;
@@ -115,7 +116,7 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
         "box-samples", "detections",  "train-backbone",  "weight-decay",    "decay-on",     "schedule",  "warmup",
         "backbone-lr", "clip",        "label-smoothing", "class-weights",   "no-flip",      "flip",      "norm-eps",
         "min-area",    "center-crop", "color-jitter",    "auto-augment",    "magnitude",    "erase",     "mixup",
-        "cutmix",      "grow",        "scale-jitter",    "augment"}) {
+        "cutmix",      "grow",        "scale-jitter",    "augment",         "label-columns"}) {
     const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     const bool extends = key == std::string_view("steps") && is_longer;
