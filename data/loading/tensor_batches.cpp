@@ -3,6 +3,7 @@
 #include <halftone/core/launch.h>
 #include <halftone/core/ops.h>
 
+#include "core/base/parallel.h"
 #include "core/device/memory.h"
 
 namespace halftone::detail {
@@ -65,7 +66,9 @@ TensorBatches::TensorBatches(std::shared_ptr<const TensorSource> source, const L
   for (int64_t first = 0; first < size; first += piece) {
     const int64_t count = std::min(piece, size - first);
     std::vector<std::uint8_t> frames(count * layout.bytes());
-    for (int64_t i = 0; i < count; ++i) source_->read_frame(first + i, &frames[i * layout.bytes()]);
+    parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) source_->read_frame(first + i, &frames[i * layout.bytes()]);
+    });
     const std::vector<Tensor> parts =
         unpack({count, from_memory(frames.data(), DType::UInt8, {std::ssize(frames)}, {.device = device})});
     for (std::size_t i = 0; i < parts.size(); ++i) resident_[i].slice(0, first, first + count).copy_(parts[i]);
