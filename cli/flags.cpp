@@ -108,6 +108,8 @@ void add_augment_flags(CLI::App& command, train::TrainOptions& options) {
       ->group(kAugmentFlags);
   add_count(command, "--magnitude", flags.magnitude, "RandAugment's strength, up to 30 (default: 9)", 30, 0)
       ->group(kAugmentFlags);
+  add_count(command, "--shift", flags.shift, "Move each image by up to so many pixels each way", 1 << 20, 0)
+      ->group(kAugmentFlags);
   number("--erase", flags.erase, "SHARE", "Erase a random box in this share of the images", {0, 1});
   number("--mixup", flags.mixup, "ALPHA", "Blend pairs of images and their labels, such as with 0.2", {0, 8});
   number("--cutmix", flags.cutmix, "ALPHA", "Paste a box from another image, such as with 1", {0, 8});

@@ -4,6 +4,7 @@
 #include <halftone/layers/container.h>
 
 #include "data/codecs/image_file.h"
+#include "data/files/files.h"
 #include "data/sources/scene.h"
 #include "train/tasks/prediction/lettering.h"
 
@@ -140,7 +141,10 @@ Image as_grid(const std::vector<Image>& tiles, const std::string& path) {
 
 Record show_samples(const ShowOptions& options, const Warn& warn) {
   set_default_device(Device::CPU);
+  if (detail::extension_of(options.out) != ".png") detail::fail(options.out, "must end in .png");
   TrainOptions training = options.training;
+  // It changes nothing that can be seen, and would ask for weights.
+  if (training.recipe == "finetune") training.recipe.clear();
   if (training.model.empty()) training.model = model_that_suits(training);
   const Recipe& own = training.model_recipe();
   if (own.few_shot) detail::fail(own.model, "trains on episodes, which cannot be shown");

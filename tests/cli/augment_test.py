@@ -3,7 +3,7 @@
 import json
 
 from files import read_png, write_png
-from program import ON_DEVICE, OwnModelsTest
+from program import ON_DEVICE, OwnModelsTest, needs_ranks
 from samples import read_floats, read_records, write_bands, write_squares
 
 RUN = "train classifier --data pets"
@@ -58,6 +58,27 @@ class AugmentTest(OwnModelsTest):
         self.assert_refused(f"{run} --grow 6,8", "--grow", "3 sizes")
         self.assert_refused(f"{run} --grow 13", "--grow", "12")
 
+    def test_patience_counts_only_at_the_full_size(self) -> None:
+        # The weights never move, so no epoch is better than the first.
+        flags = "--batch-size 192 --epochs 8 --patience 1 --lr 1e-30 --freeze bn1,layer1,layer2,layer3"
+        self.assertEqual(self.result(f"train resnet8 --data data {flags} --grow 8")["steps"], 5)
+        self.assert_refused(f"{RUN} --grow 4", "--grow", "any size")
+
+    def test_doubtful_augmentations_get_a_warning(self) -> None:
+        for flags, warning in (("--shift 4", "smaller --shift"), ("--mixup 1 --batch-size 1", "mixes nothing")):
+            self.assertIn(warning, self.call(f"{RUN} --steps 1 {flags} {ON_DEVICE}").stderr)
+        self.assertNotIn("--shift", self.call(f"{RUN} --steps 1 --shift 3 {ON_DEVICE}").stderr)
+
+    @needs_ranks
+    def test_ranks_stop_together_for_a_bad_file_in_their_first_batch(self) -> None:
+        file = self.folder / "pets/dog/3.png"
+        whole = file.read_bytes()
+        file.write_bytes(whole[:-30])
+        flags = f"--recipe imagenet --image-size 8 --steps 2 --nproc 2 {ON_DEVICE}"
+        self.assert_refused(f"{RUN} {flags} --out run", "dog/3.png", "saved after step 0")
+        file.write_bytes(whole)
+        self.assertEqual(self.result("train --resume run --nproc 2")["steps"], 2)
+
     def test_flags_that_do_not_suit_the_model_are_refused(self) -> None:
         write_squares(self.folder / "squares", 4)
         for arguments, *causes in (
@@ -66,6 +87,7 @@ class AugmentTest(OwnModelsTest):
             ("train segmenter --data squares --scale-jitter 2,1", "--scale-jitter", "0.5,2"),
             (f"{RUN} --scale-jitter 0.5,2", "--scale-jitter", "classifier"),
             (f"{RUN} --color-jitter 0.1,0.2", "--color-jitter", "four"),
+            ("data show pets --out x.jpg", "x.jpg", ".png"),
             (f"{RUN} --magnitude 5", "--auto-augment rand"),
             ("train speedrun --data synthetic --erase 0.5", "speedrun", "augmentations"),
         ):

@@ -210,12 +210,14 @@ TEST_CASE("Tables read as spreadsheets save them, or are refused with the cause"
            table, {swapped(table, ",", "\t"), swapped(table, ",", "|"), swapped(table, ",", " , "),
                    "sep=;\n" + swapped(table, ",", ";"), "My pets, 2024,\n,,\n" + swapped(table, "\n", ",\n") + ",,\n",
                    "File Name,LABEL\nimages\\A.PNG,café\nb.png,dog", swapped(table, ".png", ""),
-                   "a.png,café\nb.png,dog", "note,class,picture\n\"x,\ny\",café,a.png\n,dog,b.png"}))
+                   "file,label\nC:\\My Pets\\images\\a.png,café\n/home/me/b.png,dog", "a.png,café\nb.png,dog",
+                   "note,class,picture\n\"x,\ny\",café,a.png\n,dog,b.png"}))
     LabelledSet(images, {{"labels.csv", each}}).reads("csv train café=1 dog=1");
   refuses_each(images, "labels.csv",
                {{in_utf16(table), "UTF-16"},
                 {in_latin1(table), "line 2", "UTF-8"},
                 {table + "c.png,dog", "line 4", "'c.png'", "--skip-unreadable"},
+                {"file,label\nC:/cats/a.png,cat\nC:/dogs/a.png,dog", "line 3", "would both be"},
                 {table + "b.png,big, dog", "line 4", "3 cells"},
                 {table + "b.png,5\" dog\nb.png,7\" dog", "line 4", "quote"},
                 {table + "b.png,\"dog", "line 4", "never closed"},
@@ -224,6 +226,9 @@ TEST_CASE("Tables read as spreadsheets save them, or are refused with the cause"
                 {"file,label,split\na.png,cat,fold1", "line 2", "'fold1'"},
                 {"a,b\n1,2", "no column of image files"},
                 {"file,label\na.png,", "nothing to train on"}});
+  LabelledSet(images, {{"labels.csv", "file,label\na.png,#N/A\nb.png,dog"}})
+      .reads("csv train #N/A=1 dog=1", {"missing label"});
+  LabelledSet(images, {{"labels.csv", table + "a.png,dog"}}).reads("csv train café=1 dog=2", {"lines 2 and 4"});
   LabelledSet(images, {{"labels.csv", table + "a.png,dog"}})
       .refuses({"lines 2 and 4"}, {.label_kind = LabelKind::Class});
 }

@@ -180,7 +180,8 @@ void Recipe::use_imagenet() {
 void refuse_unless(std::initializer_list<ModelKind> kinds, const Recipe& recipe, const GivenFlags& flags) {
   if (std::count(kinds.begin(), kinds.end(), recipe.kind) > 0) return;
   std::vector<std::string> takers;
-  for (const ModelKind kind : kinds) takers.push_back(fmt::format("{}s", name_of_kind(kind)));
+  for (const ModelKind kind : kinds)
+    takers.push_back(kind == ModelKind::Other ? "models of other tasks" : fmt::format("{}s", name_of_kind(kind)));
   for (const auto& [flag, is_given] : flags) {
     if (is_given)
       detail::fail(flag, "is for {}, and {} is a {}", fmt::join(takers, " and "), recipe.model,

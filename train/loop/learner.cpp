@@ -85,7 +85,7 @@ Learner::Batches Learner::load(int64_t step) {
   return batches;
 }
 
-void Learner::step(const Batches& batches) {
+void Learner::step(const Batches& batches) try {
   feed_->prepare(model_, done_);
   for (const std::vector<Tensor>& batch : batches) {
     plans_.run(batch, [this](const std::vector<Tensor>& inputs) {
@@ -94,6 +94,11 @@ void Learner::step(const Batches& batches) {
     });
   }
   ++done_;
+} catch (const Error& problem) {
+  // The subclasses mean more to their catchers, and are no matter of shapes.
+  if (typeid(problem) != typeid(Error) || done_ / steps_per_epoch_ >= std::ssize(recipe_.augment.growth)) throw;
+  throw Error(
+      fmt::format("{}. The images are still growing (--grow), so the model must take any size", problem.what()));
 }
 
 void Learner::warm_up(const std::function<void()>& evaluate) {

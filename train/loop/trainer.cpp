@@ -57,8 +57,9 @@ struct Trainer {
     const Record& best = state.outcome.best;
     if (options.patience == 0 || best.is_null() || done() == config.steps) return false;
     const Record& latest = history.epochs.back();
-    return latest.at("steps") == done() && latest.contains("samples") &&
-           epoch() - best.at("epoch").get<int64_t>() >= options.patience;
+    // Epochs at a smaller size than the scored one do not count.
+    const int64_t since = std::max(best.at("epoch").get<int64_t>(), std::ssize(config.recipe.augment.growth));
+    return latest.at("steps") == done() && latest.contains("samples") && epoch() - since >= options.patience;
   }
 
   void save_after(const std::exception& problem) {
@@ -90,12 +91,14 @@ struct Trainer {
       saving_on_failure([&] { batches = learner.load(); });
       return batches;
     }
+    const bool is_first = latest_batches.empty();
     try {
       latest_batches = learner.load();
     } catch (const Error&) {
-      if (latest_batches.empty()) throw;
       if (!loading_failure) loading_failure = std::current_exception();
     }
+    // There is no batch to repeat yet, so here they agree at once.
+    if (is_first) saving_on_failure([&] { rethrow_on_all_ranks(loading_failure); });
     return latest_batches;
   }
 

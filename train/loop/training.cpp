@@ -213,6 +213,7 @@ NumericsReport inspect_numerics(const TrainOptions& options, const TrainObserver
   options.execution.activate();
   TrainOptions whole_recipe = options;
   whole_recipe.steps.reset();
+  whole_recipe.controls.augment.grow.clear();
   const RunConfig config(whole_recipe, observer.warn);
   Learner learner(options, config, observer.warn);
   const std::int64_t steps = options.steps.value_or(kUsualSteps);

@@ -46,8 +46,10 @@ void apply_to_images(const AugmentFlags& flags, Recipe& recipe) {
   for (const auto& [name, policy] : kPolicies) {
     if (flags.policy == name) augment.policy = policy;
   }
-  if (flags.magnitude && augment.policy != AugmentPolicy::Rand) fail("--magnitude", "needs --auto-augment rand");
-  augment.magnitude = flags.magnitude.value_or(augment.magnitude);
+  if (flags.magnitude && flags.policy.empty() && augment.policy != AugmentPolicy::Rand)
+    fail("--magnitude", "needs --auto-augment rand");
+  if (augment.policy == AugmentPolicy::Rand) augment.magnitude = flags.magnitude.value_or(augment.magnitude);
+  recipe.shift = flags.shift.value_or(recipe.shift);
   augment.erase = flags.erase.value_or(augment.erase);
   augment.mixup = flags.mixup.value_or(augment.mixup);
   augment.cutmix = flags.cutmix.value_or(augment.cutmix);
@@ -65,6 +67,7 @@ Record all_settings(const Recipe& recipe) {
           {"color-jitter", {augment.brightness, augment.contrast, augment.saturation, augment.hue}},
           {"auto-augment", policy_name(augment.policy)},
           {"magnitude", augment.magnitude},
+          {"shift", recipe.shift},
           {"erase", augment.erase},
           {"mixup", augment.mixup},
           {"cutmix", augment.cutmix},
@@ -80,6 +83,7 @@ void apply_flags(const AugmentFlags& flags, Recipe& recipe) {
                  {"--center-crop", flags.center_crop.has_value()},
                  {"--auto-augment", !flags.policy.empty()},
                  {"--magnitude", flags.magnitude.has_value()},
+                 {"--shift", flags.shift.has_value()},
                  {"--erase", flags.erase.has_value()},
                  {"--mixup", flags.mixup.has_value()},
                  {"--cutmix", flags.cutmix.has_value()},

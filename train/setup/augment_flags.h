@@ -13,6 +13,7 @@ struct AugmentFlags {
   std::vector<double> color_jitter;  ///< One for brightness, contrast and saturation, or those three and the hue.
   std::string policy;                ///< "none", "rand" or "trivial".
   std::optional<std::int64_t> magnitude;
+  std::optional<std::int64_t> shift;
   std::optional<double> erase;
   std::optional<double> mixup;
   std::optional<double> cutmix;

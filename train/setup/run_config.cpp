@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/base/check.h"
+#include "core/comm/collective.h"
 #include "data/augment/draws.h"
 #include "data/loading/episode_sampler.h"
 #include "train/config/matching.h"
@@ -60,11 +61,14 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
   // A resumed run's settings hold the recipe's size even if no flag gave one.
   if (options.image_size && !resumed &&
       run.shape().input != Shape{run.channels, options.image_size->height, options.image_size->width})
-    warn("--image-size is ignored, since only the images of class folders and tables are scaled");
+    warn(
+        "--image-size is ignored, since without other augmentation only the images of class folders and tables are "
+        "scaled");
   fit_recipe_to_data(options, warn);
   count_steps(options, resumed, warn);
   if (!recipe.grow.empty())
     recipe.augment.growth = growth_through(recipe.grow, run.shape().height, detail::ceil_div(steps, steps_per_epoch));
+  if (!resumed) warn_of_augmentation(warn);
   class_weights = class_weights_for(options.controls.class_weights, data.train);
   if (resumed) return;
 
@@ -141,6 +145,16 @@ void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn
     recipe.flip = false;
     recipe.shift = 0;
   }
+}
+
+void RunConfig::warn_of_augmentation(const Warn& warn) const {
+  const detail::BatchSize size = detail::batch_size_in(0, recipe.augment, {run.channels, run.height, run.width});
+  if (recipe.shift > 0 && 2 * recipe.shift >= std::min(size.height, size.width)) {
+    warn(fmt::format("shifts of {} pixels leave little of images of {}x{}. Give a smaller --shift", recipe.shift,
+                     size.height, size.width));
+  }
+  if (detail::mixes(recipe.augment) && recipe.batch_size < 2 * std::int64_t{detail::joined_size()})
+    warn("images are mixed within a rank's part of a batch, so a rank with only one image mixes nothing");
 }
 
 void RunConfig::warn_of_scores(const TrainOptions& options, const Warn& warn) const {

@@ -41,6 +41,7 @@ struct RunConfig {
   void describe_new_run(const TrainOptions& options);
   void choose_framing(const TrainOptions& options);
   void fit_recipe_to_data(const TrainOptions& options, const Warn& warn);
+  void warn_of_augmentation(const Warn& warn) const;
   void count_steps(const TrainOptions& options, const std::optional<Resumed>& resumed, const Warn& warn);
 };
 

@@ -110,13 +110,13 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
     detail::fail(run, "was started by {}, and only that can resume it", now.contains(kMadeByFit) ? "train" : "fit()");
   const bool is_longer = before.value("steps", Record()) < now.at("steps");
   for (const char* key :
-       {"model",       "batch-size",  "image-size",      "accumulate",      "val-fraction", "steps",     "lr",
-        "seed",        "ema",         "freeze",          "optimizer",       "recipe",       "auxiliary", "crop",
-        "void-label",  "ways",        "shots",           "attention-steps", "min-size",     "max-size",  "proposals",
-        "box-samples", "detections",  "train-backbone",  "weight-decay",    "decay-on",     "schedule",  "warmup",
-        "backbone-lr", "clip",        "label-smoothing", "class-weights",   "no-flip",      "flip",      "norm-eps",
-        "min-area",    "center-crop", "color-jitter",    "auto-augment",    "magnitude",    "erase",     "mixup",
-        "cutmix",      "grow",        "scale-jitter",    "augment",         "label-columns"}) {
+       {"model",       "batch-size",  "image-size",      "accumulate",      "val-fraction",  "steps",     "lr",
+        "seed",        "ema",         "freeze",          "optimizer",       "recipe",        "auxiliary", "crop",
+        "void-label",  "ways",        "shots",           "attention-steps", "min-size",      "max-size",  "proposals",
+        "box-samples", "detections",  "train-backbone",  "weight-decay",    "decay-on",      "schedule",  "warmup",
+        "backbone-lr", "clip",        "label-smoothing", "class-weights",   "no-flip",       "flip",      "norm-eps",
+        "min-area",    "center-crop", "color-jitter",    "auto-augment",    "magnitude",     "erase",     "mixup",
+        "cutmix",      "grow",        "scale-jitter",    "augment",         "label-columns", "shift"}) {
     const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     const bool extends = key == std::string_view("steps") && is_longer;
@@ -131,9 +131,10 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
                    extends ? "Finish it first, and then extend it" : "A run cannot be shortened");
     }
     std::string name = key;
+    const auto text = [](const Record& value) { return value.is_null() ? "unset" : to_text(value); };
     if (is_fit) std::ranges::replace(name, '-', '_');
     detail::fail(run, "was started with {} {}, and cannot resume with {}. To change the recipe, start a new run{}",
-                 name, to_text(was), to_text(is), is_fit ? "" : " with --weights");
+                 name, text(was), text(is), is_fit ? "" : " with --weights");
   }
 }
 

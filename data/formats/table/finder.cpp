@@ -57,6 +57,21 @@ const TableImageFinder::Index& TableImageFinder::index_of(const std::string& gro
 }
 
 std::string TableImageFinder::find(const std::string& name, const std::string& split) {
+  std::string path = find_as_written(name, split);
+  const bool is_absolute = name.starts_with('/') || name.find(":/") == 1;
+  if (path.empty() && is_absolute && !is_folder(name.substr(0, name.rfind('/') + 1))) {
+    for (std::size_t slash = name.find('/'); path.empty() && slash != std::string::npos;
+         slash = name.find('/', slash + 1))
+      path = name.compare(slash, 2, "//") == 0 ? "" : find_as_written(name.substr(slash + 1), split);
+    if (const std::string& first = foreign_names_.emplace(path, name).first->second; !path.empty() && first != name)
+      throw Error(fmt::format("{} and {} would both be {}", in_quotes(first), in_quotes(name), path));
+  }
+  if (!path.empty()) return path;
+  throw Error(fmt::format("there is no image {} in {} or its subfolders, other splits' aside", in_quotes(name),
+                          groups_[kOwnGroup].front()));
+}
+
+std::string TableImageFinder::find_as_written(const std::string& name, const std::string& split) {
   const std::size_t start = name.rfind('/') + 1;
   const std::string own = name.substr(start);
   const std::string lower = lower_case(own);
@@ -76,8 +91,7 @@ std::string TableImageFinder::find(const std::string& name, const std::string& s
       if (paths.size() == 1) return paths.front();
     }
   }
-  throw Error(fmt::format("there is no image {} in {} or its subfolders, other splits' aside", in_quotes(name),
-                          groups_[kOwnGroup].front()));
+  return {};
 }
 
 }  // namespace halftone::detail

@@ -42,6 +42,12 @@ class TableLabelReader {
   TableLabels read(const DatasetOptions& options) {
     const bool is_list = table_.columns.size() == 1 && !all_cells(is_flag_cell);
     const LabelKind kind = options.label_kind.value_or(likely_kind());
+    if (const auto repeated = std::ranges::find_if(samples_, second_opinion);
+        !options.label_kind && repeated != samples_.end()) {
+      warnings_.push_back(
+          fmt::format("{}: lines {} and {} give one image different labels, which only a multi-label model takes",
+                      repeated->table->path, repeated->rows.front()->line, second_opinion(*repeated)->line));
+    }
     // An empty list is a label too: the image shows none of the classes.
     if (kind != LabelKind::MultiLabel || !is_list) drop_unlabelled();
     if (kind == LabelKind::Class) return table_.columns.size() == 1 ? named_classes() : one_hot_classes();
@@ -116,6 +122,11 @@ class TableLabelReader {
       std::ranges::sort(names, {}, [](const std::string& name) { return std::pair(as_number(name), name); });
     for (std::int64_t label = 0; const std::string& name : names) labels[name] = label++;
     warn_of_case_twins(names, warnings_);
+    for (const std::string& name : names) {
+      if (!is_one_of(lower_case(name), {"na", "n/a", "#n/a", "nan", "null", "<na>", "?", "#value!", "#ref!"})) continue;
+      warnings_.push_back(fmt::format("{}: {} is read as a class. If it marks a missing label, empty its cells",
+                                      table_.path, in_quotes(name)));
+    }
     return names;
   }
 
