@@ -54,7 +54,9 @@ class AugmentTest(OwnModelsTest):
         run = "train resnet8 --data data --batch-size 96 --epochs 2"
         plain, grown = (self.lines(f"{run} {flag} {ON_DEVICE}") for flag in ("", "--grow 8"))
         self.assertNotEqual(plain[0]["train_loss"], grown[0]["train_loss"])
-        self.assertEqual(grown[0]["train_loss"], self.lines(f"{run} --grow 8 --image-size 12 {ON_DEVICE}")[0]["train_loss"])
+        self.assertEqual(
+            grown[0]["train_loss"], self.lines(f"{run} --grow 8 --image-size 12 {ON_DEVICE}")[0]["train_loss"]
+        )
         self.assert_refused(f"{run} --grow 6,8", "--grow", "3 sizes")
         self.assert_refused(f"{run} --grow 13", "--grow", "12")
 

@@ -120,5 +120,5 @@ class DetectionTest(ProgramTest):
         self.assert_refused("train deeplabv3 --data coco", "read as coco")
         self.assert_refused("train faster_rcnn --data data", "no objects")
         self.assert_refused("train resnet8 --data data --min-size 32", "--min-size", "for detectors")
-        self.assert_refused("train faster_rcnn --data coco --crop 32", "--crop", "is a detector")
+        self.assert_refused("train faster_rcnn --data coco --auxiliary", "--auxiliary", "is a detector")
         self.assert_refused("train faster_rcnn --data coco --min-size 64 --max-size 32", "--max-size")
