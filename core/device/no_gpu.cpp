@@ -44,6 +44,7 @@ void Event::hold_back(GpuStream /*waiter*/) const { refuse(); }
 void Event::wait() const { refuse(); }
 double Event::milliseconds_since(const Event& /*start*/) const { refuse(); }
 Event end_of_queue(const Context& /*context*/) { refuse(); }
+void between_captures(const std::function<void()>& action) { action(); }
 Graph::Graph(const std::function<void()>& /*queue*/) { refuse(); }
 void Graph::launch() const { refuse(); }
 
