@@ -35,8 +35,8 @@ struct ResizePhotos {
     HT_PORTABLE Taps(const AxisView& axis, int output)
         : centre(axis.start + (static_cast<float>(output) + 0.5F) * axis.step),
           radius(greater(axis.step, 1.0F)),
-          first(greater(static_cast<int>(centre - radius + 0.5F), 0)),
-          end(lesser(static_cast<int>(centre + radius + 0.5F), axis.inputs)) {}
+          first(greater(static_cast<int>(floorf(centre - radius + 0.5F)), 0)),
+          end(lesser(static_cast<int>(floorf(centre + radius + 0.5F)), axis.inputs)) {}
     /// Not normalised.
     HT_PORTABLE float weight(int input) const {
       return greater(radius - fabsf(static_cast<float>(input) + 0.5F - centre), 0.0F);
