@@ -54,7 +54,8 @@ TensorBatches::TensorBatches(std::shared_ptr<const TensorSource> source, const L
   }
 
   const int64_t size = source_->size();
-  if (!layout.is_fixed || size * layout.bytes() > options.resident_bytes.value_or(available_bytes(device) / 4)) {
+  if (source_->origin().varies ||
+      size * layout.bytes() > options.resident_bytes.value_or(available_bytes(device) / 4)) {
     // Without a cache: the samples are on the host already, or must be read afresh.
     const auto read = [set = source_](const SampleSlot& slot) { set->read_frame(slot.sample(), slot.record().data()); };
     stream_ = std::make_unique<BatchStream>(SampleReader{layout.bytes(), read}, device);

@@ -77,7 +77,7 @@ std::string first_outside(const TensorSource& source, std::size_t index, float l
   const Field& field = layout.fields[index];
   int64_t offset = 0;
   for (std::size_t i = 0; i < index; ++i) offset += layout.fields[i].bytes();
-  const int64_t stride = layout.is_fixed ? 1 : (source.size() + kMostFreshSamples - 1) / kMostFreshSamples;
+  const int64_t stride = source.origin().varies ? (source.size() + kMostFreshSamples - 1) / kMostFreshSamples : 1;
   const int64_t piece = stride * std::max<int64_t>((1 << 20) / field.bytes(), 1);
   std::vector<std::uint8_t> frame(layout.bytes());
   for (int64_t first = 0; first < source.size(); first += piece) {
@@ -189,8 +189,7 @@ std::shared_ptr<const TensorSource> tensors_from(const SampleSource& source) {
   if (source.size < 1) fail("Dataset", "size is {}; it must be positive", source.size);
   if (!source.read) fail("Dataset", "read is not set");
   const std::vector<Field> given = fields_of(source.read(0), 0);
-  SampleLayout layout = layout_for(given, source.classes);
-  layout.is_fixed = false;
+  const SampleLayout layout = layout_for(given, source.classes);
   const auto checked = [source, given](int64_t index) {
     std::vector<Tensor> sample = source.read(index);
     const std::vector<Field> own = fields_of(sample, 0);
@@ -213,7 +212,10 @@ std::shared_ptr<const TensorSource> tensors_from(const SampleSource& source) {
       next += layout.fields[field].bytes();
     }
   };
-  return std::make_shared<TensorSource>(source.size, layout, read, numbered_classes(source.classes), std::move(labels));
+  const auto made =
+      std::make_shared<TensorSource>(source.size, layout, read, numbered_classes(source.classes), std::move(labels));
+  made->set_origin({.varies = true});
+  return made;
 }
 
 }  // namespace halftone::detail

@@ -31,7 +31,6 @@ enum class Targets : std::uint8_t {
 struct SampleLayout {
   std::vector<Field> fields;
   Targets targets = Targets::Any;
-  bool is_fixed = true;  ///< A sample is the same each time it is read, so it may be kept.
   /// The least and the greatest target of a set of 8-bit images, if they are known without decoding those.
   std::optional<std::pair<float, float>> target_range{};
 

@@ -15,6 +15,9 @@ namespace {
 
 using detail::fail;
 
+/// Also before `grow` has become the augmentation's `growth`, which needs the run's length.
+bool has_augmentation(const Recipe& recipe) { return detail::augments(recipe.augment) || !recipe.grow.empty(); }
+
 DataSplits data_for(const TrainOptions& options, const std::optional<Resumed>& resumed) {
   DataRequest request = data_request(options);
   request.as_first_release = resumed && resumed->run.is_of_first_release();
@@ -114,8 +117,7 @@ void RunConfig::choose_framing(const TrainOptions& options) {
   const AugmentOptions& augment = recipe.augment;
   Size2d size = augment.height > 0 ? Size2d(augment.height, augment.width) : Size2d(run.height, run.width);
   // By itself a square --image-size scales only class folders, as they are opened.
-  const bool augments = detail::augments(augment) || !recipe.grow.empty();
-  if (options.image_size && (augments || options.image_size->height != options.image_size->width))
+  if (options.image_size && (has_augmentation(recipe) || options.image_size->height != options.image_size->width))
     size = *options.image_size;
   if (size.height != run.height || size.width != run.width || augment.center_crop != 1)
     run.framing = {.height = size.height, .width = size.width, .center_crop = augment.center_crop};
@@ -124,7 +126,7 @@ void RunConfig::choose_framing(const TrainOptions& options) {
 void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn) {
   recipe.augment.height = run.framing.height;
   recipe.augment.width = run.framing.width;
-  const bool augments = detail::augments(recipe.augment) || !recipe.grow.empty();
+  const bool augments = has_augmentation(recipe);
   if (augments && (recipe.speedrun || recipe.few_shot || recipe.detector || recipe.segments())) {
     fail(recipe.model,
          "prepares its batches in its own way, and takes neither the augmentations of a classifier nor "
