@@ -36,6 +36,18 @@ int attribute(cudaDeviceAttr which) {
   return value;
 }
 
+enum class Priority : std::uint8_t { Lowest, Highest };
+
+cudaStream_t new_stream(Priority priority) {
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cuda");
+  cudaStream_t made = nullptr;
+  check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority == Priority::Lowest ? lowest : highest),
+        "cuda");
+  return made;
+}
+
 Gpu open_gpu() {
   if (!unavailable_reason().empty()) fail("cuda", "{}", unavailable_reason());
   check(cudaSetDevice(device_index()), "cuda");
@@ -67,7 +79,8 @@ Gpu open_gpu() {
                compiled_capability() >= 90 && attribute(cudaDevAttrClusterLaunch) != 0,
                attribute(cudaDevAttrCooperativeLaunch) != 0,
                true};
-  check(cudaStreamCreateWithFlags(&made.upload, cudaStreamNonBlocking), "cuda");
+  // At a lower priority than a step, a decoder's kernels would wait for the whole of it.
+  made.upload = new_stream(Priority::Highest);
 
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;
@@ -90,15 +103,8 @@ const Gpu& the_gpu() {
 
 void make_streams(Context& context) {
   context.gpu_faults = static_cast<FaultSlot*>(allocate_mapped(sizeof(FaultSlot)));
-  int lowest = 0;
-  int highest = 0;
-  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cuda");
-  for (const auto& [id, priority] :
-       {std::pair{StreamId::Side, lowest}, {StreamId::Network, highest}, {StreamId::Main, highest}}) {
-    cudaStream_t made = nullptr;
-    check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority), "cuda");
-    context.streams[static_cast<int>(id)] = made;
-  }
+  for (const StreamId id : {StreamId::Side, StreamId::Network, StreamId::Main})
+    context.streams[static_cast<int>(id)] = new_stream(id == StreamId::Side ? Priority::Lowest : Priority::Highest);
 }
 
 /// For destructors. The runtime may be shutting down, and any other error shows at the next call.

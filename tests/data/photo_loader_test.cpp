@@ -136,7 +136,9 @@ TEST_CASE("nvJPEG decodes as libjpeg does, the same each time", "[.][nvjpeg][gpu
   const PhotoFolder folder;
   const LoaderOptions options{.batch_size = 14, .augment = {.height = 24, .width = 32, .min_area = 0.3}};
   const Tensor decoded = batch_through(folder, options, 0, detail::open_nvjpeg());
-  REQUIRE(amax(mean(abs(decoded - folder.expected(options, 0)), {1, 2, 3})).item() < 2);
+  const Tensor errors = mean(abs(decoded - folder.expected(options, 0)), {1, 2, 3});
+  CAPTURE(errors.to_vector());
+  REQUIRE(amax(errors).item() < 2);
   require_equal(DataLoader(folder.open(), options).batch(0, 0).images * 255, decoded);
 }
 
