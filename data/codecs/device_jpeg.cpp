@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
-#include <optional>
 
 #include "core/base/check.h"
 #include "core/device/gpu.h"
@@ -19,7 +19,6 @@ struct NvjpegLibrary {
   static constexpr int kHardwareBackend = 3;
   static constexpr int kSubsampling444 = 0;
   static constexpr int kInterleavedRgb = 5;
-  /// Interpolates chroma as libjpeg does, instead of repeating it.
   static constexpr unsigned kInterpolatedUpsampling = 1U << 5;
 
   struct Target {
@@ -64,10 +63,10 @@ struct NvjpegLibrary {
 class Nvjpeg final : public DeviceJpegDecoder {
  public:
   /// Throws with the reason why it cannot be used.
-  Nvjpeg() {
+  explicit Nvjpeg(Chroma chroma) {
     gpu::properties();  // Selects this rank's card.
-    if (library_.create(NvjpegLibrary::kHardwareBackend, nullptr, nullptr, NvjpegLibrary::kInterpolatedUpsampling,
-                        &handle_) != 0)
+    const unsigned flags = chroma == Chroma::Interpolated ? NvjpegLibrary::kInterpolatedUpsampling : 0;
+    if (library_.create(NvjpegLibrary::kHardwareBackend, nullptr, nullptr, flags, &handle_) != 0)
       throw Error("nvJPEG finds no JPEG hardware in this card");
     if (const int status = library_.create_state(handle_, &state_); status != 0) {
       library_.destroy(handle_);
@@ -90,13 +89,16 @@ class Nvjpeg final : public DeviceJpegDecoder {
     std::vector<const std::uint8_t*> files;
     std::vector<std::size_t> lengths;
     std::vector<NvjpegLibrary::Target> targets;
-    for (const EncodedImage& image : images) {
+    // When it interpolates, the library stalls at each change of sampling within a batch.
+    std::vector<std::reference_wrapper<const EncodedImage>> sorted(images.begin(), images.end());
+    std::ranges::stable_sort(sorted, {}, &EncodedImage::sampling);
+    for (const EncodedImage& image : sorted) {
       files.push_back(image.bytes.data());
       lengths.push_back(image.bytes.size());
       targets.push_back({{pixels + image.offset}, {static_cast<std::size_t>(3 * image.shape.width)}});
     }
-    // The state holds the previous batch's buffers until that is done.
-    if (previous_) previous_->wait();
+    // The hardware writes at once, whatever the stream is waiting for. This also frees the state of the previous batch.
+    gpu::Event(stream).wait();
     bool is_queued = false;
     // The library may free memory, which spoils another thread's capture.
     gpu::between_captures([&] {
@@ -104,14 +106,12 @@ class Nvjpeg final : public DeviceJpegDecoder {
                                        NvjpegLibrary::kInterleavedRgb) == 0 &&
                   library_.decode_batch(handle_, state_, files.data(), lengths.data(), targets.data(), stream) == 0;
     });
-    previous_.emplace(stream);
     return is_queued;
   }
 
   NvjpegLibrary library_;
   void* handle_ = nullptr;
   void* state_ = nullptr;
-  std::optional<gpu::Event> previous_;
 };
 
 }  // namespace
@@ -129,12 +129,14 @@ void DeviceJpegDecoder::decode(std::span<const EncodedImage> images, std::uint8_
   copy_bytes(pixels + image.offset, rgb.data(), image.shape.bytes(), stream);
 }
 
-std::unique_ptr<DeviceJpegDecoder> open_nvjpeg() try { return std::make_unique<Nvjpeg>(); } catch (const Error&) {
+std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(Chroma chroma) try {
+  return std::make_unique<Nvjpeg>(chroma);
+} catch (const Error&) {
   return nullptr;
 }
 
 std::string describe_jpeg_decoder() try {
-  const Nvjpeg decoder;
+  const Nvjpeg decoder(Chroma::Repeated);
   return "nvJPEG, on the card's JPEG hardware";
 } catch (const Error& reason) {
   return fmt::format("libjpeg-turbo, on the CPU ({})", reason.what());

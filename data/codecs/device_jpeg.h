@@ -14,6 +14,7 @@ struct EncodedImage {
   std::string path;
   std::vector<std::uint8_t> bytes;
   ImageShape shape;    ///< As stored, but always with three channels.
+  int sampling = 0;    ///< JpegFile::sampling().
   int64_t offset = 0;  ///< Of its first pixel.
 };
 
@@ -22,8 +23,8 @@ class DeviceJpegDecoder {
  public:
   virtual ~DeviceJpegDecoder() = default;
 
-  /// Queues the decoding. The `images` must last until the stream has passed it. Those that the decoder refuses are
-  /// decoded by libjpeg, which throws if it cannot either.
+  /// Waits for the stream, and queues the decoding. The `images` must last until the stream has passed it. Those that
+  /// the decoder refuses are decoded by libjpeg, which throws if it cannot either.
   void decode(std::span<const EncodedImage> images, std::uint8_t* pixels, GpuStream stream);
 
  private:
@@ -31,8 +32,14 @@ class DeviceJpegDecoder {
   virtual bool try_decode(std::span<const EncodedImage> images, std::uint8_t* pixels, GpuStream stream) = 0;
 };
 
+/// How subsampled colour is brought to the image's size.
+enum class Chroma : std::uint8_t {
+  Repeated,      ///< At the hardware's full rate.
+  Interpolated,  ///< As libjpeg does it, at about half of that rate or less.
+};
+
 /// Null if the library or the hardware is missing.
-std::unique_ptr<DeviceJpegDecoder> open_nvjpeg();
+std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(Chroma chroma);
 /// For `doctor`: which decoder a loader on the GPU would use, and if that is not nvJPEG, why.
 std::string describe_jpeg_decoder();
 

@@ -72,6 +72,11 @@ class JpegDecoder {
     return true;
   }
 
+  int sampling() const {
+    const jpeg_component_info& luma = jpeg_.comp_info[0];
+    return jpeg_.num_components << 8 | luma.h_samp_factor << 4 | luma.v_samp_factor;
+  }
+
   /// With `to_the_end` it also decodes the rows outside the window, and so finds any damage.
   void read_pixels(const PixelWindow& window, int reduction, bool to_the_end, std::uint8_t* pixels) {
     jpeg_.scale_denom = reduction;
@@ -185,6 +190,7 @@ JpegFile::JpegFile(const std::string& path, std::span<const std::uint8_t> bytes)
 JpegFile::~JpegFile() = default;
 
 bool JpegFile::is_baseline() const { return has_end_marker_ && decoder_->is_baseline(); }
+int JpegFile::sampling() const { return decoder_->sampling(); }
 
 void JpegFile::decode(const PixelWindow& window, int reduction, std::uint8_t* pixels) {
   // So that a file that is cut short fails in every epoch, and not only where its crop reaches the cut.

@@ -35,6 +35,8 @@ class JpegFile {
   /// Whether it is what decoders in hardware take: one baseline scan with its end marker, in grey or in YCbCr that is
   /// subsampled by at most two.
   bool is_baseline() const;
+  /// The same for files whose channels are subsampled alike, if they are baseline.
+  int sampling() const;
 
   /// Call one of these, once. The window is of the image made smaller by `reduction`, which is 1, 2, 4 or 8.
   void decode(const PixelWindow& window, int reduction, std::uint8_t* pixels);

@@ -32,7 +32,9 @@ struct DataLoader::State {
     } else {
       // Without `augment`, a batch has the same bits on every device and every machine.
       const bool may_use_nvjpeg = augments && source->origin().file && device == Device::CUDA;
-      images.emplace(source, options, levels, may_use_nvjpeg ? detail::open_nvjpeg() : nullptr);
+      // Training needs the speed, and scoring the pixels that `predict` and other frameworks see.
+      const auto chroma = options.shuffle ? detail::Chroma::Repeated : detail::Chroma::Interpolated;
+      images.emplace(source, options, levels, may_use_nvjpeg ? detail::open_nvjpeg(chroma) : nullptr);
     }
   }
 

@@ -15,6 +15,9 @@ constexpr int64_t kMostDevicePixels = 1 << 21;
 /// A crop with more pixels for each of the result's is scaled on the host.
 constexpr int64_t kMostUploadedPerPixel = 4;
 
+/// libjpeg does not interpolate the colour of a narrower image, and nvJPEG would.
+constexpr int64_t kLeastDeviceWidth = 5;
+
 /// libjpeg reduces an image with a cruder filter than ours. That does not show while ours still halves the result.
 constexpr double kLeastStepAfterReducing = 2;
 
@@ -47,8 +50,10 @@ class CropLoader {
     if (!jpeg) return from_image(image);
 
     choose_crop(stored, jpeg->orientation());
-    if (has_device_decoder && size_.channels == 3 && stored.pixels() <= kMostDevicePixels && jpeg->is_baseline()) {
-      const int64_t start = slot_.decode_on_device({path, std::move(bytes), {3, stored.height, stored.width}});
+    const bool has_device_size = stored.pixels() <= kMostDevicePixels && stored.width >= kLeastDeviceWidth;
+    if (has_device_decoder && size_.channels == 3 && has_device_size && jpeg->is_baseline()) {
+      const int64_t start =
+          slot_.decode_on_device({path, std::move(bytes), {3, stored.height, stored.width}, jpeg->sampling()});
       view_.is_on_device = 1;
       return finish(start + 3 * (crop_.rows.first * stored.width + crop_.columns.first), 3, stored.width);
     }

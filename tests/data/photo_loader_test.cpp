@@ -42,8 +42,8 @@ struct PhotoFolder : samples::Scratch {
       add(encode(turned));
     }
     add(encode(Jpeg{30, 41, JpegColor::Grey, waves(30, 41, 1)}));
-    add(encode(photo(5, 3)));
     baseline = files.size();
+    add(encode(photo(5, 3)));
     add(encode(Jpeg{30, 41, JpegColor::Rgb, waves(30, 41, 3), true}));
     add(encode(Jpeg{30, 41, JpegColor::Cmyk, waves(30, 41, 4)}));
     add(samples::without_last(encode(photo(40, 33)), 2));
@@ -129,17 +129,37 @@ TEST_CASE("A crop comes from the whole upright image, whichever decoder reads it
 
 // Catch2 2 cannot skip one test among others, so this one is hidden, and ctest runs it alone.
 TEST_CASE("nvJPEG decodes as libjpeg does, the same each time", "[.][nvjpeg][gpu]") {
-  if (!detail::open_nvjpeg()) {
+  if (!detail::open_nvjpeg(detail::Chroma::Repeated)) {
     std::fprintf(stderr, "Skipped: the decoder is %s.\n", detail::describe_jpeg_decoder().c_str());
     std::_Exit(kSkippedStatus);
   }
   const PhotoFolder folder;
   const LoaderOptions options{.batch_size = 14, .augment = {.height = 24, .width = 32, .min_area = 0.3}};
-  const Tensor decoded = batch_through(folder, options, 0, detail::open_nvjpeg());
+  const Tensor decoded = batch_through(folder, options, 0, detail::open_nvjpeg(detail::Chroma::Interpolated));
   const Tensor errors = mean(abs(decoded - folder.expected(options, 0)), {1, 2, 3});
   CAPTURE(errors.to_vector());
   REQUIRE(amax(errors).item() < 2);
   require_equal(DataLoader(folder.open(), options).batch(0, 0).images * 255, decoded);
+}
+
+TEST_CASE("nvJPEG does not overwrite a batch that the GPU has yet to read", "[.][nvjpeg][gpu]") {
+  const PhotoFolder folder;
+  const LoaderOptions options{.batch_size = 14, .shuffle = true, .augment = {.min_area = 0.3}};
+  const Tensor busy = randn({8192, 8192});
+  const auto epochs = [&](bool lags) {
+    DataLoader loader(folder.open(), options);
+    std::vector<Tensor> batches;
+    for (int64_t epoch = 0; epoch < 12; ++epoch) {
+      batches.push_back(loader.batch(epoch, 0).images);
+      if (lags) {
+        busy.copy_(matmul(busy, busy) / 90);
+      } else {
+        synchronize();
+      }
+    }
+    return stack(batches);
+  };
+  require_equal(epochs(true), epochs(false));
 }
 
 TEST_CASE("libjpeg gives a window the pixels that the whole image has there", "[data][photos]") {
