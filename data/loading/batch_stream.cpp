@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 #include <utility>
 
 #include "core/base/check.h"
@@ -38,6 +39,10 @@ struct BatchJob {
   std::shared_ptr<std::uint8_t[]> buffer;
   int64_t capacity = 0;
   std::optional<gpu::Event> uploaded;
+
+  Uploaded target;
+  /// Valid from send() to receive(). It comes last, since destroying it waits for the thread that uses the rest.
+  std::future<std::exception_ptr> sending;
 };
 
 namespace {
@@ -54,6 +59,13 @@ int reading_threads() { return std::min(thread_count(), kMostThreads); }
 int64_t with_headroom(int64_t bytes) { return bytes + bytes / 4 + 1; }
 
 int64_t aligned(int64_t bytes, int64_t alignment = 16) { return ceil_div(bytes, alignment) * alignment; }
+
+std::exception_ptr first_error(const BatchJob& job) {
+  for (const BatchJob::Outcome& outcome : job.outcomes) {
+    if (outcome.error) return outcome.error;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
@@ -88,7 +100,8 @@ BatchStream::~BatchStream() {
   }
   work_added_.notify_all();
   for (std::thread& thread : threads_) thread.join();
-  // Freeing a pinned buffer waits for the uploads, which the decoder must outlive.
+  // Freeing a pinned buffer waits for the uploads, which the decoder and the targets must outlive.
+  jobs_.clear();
   spare_.clear();
 }
 
@@ -97,8 +110,10 @@ Uploaded BatchStream::fetch(BatchOrder& order, int64_t epoch, int64_t index) {
     fail(order.loader(), "a captured step would repeat one batch for ever. Give it the batch as its arguments");
   while (std::ssize(threads_) < reading_threads()) threads_.emplace_back([this] { work(); });
   // Only this thread adds and removes jobs, so it may read the list without the lock.
-  while (!jobs_.empty() && (jobs_.front()->epoch != epoch || jobs_.front()->index != index))
-    spare_.push_front(take_first_job(false));
+  while (!jobs_.empty() && (jobs_.front()->epoch != epoch || jobs_.front()->index != index)) {
+    BatchJob& skipped = *spare_.emplace_front(take_first_job(false));
+    if (skipped.sending.valid()) receive(skipped);
+  }
   if (jobs_.empty()) add_job(epoch, index, order.samples(epoch, index));
 
   const int64_t batch_size = std::max<int64_t>(std::ssize(jobs_.front()->samples), 1);
@@ -110,12 +125,18 @@ Uploaded BatchStream::fetch(BatchOrder& order, int64_t epoch, int64_t index) {
     add_job(epoch + next / batches, next % batches, order.samples(epoch + next / batches, next % batches));
 
   BatchJob& job = *spare_.emplace_back(take_first_job(true));
-  for (BatchJob::Outcome& outcome : job.outcomes) {
-    if (outcome.error) std::rethrow_exception(outcome.error);
-    if (outcome.encoded) job.encoded.push_back(std::move(*outcome.encoded));
-  }
-  gather_overflow(job);
-  return upload(job);
+  if (const std::exception_ptr error = first_error(job)) std::rethrow_exception(error);
+  if (!job.sending.valid()) send(job, std::launch::deferred);
+  if (const std::exception_ptr error = receive(job)) std::rethrow_exception(error);
+  // A decoder keeps its caller for a third of a step. On this thread that would leave the GPU idle in a loop that
+  // reads each step's loss.
+  if (decoder_ && is_next_job_read() && !first_error(*jobs_.front())) send(*jobs_.front(), std::launch::async);
+  return std::exchange(job.target, {});
+}
+
+bool BatchStream::is_next_job_read() {
+  const std::scoped_lock lock(mutex_);
+  return !jobs_.empty() && jobs_.front()->finished == jobs_.front()->samples.size();
 }
 
 void BatchStream::work() {
@@ -193,10 +214,13 @@ void BatchStream::gather_overflow(BatchJob& job) {
     for (const BatchJob::Outcome& outcome : job.outcomes)
       std::ranges::copy(outcome.overflow, job.buffer.get() + outcome.overflow_offset);
   }
-  job.outcomes.clear();
 }
 
-Uploaded BatchStream::upload(BatchJob& job) {
+void BatchStream::send(BatchJob& job, std::launch policy) {
+  gather_overflow(job);
+  for (BatchJob::Outcome& outcome : std::exchange(job.outcomes, {})) {
+    if (outcome.encoded) job.encoded.push_back(std::move(*outcome.encoded));
+  }
   Uploaded& target = targets_[uploads_++ % targets_.size()];
   target.count = std::ssize(job.samples);
   bool is_new = false;
@@ -207,33 +231,43 @@ Uploaded BatchStream::upload(BatchJob& job) {
   };
   reserve(target.block, job.block_bytes);
   reserve(target.decoded, job.decoded_bytes);
-  std::exception_ptr error;
-  const auto fill = [&](const LaunchContext& context, GpuStream stream) {
-    copy_bytes(context.writes[0], job.buffer.get(), job.block_bytes, stream);
-    try {
-      if (decoder_) decoder_->decode(job.encoded, static_cast<std::uint8_t*>(context.writes[1]), stream);
-    } catch (const Error&) {
-      // What is queued already must still be waited for.
-      error = std::current_exception();
-    }
-  };
+  job.target = target;
   // This runs at once, since fetch() refuses to be captured.
   launch("upload_batch", {}, {target.block, target.decoded}, [&](const LaunchContext& context) {
-    if (device_ == Device::CPU) return fill(context, nullptr);
-    auto* main = static_cast<GpuStream>(context.stream);
-    // The target's last readers were queued before the previous fetch, so the copy need not wait for the step that
-    // came after that. New memory is ours only from this point of the main stream on, and so is memory that
-    // another thread read last.
-    if (std::exchange(previous_stream_, main) != main) fetches_on_stream_ = 0;
-    const bool was_read_here = !is_new && fetches_on_stream_++ >= targets_.size();
-    const gpu::Event now(main);
-    (was_read_here ? previous_fetch_.value_or(now) : now).hold_back(gpu::upload_stream());
-    previous_fetch_ = now;
-    fill(context, gpu::upload_stream());
-    job.uploaded.emplace(gpu::upload_stream()).hold_back(main);
+    std::optional<gpu::Event> is_free;
+    if (device_ == Device::CUDA) is_free = end_of_reads(static_cast<GpuStream>(context.stream), is_new);
+    job.sending = std::async(policy, [this, &job, is_free, block = context.writes[0], pixels = context.writes[1]] {
+      GpuStream stream = is_free ? gpu::upload_stream() : nullptr;
+      if (is_free) is_free->hold_back(stream);
+      copy_bytes(block, job.buffer.get(), job.block_bytes, stream);
+      std::exception_ptr error;
+      try {
+        if (decoder_) decoder_->decode(job.encoded, static_cast<std::uint8_t*>(pixels), stream);
+      } catch (const Error&) {
+        // What is queued already must still be waited for.
+        error = std::current_exception();
+      }
+      if (is_free) job.uploaded.emplace(stream);
+      return error;
+    });
   });
-  if (error) std::rethrow_exception(error);
-  return target;
+}
+
+gpu::Event BatchStream::end_of_reads(GpuStream main, bool is_new) {
+  // The target's last readers were queued before the previous fetch, so the copy need not wait for the step that
+  // came after that. New memory is ours only from this point of the main stream on, and so is memory that another
+  // thread read last. With a decoder, a batch is sent one fetch early, and those readers may be the latest.
+  if (std::exchange(previous_stream_, main) != main) fetches_on_stream_ = 0;
+  const bool was_read_earlier = !decoder_ && !is_new && fetches_on_stream_++ >= targets_.size();
+  const gpu::Event now(main);
+  const std::optional<gpu::Event> previous = std::exchange(previous_fetch_, now);
+  return was_read_earlier ? previous.value_or(now) : now;
+}
+
+std::exception_ptr BatchStream::receive(BatchJob& job) {
+  const std::exception_ptr error = job.sending.get();
+  if (job.uploaded) job.uploaded->hold_back(gpu::stream(StreamId::Main));
+  return error;
 }
 
 }  // namespace halftone::detail

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <future>
 #include <thread>
 
 #include "core/device/gpu.h"
@@ -63,7 +64,7 @@ struct Uploaded {
   Tensor decoded{};
 };
 
-/// Its threads only fill host memory. Tensors and the GPU are left to the thread that calls it.
+/// Its threads fill host memory, and drive the decoder. Tensors are left to the thread that calls it.
 class BatchStream {
  public:
   BatchStream(SampleReader reader, Device device, std::unique_ptr<DeviceJpegDecoder> decoder = nullptr);
@@ -82,7 +83,13 @@ class BatchStream {
   void make_room(BatchJob& job, int64_t bytes) const;
   /// Moves the payloads that did not fit into a larger buffer.
   void gather_overflow(BatchJob& job);
-  Uploaded upload(BatchJob& job);
+  bool is_next_job_read();
+  /// Gives a job that has been read its target, which it fills on another thread or in receive().
+  void send(BatchJob& job, std::launch policy);
+  /// Makes the main stream wait for the job's target. Returns the decoder's error.
+  static std::exception_ptr receive(BatchJob& job);
+  /// When the next target may be overwritten.
+  gpu::Event end_of_reads(GpuStream main, bool is_new);
 
   SampleReader reader_;
   Device device_;

@@ -127,7 +127,26 @@ TEST_CASE("A crop comes from the whole upright image, whichever decoder reads it
   }
 }
 
-// Catch2 2 cannot skip one test among others, so this one is hidden, and ctest runs it alone.
+TEST_CASE("Batches that are decoded ahead are those that were asked for, in any order", "[data][photos][device]") {
+  const PhotoFolder folder;
+  const LoaderOptions options{.batch_size = 2, .augment = {.height = 12, .width = 20, .min_area = 0.08}};
+  const Tensor expected = folder.expected(options, 0);
+  const Dataset set = folder.open();
+  std::set<std::string> offered;
+  detail::ImageBatches batches(detail::ImageSource::of(set), options,
+                               detail::normalized_levels({}, 3, default_device()),
+                               std::make_unique<PickyDecoder>(folder.files[4], offered));
+  detail::Sampler sampler(set.size(), options);
+  for (const int64_t index : {0, 1, 2, 3, 0, 1, 4, 5, 6, 1, 2, 2, 3}) {
+    CAPTURE(index);
+    const Tensor batch = batches.batch(sampler, 0, index, arange(2) + 2 * index)[0] * 255;
+    require_close(batch, expected.slice(0, 2 * index, 2 * index + 2), {0, 1.001});
+    // Only a batch that has been read by the next fetch is sent ahead.
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+// Catch2 2 cannot skip one test among others, so these are hidden, and ctest runs them alone.
 TEST_CASE("nvJPEG decodes as libjpeg does, the same each time", "[.][nvjpeg][gpu]") {
   if (!detail::open_nvjpeg(detail::Chroma::Repeated)) {
     std::fprintf(stderr, "Skipped: the decoder is %s.\n", detail::describe_jpeg_decoder().c_str());
