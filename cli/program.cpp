@@ -6,6 +6,7 @@
 #include "cli/flags.h"
 #include "core/base/memory_limit.h"
 #include "core/build_config.h"
+#include "data/codecs/device_jpeg.h"
 #include "distributed/launcher.h"
 #include "train/setup/settings.h"
 
@@ -205,6 +206,8 @@ int run(int argc, char** argv) {
   if (*show) return data_show_command(showing, json);
   if (*download) return data_download_command(wanted, json);
   if (*memory) execution.device = "cpu";
+  // Resolving the device starts CUDA.
+  if ((*train || *compare || *numerics) && train::has_augmentation(training)) detail::ask_for_more_queues();
   training.execution = evaluation.execution = prediction.execution = benchmark.execution = execution.resolve();
   if (*predict) return predict_command(prediction, json);
   if (*memory) return memory_command(training, fit_bytes, execution.level.empty(), json);

@@ -206,7 +206,7 @@ stage_photos() {
     if [[ $decoder == nvjpeg ]]; then taskset --cpu-list --pid 0-3 "$BASHPID"; else export HALFTONE_NVJPEG=off; fi
     train_and_keep metrics.jsonl "photos-$decoder" resnet50 --recipe imagenet --epochs 2 \
       --data "${PHOTOS:?set PHOTOS to the data folder}"
-    job "photos-$decoder-alone" "$photos" "$PHOTOS"
+    CUDA_DEVICE_MAX_CONNECTIONS=32 job "photos-$decoder-alone" "$photos" "$PHOTOS"
     job "photos-$decoder-accuracy" "$photos" "${IMAGENET:?set IMAGENET to class folders}" "${BACKBONE:?}"
   ); done
   job photos-synthetic record photos-synthetic.jsonl bench resnet50

@@ -123,9 +123,6 @@ std::string library_version(std::size_t code) {
 }
 
 std::string find_unavailable_reason() {
-  // Streams share the card's 8 queues unless there are more, and then wait for each other's work. nvJPEG alone has 14
-  // streams. The driver reads this when it starts.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "no NVIDIA driver is installed";
   int devices = 0;

@@ -13,6 +13,8 @@
 namespace halftone::detail {
 namespace {
 
+constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
+
 /// What is needed of nvjpeg.h, whose binary interface is the same in CUDA 12 and 13. Some toolkits lack the header and
 /// the library, so the library is loaded when the program runs. Every call returns 0 for success.
 struct NvjpegLibrary {
@@ -133,6 +135,16 @@ std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(Chroma chroma) try {
   return std::make_unique<Nvjpeg>(chroma);
 } catch (const Error&) {
   return nullptr;
+}
+
+void ask_for_more_queues() { setenv(kQueuesVariable, "32", 0); }
+
+void warn_of_few_queues() {
+  if (std::getenv(kQueuesVariable) != nullptr) return;
+  warn("DataLoader",
+       fmt::format("nvJPEG may wait for each step to end before it decodes. For both to run at once, start "
+                   "the program with {}=32",
+                   kQueuesVariable));
 }
 
 std::string describe_jpeg_decoder() try {

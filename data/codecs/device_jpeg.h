@@ -40,6 +40,11 @@ enum class Chroma : std::uint8_t {
 
 /// Null if the library or the hardware is missing.
 std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(Chroma chroma);
+/// Call it before the first use of CUDA, in a process that will decode beside its steps. Streams that share one of the
+/// card's 8 queues wait for each other's work, and nvJPEG has 14. More queues slow every process's start.
+void ask_for_more_queues();
+/// Tells a program that has not done so what that costs.
+void warn_of_few_queues();
 /// For `doctor`: which decoder a loader on the GPU would use, and if that is not nvJPEG, why.
 std::string describe_jpeg_decoder();
 

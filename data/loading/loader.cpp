@@ -34,7 +34,9 @@ struct DataLoader::State {
       const bool may_use_nvjpeg = augments && source->origin().file && device == Device::CUDA;
       // Training needs the speed, and scoring the pixels that `predict` and other frameworks see.
       const auto chroma = options.shuffle ? detail::Chroma::Repeated : detail::Chroma::Interpolated;
-      images.emplace(source, options, levels, may_use_nvjpeg ? detail::open_nvjpeg(chroma) : nullptr);
+      std::unique_ptr<detail::DeviceJpegDecoder> decoder = may_use_nvjpeg ? detail::open_nvjpeg(chroma) : nullptr;
+      if (decoder && options.shuffle) detail::warn_of_few_queues();
+      images.emplace(source, options, levels, std::move(decoder));
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/check.h"
+#include "data/augment/draws.h"
 #include "data/sources/image_source.h"
 #include "train/tasks/task.h"
 
@@ -114,6 +115,16 @@ void apply_controls(const Controls& controls, Recipe& recipe) {
     fail(recipe.label_smoothing != 0 ? "--label-smoothing" : "--class-weights",
          "is for the usual cross-entropy, and {} has another loss", recipe.model);
   }
+}
+
+bool has_augmentation(const Recipe& recipe) { return detail::augments(recipe.augment) || !recipe.grow.empty(); }
+
+bool has_augmentation(const TrainOptions& options) try {
+  Recipe recipe = recipe_with_overrides(options, {});
+  apply_controls(options.controls, recipe);
+  return has_augmentation(recipe) || (options.image_size && options.image_size->height != options.image_size->width);
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace halftone::train

@@ -89,5 +89,9 @@ DataRequest data_request(const TrainOptions& options);
 Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data);
 /// Throws for a control that this recipe cannot follow.
 void apply_controls(const Controls& controls, Recipe& recipe);
+/// Also before `grow` has become the augmentation's `growth`, which needs the run's length.
+bool has_augmentation(const Recipe& recipe);
+/// The same before the data is open. False for options that are wrong, which the run itself reports.
+bool has_augmentation(const TrainOptions& options);
 
 }  // namespace halftone::train

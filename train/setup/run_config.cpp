@@ -15,9 +15,6 @@ namespace {
 
 using detail::fail;
 
-/// Also before `grow` has become the augmentation's `growth`, which needs the run's length.
-bool has_augmentation(const Recipe& recipe) { return detail::augments(recipe.augment) || !recipe.grow.empty(); }
-
 DataSplits data_for(const TrainOptions& options, const std::optional<Resumed>& resumed) {
   DataRequest request = data_request(options);
   request.as_first_release = resumed && resumed->run.is_of_first_release();
