@@ -14,14 +14,10 @@ def named(**layers: nn.Module) -> nn.Sequential:
     return nn.Sequential(OrderedDict(layers))
 
 
-def layer_norm(features: int) -> nn.LayerNorm:
-    return nn.LayerNorm(features, eps=1e-6)
-
-
 class Block(nn.Module):
-    def __init__(self, width: int, attention: nn.Module, mlp: nn.Module, drop_rate: float = 0):
+    def __init__(self, width: int, attention: nn.Module, mlp: nn.Module, drop_rate: float = 0, eps: float = 1e-5):
         super().__init__()
-        self.norm1, self.attn, self.norm2, self.mlp = layer_norm(width), attention, layer_norm(width), mlp
+        self.norm1, self.attn, self.norm2, self.mlp = nn.LayerNorm(width, eps), attention, nn.LayerNorm(width, eps), mlp
         self.drop_path = StochasticDepth(drop_rate, "row")
 
     def forward(self, x: Tensor) -> Tensor:
@@ -50,8 +46,8 @@ class VitSmall(nn.Module):
         self.blocks = nn.Sequential()
         for _ in range(12):
             mlp = named(fc1=nn.Linear(width, 4 * width), act=nn.GELU(), fc2=nn.Linear(4 * width, width))
-            self.blocks.append(Block(width, SelfAttention(width, 6), mlp))
-        self.norm, self.head = layer_norm(width), nn.Linear(width, classes)
+            self.blocks.append(Block(width, SelfAttention(width, 6), mlp, eps=1e-6))
+        self.norm, self.head = nn.LayerNorm(width, 1e-6), nn.Linear(width, classes)
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.patch_embed(images).flatten(2).transpose(1, 2)
@@ -67,7 +63,7 @@ class ReducedAttention(nn.Module):
         self.heads, self.q, self.reduce = heads, nn.Linear(width, width), nn.Sequential()
         if reduction > 1:
             shrink = nn.Conv2d(width, width, reduction, reduction)
-            self.reduce.extend([Permute(CHANNELS_FIRST), shrink, Permute(CHANNELS_LAST), layer_norm(width)])
+            self.reduce.extend([Permute(CHANNELS_FIRST), shrink, Permute(CHANNELS_LAST), nn.LayerNorm(width)])
         self.kv, self.proj = nn.Linear(width, 2 * width), nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -101,7 +97,7 @@ class SegformerB0(nn.Module):
                 Block(width, ReducedAttention(width, heads, reduction), mix_feed_forward(width), 0.1 * depth / 7)
                 for depth in (2 * i, 2 * i + 1)
             ]
-            self.stages.append(nn.Sequential(*embedding, layer_norm(width), *blocks, layer_norm(width)))
+            self.stages.append(nn.Sequential(*embedding, nn.LayerNorm(width), *blocks, nn.LayerNorm(width)))
             self.laterals.append(nn.Linear(width, 256))
             fan_in = width
         blend = [nn.Conv2d(1024, 256, 1, bias=False), nn.BatchNorm2d(256), nn.ReLU(inplace=True)]

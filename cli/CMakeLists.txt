@@ -6,12 +6,12 @@ halftone_add_library(tools
     download/download.cpp
     show/show.cpp
   USES train
-  PACKAGES CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)
+  PACKAGES nlohmann_json::nlohmann_json)
 
 halftone_add_library(commands
   SOURCES
     config_file.cpp data_commands.cpp flag_values.cpp flags.cpp inspect_commands.cpp program.cpp ranks.cpp
-    run_commands.cpp
+    run_commands.cpp model_commands.cpp
   USES tools
   PACKAGES CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Nothing here is hot, and the argument parser takes three times as long to compile optimised.

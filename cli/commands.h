@@ -9,6 +9,7 @@
 #include "cli/show/show.h"
 #include "train/console/console.h"
 #include "train/inference/inference.h"
+#include "train/inference/serving.h"
 #include "train/loop/training.h"
 
 namespace halftone::cli {
@@ -36,6 +37,10 @@ int bench_command(const std::vector<std::string>& workloads, const train::BenchO
 int doctor_command(bool json);
 /// `workload` may be empty.
 int doctor_job_command(const std::string& workload, const train::BenchOptions& options, bool json);
+
+// In model_commands.cpp.
+int models_command(bool json);
+int export_command(const train::ExportRunOptions& options, bool json);
 
 // In data_commands.cpp.
 int data_check_command(const std::string& path, const DatasetOptions& options, bool json);

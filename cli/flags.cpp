@@ -26,6 +26,10 @@ constexpr std::int64_t kMostWaysOrShots = 4096;
 void add_segmenter_flags(CLI::App& command, train::TrainOptions& options) {
   command.add_flag("--auxiliary", options.auxiliary, "Also train an auxiliary head, whose loss counts 0.4")
       ->group(kSegmenterFlags);
+  command
+      .add_flag("--ohem", options.controls.ohem, "Take the loss of only the hard pixels (online hard example mining)")
+      ->group(kSegmenterFlags);
+  command.add_flag("--dice", options.controls.dice, "Add the Dice loss")->group(kSegmenterFlags);
   add_label_flags(command, options.classes, options.void_label);
 }
 
@@ -50,6 +54,20 @@ void add_run(CLI::App& command, train::TrainedOptions& options, const std::strin
   command.add_option("RUN", options.run, help);
   command.add_flag("--best", options.best, "Take the best epoch's weights, and not the latest");
   add_norm_eps(command, options.norm_eps);
+}
+
+void add_backbone(CLI::App& command, std::string& name) {
+  command.add_option("--backbone", name, "Another ResNet for a DeepLab, faster_rcnn or mask_rcnn, such as resnet101")
+      ->type_name("NAME");
+}
+
+void add_bare_weights(CLI::App& command, train::TrainedOptions& options) {
+  add_run(command, options, "The folder that train wrote, or with --weights a model's name");
+  command
+      .add_option("--weights", options.weights,
+                  "Bare weights for an ImageNet classifier, a segmenter or a detector: a file, or hf:OWNER/NAME")
+      ->type_name("FILE");
+  add_backbone(command, options.backbone);
 }
 
 void add_controls(CLI::App& command, train::Controls& controls) {
@@ -102,6 +120,9 @@ void add_augment_flags(CLI::App& command, train::TrainOptions& options) {
          {.most = 1, .excludes_least = true});
   number("--center-crop", flags.center_crop, "SHARE", "Score on this share of the sides, at the centre (default: 1)",
          {0.01, 1});
+  add_choice(command, "--interpolation", flags.interpolation, "How that centre is scaled (default: bilinear)",
+             {"bilinear", "bicubic"})
+      ->group(kAugmentFlags);
   list("--color-jitter", flags.color_jitter, "AMOUNT,...",
        "One for brightness, contrast and saturation, or for a classifier also those three and the hue");
   add_choice(command, "--auto-augment", flags.policy, "RandAugment or TrivialAugment", {"none", "rand", "trivial"})
@@ -166,15 +187,19 @@ void add_scale_flags(CLI::App& command, train::DetectorFlags& flags) {
       ->group(kDetectorFlags);
 }
 
-/// The detector flags that may differ between training and inference.
-void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
+void add_list_flags(CLI::App& command, train::DetectorFlags& flags) {
   const auto add = [&](const char* flag, std::optional<std::int64_t>& value, const char* help, std::int64_t most) {
     add_count(command, flag, value, help, most)->group(kDetectorFlags);
   };
-  add_scale_flags(command, flags);
   add("--proposals", flags.proposals, "Regions to look at, and twice as many in training (default: 1000, or the run's)",
       16'384);
   add("--detections", flags.detections, "The most objects to find in an image (default: 100, or the run's)", 16'384);
+}
+
+/// The detector flags that may differ between training and inference.
+void add_finding_flags(CLI::App& command, train::DetectorFlags& flags) {
+  add_scale_flags(command, flags);
+  add_list_flags(command, flags);
 }
 
 void add_few_shot_flags(CLI::App& command, train::FewShotFlags& flags) {
@@ -198,7 +223,7 @@ void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
   for (const train::Recipe& recipe : train::recipes()) {
-    table += fmt::format("  {:<15} {} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.optimizer_name(),
+    table += fmt::format("  {:<22} {} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.optimizer_name(),
                          recipe.lr, recipe.batch_size, recipe.epochs,
                          recipe.flip ? recipe.shift > 0 ? ", flips and shifts" : ", flips" : "",
                          recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
@@ -207,7 +232,8 @@ std::string recipe_table() {
          "With --recipe finetune, a model takes AdamW, a cosine schedule, 10 epochs and batches of at most 32.\n"
          "With --recipe imagenet, a classifier takes SGD 0.1, batch 256, 90 epochs, and random resized crops.\n"
          "With --recipe cityscapes, segmenters take SGD 0.01, batch 8, 40000 steps, and scaled and recoloured\ncrops "
-         "of 512x1024.\nA batch of matching is of episodes, and its epoch has 500 steps.\n";
+         "of 512x1024. SegFormer takes AdamW, 160000 steps and 1024x1024.\nA batch of matching is of episodes, and its "
+         "epoch has 500 steps.\n";
 }
 
 }  // namespace
@@ -312,9 +338,11 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
       ->transform(decimal());
   command
       .add_option("--weights", options.weights,
-                  "Start from this safetensors file or run, or only the backbone from it. A head for other classes "
+                  "Start from this safetensors file, run or hf:OWNER/NAME, or only the backbone from it. A head for "
+                  "other classes "
                   "starts afresh")
       ->type_name("PATH");
+  add_backbone(command, options.backbone);
   add_norm_eps(command, options.norm_eps);
   add_list(command, "--freeze", options.frozen_layers, "Do not train these layers, such as conv1,bn1,layer1")
       ->type_name("LAYER,...");
@@ -365,15 +393,11 @@ void add_eval_flags(CLI::App& command, train::EvalOptions& options) {
 
 void add_predict_flags(CLI::App& command, train::PredictOptions& options) {
   train::Predicting& wanted = options.wanted;
-  add_run(command, options.trained, "The folder that train wrote, or with --weights a model's name");
+  add_bare_weights(command, options.trained);
   command.add_option("IMAGE", options.inputs, "Image files, folders of them, or safetensors files with inputs")
       ->required();
   add_count(command, "--batch-size", options.batch_size, "Images at a time (default: the model's, and at most 32)",
             1 << 24);
-  command
-      .add_option("--weights", options.trained.weights,
-                  "Bare weights for resnet18, resnet50, a segmenter or a detector")
-      ->type_name("FILE");
   add_count(command, "--top", wanted.top, "Classes for each image (default: 3)", INT32_MAX);
   command.add_flag("--logits", wanted.logits, "With --json, also print every class's logit");
   command.add_option("--out", wanted.out, "For the pictures (default: predictions, but none for a classifier)")
@@ -390,6 +414,17 @@ void add_predict_flags(CLI::App& command, train::PredictOptions& options) {
              "Show a detector's objects, or a multi-label model's labels, that score at least this (default: 50)",
              {0, 100})
       ->type_name("PERCENT");
+}
+
+void add_export_flags(CLI::App& command, train::ExportRunOptions& options, std::string& dtype) {
+  add_bare_weights(command, options.trained);
+  command.add_option("--out", options.out, "The ONNX file")->type_name("FILE")->required();
+  add_choice(command, "--dtype", dtype, "Its input and its outputs are FP32 either way (default: fp32)",
+             {"fp32", "fp16"});
+  add_list_flags(command, options.trained.detector);
+  add_number(command, "--threshold", into(options.threshold), "The least score of an object (default: 5)", {0, 100})
+      ->type_name("PERCENT")
+      ->group(kDetectorFlags);
 }
 
 }  // namespace halftone::cli

@@ -4,6 +4,7 @@
 #include "cli/flag_values.h"
 #include "cli/show/show.h"
 #include "train/inference/inference.h"
+#include "train/inference/serving.h"
 #include "train/setup/options.h"
 
 namespace halftone::cli {
@@ -37,5 +38,6 @@ void add_show_flags(CLI::App& command, train::ShowOptions& options);
 void add_output_flags(CLI::App& command, train::TrainOptions& options);
 void add_eval_flags(CLI::App& command, train::EvalOptions& options);
 void add_predict_flags(CLI::App& command, train::PredictOptions& options);
+void add_export_flags(CLI::App& command, train::ExportRunOptions& options, std::string& dtype);
 
 }  // namespace halftone::cli

@@ -132,15 +132,22 @@ int memory_command(train::TrainOptions options, std::optional<std::int64_t> fit_
 
 int bench_command(const std::vector<std::string>& workloads, const train::BenchOptions& options, bool json) {
   for (const std::string& workload : workloads.empty() ? train::workload_names() : workloads) {
-    const Record result = train::run_workload(workload, options);
-    if (json) {
-      print_line(train::to_text(result));
-      continue;
+    const std::vector<Record> results = options.inference
+                                            ? train::run_inference(workload, options)
+                                            : std::vector<Record>(1, train::run_workload(workload, options));
+    if (results.empty() && !workloads.empty())
+      detail::fail("--inference", "is for models, and {} is one layer", workload);
+    for (const Record& result : results) {
+      const std::string time = options.inference
+                                   ? fmt::format("{} ms of latency, {} images a second", text_of(result["latency_ms"]),
+                                                 text_of(result["images_per_second"]))
+                                   : text_of(result["ms"]) + " ms a step";
+      print_line(json ? train::to_text(result)
+                      : fmt::format("{} at {} ({}), batch {}, on {}: {}, {} MiB", workload, text_of(result["amp"]),
+                                    text_of(result["dtype"]), text_of(result["batch_size"]), text_of(result["gpu"]),
+                                    time, text_of(result["peak_mib"])));
+      if (options.profile && !json) print_profile(result["launches"]);
     }
-    print_line(fmt::format("{} at {} ({}), batch {}, on {}: {} ms a step, {} MiB", workload, text_of(result["amp"]),
-                           text_of(result["dtype"]), text_of(result["batch_size"]), text_of(result["gpu"]),
-                           text_of(result["ms"]), text_of(result["peak_mib"])));
-    if (options.profile) print_profile(result["launches"]);
   }
   return 0;
 }

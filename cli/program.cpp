@@ -8,6 +8,7 @@
 #include "core/build_config.h"
 #include "data/codecs/device_jpeg.h"
 #include "distributed/launcher.h"
+#include "train/hub/hub.h"
 #include "train/setup/settings.h"
 
 namespace halftone::cli {
@@ -38,12 +39,13 @@ void require_known_command(const CLI::App& app, std::span<char*> words) {
                              "there is no such command. The commands are " + CLI::detail::join(names, ", "));
 }
 
-/// The usual workloads, and the program's own models that take images.
+/// The usual workloads, and the other models that take images.
 std::vector<std::string> benchable_names() {
   std::vector<std::string> names = train::workload_names();
   for (const train::Recipe& recipe : train::recipes()) {
     const bool takes_images = !recipe.open && (recipe.kind == train::ModelKind::Classifier || recipe.segments());
-    if (!recipe.is_built_in && takes_images) names.push_back(recipe.model);
+    if ((takes_images || recipe.detector) && std::ranges::count(names, recipe.model) == 0)
+      names.push_back(recipe.model);
   }
   return names;
 }
@@ -98,6 +100,12 @@ int run(int argc, char** argv) {
       app.add_subcommand("predict", "Print the likeliest classes or the objects of images, and draw overlays");
   add_predict_flags(*predict, prediction);
 
+  train::ExportRunOptions exporting;
+  std::string exported_dtype;
+  CLI::App* exporter = app.add_subcommand("export", "Write a run as an ONNX file");
+  add_export_flags(*exporter, exporting, exported_dtype);
+  CLI::App* models = app.add_subcommand("models", "List the models, with their tasks, sizes and known weights");
+
   std::optional<std::int64_t> fit_bytes;
   CLI::App* memory =
       app.add_subcommand("memory", "Show what a training step holds on a GPU at each level. Needs no GPU");
@@ -111,6 +119,7 @@ int run(int argc, char** argv) {
   bench->add_option("WORKLOAD", workloads, "Default: all")->check(CLI::IsMember(benchable_names()));
   add_batch_size(*bench, benchmark.batch_size);
   bench->add_flag("--profile", benchmark.profile, "Also list the time by kernel and by layer");
+  bench->add_flag("--inference", benchmark.inference, "Time inference instead, at a batch of 1 and at the workload's");
 
   CLI::App* doctor =
       app.add_subcommand("doctor", "Show the GPU, driver and libraries, and what half precision gains here");
@@ -174,7 +183,8 @@ int run(int argc, char** argv) {
     command->add_option("--config", config, "Take the flags that are not given here from a JSON or `flag = value` file")
         ->type_name("FILE");
   }
-  for (CLI::App* command : {train, compare, numerics, eval, predict, memory, bench, doctor, check, show, download}) {
+  for (CLI::App* command :
+       {train, compare, numerics, eval, predict, memory, bench, doctor, check, show, download, exporter, models}) {
     command->add_flag("--json", json, "Print one JSON object a line, the result last");
   }
 
@@ -202,6 +212,15 @@ int run(int argc, char** argv) {
     return doctor_command(json);
   }
   if (*doctor && doctor->count("--timeout") == 0) ranks.job.timeout_seconds = kDoctorTimeout;
+  for (const std::string& weights : {training.weights, prediction.trained.weights, exporting.trained.weights}) {
+    // A resumed run has its weights in its checkpoint.
+    if (train::is_hub_name(weights) && !training.resume)
+      train::hub_model(weights, [](const std::string& note) { Console().line(note); });
+  }
+  if (!training.resume) train::take_hub_framing(training);
+  if (exported_dtype == "fp16") exporting.dtype = DType::Float16;
+  if (*models) return models_command(json);
+  if (*exporter) return export_command(exporting, json);
   if (*check) return data_check_command(data_path, data_options, json);
   if (*show) return data_show_command(showing, json);
   if (*download) return data_download_command(wanted, json);

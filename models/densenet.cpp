@@ -129,6 +129,7 @@ class DenseNetSegmenter : public Segmenter {
 
 std::unique_ptr<Segmenter> densenet121_seg(const SegmenterOptions& options) {
   if (options.auxiliary) throw Error("densenet121_seg: this model has no auxiliary head");
+  if (!options.backbone.empty()) throw Error("densenet121_seg: this model has no other backbone");
   return std::make_unique<DenseNetSegmenter>(options);
 }
 

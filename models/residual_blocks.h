@@ -12,9 +12,11 @@ namespace halftone::models::residual {
 
 using std::int64_t;
 
-inline Conv2d convolution(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t dilation = 1) {
-  Conv2d layer(in, out, kernel,
-               {.stride = stride, .padding = kernel / 2 * dilation, .dilation = dilation, .bias = false});
+inline Conv2d convolution(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t dilation = 1,
+                          int64_t groups = 1) {
+  Conv2d layer(
+      in, out, kernel,
+      {.stride = stride, .padding = kernel / 2 * dilation, .dilation = dilation, .groups = groups, .bias = false});
   init::kaiming_normal_(layer.weight(), {.mode = init::Fan::Out});
   return layer;
 }
@@ -26,12 +28,10 @@ inline Sequential shortcut(int64_t in, int64_t out, int64_t stride) {
 }
 
 struct BasicBlock : Module {
-  static constexpr int64_t kExpansion = 1;
-
-  BasicBlock(int64_t in, int64_t width, int64_t stride)
-      : conv1(add("conv1", convolution(in, width, 3, stride))),
+  BasicBlock(int64_t in, int64_t width, int64_t stride, int64_t dilation = 1)
+      : conv1(add("conv1", convolution(in, width, 3, stride, dilation))),
         bn1(add("bn1", BatchNorm2d(width))),
-        conv2(add("conv2", convolution(width, width, 3))),
+        conv2(add("conv2", convolution(width, width, 3, 1, dilation))),
         bn2(add("bn2", BatchNorm2d(width))),
         downsample(add("downsample", shortcut(in, width, stride))) {}
 
@@ -50,12 +50,14 @@ struct BasicBlock : Module {
 struct Bottleneck : Module {
   static constexpr int64_t kExpansion = 4;
 
-  Bottleneck(int64_t in, int64_t width, int64_t stride, int64_t dilation = 1)
-      : conv1(add("conv1", convolution(in, width, 1))),
-        bn1(add("bn1", BatchNorm2d(width))),
-        conv2(add("conv2", convolution(width, width, 3, stride, dilation))),
-        bn2(add("bn2", BatchNorm2d(width))),
-        conv3(add("conv3", convolution(width, width * kExpansion, 1))),
+  /// With groups it is twice as wide inside.
+  Bottleneck(int64_t in, int64_t width, int64_t stride, int64_t dilation = 1, int64_t groups = 1)
+      : inside(groups > 1 ? 2 * width : width),
+        conv1(add("conv1", convolution(in, inside, 1))),
+        bn1(add("bn1", BatchNorm2d(inside))),
+        conv2(add("conv2", convolution(inside, inside, 3, stride, dilation, groups))),
+        bn2(add("bn2", BatchNorm2d(inside))),
+        conv3(add("conv3", convolution(inside, width * kExpansion, 1))),
         bn3(add("bn3", BatchNorm2d(width * kExpansion))),
         downsample(add("downsample", shortcut(in, width * kExpansion, stride))) {}
 
@@ -64,6 +66,7 @@ struct Bottleneck : Module {
     return relu(y + downsample(x));
   }
 
+  int64_t inside;
   Conv2d& conv1;
   BatchNorm2d& bn1;
   Conv2d& conv2;

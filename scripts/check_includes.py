@@ -30,7 +30,7 @@ SUBFOLDER_ORDER = {
     "indexing composite io plan",
     "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi attention composite",
     "data": "files codecs sources augment formats opening loading",
-    "train": "base config tasks registry run report setup loop inference console",
+    "train": "base export hub config tasks registry run report setup loop inference console",
     "cli": "doctor bench download show",
 }
 # Pairs that point the other way. They hold for source files alone, so the headers never form a cycle.

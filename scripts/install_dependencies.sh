@@ -5,8 +5,9 @@ set -euo pipefail
 
 packages=(
   build-essential ca-certificates catch2 cmake libarchive-dev libcli11-dev libcurl4-openssl-dev libdlpack-dev
-  libeigen3-dev libexpat1-dev libfccp-dev libfmt-dev libjpeg-dev libopenmpi-dev libpng-dev libprotozero-dev libssl-dev
-  libstb-dev libtiff-dev libwebp-dev libyaml-dev ninja-build nlohmann-json3-dev openmpi-bin python3 zlib1g-dev "$@"
+  libeigen3-dev libexpat1-dev libfccp-dev libfmt-dev libjpeg-dev libonnx-dev libopenmpi-dev libpng-dev libprotobuf-dev
+  libprotozero-dev libssl-dev libstb-dev libtiff-dev libwebp-dev libyaml-dev ninja-build nlohmann-json3-dev openmpi-bin
+  protobuf-compiler python3 zlib1g-dev "$@"
 )
 
 as_root() {

@@ -25,7 +25,7 @@ cmake --preset release --log-level=WARNING >/dev/null
 batches() {
   python3 -c 'import json, sys
 for entry in json.load(sys.stdin):
-    if not entry["file"].endswith(".cu"):
+    if not entry["file"].endswith((".cu", ".pb.cc")):
         print(entry["file"], end="\0")' <build/release/compile_commands.json
 }
 # GCC 12's std::stable_sort calls a function that it marks deprecated. Catch2 names its tests with __COUNTER__, which

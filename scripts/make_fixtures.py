@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Writes the peers' answers to tests/fixtures/. Needs torch, torchvision, safetensors, pycocotools and Pillow."""
+"""Writes the peers' answers to tests/fixtures/.
+
+Needs torch, torchvision, timm, transformers, safetensors, pycocotools and Pillow.
+"""
 
 import argparse
 from pathlib import Path
@@ -7,11 +10,13 @@ from pathlib import Path
 from fixtures import (
     attention,
     augment,
+    cascade,
     coco,
     composite_cases,
     conversions,
     dense_cases,
     detection,
+    foreign,
     images,
     layer_cases,
     lstm,
@@ -54,6 +59,8 @@ MAKERS = {
     "ports": ports.make,
     "attention": attention.make_modules,
     "augment": augment.make,
+    "foreign": foreign.make,
+    "cascade": cascade.make,
 }
 
 

@@ -14,7 +14,7 @@ if(Catch2_VERSION VERSION_LESS 3)
   target_compile_definitions(halftone_tests PRIVATE CATCH_CONFIG_FAST_COMPILE)
 endif()
 
-foreach(folder core fusion ops layers optim amp distributed models data threads train)
+foreach(folder core fusion ops layers optim amp distributed models data threads train export)
   foreach(device cpu cuda)
     add_test(NAME ${folder}.${device}
              COMMAND halftone_tests --device ${device} --fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures [${folder}])

@@ -1,3 +1,13 @@
+halftone_add_library(export
+  SOURCES
+    export/arithmetic_forms.cpp export/box_forms.cpp export/export.cpp export/graph.cpp export/image_forms.cpp
+    export/layer_forms.cpp export/lowering.cpp export/shaping_forms.cpp export/sizes.cpp export/traces.cpp
+  USES layers core
+  PACKAGES protobuf::libprotobuf-lite)
+halftone_add_onnx_schema(halftone_export)
+# Nothing here is hot, and optimising the many small forms would take most of a minute.
+target_compile_options(halftone_export PRIVATE -O0)
+
 halftone_add_library(train
   SOURCES
     base/ranks.cpp base/record.cpp
@@ -24,9 +34,10 @@ halftone_add_library(train
     tasks/segmentation/task.cpp
     tasks/task.cpp
     run/requeue.cpp
+    hub/hub.cpp hub/transfer.cpp inference/served_model.cpp inference/serving.cpp tasks/foreign_names.cpp
   CUDA_SOURCES tasks/segmentation/kernels.cu
-  USES models layers amp optim distributed data core
-  PACKAGES OpenSSL::Crypto nlohmann_json::nlohmann_json)
+  USES export models layers amp optim distributed data core
+  PACKAGES CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)
 target_include_directories(halftone_train SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 # An overlap can be exactly a threshold, so both must be rounded as pycocotools rounds them.
 set_source_files_properties(tasks/detection/average_precision.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

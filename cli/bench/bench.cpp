@@ -5,6 +5,7 @@
 #include <halftone/layers/lstm.h>
 #include <halftone/layers/resize.h>
 #include <halftone/layers/roi_align.h>
+#include <halftone/train/inference.h>
 
 #include <algorithm>
 
@@ -214,7 +215,44 @@ Usage time_roi_align(int64_t whole_batch, const BenchOptions& options, Record& r
   return time_layer(step, 0, whole_batch, options, result);
 }
 
+int64_t detector_batch(const Recipe& recipe) { return recipe.model == "faster_rcnn" ? 1 : recipe.batch_size; }
+
+Usage time_inference(const Recipe& recipe, int64_t batch_size, const BenchOptions& options, Record& result) {
+  std::unique_ptr<Module> model;
+  Size2d size{800, 1344};
+  if (recipe.detector) {
+    model = recipe.build_detector({});
+  } else {
+    const Workload::Definition usual = Workload::define(recipe.model);
+    size = {usual.height, usual.width};
+    model = usual.build({usual.classes, 3, size.height, size.width});
+  }
+  const int64_t parameters = parameter_count(*model);
+  const Inference served(std::move(model), {options.execution.level, options.execution.half});
+  const Tensor images = randn({batch_size, size.height, size.width, 3}).permute({0, 3, 1, 2});
+  const auto call = [&] { recipe.detector ? served.detect(images).boxes : served(images); };
+  const Usage usage = time_steps(call, parameters, batch_size, options, result);
+  const auto call_and_wait = [&] {
+    call();
+    synchronize();
+  };
+  result.update({{"latency_ms", rounded(median_milliseconds(call_and_wait, options.execution.device), 3)},
+                 {"images_per_second", rounded(1000 * static_cast<double>(batch_size) / number_in(result, "ms"), 1)}});
+  return usage;
+}
+
 }  // namespace
+
+std::vector<Record> run_inference(const std::string& name, const BenchOptions& options) {
+  if (std::ranges::count(recipes(), name, &Recipe::model) == 0) return {};
+  const Recipe& recipe = recipe_for(name);
+  const int64_t usual = recipe.detector ? detector_batch(recipe) : Workload::define(name).batch_size;
+  std::vector<Record> results;
+  for (const int64_t batch_size : std::set{options.batch_size.value_or(1), options.batch_size.value_or(usual)})
+    results.push_back(run_measured(
+        name, options, [&](Record& result) { return time_inference(recipe, batch_size, options, result); }));
+  return results;
+}
 
 std::vector<std::string> workload_names() {
   std::vector<std::string> names{"small_cnn", "resnet18_cifar", "resnet50", "deeplabv3", "densenet121_seg"};
@@ -229,9 +267,9 @@ Record run_workload(const std::string& name, const BenchOptions& options) {
     if (known == name) return run_lstm_workload(name, sizes, options);
   }
   return run_measured(name, options, [&](Record& result) {
-    if (name == "faster_rcnn") return time_detector(recipe_for(name), options.batch_size.value_or(1), options, result);
-    if (name == "mask_rcnn") return time_detector(recipe_for(name), options.batch_size.value_or(2), options, result);
     if (name == "roi_align") return time_roi_align(options.batch_size.value_or(2), options, result);
+    if (const Recipe& recipe = recipe_for(name); recipe.detector)
+      return time_detector(recipe, options.batch_size.value_or(detector_batch(recipe)), options, result);
     Workload work(name, options.execution, options.batch_size);
     work.fill_inputs();
     Tensor loss;

@@ -11,10 +11,14 @@ struct BenchOptions {
   Execution execution;
   std::optional<std::int64_t> batch_size;
   bool profile = false;
+  bool inference = false;
 };
 
 /// With `profile`, the result also has "launches": each kernel's name, layer, ms, bytes and roofline bound (floor_ms).
 Record run_workload(const std::string& name, const BenchOptions& options);
+
+/// A result for the options' batch size, or else for 1 and the workload's. Empty for a workload that is no model.
+std::vector<Record> run_inference(const std::string& name, const BenchOptions& options);
 
 struct LstmSizes {
   std::int64_t steps;

@@ -41,6 +41,7 @@ RunConfig assumed_config(const TrainOptions& options) {
   run.few_shot = recipe.few_shot;
   run.detector = recipe.detector;
   run.auxiliary = options.auxiliary;
+  run.backbone = recipe.chosen_backbone(options.backbone);
   return {std::move(recipe), std::move(run)};
 }
 

@@ -5,7 +5,6 @@
 #include <halftone/layers/loss.h>
 
 #include "core/comm/collective.h"
-#include "models/modern/networks.h"
 
 namespace halftone::train {
 namespace {
@@ -19,7 +18,7 @@ Optimizer baseline_adamw(const Module& model) { return AdamW(model.parameters(),
 decltype(Workload::Definition::optimizer) optimizer_of(const Recipe& recipe) {
   switch (recipe.method) {
     case Method::Sgd: return baseline_sgd;
-    case Method::Adam: return baseline_adam;
+    case Method::Adam: return recipe.decouples_decay ? baseline_adamw : baseline_adam;
     case Method::Muon: return [&recipe](const Module& model) { return recipe.optimizer_for(model); };
   }
   __builtin_unreachable();
@@ -34,12 +33,6 @@ Tensor empty_images(std::int64_t batch_size, std::int64_t height, std::int64_t w
 
 Workload::Definition Workload::define(const std::string& model) {
   constexpr std::int64_t kStreetClasses = 19;
-  // These have no recipe.
-  if (model == "efficientnet_b0") return {models::efficientnet_b0, baseline_sgd, 1000, 256, 224, 224};
-  if (model == "convnext_tiny") return {models::convnext_tiny, baseline_adamw, 1000, 128, 224, 224};
-  if (model == "vit_small") return {models::vit_small, baseline_adamw, 1000, 128, 224, 224};
-  if (model == "segformer_b0") return {models::segformer_b0, baseline_adamw, kStreetClasses, 8, 512, 1024, true};
-
   const Recipe& recipe = recipe_for(model);
   const auto build = [&recipe](const models::ClassifierOptions& options) -> std::unique_ptr<Module> {
     if (recipe.segments()) return recipe.build_segmenter({.classes = options.classes});
@@ -47,6 +40,9 @@ Workload::Definition Workload::define(const std::string& model) {
     if (recipe.speedrun) built->at("whiten").freeze();
     return built;
   };
+  // These have the sizes of the PyTorch baseline, where those are not their recipes'.
+  if (model == "segformer_b0") return {build, optimizer_of(recipe), kStreetClasses, 8, 512, 1024, true};
+  if (model == "convnext_tiny" || model == "vit_small") return {build, optimizer_of(recipe), 1000, 128, 224, 224};
   if (recipe.segments()) {
     const std::int64_t batch_size = model == "densenet121_seg" ? 2 : recipe.batch_size;
     return {build, optimizer_of(recipe), kStreetClasses, batch_size, 512, 512, true, 0.1};

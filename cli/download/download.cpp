@@ -1,19 +1,13 @@
 #include "cli/download/download.h"
 
-#include <curl/curl.h>
 #include <fmt/format.h>
-#include <halftone/core/checkpoint.h>
-#include <openssl/evp.h>
-#include <unistd.h>
 
-#include <array>
 #include <filesystem>
 #include <map>
 
 #include "core/base/check.h"
-#include "core/base/files.h"
 #include "data/files/files.h"
-#include "data/files/gzip_file.h"
+#include "train/hub/transfer.h"
 
 namespace halftone::train {
 namespace {
@@ -52,86 +46,21 @@ const std::map<std::string, RemoteSet>& remote_sets() {
   return sets;
 }
 
-std::string sha256_of(const std::string& path, bool inflated) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> sum(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  if (!sum || EVP_DigestInit(sum.get(), EVP_sha256()) != 1) fail(path, "OpenSSL has no SHA-256");
-  std::vector<std::uint8_t> chunk(1 << 20);
-  if (inflated) {
-    detail::GzipFile file(path);
-    while (const std::int64_t got =
-               file.position() < kMostNamedBytes ? file.read_some(chunk.data(), std::ssize(chunk)) : 0)
-      EVP_DigestUpdate(sum.get(), chunk.data(), got);
-  } else {
-    const detail::File file = detail::open_file(path);
-    while (const std::size_t got = std::fread(chunk.data(), 1, chunk.size(), file.get()))
-      EVP_DigestUpdate(sum.get(), chunk.data(), got);
-  }
-  std::array<std::uint8_t, 32> digest{};
-  EVP_DigestFinal(sum.get(), digest.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
-
-void transfer(const std::string& url, const std::string& path, std::int64_t most_bytes) {
-  constexpr long kPatienceSeconds = 60;
-  const detail::File file(std::fopen(path.c_str(), "wb"));
-  if (!file) throw detail::WriteError(path, errno);
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
-  if (!curl) fail(url, "libcurl could not start");
-  struct Watch {
-    std::int64_t most_bytes;
-    StopSignal stop{};
-  } watch{most_bytes};
-  const curl_xferinfo_callback gives_up = [](void* given, curl_off_t /*total*/, curl_off_t received,
-                                             curl_off_t /*to_send*/, curl_off_t /*sent*/) {
-    const Watch& seen = *static_cast<Watch*>(given);
-    return received > seen.most_bytes || seen.stop.received() != 0 ? 1 : 0;
-  };
-  std::array<char, CURL_ERROR_SIZE> cause{};
-  const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl.get(), option, value); };
-  set(CURLOPT_URL, url.c_str());
-  set(CURLOPT_PROTOCOLS_STR, "http,https");
-  set(CURLOPT_FOLLOWLOCATION, 1L);
-  set(CURLOPT_MAXREDIRS, 10L);
-  set(CURLOPT_FAILONERROR, 1L);
-  set(CURLOPT_USERAGENT, "halftone");
-  set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
-  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  set(CURLOPT_LOW_SPEED_TIME, kPatienceSeconds);
-  set(CURLOPT_NOPROGRESS, 0L);
-  set(CURLOPT_XFERINFOFUNCTION, gives_up);
-  set(CURLOPT_XFERINFODATA, &watch);
-  set(CURLOPT_ERRORBUFFER, cause.data());
-  set(CURLOPT_WRITEDATA, file.get());
-  const CURLcode status = curl_easy_perform(curl.get());
-  if (watch.stop.received() != 0) fail(url, "the download was interrupted");
-  if (status == CURLE_ABORTED_BY_CALLBACK) fail(url, "has more than {} bytes, which is the limit", most_bytes);
-  if (status != CURLE_OK)
-    fail(url, "cannot be downloaded: {}", cause[0] != 0 ? cause.data() : curl_easy_strerror(status));
-  if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) throw detail::WriteError(path, errno);
-}
-
 void fetch(const std::string& url, const RemoteFile& file, std::int64_t most_bytes, const fs::path& folder,
            const std::function<void(const std::string&)>& note) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail(folder.string(), "cannot be created: {}", error.message());
   const std::string path = folder / file.name;
-  if (fs::exists(path, error)) {
-    if (sha256_of(path, file.sums_inflated) != file.sha256)
-      fail(path, "exists, but has another checksum. Delete it to download it again");
+  const auto checksum = [&](const std::string& of) { return sha256_of(of, file.sums_inflated ? kMostNamedBytes : 0); };
+  if (std::error_code error; fs::exists(path, error)) {
+    if (checksum(path) != file.sha256) fail(path, "exists, but has another checksum. Delete it to download it again");
     return note(path + " is there already, and sound");
   }
   note("Downloading " + url);
-  const std::string partial = fmt::format("{}.{}{}", path, gettid(), detail::kPartialSuffix);
-  try {
-    transfer(url, partial, most_bytes);
-    if (const std::string found = sha256_of(partial, file.sums_inflated); found != file.sha256)
-      fail(url, "has the SHA-256 checksum {}, and not {}", found, file.sha256);
-    fs::rename(partial, path);
-  } catch (...) {
-    fs::remove(partial, error);
-    throw;
-  }
+  download_to(
+      path,
+      {.url = url, .most_bytes = most_bytes, .check = [&](const std::string& partial, const std::string& /*etag*/) {
+         if (const std::string found = checksum(partial); found != file.sha256)
+           fail(url, "has the SHA-256 checksum {}, and not {}", found, file.sha256);
+       }});
 }
 
 RemoteFile file_at_url(const DownloadOptions& options) {
@@ -140,8 +69,7 @@ RemoteFile file_at_url(const DownloadOptions& options) {
     fail(url, "is neither an http or https URL nor one of {}", fmt::join(downloadable_sets(), ", "));
   if (!options.mirror.empty()) fail("--mirror", "is for a named set, not for a URL");
   const std::string sha256 = detail::lower_case(options.sha256);
-  if (sha256.size() != 64 || sha256.find_first_not_of("0123456789abcdef") != std::string::npos)
-    fail(url, "needs --sha256, with 64 hexadecimal digits");
+  if (!is_sha256(sha256)) fail(url, "needs --sha256, with 64 hexadecimal digits");
   const std::string place = url.substr(0, url.find_first_of("?#"));
   const std::string name = place.substr(place.rfind('/') + 1);
   if (name.empty() || name == "." || name == ".." || place.rfind('/') < std::string_view("https://").size())

@@ -17,6 +17,7 @@
 #include "core/module/master.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone::detail {
 namespace {
@@ -143,8 +144,8 @@ bool rescale(Scores& scores, double factor) {
 
 bool may_be_scores(const Tensor& a, const Tensor& b) {
   // With a wider head the scores are hardly larger than the operands, and storing them is faster.
-  return settings().fusion && LaunchCollector::active() == nullptr && greater(a.dim(), b.dim()) > 2 &&
-         a.size(-1) <= kWidestFlashHead && a.numel() > 0 && b.numel() > 0;
+  return settings().fusion && Tracer::under_way() == nullptr && LaunchCollector::active() == nullptr &&
+         greater(a.dim(), b.dim()) > 2 && a.size(-1) <= kWidestFlashHead && a.numel() > 0 && b.numel() > 0;
 }
 
 void defer_scores(const Tensor& product, const Tensor& a, const Tensor& b, const Tensor& left, const Tensor& right,

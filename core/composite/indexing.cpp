@@ -11,6 +11,7 @@
 #include "core/launch/recorder.h"
 #include "core/ops/copy.h"
 #include "core/ops/in_place.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -88,6 +89,7 @@ Tensor true_positions(const Tensor& mask) {
 
 /// `positions` are in range and may have any shape, which takes the place of `dim`.
 Tensor take_along(const Tensor& x, int64_t dim, const Tensor& positions) {
+  if (is_tracing()) return traced("take_along", {x, dim, positions}, [&] { return take_along(x, dim, positions); });
   Shape line(x.dim(), 1);
   Shape picked = x.shape();
   line[dim] = picked[dim] = positions.numel();
@@ -148,10 +150,14 @@ const Tensor& Tensor::index_put_(const std::vector<Index>& indices, const Operan
   const DType wide = is_floating(dtype()) ? DType::Float32 : DType::Int64;
   const Tensor source = empty(places.shape(), {wide, device()}).fill_(value);
   require_writable("index_put_", view);
-  write_in_place("index_put_", view, [&](const Tensor& values) {
-    copy_into(values,
-              scatter(values.to(wide).flatten(), 0, places.flatten(), source.flatten()).reshape(values.shape()));
-  });
+  const auto with_source = [&](const Tensor& values) {
+    return scatter(values.to(wide).flatten(), 0, places.flatten(), source.flatten()).reshape(values.shape());
+  };
+  if (is_tracing()) {
+    view.copy_(with_source(view));
+  } else {
+    write_in_place("index_put_", view, [&](const Tensor& values) { copy_into(values, with_source(values)); });
+  }
   return *this;
 }
 

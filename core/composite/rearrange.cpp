@@ -6,6 +6,7 @@
 #include "core/autograd/parts.h"
 #include "core/autograd/tape.h"
 #include "core/base/check.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -81,6 +82,7 @@ TensorParts unbind(const Tensor& x, int64_t dim) {
 }
 
 Tensor Tensor::repeat(const Shape& repeats) const {
+  if (is_tracing()) return traced("repeat", {*this, repeats}, [&] { return repeat(repeats); });
   if (std::ssize(repeats) < dim() || std::ranges::any_of(repeats, [](int64_t count) { return count < 0; })) {
     fail("repeat", "{} needs a count of 0 or more for each dimension, but is given {}", text_of(*this),
          text_of(repeats));

@@ -14,6 +14,7 @@
 #include "core/ops/elementwise.h"
 #include "core/ops/lines.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -51,6 +52,7 @@ Tensor order_of_integers(const Tensor& x, bool largest) {
 }  // namespace
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
+  if (is_tracing()) return traced("gather", {x, dim, index}, [&] { return gather(x, dim, index); });
   require_defined("gather", "input", x);
   dim = wrap_dim("gather", dim, x.shape());
   require_index("gather", x, dim, index);
@@ -77,6 +79,7 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
 }
 
 Tensor flip(const Tensor& x, int64_t dim) {
+  if (is_tracing()) return traced("flip", {x, dim}, [&] { return flip(x, dim); });
   require_defined("flip", "input", x);
   dim = wrap_dim("flip", dim, x.shape());
   if (x.dim() == 0) return x.clone();
@@ -94,6 +97,13 @@ Tensor flip(const Tensor& x, int64_t dim) {
 }
 
 TopK topk(const Tensor& x, int64_t k, int64_t dim, bool largest) {
+  if (is_tracing()) {
+    const std::vector<Tensor> both = traced_all("topk", {x, k, dim, largest}, [&] {
+      const auto [values, indices] = topk(x, k, dim, largest);
+      return std::vector{values, indices};
+    });
+    return {both[0], both[1]};
+  }
   require_defined("topk", "input", x);
   dim = wrap_dim("topk", dim, x.shape());
   if (k < 0 || k > length_along(x.shape(), dim)) {

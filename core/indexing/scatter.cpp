@@ -11,6 +11,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/lines.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -39,6 +40,8 @@ void scatter_as(std::string_view name, const Tensor& target, int64_t dim, const 
 
 Tensor scattered(std::string_view op, const Tensor& x, int64_t dim, const Tensor& index, const Operand& values,
                  bool adds, const char* bad_index) {
+  if (is_tracing())
+    return traced(op, {x, dim, index, values}, [&] { return scattered(op, x, dim, index, values, adds, bad_index); });
   require_defined(op, "input", x);
   dim = wrap_dim(op, dim, x.shape());
   require_index(op, x, dim, index);
@@ -87,6 +90,9 @@ void detail::scatter_into(std::string_view name, const Tensor& target, int64_t d
 
 Tensor detail::checked_positions(std::string_view op, const Tensor& index, int64_t size, bool wraps,
                                  const char* bad_index) {
+  if (is_tracing())
+    return traced("positions", {index, size, wraps},
+                  [&] { return checked_positions(op, index, size, wraps, bad_index); });
   require_defined(op, "index", index);
   if (is_floating(index.dtype()) || index.dtype() == DType::Bool) {
     fail(op, "the index must hold integers, but is {}", text_of(index));

@@ -7,6 +7,7 @@
 #include "core/launch/pending.h"
 #include "core/launch/profiler.h"
 #include "core/launch/recorder.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 namespace detail {
@@ -93,6 +94,9 @@ void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
   record_.early = launching_early();
 
   if (Recorder* recorder = Recorder::active()) {
+    for (const Declared& each : declared_) {
+      if (each.access == Access::Write && is_tracing()) Tracer::active()->add_opaque(record_.name, each.tensor);
+    }
     note_writes(declared_);
     return recorder->add(std::move(record_), declared_);
   }

@@ -12,6 +12,7 @@
 #include "core/launch/profiler.h"
 #include "core/launch/recorder.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone::detail {
 namespace {
@@ -120,7 +121,8 @@ void defer(const std::shared_ptr<Pending>& pending, const std::vector<Tensor>& o
   const auto is_exported = [](const Tensor& input) {
     return input.defined() && TensorImpl::of(input).storage->is_exported;
   };
-  if (!settings().fusion || std::ranges::any_of(inputs, is_exported) || is_watched(*pending)) {
+  if (!settings().fusion || Tracer::under_way() != nullptr || std::ranges::any_of(inputs, is_exported) ||
+      is_watched(*pending)) {
     PendingAccess::run(*pending, nullptr);
     return;
   }

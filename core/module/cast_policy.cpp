@@ -1,6 +1,7 @@
 #include "core/module/cast_policy.h"
 
 #include "core/module/module_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone::detail {
 namespace {
@@ -40,7 +41,10 @@ DType apply_rule(Precision rule, DType input, DType natural) {
 const CastPolicy& current_cast_policy() {
   static const CastPolicy none;
   const ModuleFrame* module = ModuleFrame::innermost();
-  return module != nullptr && module->policy ? *module->policy : none;
+  const CastPolicy& own = module != nullptr && module->policy ? *module->policy : none;
+  const Tracer* tracer = Tracer::under_way();
+  static const CastPolicy for_export{0, DType::Float16, {}, false, {}, {}, {}};
+  return tracer != nullptr && tracer->wants_half() && !own.half && !own.widens_input ? for_export : own;
 }
 
 DType op_dtype(Op op, DType input, DType natural) {

@@ -11,6 +11,7 @@
 #include "core/module/master.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -302,6 +303,7 @@ Tensor cos(const Tensor& x) {
 }
 
 Tensor clamp(const Tensor& x, double low, double high) {
+  if (is_tracing()) return traced("clamp", {x, low, high}, [&] { return clamp(x, low, high); });
   if (!(low <= high)) fail("clamp", "the lower bound {} is above the upper bound {}", low, high);
   DType dtype = result_dtype("clamp", {x});
   if (std::trunc(low) != low || std::trunc(high) != high) dtype = floating_dtype("clamp", {x});

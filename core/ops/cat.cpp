@@ -5,6 +5,7 @@
 #include "core/ops/concatenation.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -21,6 +22,7 @@ void require_parts(std::string_view op, const std::vector<Tensor>& tensors) {
 }  // namespace
 
 Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
+  if (is_tracing()) return traced("cat", {tensors, dim}, [&] { return cat(tensors, dim); });
   require_parts("cat", tensors);
   const Shape& first = tensors.front().shape();
   if (first.empty()) fail("cat", "scalars have no dimension to join along. Use stack");

@@ -11,6 +11,7 @@
 #include "core/launch/recorder.h"
 #include "core/module/master.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 namespace detail {
@@ -146,23 +147,27 @@ Tensor device_bytes(const void* value, int64_t bytes, Device device) {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
+  if (detail::is_tracing()) return detail::traced("to", {*this}, [&] { return to(dtype); });
   if (Tensor scores = detail::lazy_conversion(*this, dtype); scores.defined()) return scores;
   if (detail::reads_masters({*this})) return detail::with_dtype(detail::precise(*this), dtype);
   return detail::pass_gradient("to", detail::copy_as(*this, dtype), *this);
 }
 
 Tensor Tensor::to(Device device) const {
+  if (detail::is_tracing()) return detail::traced_alias(*this, [&] { return to(device); });
   return device == this->device() ? *this : detail::pass_gradient("to", detail::transfer(*this, device), *this);
 }
 
 Tensor Tensor::contiguous() const {
   if (is_contiguous()) return *this;
+  if (detail::is_tracing()) return detail::traced_alias(*this, [&] { return contiguous(); });
   if (detail::reads_masters({*this})) return detail::rounded_with_master(detail::precise(*this).contiguous(), dtype());
   return detail::pass_gradient("contiguous", detail::with_strides(*this, detail::contiguous_strides(shape()), dtype()),
                                *this);
 }
 
 Tensor Tensor::clone() const {
+  if (detail::is_tracing()) return detail::traced_alias(*this, [&] { return clone(); });
   if (detail::reads_masters({*this})) return detail::rounded_with_master(detail::precise(*this), dtype());
   return detail::pass_gradient("clone", detail::copy_as(*this, dtype()), *this);
 }

@@ -8,6 +8,7 @@
 #include "core/launch/recorder.h"
 #include "core/module/master.h"
 #include "core/ops/copy.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -17,6 +18,7 @@ Tensor detail::create(const Shape& shape, const TensorOptions& options, DType de
                       const std::function<void(const Tensor&)>& fill) {
   Tensor tensor =
       new_contiguous(shape, options.dtype.value_or(default_dtype), options.device ? *options.device : default_device());
+  if (is_tracing()) Tracer::active()->add("empty", {shape}, {tensor});
   fill(tensor);
   if (options.requires_grad) tensor.set_requires_grad();
   return tensor;
@@ -25,6 +27,7 @@ Tensor detail::create(const Shape& shape, const TensorOptions& options, DType de
 namespace {
 
 Tensor filled_like(const Tensor& other, int value) {
+  if (is_tracing()) return traced("broadcast_like", {other, value}, [&] { return filled_like(other, value); });
   if (!reads_masters({other.detach()})) return new_like(other, other.dtype()).fill_(value);
   return rounded_with_master(new_like(other, DType::Float32).fill_(value), other.dtype());
 }
@@ -45,6 +48,7 @@ Tensor zeros_like(const Tensor& other) { return filled_like(other, 0); }
 Tensor ones_like(const Tensor& other) { return filled_like(other, 1); }
 
 Tensor arange(int64_t count, const TensorOptions& options) {
+  if (is_tracing()) return traced("arange", {count}, [&] { return arange(count, options); });
   if (count < 0) fail("arange", "the count is negative: {}", count);
   return create({count}, options, DType::Int64, [count](const Tensor& tensor) {
     Launch<Iota> launch("arange");
@@ -55,6 +59,15 @@ Tensor arange(int64_t count, const TensorOptions& options) {
 }
 
 Tensor from_memory(const void* data, DType stored, const Shape& shape, const TensorOptions& options) {
+  if (is_tracing()) {
+    // It becomes one of the trace's constants, and the copy may be written.
+    return [&] {
+      const ScopedValue<Tracer*> untraced(Tracer::active(), nullptr);
+      const RunNow now;
+      return from_memory(data, stored, shape, options);
+    }()
+               .clone();
+  }
   return create(shape, options, stored, [&](const Tensor& tensor) {
     if (data == nullptr && tensor.numel() > 0) fail("from_memory", "the data for shape {} is null", text_of(shape));
     // Inside capture the upload happens once, and each replay starts from a fresh copy of it.

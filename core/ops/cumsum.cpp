@@ -7,6 +7,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/lines.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -42,6 +43,7 @@ void running_sums(const Tensor& x, int64_t dim, const Tensor& output) {
 }  // namespace
 
 Tensor cumsum(const Tensor& x, int64_t dim) {
+  if (is_tracing()) return traced("cumsum", {x, dim}, [&] { return cumsum(x, dim); });
   require_defined("cumsum", "input", x);
   dim = wrap_dim("cumsum", dim, x.shape());
   const bool is_float = is_floating(x.dtype());

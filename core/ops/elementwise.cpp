@@ -6,6 +6,7 @@
 #include "core/base/check.h"
 #include "core/fusion/describe.h"
 #include "core/module/master.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone::detail {
 namespace {
@@ -76,6 +77,8 @@ void run_elementwise(std::string_view name, const Function& function, const Tens
 
 template <class Function>
 Tensor map_new(std::string_view name, Function function, DType dtype, const Operands& operands) {
+  if (is_tracing())
+    return traced(name, {operands.begin(), operands.end()}, [&] { return map_new(name, function, dtype, operands); });
   Tensor output = new_broadcast(name, dtype, operands);
   // A parameter that is broadcast is being applied to activations, whose size a master should not double.
   const auto is_whole_parameter = [&](const Operand& each) {

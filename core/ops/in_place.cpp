@@ -12,6 +12,7 @@
 #include "core/module/master.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -87,6 +88,11 @@ Operand checked_operand(std::string_view op, const Tensor& target, const Operand
 
 template <class Function>
 void combine(std::string_view op, Function function, const Tensor& target, const Operand& operand) {
+  if (is_tracing()) {
+    require_writable(op, target);
+    const std::string_view formula = op.substr(0, op.size() - 1);
+    return Tracer::active()->assign(target, map(formula, function, common_dtype({target, operand}), {target, operand}));
+  }
   const Operand other = checked_operand(op, target, operand);
   write_in_place(op, target, [&](const Tensor& values) { map_into(op, function, values, {values, other}); });
 }
@@ -95,6 +101,7 @@ void combine(std::string_view op, Function function, const Tensor& target, const
 void replace_values(std::string_view op, const Tensor& target, const Tensor& other,
                     const std::function<Tensor(const Tensor&)>& formula) {
   require_writable(op, target, other);
+  if (is_tracing()) return Tracer::active()->assign(target, formula(target));
   write_in_place(op, target, [&](const Tensor& values) {
     const Tensor result = formula(values);
     if (result.shape() != target.shape() || (is_floating(result.dtype()) && !is_floating(target.dtype()))) {
@@ -195,6 +202,10 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   require_defined("copy_", "source", source);
   require_writable("copy_", *this, source);
   broadcast_strides("copy_", source, shape());
+  if (is_tracing()) {
+    Tracer::active()->assign(*this, source);
+    return *this;
+  }
   const Tensor exact = reads_masters({source}) ? precise(source.detach()) : source.detach();
   const Tensor near = apart_from(*this, exact.to(device()));
   write_in_place("copy_", *this, [&](const Tensor& values) {
@@ -208,7 +219,9 @@ const Tensor& Tensor::fill_(const Operand& value) const {
   const OperandContents& given = contents_of(value);
   if (!given.is_number) return copy_(given.tensor);
   require_writable("fill_", *this);
-  if (is_floating(dtype()) || dtype() == DType::Bool) {
+  if (is_tracing()) {
+    Tracer::active()->assign(*this, value);
+  } else if (is_floating(dtype()) || dtype() == DType::Bool) {
     write_in_place("fill_", *this,
                    [&](const Tensor& values) { map_into("fill", Arithmetic::Copy, values, {given.number}); });
   } else {

@@ -12,6 +12,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -149,6 +150,7 @@ Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DTy
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (is_tracing()) return traced("matmul", {a, b}, [&] { return matmul(a, b); });
   require_floating("matmul", "first operand", a);
   require_floating("matmul", "second operand", b);
   require_same_device("matmul", {a, b});

@@ -11,6 +11,7 @@
 #include "core/launch/recorder.h"
 #include "core/ops/copy.h"
 #include "core/ops/create.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -41,6 +42,8 @@ void sample_into(std::string_view name, const Tensor& output, const Tensor& stat
 
 Tensor sample(std::string_view name, const Shape& shape, const TensorOptions& options, Distribution distribution,
               int64_t low = 0, std::uint64_t range = 1) {
+  if (is_tracing() && distribution != Distribution::Integer)
+    return traced(name, {shape}, [&] { return sample(name, shape, options, distribution); });
   const DType dtype = distribution == Distribution::Integer ? DType::Int64 : DType::Float32;
   return create(shape, options, dtype, [&](const Tensor& output) {
     sample_into(name, output, draw_random_state(output.device()), {0, distribution, low, range, nullptr, {}});

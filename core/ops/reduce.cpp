@@ -10,6 +10,7 @@
 #include "core/module/master.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -132,6 +133,7 @@ Tensor divided_sum(std::string_view name, const Tensor& x, const Axes& axes, DTy
 }
 
 Tensor extreme(std::string_view name, Reducer reducer, const Tensor& x, const Shape& dims, bool keepdim) {
+  if (is_tracing()) return traced(name, {x, dims, keepdim}, [&] { return extreme(name, reducer, x, dims, keepdim); });
   const Axes axes(name, x, dims, keepdim);
   if (reads_masters({x})) return rounded_with_master(extreme(name, reducer, precise(x), dims, keepdim), x.dtype());
   const Tensor output = reduce({name, reducer, x.dtype()}, x, axes).values;
@@ -142,6 +144,7 @@ Tensor extreme(std::string_view name, Reducer reducer, const Tensor& x, const Sh
 }
 
 Tensor position_of(std::string_view name, Reducer reducer, const Tensor& x, int64_t dim, bool keepdim) {
+  if (is_tracing()) return traced(name, {x, dim, keepdim}, [&] { return position_of(name, reducer, x, dim, keepdim); });
   const Axes axes(name, x, {dim}, keepdim);
   return reduce({name, reducer, x.dtype(), true}, x, axes).indices;
 }
@@ -166,16 +169,20 @@ Tensor detail::mean_as(std::string_view name, const Tensor& x, const Shape& dims
 }
 
 Tensor sum(const Tensor& x, const Shape& dims, bool keepdim) {
+  if (is_tracing()) return traced("sum", {x, dims, keepdim}, [&] { return sum(x, dims, keepdim); });
   const Axes axes("sum", x, dims, keepdim);
   return divided_sum("sum", x, axes, is_floating(x.dtype()) ? sum_dtype(x) : DType::Int64, 1);
 }
 
 Tensor mean(const Tensor& x, const Shape& dims, bool keepdim) {
+  if (is_tracing()) return traced("mean", {x, dims, keepdim}, [&] { return mean(x, dims, keepdim); });
   const Axes axes("mean", x, dims, keepdim);
   return divided_sum("mean", x, axes, sum_dtype(x), static_cast<double>(axes.count));
 }
 
 Tensor var(const Tensor& x, const Shape& dims, bool keepdim, int64_t correction) {
+  if (is_tracing())
+    return traced("var", {x, dims, keepdim, correction}, [&] { return var(x, dims, keepdim, correction); });
   const Axes axes("var", x, dims, keepdim);
   const Tensor centre =
       divided_sum("var", x, Axes("var", x, dims, true), DType::Float32, static_cast<double>(axes.count));

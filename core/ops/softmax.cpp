@@ -9,6 +9,7 @@
 #include "core/module/cast_policy.h"
 #include "core/ops/lines.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -21,6 +22,7 @@ struct Probabilities {
 };
 
 Tensor softmax_or_log(std::string_view name, const Tensor& x, int64_t dim, bool logarithm) {
+  if (is_tracing()) return traced(name, {x, dim}, [&] { return softmax_or_log(name, x, dim, logarithm); });
   require_floating(name, "input", x);
   dim = wrap_dim(name, dim, x.shape());
   const Tensor output = new_like(x, op_dtype(Op::Softmax, x.dtype()));

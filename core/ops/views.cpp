@@ -11,6 +11,7 @@
 #include "core/ops/in_place.h"
 #include "core/ops/reduce.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -74,6 +75,7 @@ Tensor attach_pick(std::string_view name, const Tensor& output, const Tensor& in
 }  // namespace
 
 Tensor Tensor::reshape(Shape shape) const {
+  if (is_tracing()) return traced_view("reshape", {*this, shape}, [&] { return reshape(shape); });
   shape = resolve_shape(*this, shape);
   const std::optional<Shape> strides = view_strides(*this, shape);
   const auto backward = [original = this->shape()](const Backward& context) {
@@ -101,6 +103,7 @@ Tensor Tensor::flatten(int64_t first, int64_t last) const {
 }
 
 Tensor Tensor::permute(const Shape& order) const {
+  if (is_tracing()) return traced_view("permute", {*this, order}, [&] { return permute(order); });
   Shape inverse(dim(), -1);
   Shape sizes;
   Shape steps;
@@ -131,6 +134,8 @@ Tensor Tensor::transpose(int64_t a, int64_t b) const {
 }
 
 Tensor Tensor::slice(int64_t dim, int64_t start, int64_t stop, int64_t step) const {
+  if (is_tracing())
+    return traced_view("slice", {*this, dim, start, stop, step}, [&] { return slice(dim, start, stop, step); });
   if (shape().empty()) fail("slice", "a scalar has no dimension {}", dim);
   dim = wrap_dim("slice", dim, shape());
   if (step <= 0) fail("slice", "the step must be positive, but is {}", step);
@@ -146,6 +151,7 @@ Tensor Tensor::slice(int64_t dim, int64_t start, int64_t stop, int64_t step) con
 }
 
 Tensor Tensor::select(int64_t dim, int64_t index) const {
+  if (is_tracing()) return traced_view("select", {*this, dim, index}, [&] { return select(dim, index); });
   if (shape().empty()) fail("select", "a scalar has no dimension {}", dim);
   dim = wrap_dim("select", dim, shape());
   const int64_t size = shape()[dim];
@@ -164,6 +170,7 @@ Tensor Tensor::squeeze(int64_t dim) const {
 }
 
 Tensor Tensor::unsqueeze(int64_t dim) const {
+  if (is_tracing()) return traced_view("unsqueeze", {*this, dim}, [&] { return unsqueeze(dim); });
   const int64_t dims = this->dim() + 1;
   if (dim < -dims || dim >= dims) fail("unsqueeze", "dimension {} is out of range for shape {}", dim, text_of(shape()));
   Shape sizes = shape();
@@ -172,6 +179,7 @@ Tensor Tensor::unsqueeze(int64_t dim) const {
 }
 
 Tensor Tensor::expand(Shape shape) const {
+  if (is_tracing()) return traced_view("expand", {*this, shape}, [&] { return expand(shape); });
   const int64_t added = std::ssize(shape) - dim();
   for (int64_t index = 0; index < std::ssize(shape); ++index) {
     if (shape[index] == -1 && added >= 0 && index >= added) shape[index] = this->shape()[index - added];

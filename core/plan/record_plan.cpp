@@ -7,6 +7,7 @@
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
+#include "core/plan/constants.h"
 #include "core/plan/ordering.h"
 #include "core/plan/overwriting.h"
 #include "core/plan/recompute.h"
@@ -86,6 +87,7 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
       if (port) pinned[port->use.buffer] = true;
     }
   }
+  if (folds_constants()) fold_constants(recording, pinned);
   if (key.settings.fusion) fuse(recording, pinned);
   pinned.resize(recording.buffers.size());
   add_recomputation(recording, pinned, key.settings.memory_mode);

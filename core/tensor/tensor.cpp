@@ -4,6 +4,7 @@
 #include "core/base/check.h"
 #include "core/ops/copy.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -25,7 +26,10 @@ bool Tensor::is_contiguous() const {
   return detail::same_layout(shape(), strides(), detail::contiguous_strides(shape()));
 }
 
-Tensor Tensor::detach() const { return detail::view_of(*this, shape(), strides()); }
+Tensor Tensor::detach() const {
+  if (detail::is_tracing()) return detail::traced_alias(*this, [&] { return detach(); });
+  return detail::view_of(*this, shape(), strides());
+}
 
 std::vector<float> Tensor::read_floats() const {
   std::vector<float> values(numel());

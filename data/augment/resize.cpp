@@ -57,6 +57,43 @@ Image average_rows_and_transpose(const Image& image, std::int64_t length) {
   return result;
 }
 
+/// Keys's kernel with a = -1/2.
+double cubic(double distance) {
+  const double x = std::abs(distance);
+  return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0;
+}
+
+/// Filters the rows that `across` has as inputs, and makes them the columns. Like Pillow, it rounds the weights to 22
+/// bits, and each pass's result to 8.
+Image cubic_rows_transposed(const Image& image, const ResizeAxis& along, const ResizeAxis& across) {
+  constexpr int kBits = 22;
+  const auto [channels, height, width] = image.shape;
+  const ImageShape shape{channels, along.outputs, across.inputs()};
+  Image result{shape, std::vector<std::uint8_t>(shape.bytes())};
+  std::uint8_t* target = result.pixels.data();
+  const double radius = radius_of(along);
+  for (std::int64_t position = 0; position < along.outputs; ++position) {
+    const double centre = centre_of(along, position);
+    const std::int64_t first = std::max<std::int64_t>(std::llround(centre - 2 * radius), along.first);
+    std::vector<double> exact(std::min<std::int64_t>(std::llround(centre + 2 * radius), along.end) - first);
+    double total = 0;
+    for (std::int64_t tap = 0; tap < std::ssize(exact); ++tap)
+      total += exact[tap] = cubic((static_cast<double>(first + tap) + 0.5 - centre) / radius);
+    std::vector<int> weights(exact.size());
+    std::ranges::transform(exact, weights.begin(),
+                           [&](double each) { return std::lround(each / total * (1 << kBits)); });
+    for (std::int64_t row = across.first; row < across.end; ++row) {
+      for (std::int64_t c = 0; c < channels; ++c) {
+        const std::uint8_t* source = &image.pixels[(row * width + first) * channels + c];
+        int sum = 1 << (kBits - 1);
+        for (std::int64_t tap = 0; tap < std::ssize(weights); ++tap) sum += weights[tap] * source[tap * channels];
+        *target++ = static_cast<std::uint8_t>(std::clamp(sum >> kBits, 0, 255));
+      }
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 ResizeAxis ResizeAxis::of_crop(std::int64_t start, std::int64_t length, std::int64_t outputs) {
@@ -128,6 +165,11 @@ Image resized(const Image& image, const ResizedCrop& crop) {
     }
   }
   return result;
+}
+
+Image resized_bicubic(const Image& image, const ResizedCrop& crop) {
+  const Image narrow = cubic_rows_transposed(image, crop.columns, crop.rows);
+  return cubic_rows_transposed(narrow, crop.rows.from_first(), ResizeAxis::of_crop(0, narrow.shape.height, 1));
 }
 
 Image as_drawing(const Image& image, std::int64_t height, std::int64_t width) {

@@ -38,8 +38,11 @@ struct ResizedCrop {
 ResizedCrop center_crop_of(const ImageShape& image, std::int64_t height, std::int64_t width, double share = 1);
 
 Image resized(const Image& image, const ResizedCrop& crop);
-inline Image resize_and_crop(const Image& image, std::int64_t height, std::int64_t width, double share = 1) {
-  return resized(image, center_crop_of(image.shape, height, width, share));
+/// With Pillow's bicubic filter and its roundings.
+Image resized_bicubic(const Image& image, const ResizedCrop& crop);
+inline Image resize_and_crop(const Image& image, std::int64_t height, std::int64_t width, double share = 1,
+                             bool bicubic = false) {
+  return (bicubic ? resized_bicubic : resized)(image, center_crop_of(image.shape, height, width, share));
 }
 
 /// Scales all of the image as Pillow's BOX filter does, and inverts it, so that white paper is 0 like a padding.

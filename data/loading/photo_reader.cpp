@@ -29,7 +29,8 @@ class CropLoader {
 
   PhotoView from_image(const Image& image) {
     choose_crop(image.shape, {});
-    return from_pixels(image);
+    if (!is_bicubic()) return from_pixels(image);
+    return scaled_already(resize_and_crop(image, size_.height, size_.width, options_.center_crop, true));
   }
 
   PhotoView from_file(const std::string& path, bool has_device_decoder) {
@@ -38,7 +39,7 @@ class CropLoader {
     Image image;
     with_skip_hint([&] {
       bytes = read_bytes(path, kMostImageFileBytes);
-      if (JpegFile::starts_like_one(bytes)) {
+      if (JpegFile::starts_like_one(bytes) && !is_bicubic()) {
         jpeg.emplace(path, bytes);
       } else {
         image = read_image(path, Reading::Pixels);
@@ -61,6 +62,8 @@ class CropLoader {
   }
 
  private:
+  bool is_bicubic() const { return options_.bicubic && options_.min_area == 1; }
+
   /// Draws it in the upright image, and turns it to fit the stored one.
   void choose_crop(const ImageShape& stored, const Orientation& orientation) {
     auto [rows, columns] = draw_crop(orientation.upright(stored), size_, options_, random_);
@@ -93,8 +96,10 @@ class CropLoader {
   }
 
   PhotoView from_pixels(const Image& image) {
-    if (is_small_enough()) return uploaded(image);
-    const Image small = resized(image, crop_);
+    return is_small_enough() ? uploaded(image) : scaled_already(resized(image, crop_));
+  }
+
+  PhotoView scaled_already(const Image& small) {
     crop_ = {ResizeAxis::of_crop(0, small.shape.height, small.shape.height),
              ResizeAxis::of_crop(0, small.shape.width, small.shape.width)};
     return uploaded(small);

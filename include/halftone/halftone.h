@@ -9,6 +9,7 @@
 #include <halftone/core/indexing.h>
 #include <halftone/core/launch.h>
 #include <halftone/core/module.h>
+#include <halftone/core/onnx.h>
 #include <halftone/core/ops.h>
 #include <halftone/core/precision.h>
 #include <halftone/core/profile.h>

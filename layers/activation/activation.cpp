@@ -3,6 +3,7 @@
 
 #include "core/module/cast_policy.h"
 #include "core/ops/elementwise.h"
+#include "core/tensor/tracer.h"
 #include "layers/activation/formulas.h"
 #include "layers/chain/chain.h"
 
@@ -19,6 +20,8 @@ void run_formula(std::string_view name, fusion::Function function, Activation ac
 }
 
 Tensor activate(const Tensor& input, Activation activation) {
+  if (is_tracing())
+    return traced(activation.name(), {input, double{activation.slope}}, [&] { return activate(input, activation); });
   const std::string_view name = activation.name();
   require_floating(name, "input", input);
   const Tensor x = input.to(op_dtype(Op::Activation, input.dtype()));

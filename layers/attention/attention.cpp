@@ -11,6 +11,7 @@
 #include "core/module/cast_policy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/random.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -37,8 +38,35 @@ ScoreMask score_mask(const Tensor& mask, const Shape& scores, ScoreMask::Kind hi
   return {mask, scores, ScoreMask::Kind::Adds, 1};
 }
 
+/// The probabilities after dropout, in separate ops.
+Tensor attention_weights(const Attention& attention) {
+  // Scaling first keeps FP16 scores in range.
+  Tensor scores = matmul(attention.query * attention.scale, attention.key.transpose(-1, -2));
+  for (const ScoreMask& mask : attention.masks) {
+    switch (mask.kind) {
+      case ScoreMask::Kind::Adds: scores = scores + mask.values; break;
+      case ScoreMask::Kind::FillsWhereTrue: scores = masked_fill(scores, mask.values, mask.number); break;
+      case ScoreMask::Kind::FillsWhereFalse: scores = where(mask.values, scores, mask.number); break;
+    }
+  }
+  if (attention.is_causal) {
+    const TensorOptions beside{.device = scores.device()};
+    scores =
+        masked_fill(scores, arange(scores.size(-1), beside) > arange(scores.size(-2), beside).unsqueeze(1), -INFINITY);
+  }
+  if (attention.masks.empty() || scores.numel() == 0) return dropout(softmax(scores, -1), attention.dropout);
+  const Tensor sees_nothing = amax(scores.detach(), {-1}, true) == -INFINITY;
+  return dropout(masked_fill(softmax(masked_fill(scores, sees_nothing, 0), -1), sees_nothing, 0), attention.dropout);
+}
+
+Tensor weighted_values(const Tensor& weights, const Tensor& value) {
+  return matmul(weights.to(op_dtype(Op::Matmul, value.dtype())), value);
+}
+
 /// Converts and broadcasts the operands to scores of that shape, and draws for dropout.
 Tensor attend_as(Attention attention, const Shape& scores) {
+  // ONNX's attention is later than the opset that runtimes share, and they find it in these ops.
+  if (is_tracing()) return weighted_values(attention_weights(attention), attention.value);
   const DType dtype = op_dtype(Op::Matmul, common_dtype({attention.query, attention.key, attention.value}));
   for (Tensor* operand : {&attention.query, &attention.key, &attention.value}) {
     Shape shape = scores;
@@ -76,22 +104,6 @@ std::vector<ScoreMask> multihead_masks(const MultiheadAttentionCall& call, const
                  score_mask(mask.reshape({scores[0], 1, 1, scores[3]}), scores, ScoreMask::Kind::FillsWhereTrue));
   }
   return masks;
-}
-
-/// The probabilities after dropout, in separate ops.
-Tensor attention_weights(const Attention& attention) {
-  Tensor scores = matmul(attention.query, attention.key.transpose(-1, -2)) * attention.scale;
-  for (const ScoreMask& mask : attention.masks) {
-    scores = mask.kind == ScoreMask::Kind::Adds ? scores + mask.values : masked_fill(scores, mask.values, mask.number);
-  }
-  if (attention.is_causal) {
-    const TensorOptions beside{.device = scores.device()};
-    scores =
-        masked_fill(scores, arange(scores.size(-1), beside) > arange(scores.size(-2), beside).unsqueeze(1), -INFINITY);
-  }
-  if (attention.masks.empty() || scores.numel() == 0) return dropout(softmax(scores, -1), attention.dropout);
-  const Tensor sees_nothing = amax(scores.detach(), {-1}, true) == -INFINITY;
-  return dropout(masked_fill(softmax(masked_fill(scores, sees_nothing, 0), -1), sees_nothing, 0), attention.dropout);
 }
 
 }  // namespace
@@ -229,8 +241,7 @@ MultiheadAttentionResult MultiheadAttention::attend(const Tensor& query, const T
   attention.dropout = is_training() ? options_.dropout : 0;
 
   Tensor weights = call.need_weights ? attention_weights(attention) : Tensor();
-  const Tensor attended = call.need_weights ? matmul(weights.to(op_dtype(Op::Matmul, heads[2].dtype())), heads[2])
-                                            : attend_as(attention, scores);
+  const Tensor attended = call.need_weights ? weighted_values(weights, heads[2]) : attend_as(attention, scores);
   const Tensor output =
       (*out_proj_)(attended.permute(batch_dim == 0 ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3}).reshape(query.shape()));
   if (call.need_weights && call.average_attn_weights) weights = mean(weights, {1});

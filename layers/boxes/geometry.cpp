@@ -6,6 +6,7 @@
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/geometry_kernels.h"
 
@@ -43,6 +44,7 @@ Tensor code_boxes(std::string_view op, bool decodes, const Tensor& given, const 
 }  // namespace
 
 Tensor box_iou(const Tensor& a, const Tensor& b) {
+  if (is_tracing()) return traced("box_iou", {a, b}, [&] { return box_iou(a, b); });
   constexpr std::string_view kName = "box_iou";
   const Tensor first = as_boxes(kName, "first boxes", a);
   const Tensor second = as_boxes(kName, "second boxes", b);
@@ -60,6 +62,9 @@ Tensor box_iou(const Tensor& a, const Tensor& b) {
 
 Tensor grid_anchors(Size2d grid, Size2d stride, const std::vector<double>& sizes, const std::vector<double>& ratios,
                     std::optional<Device> device) {
+  if (is_tracing())
+    return traced("grid_anchors", {grid, stride, sizes, ratios},
+                  [&] { return grid_anchors(grid, stride, sizes, ratios, device); });
   constexpr std::string_view kName = "grid_anchors";
   constexpr int64_t kLargestGrid = 1 << 22;
   require_positive(kName, "sizes", sizes);
@@ -96,10 +101,14 @@ Tensor encode_boxes(const Tensor& boxes, const Tensor& references, const BoxWeig
 }
 
 Tensor decode_boxes(const Tensor& steps, const Tensor& references, const BoxWeights& weights) {
+  if (is_tracing())
+    return traced("decode_boxes", {steps, references, std::vector(weights.begin(), weights.end())},
+                  [&] { return decode_boxes(steps, references, weights); });
   return code_boxes("decode_boxes", true, steps, references, weights);
 }
 
 Tensor clip_boxes(const Tensor& boxes, const Tensor& sizes) {
+  if (is_tracing()) return traced("clip_boxes", {boxes, sizes}, [&] { return clip_boxes(boxes, sizes); });
   constexpr std::string_view kName = "clip_boxes";
   const Tensor own = as_boxes(kName, "boxes", boxes);
   require_defined(kName, "sizes", sizes);

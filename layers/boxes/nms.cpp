@@ -5,6 +5,7 @@
 #include "core/indexing/sort.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/nms_kernels.h"
 
@@ -13,6 +14,8 @@ namespace halftone {
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
 Tensor top_scores(const Tensor& scores, int64_t count, const Tensor& valid) {
+  if (is_tracing())
+    return traced("top_scores", {scores, count, valid}, [&] { return top_scores(scores, count, valid); });
   constexpr std::string_view kName = "top_scores";
   require_floating(kName, "scores", scores);
   if (scores.dim() == 0 || count < 0) fail(kName, "{} scores cannot be taken from {}", count, text_of(scores));
@@ -20,6 +23,9 @@ Tensor top_scores(const Tensor& scores, int64_t count, const Tensor& valid) {
 }
 
 Tensor nms(const Tensor& boxes, const Tensor& scores, double iou, const NmsOptions& options) {
+  if (is_tracing())
+    return traced("nms", {boxes, scores, iou, options.valid, options.groups},
+                  [&] { return nms(boxes, scores, iou, options); });
   constexpr std::string_view kName = "nms";
   const Tensor own = as_boxes(kName, "boxes", boxes);
   require_floating(kName, "scores", scores);

@@ -5,6 +5,7 @@
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/boxes/arguments.h"
 #include "layers/boxes/take_kernels.h"
 
@@ -13,6 +14,8 @@ namespace halftone {
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
 Tensor take_rows(const Tensor& lists, const Tensor& positions, double fill) {
+  if (is_tracing())
+    return traced("take_rows", {lists, positions, fill}, [&] { return take_rows(lists, positions, fill); });
   constexpr std::string_view kName = "take_rows";
   require_defined(kName, "lists", lists);
   require_defined(kName, "positions", positions);

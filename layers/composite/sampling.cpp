@@ -3,6 +3,7 @@
 
 #include "core/base/check.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 
 namespace halftone {
 
@@ -40,6 +41,9 @@ Tensor pixels_at(const Tensor& input, const Tensor& flat, const Tensor& x, const
 }  // namespace
 
 Tensor grid_sample(const Tensor& input, const Tensor& grid, const GridSampleOptions& options) {
+  if (is_tracing())
+    return traced("grid_sample", {input, grid, options.mode, options.padding, options.align_corners},
+                  [&] { return grid_sample(input, grid, options); });
   require_floating("grid_sample", "input", input);
   require_floating("grid_sample", "grid", grid);
   require_same_device("grid_sample", {input, grid});

@@ -4,6 +4,7 @@
 #include "core/autograd/tape.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
+#include "core/tensor/tracer.h"
 #include "layers/chain/backward.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"
@@ -48,6 +49,9 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias, c
 }  // namespace
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+  if (is_tracing())
+    return traced("conv2d", {input, weight, bias, options.stride, options.padding, options.dilation, options.groups},
+                  [&] { return conv2d(input, weight, bias, options); });
   check_conv_arguments(kConv2d, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const FoldedConv conv = fold_conv(make_conv_problem(input.shape(), weight.shape(), options, dtype));

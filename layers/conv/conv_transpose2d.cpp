@@ -5,6 +5,7 @@
 #include "core/base/check.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
+#include "core/tensor/tracer.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/folding.h"
@@ -50,6 +51,11 @@ Shape output_shape(const Tensor& input, const Tensor& weight, const ConvTranspos
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const ConvTranspose2dOptions& options) {
+  if (is_tracing())
+    return traced("conv_transpose2d",
+                  {input, weight, bias, options.stride, options.padding, options.dilation, options.groups,
+                   options.output_padding},
+                  [&] { return conv_transpose2d(input, weight, bias, options); });
   const Conv2dOptions plain = reversed(options);
   check_conv_operands(kConvTranspose2d, input, weight, bias);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());

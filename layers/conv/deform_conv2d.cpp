@@ -11,6 +11,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/conv/arguments.h"
 #include "layers/conv/deform_kernels.h"
 #include "layers/default_init.h"
@@ -163,6 +164,11 @@ class Deformed {
 
 Tensor deform_conv2d(const Tensor& input, const Tensor& offset, const Tensor& weight, const Tensor& bias,
                      const Conv2dOptions& options, const Tensor& mask) {
+  if (is_tracing())
+    return traced(
+        "deform_conv2d",
+        {input, weight, bias, options.stride, options.padding, options.dilation, options.groups, offset, mask},
+        [&] { return deform_conv2d(input, offset, weight, bias, options, mask); });
   check_conv_arguments(kDeformConv2d, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const Deformation shape =

@@ -7,6 +7,7 @@
 #include "core/base/check.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/embedding/kernels.h"
 
 namespace halftone {
@@ -80,6 +81,8 @@ Tensor table_gradient(const TableShape& table, const Tensor& keys, const Tensor&
 }  // namespace
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
+  if (is_tracing())
+    return traced("take_along", {weight, 0, indices}, [&] { return embedding(indices, weight, options); });
   require_defined(kEmbedding, "indices", indices);
   if (is_floating(indices.dtype()) || indices.dtype() == DType::Bool) {
     fail(kEmbedding, "the indices must be integers, but are {}", text_of(indices));

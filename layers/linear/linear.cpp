@@ -9,6 +9,7 @@
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/ops/matmul.h"
+#include "core/tensor/tracer.h"
 #include "layers/chain/backward.h"
 #include "layers/chain/chain.h"
 #include "layers/conv/passes.h"
@@ -72,6 +73,7 @@ Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bia
 }  // namespace
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  if (is_tracing()) return traced("linear", {input, weight, bias}, [&] { return linear(input, weight, bias); });
   require_floating(kLinear, "input", input);
   require_floating(kLinear, "weight", weight);
   require_same_device(kLinear, {input, weight, bias});

@@ -9,6 +9,7 @@
 #include "core/module/cast_policy.h"
 #include "core/module/module_impl.h"
 #include "core/ops/copy.h"
+#include "core/tensor/tracer.h"
 #include "layers/chain/chain.h"
 #include "layers/chain/finish.h"
 #include "layers/norm/siblings.h"
@@ -110,6 +111,10 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
 }
 
 Tensor normalise(const Tensor& input, const NormState& state, bool training, const BatchNormOptions& options) {
+  if (is_tracing() && !training) {
+    return traced(kBatchNorm, {input, state.running_mean, state.running_var, state.weight, state.bias, options.eps},
+                  [&] { return normalise(input, state, training, options); });
+  }
   check_options(options);
   check_arguments(input, state, training);
   const Tensor x = input.to(op_dtype(Op::Norm, input.dtype()));

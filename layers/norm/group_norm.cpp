@@ -8,6 +8,7 @@
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/norm/group_kernels.h"
 #include "layers/norm/group_programs.h"
 
@@ -118,6 +119,9 @@ std::vector<Tensor> group_norm_backward(const Grouped& grouped, const Tensor& st
 
 Tensor group_norm(const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias,
                   const GroupNormOptions& options) {
+  if (is_tracing())
+    return traced("group_norm", {input, groups, weight, bias, options.eps},
+                  [&] { return group_norm(input, groups, weight, bias, options); });
   require_floating(kGroupNorm, "input", input);
   if (input.dim() < 2) fail(kGroupNorm, "the input must be [N, C, ...], but is {}", text_of(input.shape()));
   check_groups(input.size(1), groups, options.eps);

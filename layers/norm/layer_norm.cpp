@@ -10,6 +10,7 @@
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/norm/layer_kernels.h"
 
 namespace halftone {
@@ -123,6 +124,9 @@ std::vector<Tensor> layer_norm_backward(const Shape& normalized_shape, const Bac
 
 Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   const LayerNormOptions& options) {
+  if (is_tracing())
+    return traced("layer_norm", {input, normalized_shape, weight, bias, options.eps},
+                  [&] { return layer_norm(input, normalized_shape, weight, bias, options); });
   require_floating(kLayerNorm, "input", input);
   check_settings(normalized_shape, options.eps);
   if (input.dim() < std::ssize(normalized_shape) ||

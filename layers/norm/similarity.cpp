@@ -9,6 +9,7 @@
 #include "core/ops/lines.h"
 #include "core/ops/reduce.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/norm/similarity_kernels.h"
 
 namespace halftone {
@@ -71,6 +72,8 @@ Tensor cosine_gradient(const Vectors& vectors, const Tensor& own, const Tensor& 
 }  // namespace
 
 Tensor normalize(const Tensor& input, const NormalizeOptions& options) {
+  if (is_tracing())
+    return traced("normalize", {input, options.dim, options.eps}, [&] { return normalize(input, options); });
   constexpr std::string_view kName = "normalize";
   require_floating(kName, "input", input);
   const Vectors vectors(kName, input, input.shape(), options.dim, options.eps);
@@ -92,6 +95,9 @@ Tensor normalize(const Tensor& input, const NormalizeOptions& options) {
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, const CosineOptions& options) {
+  if (is_tracing())
+    return traced("cosine_similarity", {a, b, options.dim, options.eps},
+                  [&] { return cosine_similarity(a, b, options); });
   constexpr std::string_view kName = "cosine_similarity";
   require_floating(kName, "first operand", a);
   require_floating(kName, "second operand", b);

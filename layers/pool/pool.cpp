@@ -6,6 +6,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
+#include "core/tensor/tracer.h"
 #include "layers/chain/calls.h"
 #include "layers/pool/halving.h"
 #include "layers/pool/kernels.h"
@@ -251,19 +252,31 @@ Tensor average_pool(std::string_view name, const Tensor& input, const Windows& w
 }  // namespace
 
 Tensor max_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& options) {
+  if (is_tracing())
+    return traced("max_pool2d", {input, kernel, options.stride.value_or(kernel), options.padding, options.ceil_mode},
+                  [&] { return max_pool2d(input, kernel, options); });
   return max_pool("max_pool2d", input, fixed_windows("max_pool2d", input, kernel, options));
 }
 
 Tensor avg_pool2d(const Tensor& input, Size2d kernel, const Pool2dOptions& options) {
+  if (is_tracing())
+    return traced(
+        "avg_pool2d",
+        {input, kernel, options.stride.value_or(kernel), options.padding, options.ceil_mode, options.count_include_pad},
+        [&] { return avg_pool2d(input, kernel, options); });
   return average_pool("avg_pool2d", input, fixed_windows("avg_pool2d", input, kernel, options),
                       options.count_include_pad);
 }
 
 Tensor adaptive_max_pool2d(const Tensor& input, Size2d output) {
+  if (is_tracing())
+    return traced("adaptive_max_pool2d", {input, output}, [&] { return adaptive_max_pool2d(input, output); });
   return max_pool("adaptive_max_pool2d", input, adaptive_windows("adaptive_max_pool2d", input, output));
 }
 
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output) {
+  if (is_tracing())
+    return traced("adaptive_avg_pool2d", {input, output}, [&] { return adaptive_avg_pool2d(input, output); });
   return average_pool("adaptive_avg_pool2d", input, adaptive_windows("adaptive_avg_pool2d", input, output), true);
 }
 

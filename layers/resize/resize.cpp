@@ -4,6 +4,7 @@
 #include "core/base/check.h"
 #include "core/ops/copy.h"
 #include "core/tensor/layout.h"
+#include "core/tensor/tracer.h"
 #include "layers/resize/resample.h"
 
 namespace halftone {
@@ -91,6 +92,9 @@ Tensor pad_with_value(const Tensor& input, const Shape& amounts, double value) {
 }  // namespace
 
 Tensor interpolate(const Tensor& input, Size2d size, const InterpolateOptions& options) {
+  if (is_tracing())
+    return traced("interpolate", {input, size, options.mode, options.align_corners},
+                  [&] { return interpolate(input, size, options); });
   check_images("interpolate", input, size);
   return Resampling{resized_axis(input.size(2), size.height, options), resized_axis(input.size(3), size.width, options)}
       .apply("interpolate", input);
@@ -102,6 +106,8 @@ Tensor Upsample::forward(const Tensor& input) {
 }
 
 Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options) {
+  if (is_tracing())
+    return traced("pad", {input, amounts, options.mode, options.value}, [&] { return pad(input, amounts, options); });
   require_defined("pad", "input", input);
   if (amounts.size() % 2 != 0 || std::ssize(amounts) > 2 * input.dim()) {
     fail("pad", "the amounts {} must be pairs, at most one for each dimension of {}", text_of(amounts),

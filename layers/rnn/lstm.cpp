@@ -8,6 +8,7 @@
 #include "core/launch/kernel_launch.h"
 #include "core/module/cast_policy.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/default_init.h"
 #include "layers/rnn/kernels.h"
 #include "layers/rnn/layer.h"
@@ -154,6 +155,17 @@ LSTMState LSTMState::detach() const { return each_part(*this, &Tensor::detach); 
 
 LSTMResult lstm(const Tensor& input, const std::vector<LSTMWeights>& weights, const LSTMState& initial,
                 const Tensor& lengths, const LSTMOptions& options, bool training) {
+  if (is_tracing() && !(training && options.dropout > 0)) {
+    std::vector<Tensor> all;
+    for (const LSTMWeights& own : weights)
+      all.insert(all.end(), {own.weight_ih, own.weight_hh, own.bias_ih, own.bias_hh});
+    const std::vector<Tensor> results = traced_all(
+        kLstm, {input, all, initial.hidden, initial.cell, lengths, options.batch_first, options.bidirectional}, [&] {
+          const auto [output, state] = lstm(input, weights, initial, lengths, options, training);
+          return std::vector{output, state.hidden, state.cell};
+        });
+    return {results[0], {results[1], results[2]}};
+  }
   check_options(kLstm, options);
   require_floating(kLstm, "input", input);
   if (input.dim() != 3) {

@@ -6,6 +6,7 @@
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
 #include "core/tensor/tensor_impl.h"
+#include "core/tensor/tracer.h"
 #include "layers/boxes/arguments.h"
 #include "layers/roi/kernels.h"
 #include "layers/roi/mask_kernels.h"
@@ -135,6 +136,10 @@ std::vector<Tensor> align_backward(const Pyramid& pyramid, const std::vector<DTy
 
 Tensor pyramid_roi_align(const std::vector<Tensor>& levels, const Tensor& boxes, Size2d size,
                          const RoiAlignOptions& options) {
+  if (is_tracing())
+    return traced("roi_align",
+                  {levels, boxes, size, options.spatial_scale, options.sampling_ratio, options.aligned, options.valid},
+                  [&] { return pyramid_roi_align(levels, boxes, size, options); });
   const Pyramid pyramid = describe(levels, size);
   require_same_device(kRoiAlign, {levels[0], boxes});
   const Tensor rois = place_rois(pyramid, boxes, options);

@@ -5,16 +5,12 @@
 #include <halftone/layers/pool.h>
 #include <halftone/layers/resize.h>
 
-#include "models/residual_blocks.h"
-
 namespace halftone::models::detection {
 namespace {
 
 using std::int64_t;
 
 constexpr int kStages = 4;
-
-constexpr int64_t channels_of(int stage) { return int64_t{256} << stage; }
 
 /// ResNeXt's block (Xie, Girshick, Dollár, Tu and He, 2017) in 32 groups, as wide inside as outside. A deformable one
 /// starts with offsets of 0, and so takes a plain one's weights.
@@ -59,16 +55,13 @@ class GroupedBlock : public Module {
   Sequential* downsample_;
 };
 
-Sequential make_stage(Trunk trunk, int stage) {
+Sequential make_stage(const Trunk& trunk, int stage) {
+  const residual::Architecture& layout = trunk.layout;
+  if (!trunk.is_deformable) return layout.stage(stage, stage > 0 ? 2 : 1);
   Sequential blocks;
-  for (int block = 0; block < trunk.blocks[stage]; ++block) {
-    const int64_t in = block > 0 ? channels_of(stage) : stage > 0 ? channels_of(stage - 1) : 64;
-    const int64_t stride = block == 0 && stage > 0 ? 2 : 1;
-    if (!trunk.grouped) {
-      blocks.append(residual::Bottleneck(in, channels_of(stage) / residual::Bottleneck::kExpansion, stride));
-    } else {
-      blocks.append(GroupedBlock(in, channels_of(stage), stride, stage > 0));
-    }
+  for (int block = 0; block < layout.blocks.at(stage); ++block) {
+    const int64_t in = block > 0 ? layout.channels(stage) : stage > 0 ? layout.channels(stage - 1) : 64;
+    blocks.append(GroupedBlock(in, layout.channels(stage), block == 0 && stage > 0 ? 2 : 1, stage > 0));
   }
   return blocks;
 }
@@ -115,9 +108,9 @@ class Backbone::Body : public Module {
 
 class Backbone::Pyramid : public Module {
  public:
-  Pyramid() {
+  explicit Pyramid(const residual::Architecture& layout) {
     for (int stage = 0; stage < kStages; ++stage) {
-      lateral_.append(pyramid_convolution(channels_of(stage), 1));
+      lateral_.append(pyramid_convolution(layout.channels(stage), 1));
       smoothing_.append(pyramid_convolution(kPyramidWidth, 3));
     }
   }
@@ -141,7 +134,7 @@ class Backbone::Pyramid : public Module {
 };
 
 Backbone::Backbone(Trunk trunk, const DetectorOptions& options)
-    : body_(add("body", Body(trunk, options))), pyramid_(add("fpn", Pyramid())) {}
+    : body_(add("body", Body(trunk, options))), pyramid_(add("fpn", Pyramid(trunk.layout))) {}
 
 std::vector<Tensor> Backbone::operator()(const Tensor& images) {
   const Scope scope(*this);

@@ -4,16 +4,17 @@
 #include <halftone/layers/container.h>
 #include <halftone/models/detectors.h>
 
+#include "models/resnet_stages.h"
+
 namespace halftone::models::detection {
 
 constexpr std::int64_t kPyramidWidth = 256;
 
 struct Trunk {
-  int blocks[4];  ///< In each stage.
-  bool grouped;   ///< ResNeXt's blocks, deformable after the first stage, in place of ResNet's bottlenecks.
+  residual::Architecture layout;
+  /// Its blocks are ResNeXt's at 32x8d, and deformable after the first stage.
+  bool is_deformable = false;
 };
-constexpr Trunk kResNet50{{3, 4, 6, 3}, false};
-constexpr Trunk kDeformableResNeXt152{{3, 8, 36, 3}, true};
 
 class Backbone : public Module {
  public:

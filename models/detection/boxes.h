@@ -27,6 +27,13 @@ struct Samples {
         is_object(matches >= 0),
         divisor(maximum(sum(is_drawn), 1)) {}
 
+  /// Takes all that are decided. It has no `positions`.
+  explicit Samples(const Tensor& all_matches)
+      : matches(all_matches),
+        is_drawn(matches != kUndecided),
+        is_object(matches >= 0),
+        divisor(maximum(sum(is_drawn), 1)) {}
+
   /// The regression loss of the predicted deltas [N, samples, 4], averaged over all samples.
   Tensor box_loss(const Tensor& deltas, const Tensor& candidates, const Tensor& objects,
                   const BoxWeights& weights) const {

@@ -52,6 +52,11 @@ void check_objects(const Tensor& images, const Objects& objects) {
   }
 }
 
+Trunk deformable_x152(const DetectorOptions& options) {
+  if (!options.backbone.empty()) fail("this model has no other backbone than its ResNeXt-152");
+  return {residual::architecture("resnet152"), true};
+}
+
 class Rcnn final : public Detector {
  public:
   Rcnn(Trunk trunk, Heads heads, const DetectorOptions& options)
@@ -99,7 +104,7 @@ class Rcnn final : public Detector {
   DetectorLosses losses_from(const FirstStage& first, const Tensor& sizes, const Objects& objects) {
     DetectorLosses losses;
     first.anchors.compare_with(objects, options_.anchor_samples, options_.random_samples && is_training(), losses);
-    heads_.compare_with(first.levels, first.anchors.best(options_.training_proposals, sizes), objects, losses);
+    heads_.compare_with(first.levels, first.anchors.best(options_.training_proposals, sizes), sizes, objects, losses);
     return losses;
   }
 
@@ -122,15 +127,20 @@ Tensor DetectorLosses::total() const {
 }
 
 std::unique_ptr<Detector> faster_rcnn(const DetectorOptions& options) {
-  return std::make_unique<Rcnn>(kResNet50, Heads{}, options);
+  return std::make_unique<Rcnn>(Trunk{residual::architecture(options.backbone)}, Heads{}, options);
 }
 
 std::unique_ptr<Detector> mask_rcnn(const DetectorOptions& options) {
-  return std::make_unique<Rcnn>(kResNet50, Heads{.masks = true}, options);
+  return std::make_unique<Rcnn>(Trunk{residual::architecture(options.backbone)}, Heads{.masks = true}, options);
 }
 
 std::unique_ptr<Detector> mask_rcnn_x152(const DetectorOptions& options) {
-  return std::make_unique<Rcnn>(kDeformableResNeXt152, Heads{.masks = true, .group_norm = true}, options);
+  return std::make_unique<Rcnn>(deformable_x152(options), Heads{.masks = true, .group_norm = true}, options);
+}
+
+std::unique_ptr<Detector> cascade_mask_rcnn_x152(const DetectorOptions& options) {
+  return std::make_unique<Rcnn>(deformable_x152(options), Heads{.masks = true, .group_norm = true, .cascade = true},
+                                options);
 }
 
 }  // namespace halftone::models

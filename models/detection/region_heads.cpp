@@ -3,8 +3,6 @@
 #include <halftone/layers/activation.h>
 #include <halftone/layers/conv.h>
 #include <halftone/layers/init.h>
-#include <halftone/layers/linear.h>
-#include <halftone/layers/norm.h>
 #include <halftone/layers/roi_align.h>
 
 #include "models/detection/backbone.h"
@@ -14,16 +12,8 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kBoxBins = 7;
 constexpr int64_t kMaskBins = 14;
 constexpr int64_t kMaskSide = 2 * kMaskBins;
-constexpr int64_t kBoxFeatures = 1024;
-constexpr BoxWeights kDeltaWeights{10, 10, 5, 5};
-
-Tensor pool(const std::vector<Tensor>& levels, const Proposals& regions, int64_t bins) {
-  return pyramid_roi_align(levels, regions.boxes, bins,
-                           {.spatial_scale = 0.25, .sampling_ratio = 2, .valid = regions.valid});
-}
 
 /// Selects from `by_class` [N, K, classes, ...] the entries of the `labels` [N, K].
 Tensor of_class(const Tensor& by_class, const Tensor& labels) {
@@ -31,37 +21,6 @@ Tensor of_class(const Tensor& by_class, const Tensor& labels) {
   shape.erase(shape.begin() + 2);
   return take_rows(by_class.flatten(0, 1), labels.reshape({labels.numel(), 1})).reshape(shape);
 }
-
-Sequential four_convolutions(bool has_norms) {
-  Sequential layers;
-  for (int layer = 0; layer < 4; ++layer) {
-    Sequential& block = layers.append(Sequential());
-    const Conv2d& conv = block.append(Conv2d(kPyramidWidth, kPyramidWidth, 3, {.padding = 1, .bias = !has_norms}));
-    init::kaiming_normal_(conv.weight(), {.mode = init::Fan::Out});
-    if (has_norms) {
-      block.append(GroupNorm(32, kPyramidWidth));
-    } else {
-      init::constant_(conv.bias(), 0);
-    }
-    block.append(ReLU());
-  }
-  return layers;
-}
-
-Sequential convolutional_box_head() {
-  Sequential layers = four_convolutions(true);
-  layers.append(Flatten());
-  layers.append(Linear(kPyramidWidth * kBoxBins * kBoxBins, kBoxFeatures));
-  layers.append(ReLU());
-  return layers;
-}
-
-struct DenseBoxHead : Module {
-  Linear& fc6 = add("fc6", Linear(kPyramidWidth* kBoxBins* kBoxBins, kBoxFeatures));
-  Linear& fc7 = add("fc7", Linear(kBoxFeatures, kBoxFeatures));
-
-  Tensor forward(const Tensor& x) override { return relu(fc7(relu(fc6(x.flatten(1))))); }
-};
 
 struct MaskPredictor : Module {
   explicit MaskPredictor(int64_t classes) : logits(add("mask_fcn_logits", Conv2d(kPyramidWidth, classes, 1))) {
@@ -77,39 +36,25 @@ struct MaskPredictor : Module {
 
 }  // namespace
 
-class RegionHeads::BoxPredictor : public Module {
- public:
-  explicit BoxPredictor(int64_t classes)
-      : logits_(add("cls_score", Linear(kBoxFeatures, classes))),
-        deltas_(add("bbox_pred", Linear(kBoxFeatures, 4 * classes))) {}
-
-  std::pair<Tensor, Tensor> operator()(const Tensor& x) {
-    const Scope scope(*this);
-    return {logits_(x), deltas_(x)};
-  }
-
- private:
-  Linear& logits_;
-  Linear& deltas_;
-};
-
 RegionHeads::RegionHeads(Heads heads, const DetectorOptions& options) : options_(options) {
-  if (heads.group_norm) {
-    box_head_ = &add("box_head", convolutional_box_head());
+  if (heads.cascade) {
+    auto& box_heads = add("box_head", ModuleList<>());
+    auto& predictors = add("box_predictor", ModuleList<>());
+    for (const auto& [iou, scale] : {std::pair{0.5, 5.0}, {0.6, 10.0}, {0.7, 15.0}}) {
+      stages_.push_back({box_heads.append(make_box_head(heads.group_norm)),
+                         predictors.append(BoxPredictor(options.classes, 1)),
+                         iou,
+                         {2 * scale, 2 * scale, scale, scale}});
+    }
   } else {
-    box_head_ = &add("box_head", DenseBoxHead());
+    stages_.push_back({add("box_head", make_box_head(heads.group_norm)),
+                       add("box_predictor", BoxPredictor(options.classes, options.classes)),
+                       0.5,
+                       {10, 10, 5, 5}});
   }
-  box_predictor_ = &add("box_predictor", BoxPredictor(options.classes));
   if (!heads.masks) return;
   mask_head_ = &add("mask_head", four_convolutions(heads.group_norm));
   mask_predictor_ = &add("mask_predictor", MaskPredictor(options.classes));
-}
-
-std::pair<Tensor, Tensor> RegionHeads::classify(const std::vector<Tensor>& levels, const Proposals& regions) {
-  const auto [logits, deltas] = (*box_predictor_)((*box_head_)(pool(levels, regions, kBoxBins)));
-  const int64_t images = regions.boxes.size(0);
-  const int64_t each = regions.boxes.size(1);
-  return {logits.reshape({images, each, options_.classes}), deltas.reshape({images, each, options_.classes, 4})};
 }
 
 Tensor RegionHeads::mask_logits(const std::vector<Tensor>& levels, const Tensor& boxes, const Tensor& labels) {
@@ -117,8 +62,33 @@ Tensor RegionHeads::mask_logits(const std::vector<Tensor>& levels, const Tensor&
   return of_class(logits.reshape({labels.size(0), labels.size(1), options_.classes, kMaskSide, kMaskSide}), labels);
 }
 
-void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposals& proposals, const Objects& objects,
-                               DetectorLosses& losses) {
+void RegionHeads::compare_boxes(const std::vector<Tensor>& levels, Tensor boxes, Samples samples, const Tensor& sizes,
+                                const Objects& objects, DetectorLosses& losses) const {
+  for (const BoxStage& stage : stages_) {
+    const bool is_first = &stage == &stages_.front();
+    if (!is_first) {
+      // A later stage matches all the refined boxes again, more strictly, and samples nothing.
+      samples = Samples(match_boxes(boxes, objects.boxes,
+                                    {.foreground_iou = stage.foreground_iou,
+                                     .background_iou = stage.foreground_iou,
+                                     .valid_candidates = logical_and(samples.is_drawn, has_sides(boxes, 1e-3)),
+                                     .valid_objects = objects.labels > 0}));
+    }
+    const Tensor labels = take_rows(objects.labels, samples.matches).to(DType::Int64);
+    const auto [logits, deltas] =
+        stage.classify(levels, {boxes, samples.is_drawn}, 1.0 / static_cast<double>(stages_.size()));
+    const Tensor of_classes =
+        cross_entropy(logits.flatten(0, 1), where(samples.is_drawn, labels, -1).flatten(), {.ignore_index = -1});
+    const Tensor own_deltas = deltas.size(2) == 1 ? deltas.squeeze(2) : of_class(deltas, labels);
+    const Tensor of_boxes = samples.box_loss(own_deltas, boxes, objects.boxes, stage.weights);
+    losses.classes = is_first ? of_classes : losses.classes + of_classes;
+    losses.boxes = is_first ? of_boxes : losses.boxes + of_boxes;
+    if (&stage != &stages_.back()) boxes = stage.refined(boxes, deltas, sizes);
+  }
+}
+
+void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposals& proposals, const Tensor& sizes,
+                               const Objects& objects, DetectorLosses& losses) {
   const Scope scope(*this);
   if (mask_head_ != nullptr && !objects.masks.defined()) throw Error("losses: this model needs the objects' masks");
   const Tensor is_real = objects.labels > 0;
@@ -128,14 +98,10 @@ void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposal
   const Samples samples(matches, options_.box_samples,
                         {.foreground_fraction = 0.25, .random = options_.random_samples && is_training()});
   const Tensor boxes = take_rows(candidates, samples.positions);
-  const Tensor labels = take_rows(objects.labels, samples.matches).to(DType::Int64);
-
-  const auto [logits, deltas] = classify(levels, {boxes, samples.is_drawn});
-  losses.classes =
-      cross_entropy(logits.flatten(0, 1), where(samples.is_drawn, labels, -1).flatten(), {.ignore_index = -1});
-  losses.boxes = samples.box_loss(of_class(deltas, labels), boxes, objects.boxes, kDeltaWeights);
+  compare_boxes(levels, boxes, samples, sizes, objects, losses);
   if (mask_head_ == nullptr) return;
 
+  const Tensor labels = take_rows(objects.labels, samples.matches).to(DType::Int64);
   const auto objects_of = [most = options_.box_samples / 4](const Tensor& all) { return all.slice(1, 0, most); };
   const Tensor wanted = crop_masks(objects.masks, objects_of(samples.matches), objects_of(boxes), kMaskSide);
   const Tensor weight = objects_of(samples.is_object).to(DType::Float32).unsqueeze(2).unsqueeze(3);
@@ -146,15 +112,28 @@ void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposal
 
 Detections RegionHeads::detect(const std::vector<Tensor>& levels, const Proposals& proposals, const Tensor& sizes) {
   const Scope scope(*this);
-  const auto [logits, deltas] = classify(levels, proposals);
+  // A cascade's scores are the mean of its stages', and its boxes are the last stage's.
+  Proposals regions = proposals;
+  Tensor probabilities;
+  Tensor deltas;
+  for (const BoxStage& stage : stages_) {
+    Tensor logits;
+    std::tie(logits, deltas) = stage.classify(levels, regions);
+    const Tensor own = softmax(logits.to(DType::Float32), 2);
+    probabilities = probabilities.defined() ? probabilities + own : own;
+    if (&stage == &stages_.back()) break;
+    regions.boxes = stage.refined(regions.boxes, deltas, sizes);
+    regions.valid = logical_and(regions.valid, has_sides(regions.boxes, 0));
+  }
   // NMS runs on one list for each class but the background, and every proposal appears in every list.
   const auto by_class = [this](const Tensor& all) {
     return all.slice(2, 1, options_.classes).transpose(1, 2).contiguous();
   };
-  const Tensor scores = by_class(softmax(logits.to(DType::Float32), 2));
-  const Tensor boxes = clip_boxes(decode_boxes(by_class(deltas), proposals.boxes.unsqueeze(1), kDeltaWeights), sizes);
+  const Tensor scores = by_class(probabilities / stages_.size());
+  const Tensor all_deltas = by_class(deltas.expand({-1, -1, options_.classes, -1}));
+  const Tensor boxes = clip_boxes(decode_boxes(all_deltas, regions.boxes.unsqueeze(1), stages_.back().weights), sizes);
   const Tensor valid =
-      logical_and(logical_and(proposals.valid.unsqueeze(1), scores > options_.score_threshold), has_sides(boxes, 1e-2));
+      logical_and(logical_and(regions.valid.unsqueeze(1), scores > options_.score_threshold), has_sides(boxes, 1e-2));
   const Tensor chosen =
       top_scores(scores.flatten(1), options_.detections, nms(boxes, scores, 0.5, {.valid = valid}).flatten(1));
 

@@ -3,13 +3,14 @@
 
 #include <halftone/models/detectors.h>
 
-#include "models/detection/boxes.h"
+#include "models/detection/box_stage.h"
 
 namespace halftone::models::detection {
 
 struct Heads {
   bool masks = false;
   bool group_norm = false;  ///< Also makes the box head convolutional.
+  bool cascade = false;
 };
 
 class RegionHeads : public Module {
@@ -17,21 +18,19 @@ class RegionHeads : public Module {
   RegionHeads(Heads heads, const DetectorOptions& options);
 
   /// Sets the losses `classes`, `boxes` and `masks`. In all these methods, `levels` are the pyramid's first four.
-  void compare_with(const std::vector<Tensor>& levels, const Proposals& proposals, const Objects& objects,
-                    DetectorLosses& losses);
+  void compare_with(const std::vector<Tensor>& levels, const Proposals& proposals, const Tensor& sizes,
+                    const Objects& objects, DetectorLosses& losses);
   Detections detect(const std::vector<Tensor>& levels, const Proposals& proposals, const Tensor& sizes);
 
  private:
-  class BoxPredictor;
-
-  /// Logits [N, K, classes] and deltas [N, K, classes, 4].
-  std::pair<Tensor, Tensor> classify(const std::vector<Tensor>& levels, const Proposals& regions);
+  /// Sets the losses `classes` and `boxes`, from the `boxes` [N, samples, 4] that were drawn for the first stage.
+  void compare_boxes(const std::vector<Tensor>& levels, Tensor boxes, Samples samples, const Tensor& sizes,
+                     const Objects& objects, DetectorLosses& losses) const;
   /// [N, K, 28, 28], each for its region's label. Label 0 marks padding.
   Tensor mask_logits(const std::vector<Tensor>& levels, const Tensor& boxes, const Tensor& labels);
 
   DetectorOptions options_;
-  Module* box_head_;
-  BoxPredictor* box_predictor_;
+  std::vector<BoxStage> stages_;
   Module* mask_head_ = nullptr;
   Module* mask_predictor_ = nullptr;
 };

@@ -5,21 +5,14 @@
 #include <halftone/layers/dropout.h>
 #include <halftone/layers/init.h>
 #include <halftone/layers/pool.h>
+#include <halftone/models/classifiers.h>
 
-#include "models/modern/networks.h"
 #include "models/modern/parts.h"
 
 namespace halftone::models {
 namespace {
 
 using std::int64_t;
-
-template <class Layer>
-Layer with_small_init(Layer layer) {
-  init::normal_(layer.weight(), 0, 0.02);
-  init::constant_(layer.bias(), 0);
-  return layer;
-}
 
 /// Normalises each pixel of [N, C, H, W] over its channels.
 struct LayerNorm2d : LayerNorm {
@@ -31,10 +24,10 @@ struct LayerNorm2d : LayerNorm {
 struct ConvNextBlock : Module {
   ConvNextBlock(int64_t width, double drop_rate)
       : layer_scale(add_parameter("layer_scale", full({width, 1, 1}, 1e-6))),
-        block(add("block", Sequential(with_small_init(Conv2d(width, width, 7, {.padding = 3, .groups = width})),
+        block(add("block", Sequential(with_normal_init(Conv2d(width, width, 7, {.padding = 3, .groups = width})),
                                       Apply<channels_last>(), LayerNorm(width, kLayerNormOptions),
-                                      with_small_init(Linear(width, 4 * width)), GELU(),
-                                      with_small_init(Linear(4 * width, width)), Apply<channels_first>()))),
+                                      with_normal_init(Linear(width, 4 * width)), GELU(),
+                                      with_normal_init(Linear(4 * width, width)), Apply<channels_first>()))),
         drop(add("stochastic_depth", DropPath(drop_rate))) {}
 
   Tensor forward(const Tensor& x) override { return drop(layer_scale * block(x)) + x; }
@@ -49,10 +42,10 @@ struct ConvNext : Module {
     constexpr int kDepth = 18;
     int64_t width = 96;
     int depth = 0;
-    body.append(Sequential(with_small_init(Conv2d(options.channels, width, 4, {.stride = 4})), LayerNorm2d(width)));
+    body.append(Sequential(with_normal_init(Conv2d(options.channels, width, 4, {.stride = 4})), LayerNorm2d(width)));
     for (const int count : {3, 3, 9, 3}) {
       if (depth > 0) {
-        body.append(Sequential(LayerNorm2d(width), with_small_init(Conv2d(width, 2 * width, 2, {.stride = 2}))));
+        body.append(Sequential(LayerNorm2d(width), with_normal_init(Conv2d(width, 2 * width, 2, {.stride = 2}))));
         width *= 2;
       }
       Sequential& blocks = body.append(Sequential());
@@ -60,7 +53,7 @@ struct ConvNext : Module {
     }
     classifier.append(LayerNorm2d(width));
     classifier.append(Flatten());
-    classifier.append(with_small_init(Linear(width, options.classes)));
+    classifier.append(with_normal_init(Linear(width, options.classes)));
   }
 
   Tensor forward(const Tensor& images) override { return classifier(adaptive_avg_pool2d(body(images), 1)); }

@@ -8,26 +8,16 @@
 #include <halftone/layers/linear.h>
 #include <halftone/layers/norm.h>
 #include <halftone/layers/pool.h>
+#include <halftone/models/classifiers.h>
 
 #include <cmath>
 
-#include "models/modern/networks.h"
+#include "models/modern/parts.h"
 
 namespace halftone::models {
 namespace {
 
 using std::int64_t;
-
-Conv2d with_fan_out_init(Conv2d conv) {
-  init::kaiming_normal_(conv.weight(), {.mode = init::Fan::Out});
-  if (conv.bias().defined()) init::constant_(conv.bias(), 0);
-  return conv;
-}
-
-Sequential conv_norm(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t groups = 1) {
-  const Conv2dOptions options{.stride = stride, .padding = kernel / 2, .groups = groups, .bias = false};
-  return Sequential(with_fan_out_init(Conv2d(in, out, kernel, options)), BatchNorm2d(out));
-}
 
 Sequential conv_norm_silu(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t groups = 1) {
   Sequential layers = conv_norm(in, out, kernel, stride, groups);

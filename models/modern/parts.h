@@ -1,15 +1,37 @@
-// What the networks that work on tokens share.
+// What the networks of this folder share.
 #pragma once
 
 #include <halftone/core/ops.h>
 #include <halftone/layers/activation.h>
 #include <halftone/layers/attention.h>
+#include <halftone/layers/container.h>
+#include <halftone/layers/conv.h>
+#include <halftone/layers/init.h>
 #include <halftone/layers/linear.h>
 #include <halftone/layers/norm.h>
 
 namespace halftone::models {
 
 constexpr LayerNormOptions kLayerNormOptions{.eps = 1e-6};
+
+template <class Layer>
+Layer with_normal_init(Layer layer, double deviation = 0.02) {
+  init::normal_(layer.weight(), 0, deviation);
+  init::constant_(layer.bias(), 0);
+  return layer;
+}
+
+inline Conv2d with_fan_out_init(Conv2d conv) {
+  init::kaiming_normal_(conv.weight(), {.mode = init::Fan::Out});
+  if (conv.bias().defined()) init::constant_(conv.bias(), 0);
+  return conv;
+}
+
+inline Sequential conv_norm(std::int64_t in, std::int64_t out, std::int64_t kernel, std::int64_t stride = 1,
+                            std::int64_t groups = 1) {
+  const Conv2dOptions options{.stride = stride, .padding = kernel / 2, .groups = groups, .bias = false};
+  return Sequential(with_fan_out_init(Conv2d(in, out, kernel, options)), BatchNorm2d(out));
+}
 
 /// [N, C, H, W] to [N, H, W, C].
 inline Tensor channels_last(const Tensor& x) { return x.permute({0, 2, 3, 1}); }

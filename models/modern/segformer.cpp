@@ -1,10 +1,12 @@
-// SegFormer-B0 (Xie, Wang, Yu, Anandkumar, Alvarez and Luo, 2021). Its tokens are [N, H, W, C].
+// SegFormer (Xie, Wang, Yu, Anandkumar, Alvarez and Luo, 2021). Its tokens are [N, H, W, C].
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>
 #include <halftone/layers/dropout.h>
 #include <halftone/layers/resize.h>
+#include <halftone/models/segmenters.h>
 
-#include "models/modern/networks.h"
+#include <array>
+
 #include "models/modern/parts.h"
 
 namespace halftone::models {
@@ -30,7 +32,7 @@ struct ReducedAttention : Module {
     reduce.append(Apply<channels_first>());
     reduce.append(Conv2d(stage.width, stage.width, stage.reduction, {.stride = stage.reduction}));
     reduce.append(Apply<channels_last>());
-    reduce.append(LayerNorm(stage.width, kLayerNormOptions));
+    reduce.append(LayerNorm(stage.width));
   }
 
   Tensor forward(const Tensor& x) override {
@@ -63,9 +65,9 @@ struct MixFeedForward : Module {
 
 struct MixBlock : Module {
   MixBlock(const MixStage& stage, double drop_rate)
-      : norm1(add("norm1", LayerNorm(stage.width, kLayerNormOptions))),
+      : norm1(add("norm1", LayerNorm(stage.width))),
         attn(add("attn", ReducedAttention(stage))),
-        norm2(add("norm2", LayerNorm(stage.width, kLayerNormOptions))),
+        norm2(add("norm2", LayerNorm(stage.width))),
         mlp(add("mlp", MixFeedForward(stage.width))),
         drop(add("drop_path", DropPath(drop_rate))) {}
 
@@ -81,31 +83,49 @@ struct MixBlock : Module {
   DropPath& drop;
 };
 
-struct SegFormer : Module {
-  explicit SegFormer(const ClassifierOptions& options) {
-    constexpr MixStage kStages[] = {{32, 1, 8, 7, 4}, {64, 2, 4, 3, 2}, {160, 5, 2, 3, 2}, {256, 8, 1, 3, 2}};
-    constexpr int kDepth = 8;
-    constexpr int64_t kDecoder = 256;
+struct MixSize {
+  std::array<int64_t, 4> widths;
+  std::array<int, 4> blocks;
+  int64_t decoder;
+};
+
+/// As the transformers package does it.
+void initialise(Module& layer) {
+  if (dynamic_cast<Linear*>(&layer) == nullptr && dynamic_cast<Conv2d*>(&layer) == nullptr) return;
+  for (const Tensor& parameter : layer.parameters())
+    parameter.dim() > 1 ? init::normal_(parameter, 0, 0.02) : init::constant_(parameter, 0);
+}
+
+struct SegFormer : Segmenter {
+  SegFormer(const SegmenterOptions& options, const MixSize& size) {
+    if (options.auxiliary || !options.backbone.empty())
+      throw Error("SegFormer: it has no auxiliary head, and no other backbone");
+    const auto& [widths, blocks, decoder] = size;
+    const MixStage all[] = {
+        {widths[0], 1, 8, 7, 4}, {widths[1], 2, 4, 3, 2}, {widths[2], 5, 2, 3, 2}, {widths[3], 8, 1, 3, 2}};
+    const int last_block = blocks[0] + blocks[1] + blocks[2] + blocks[3] - 1;
     int64_t in = options.channels;
     int depth = 0;
-    for (const MixStage& stage : kStages) {
+    for (const MixStage& stage : all) {
+      const int count = blocks.at(stages.size());
       Sequential& layers = stages.append(Sequential());
       layers.append(Conv2d(in, stage.width, stage.kernel, {.stride = stage.stride, .padding = stage.kernel / 2}));
       layers.append(Apply<channels_last>());
-      layers.append(LayerNorm(stage.width, kLayerNormOptions));
-      for (int i = 0; i < 2; ++i) layers.append(MixBlock(stage, 0.1 * depth++ / (kDepth - 1)));
-      layers.append(LayerNorm(stage.width, kLayerNormOptions));
-      laterals.append(Linear(stage.width, kDecoder));
+      layers.append(LayerNorm(stage.width));
+      for (int i = 0; i < count; ++i) layers.append(MixBlock(stage, 0.1 * depth++ / last_block));
+      layers.append(LayerNorm(stage.width));
+      laterals.append(Linear(stage.width, decoder));
       in = stage.width;
     }
-    head.append(Conv2d(4 * kDecoder, kDecoder, 1, {.bias = false}));
-    head.append(BatchNorm2d(kDecoder));
+    head.append(Conv2d(4 * decoder, decoder, 1, {.bias = false}));
+    head.append(BatchNorm2d(decoder));
     head.append(ReLU());
     head.append(Dropout2d(0.1));
-    head.append(Conv2d(kDecoder, options.classes, 1));
+    head.append(Conv2d(decoder, options.classes, 1));
+    apply(initialise);
   }
 
-  Tensor forward(const Tensor& images) override {
+  Scores score(const Tensor& images, bool /*with_auxiliary*/) override {
     const auto resized = [](const Tensor& x, const Tensor& like) {
       return interpolate(x, {like.size(2), like.size(3)}, {.mode = Interpolation::Bilinear});
     };
@@ -117,7 +137,7 @@ struct SegFormer : Module {
       maps.insert(maps.begin(), maps.empty() ? lateral : resized(lateral, maps.back()));
       x = channels_first(tokens);
     }
-    return resized(head(cat(maps, 1)), images);
+    return {resized(head(cat(maps, 1)), images), {}};
   }
 
   ModuleList<>& stages = add("stages", ModuleList<>());
@@ -127,6 +147,12 @@ struct SegFormer : Module {
 
 }  // namespace
 
-std::unique_ptr<Module> segformer_b0(const ClassifierOptions& options) { return std::make_unique<SegFormer>(options); }
+std::unique_ptr<Segmenter> segformer_b0(const SegmenterOptions& options) {
+  return std::make_unique<SegFormer>(options, MixSize{{32, 64, 160, 256}, {2, 2, 2, 2}, 256});
+}
+
+std::unique_ptr<Segmenter> segformer_b2(const SegmenterOptions& options) {
+  return std::make_unique<SegFormer>(options, MixSize{{64, 128, 320, 512}, {3, 4, 6, 3}, 768});
+}
 
 }  // namespace halftone::models

@@ -1,9 +1,10 @@
 // ViT-S/16 (Dosovitskiy and others, 2021, at the size of Touvron and others' DeiT-S).
 #include <halftone/layers/container.h>
 #include <halftone/layers/conv.h>
+#include <halftone/models/classifiers.h>
 
-#include "models/modern/networks.h"
 #include "models/modern/parts.h"
+#include "models/shape_text.h"
 
 namespace halftone::models {
 namespace {
@@ -54,6 +55,8 @@ struct VitBlock : Module {
 };
 
 int64_t patch_count(const ClassifierOptions& options) {
+  if (std::min(options.height, options.width) < kVitPatch)
+    throw Error("vit_small: it needs images of one size, 16x16 or more");
   return (options.height / kVitPatch) * (options.width / kVitPatch);
 }
 
@@ -66,7 +69,13 @@ struct VisionTransformer : Module {
   }
 
   Tensor forward(const Tensor& images) override {
-    const Tensor tokens = cat({cls_token.expand({images.size(0), -1, -1}), patch_embed(images)}, 1) + pos_embed;
+    const Tensor patches = patch_embed(images);
+    if (patches.size(1) + 1 != pos_embed.size(1)) {
+      throw Error("vit_small: it was built for " + std::to_string(pos_embed.size(1) - 1) +
+                  " patches of 16x16, and the images " + text_of(images.shape()) + " have " +
+                  std::to_string(patches.size(1)));
+    }
+    const Tensor tokens = cat({cls_token.expand({images.size(0), -1, -1}), patches}, 1) + pos_embed;
     return head(norm(blocks(tokens)).select(1, 0));
   }
 

@@ -112,6 +112,7 @@ class DetectionTest(ProgramTest):
         full, half = (self.lines(f"memory mask_rcnn_x152 --amp {level}")[-1] for level in ("O0", "O2"))
         self.assertLess(half["peak_mib"], 7000)
         self.assertLess(half["categories"]["activations"], 0.55 * full["categories"]["activations"])
+        self.assertLess(self.lines("memory cascade_mask_rcnn_x152 --amp O2")[-1]["peak_mib"], 7000)
 
     def test_data_and_flags_of_another_kind_are_refused(self) -> None:
         counts = self.lines("data check coco")[-1]["splits"]["train"]

@@ -10,13 +10,14 @@ struct Reference {
   std::int64_t parameters;
 };
 
-constexpr std::array<Reference, 6> kReferences = {{
+constexpr std::array<Reference, 7> kReferences = {{
     {"small_cnn", models::small_cnn, 10, 5109386},
     {"resnet8", models::resnet8, 10, 78042},
     {"resnet20", models::resnet20, 10, 272474},
     {"resnet18_cifar", models::resnet18_cifar, 10, 11173962},
     {"resnet18", models::resnet18, 1000, 11689512},
     {"resnet50", models::resnet50, 1000, 25557032},
+    {"resnext50_32x4d", models::resnext50_32x4d, 1000, 25028904},
 }};
 
 TEST_CASE("Models have PyTorch's tensors, by name, order and shape", "[models][host]") {

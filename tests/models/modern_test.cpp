@@ -1,13 +1,7 @@
-#include "models/modern/networks.h"
 #include "tests/models/recorded.h"
 
 namespace halftone::test {
 namespace {
-
-const std::map<std::string, decltype(&models::vit_small)> kModernNetworks{{"efficientnet_b0", models::efficientnet_b0},
-                                                                          {"convnext_tiny", models::convnext_tiny},
-                                                                          {"vit_small", models::vit_small},
-                                                                          {"segformer_b0", models::segformer_b0}};
 
 void switch_off_dropout(Module& layer) {
   if (dynamic_cast<Dropout*>(&layer) != nullptr || dynamic_cast<Dropout2d*>(&layer) != nullptr ||
@@ -21,7 +15,7 @@ void require_modern_step(const std::string& name, Level level) {
   const Untimed untimed;
   const StateDict recorded = with_prefix(fixture("modern"), name + "/");
   const Tensor images = copy_of(fixture("modern").at("images"), DType::Float32);
-  const std::unique_ptr<Module> model = kModernNetworks.at(name)({5, 3, images.size(2), images.size(3)});
+  const std::unique_ptr<Module> model = train::recipe_for(name).build({5, 3, images.size(2), images.size(3)});
   require_pytorchs_tensors(*model, name);
   fill_parameters(*model, fixture("modern").at("pool"));
   model->apply(switch_off_dropout);
@@ -49,11 +43,13 @@ void require_modern_step(const std::string& name, Level level) {
 }  // namespace
 
 TEST_CASE("Modern networks have PyTorch's tensors, scores and gradients", "[models][device]") {
-  require_modern_step(GENERATE("efficientnet_b0", "convnext_tiny", "vit_small", "segformer_b0"), Level::O0);
+  require_modern_step(GENERATE("mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_small", "segformer_b0"),
+                      Level::O0);
 }
 
 TEST_CASE("Modern networks have them in half precision too", "[models][gpu]") {
-  require_modern_step(GENERATE("efficientnet_b0", "convnext_tiny", "vit_small", "segformer_b0"), Level::O2);
+  require_modern_step(GENERATE("mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_small", "segformer_b0"),
+                      Level::O2);
 }
 
 }  // namespace halftone::test

@@ -33,6 +33,20 @@ std::vector<OpCase> region_cases();
 std::vector<OpCase> composite_cases();
 std::vector<OpCase> attention_cases();
 
+inline const std::vector<OpCase>& all_cases() {
+  static const std::vector<OpCase> cases = [] {
+    std::vector<OpCase> joined = tensor_cases();
+    for (const OpCase& op : layer_cases()) joined.push_back(op);
+    for (const OpCase& op : dense_cases()) joined.push_back(op);
+    for (const OpCase& op : vector_cases()) joined.push_back(op);
+    for (const OpCase& op : region_cases()) joined.push_back(op);
+    for (const OpCase& op : composite_cases()) joined.push_back(op);
+    for (const OpCase& op : attention_cases()) joined.push_back(op);
+    return joined;
+  }();
+  return cases;
+}
+
 inline Tensor optional_input(Inputs x, std::size_t index) { return index < x.size() ? x[index] : Tensor(); }
 
 /// A norm's running mean, running variance, weight and bias are the four inputs from `first` on.

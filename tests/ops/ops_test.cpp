@@ -18,20 +18,6 @@
 namespace halftone::test {
 namespace {
 
-const std::vector<OpCase>& all_cases() {
-  static const std::vector<OpCase> cases = [] {
-    std::vector<OpCase> joined = tensor_cases();
-    for (const OpCase& op : layer_cases()) joined.push_back(op);
-    for (const OpCase& op : dense_cases()) joined.push_back(op);
-    for (const OpCase& op : vector_cases()) joined.push_back(op);
-    for (const OpCase& op : region_cases()) joined.push_back(op);
-    for (const OpCase& op : composite_cases()) joined.push_back(op);
-    for (const OpCase& op : attention_cases()) joined.push_back(op);
-    return joined;
-  }();
-  return cases;
-}
-
 /// How a tensor lies in memory. Whatever lies around and between its elements spoils a result that reads it.
 struct Layout {
   enum class Order : std::uint8_t { RowMajor, ChannelsLast, Reversed };

@@ -44,6 +44,14 @@ Optimizer Speedrun::optimizer_for(const Module& model, double filter_lr, std::in
   return muon;
 }
 
+std::string Recipe::chosen_backbone(const std::string& name) const {
+  if (name.empty()) return name;
+  if (backbones.empty()) detail::fail("--backbone", "{} has no choice of backbones", model);
+  if (std::ranges::count(backbones, name) == 0)
+    detail::fail("--backbone", "{} takes {}, and not {}", model, fmt::join(backbones, ", "), name);
+  return name == backbones.front() ? "" : name;
+}
+
 std::unique_ptr<Module> Recipe::model_for(const RunDescription& run) const {
   std::unique_ptr<Module> built = make(run);
   if (built == nullptr) detail::fail(model, "its builder returned no model");
@@ -95,7 +103,10 @@ Optimizer Recipe::optimizer_for(const Module& module, const std::set<std::string
 }
 
 Schedule Recipe::schedule_for(std::int64_t all_steps) const {
-  const std::int64_t rising = warmup.value_or(method == Method::Muon || is_cityscapes ? 0 : all_steps / 10);
+  const std::int64_t rising =
+      warmup.value_or(method == Method::Muon ? 0
+                      : warmup_share         ? std::llround(*warmup_share * static_cast<double>(all_steps))
+                                             : all_steps / 10);
   if (rising >= all_steps) detail::fail("--warmup", "is {}, and the run has only {} steps", rising, all_steps);
   if (schedule == "linear") return Schedule::linear(all_steps, rising);
   if (schedule == "cosine") return Schedule::cosine(all_steps, rising);
@@ -145,21 +156,37 @@ void Recipe::use(const std::string& optimizer) {
 }
 
 void Recipe::use_cityscapes() {
-  use("sgd");
   is_cityscapes = true;
+  crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
+  if (decouples_decay) {
+    lr = 6e-4;
+    backbone_share = 0.1;
+    weight_decay = 0.01;
+    decays_vectors = false;
+    schedule = "linear";
+    steps = 160'000;
+    warmup_share = 1500.0 / 160'000;
+    crop.height = 1024;
+    return;
+  }
+  use("sgd");
   nesterov = false;
   schedule = "polynomial";
   steps = 40'000;
-  crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
+  warmup_share = 0;
 }
 
 void Recipe::use_finetune() {
   use("adamw");
+  if (is_built_in && !detector) lr = 1e-3;
   weight_decay = 0.05;
   decays_vectors = false;
   schedule = "cosine";
   batch_size = std::min<std::int64_t>(batch_size, 32);
   epochs = 10;
+  backbone_share = 0.25;
+  // Ten epochs are too few for the regularisation of a long recipe.
+  if (is_built_in) augment = {.min_area = augment.min_area, .center_crop = augment.center_crop};
 }
 
 void Recipe::use_imagenet() {
@@ -175,6 +202,8 @@ void Recipe::use_imagenet() {
   shift = 0;
   if (image_size == 0) image_size = 224;
   augment = {.min_area = 0.08, .center_crop = 0.875};
+  decays_vectors = true;
+  label_smoothing = clip = 0;
 }
 
 void refuse_unless(std::initializer_list<ModelKind> kinds, const Recipe& recipe, const GivenFlags& flags) {

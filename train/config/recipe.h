@@ -28,28 +28,31 @@ enum class Method : std::uint8_t {
 enum class ModelKind : std::uint8_t { Classifier, Segmenter, FewShot, Detector, MultiLabel, Other };
 
 struct Recipe {
-  /// When fine-tuning, the pretrained layers take this share of the new head's rate.
-  static constexpr double kFinetunedBackboneShare = 0.25;
-
   std::string model;
   ModelKind kind = ModelKind::Other;
   std::shared_ptr<const TaskImpl> task{};
   std::function<std::unique_ptr<Module>(const RunDescription&)> make{};
   std::function<DataSplits(const std::string&)> open{};  ///< As Task::open.
   bool is_built_in = false;
+  std::vector<std::string> backbones{};  ///< As in RecipeOptions.
+  std::vector<std::string> known_weights{};
 
   Method method = Method::Adam;
   bool decouples_decay = false;
   bool nesterov = true;
   double lr = 1e-3;  ///< The peak of schedule_for().
   std::optional<double> backbone_lr{};
+  std::optional<double> backbone_share{};  ///< Of `lr`, which gives `backbone_lr` unless a flag does.
   double weight_decay = 0;
   bool decays_vectors = true;       ///< Whether the decay also applies to biases and norms, which have one dimension.
   std::string schedule = "linear";  ///< Empty leaves the schedule to whoever made the optimizer.
-  std::optional<std::int64_t> warmup{};  ///< In steps. If it is unset, a tenth of them.
-  double clip = 0;                       ///< The gradients' largest norm, unless it is 0.
+  std::optional<std::int64_t> warmup{};  ///< In steps. If it is unset, `warmup_share` of them, or a tenth.
+  std::optional<double> warmup_share{};
+  double clip = 0;  ///< The gradients' largest norm, unless it is 0.
   double loss_scale = AmpOptions().initial_scale;
   double label_smoothing = 0;
+  bool ohem = false;
+  bool dice = false;
 
   std::int64_t batch_size = 1;
   std::int64_t accumulate = 1;  ///< Batches in a step.
@@ -71,6 +74,8 @@ struct Recipe {
   DetectorBuilder build_detector{};
 
   bool segments() const { return kind == ModelKind::Segmenter; }
+  /// For RunDescription::backbone. Throws if the model has no backbone of that name.
+  std::string chosen_backbone(const std::string& name) const;
   std::unique_ptr<Module> model_for(const RunDescription& run) const;
   // The same without a run, for benchmarks.
   std::unique_ptr<Module> build(const models::ClassifierOptions& options) const;
@@ -85,7 +90,7 @@ struct Recipe {
   std::string optimizer_name() const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
   void use(const std::string& optimizer);
-  /// Turns a segmenter's recipe into the published one: polynomial decay, no warm-up, and no Nesterov momentum.
+  /// Turns a segmenter's recipe into the published one: DeepLab's, or SegFormer's if its own optimizer is AdamW.
   void use_cityscapes();
   /// Turns it into a short and gentle recipe for pretrained weights.
   void use_finetune();

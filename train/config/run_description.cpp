@@ -3,7 +3,7 @@
 namespace halftone::train {
 
 DataShape RunDescription::shape() const {
-  DataShape data{std::ssize(class_names), channels, height, width, {channels, height, width}, auxiliary};
+  DataShape data{std::ssize(class_names), channels, height, width, {channels, height, width}, auxiliary, backbone};
   if (!fields.empty()) data.input = fields[0].shape;
   if (is_framed()) data.input = {channels, data.height = framing.height, data.width = framing.width};
   if (fields.empty()) return data;

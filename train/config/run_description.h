@@ -34,9 +34,12 @@ struct RunDescription {
   std::string goal{};                   ///< TaskImpl::goal() when the run began. Release 0.1.0 did not record it.
   /// Set only while no checkpoint is newer than those files: from when a run stops until it is resumed.
   std::optional<Published> published{};
-  /// The size and the `center_crop` at which the model is given an image, unless it takes the set's images as they are.
+  /// The size, `center_crop` and `bicubic` with which the model is given an image, unless it takes the set's images as
+  /// they are.
   AugmentOptions framing{};
   std::optional<std::int64_t> views{};  ///< A classifier's test-time views, where they are not its model's usual ones.
+
+  std::string backbone{};  ///< Empty for the model's usual one.
 
   // For segmenters.
   bool auxiliary = false;

@@ -110,8 +110,9 @@ void predict(const PredictOptions& options, const std::function<void(const Recor
   constexpr std::int64_t kLargestUsualBatch = 32;
   options.execution.activate();
   Predicting wanted = options.wanted;
-  // Without a threshold, a detector's own applies.
-  const Trained trained(options.trained, options.execution, wanted.threshold.value_or(100) / 100);
+  // A threshold below the detector's own must keep it from dropping those objects.
+  const Trained trained(options.trained, options.execution,
+                        std::min(wanted.threshold.value_or(100) / 100, models::DetectorOptions().score_threshold));
   const Recipe& recipe = *trained.recipe;
   wanted.scan = scan_for(recipe, trained.run, wanted.scan);
   refuse_unless({ModelKind::Detector, ModelKind::MultiLabel}, recipe, {{"--threshold", wanted.threshold.has_value()}});

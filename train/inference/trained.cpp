@@ -2,6 +2,7 @@
 
 #include <halftone/core/safetensors.h>
 
+#include "train/hub/hub.h"
 #include "train/run/run_weights.h"
 #include "train/tasks/task.h"
 
@@ -12,12 +13,19 @@ Trained::Trained(const TrainedOptions& options, const Execution& execution, std:
   if (is_bare && options.best) detail::fail("--best", "picks among a run's weights, and --weights names a file");
   RunWeights found;
   if (is_bare) {
-    // Such weights are assumed to use the preprocessing of torchvision and timm.
+    // Unless their config says otherwise, such weights are assumed to use the preprocessing of torchvision and timm.
     recipe = &recipe_for(options.run);
     found.path = options.weights;
-    found.weights = load_safetensors(found.path);
-    found.run = recipe->task->describe(*recipe, found.weights, found.path);
+    const HubModel source = is_hub_name(found.path) ? hub_model(found.path) : HubModel{found.path};
+    found.weights = load_safetensors(source.path);
+    Recipe sized = *recipe;
+    if (source.framing && sized.image_size > 0) sized.image_size = source.framing->height;
+    found.run = recipe->task->describe(sized, found.weights, found.path);
+    found.run.backbone = recipe->chosen_backbone(options.backbone);
+    found.run.normalization = source.normalization.value_or(found.run.normalization);
+    if (source.framing && sized.image_size > 0) found.run.framing = *source.framing;
   } else {
+    if (!options.backbone.empty()) detail::fail("--backbone", "is for bare --weights, since a run knows its own");
     found = weights_of(RunFolder(options.run), options.best);
     recipe = &recipe_for(found.run.model);
   }
@@ -26,8 +34,7 @@ Trained::Trained(const TrainedOptions& options, const Execution& execution, std:
   apply_flags(options.few_shot, *recipe, run.few_shot);
   apply_flags(options.detector, *recipe, run.detector);
   if (options.norm_eps) run.norm_eps = options.norm_eps;
-  if (run.detector && score_threshold)
-    run.detector->score_threshold = std::min(*score_threshold, models::DetectorOptions().score_threshold);
+  if (run.detector) run.detector->score_threshold = score_threshold;
 
   model = recipe->model_for(run);
   if (is_bare) {

@@ -7,8 +7,9 @@ namespace halftone::train {
 
 /// Which weights to use, and what may differ from their training.
 struct TrainedOptions {
-  std::string run;      ///< A run's folder, or with `weights` a model's name.
-  std::string weights;  ///< A file that has no run folder.
+  std::string run;       ///< A run's folder, or with `weights` a model's name.
+  std::string weights;   ///< A file that has no run folder, or a model on the hub.
+  std::string backbone;  ///< For such weights.
   bool best = false;
   std::optional<double> norm_eps;
   FewShotFlags few_shot;
@@ -16,7 +17,7 @@ struct TrainedOptions {
 };
 
 struct Trained {
-  /// `score_threshold`, from 0 to 1, keeps a detector from dropping the objects that score at least that.
+  /// `score_threshold`, from 0 to 1, replaces a detector's own.
   Trained(const TrainedOptions& options, const Execution& execution, std::optional<double> score_threshold = {});
 
   const Recipe* recipe = nullptr;

@@ -16,7 +16,10 @@ std::deque<Recipe>& registered() {
   static bool has_built_ins = false;
   if (!std::exchange(has_built_ins, true)) {
     register_built_in_models();
-    for (Recipe& recipe : all) recipe.is_built_in = true;
+    for (Recipe& recipe : all) {
+      recipe.is_built_in = true;
+      recipe.known_weights = known_weights_for(recipe.model);
+    }
   }
   return all;
 }
@@ -50,6 +53,13 @@ void take_options(Recipe& recipe, const RecipeOptions& options) {
   recipe.image_size = options.image_size;
   recipe.augment = options.augment;
   recipe.transform = options.transform;
+  recipe.schedule = options.schedule;
+  if (options.decay_on != "all" && options.decay_on != "weights")
+    fail(name, "decay_on must be all or weights, but is '{}'", options.decay_on);
+  recipe.decays_vectors = options.decay_on == "all";
+  recipe.label_smoothing = options.label_smoothing;
+  recipe.clip = options.clip;
+  recipe.backbones = options.backbones;
 }
 
 }  // namespace
@@ -107,7 +117,9 @@ void register_detector(const std::string& name, const DetectorBuilder& build, bo
   train::take_options(entry, recipe);
   entry.make = [build](const train::RunDescription& run) -> std::unique_ptr<Module> {
     if (!run.detector) detail::fail(run.model, "the run does not say how its images are scaled");
-    return build(run.detector->model_options(std::ssize(run.class_names)));
+    models::DetectorOptions options = run.detector->model_options(std::ssize(run.class_names));
+    options.backbone = run.backbone;
+    return build(options);
   };
   train::register_recipe(std::move(entry));
 }

@@ -12,5 +12,7 @@ Recipe recipe_from(const std::string& name, const Task& task, TaskKind kind, con
 void register_recipe(Recipe recipe);
 
 void register_built_in_models();
+/// Names for --weights that fit a built-in model, or its usual backbone.
+std::vector<std::string> known_weights_for(const std::string& model);
 
 }  // namespace halftone::train

@@ -35,11 +35,13 @@ Record description_record(const RunDescription& run) {
   for (const detail::Field& field : run.fields)
     record["tensors"].push_back({{"shape", field.shape}, {"dtype", halftone::name_of(field.dtype)}});
   if (run.norm_eps) record["norm_eps"] = *run.norm_eps;
+  if (!run.backbone.empty()) record["backbone"] = run.backbone;
   if (run.auxiliary) record["auxiliary"] = true;
   if (run.window) record["window"] = {run.window->height, run.window->width};
   if (run.is_framed()) {
     record["framing"] = {
         {"height", run.framing.height}, {"width", run.framing.width}, {"center_crop", run.framing.center_crop}};
+    if (run.framing.bicubic) record["framing"]["interpolation"] = "bicubic";
   }
   for (const auto& [key, member] : kOptionalCounts) {
     if (const std::optional<std::int64_t>& count = run.*member) record[key] = *count;
@@ -73,6 +75,7 @@ RunDescription description_from(const Record& record) {
   run.held_out = record.value("held_out", std::vector<std::string>());
   run.held_out_digest = record.value("held_out_digest", std::string());
   run.goal = record.value("goal", std::string());
+  run.backbone = record.value("backbone", std::string());
   run.auxiliary = record.value("auxiliary", false);
   if (record.contains("tensors")) {
     const Record& saved = record["tensors"];
@@ -87,6 +90,7 @@ RunDescription description_from(const Record& record) {
   if (record.contains("framing")) {
     const Record& saved = record["framing"];
     run.framing = {.height = saved.at("height"), .width = saved.at("width"), .center_crop = saved.at("center_crop")};
+    run.framing.bicubic = saved.value("interpolation", "") == "bicubic";
     detail::check_augment_ranges(run.framing);
   }
   for (const auto& [key, member] : kOptionalCounts) {

@@ -34,6 +34,7 @@ void apply_to_images(const AugmentFlags& flags, Recipe& recipe) {
   AugmentOptions& augment = recipe.augment;
   augment.min_area = flags.min_area.value_or(augment.min_area);
   augment.center_crop = flags.center_crop.value_or(augment.center_crop);
+  if (!flags.interpolation.empty()) augment.bicubic = flags.interpolation == "bicubic";
   if (const std::vector<double>& jitter = flags.color_jitter; !jitter.empty()) {
     const bool has_four = jitter.size() == 4;
     if (!has_four && jitter.size() != 1)
@@ -64,6 +65,7 @@ Record all_settings(const Recipe& recipe) {
   const AugmentOptions& augment = recipe.augment;
   return {{"min-area", augment.min_area},
           {"center-crop", augment.center_crop},
+          {"interpolation", augment.bicubic ? "bicubic" : "bilinear"},
           {"color-jitter", {augment.brightness, augment.contrast, augment.saturation, augment.hue}},
           {"auto-augment", policy_name(augment.policy)},
           {"magnitude", augment.magnitude},
@@ -81,6 +83,7 @@ void apply_flags(const AugmentFlags& flags, Recipe& recipe) {
   refuse_unless({Classifier, MultiLabel, Other}, recipe,
                 {{"--min-area", flags.min_area.has_value()},
                  {"--center-crop", flags.center_crop.has_value()},
+                 {"--interpolation", !flags.interpolation.empty()},
                  {"--auto-augment", !flags.policy.empty()},
                  {"--magnitude", flags.magnitude.has_value()},
                  {"--shift", flags.shift.has_value()},
@@ -104,14 +107,15 @@ Record augment_settings(const Recipe& recipe, const Recipe& usual) {
 
 Record all_fields(const AugmentOptions& augment) {
   // A new member fails to compile here.
-  const auto& [height, width, growth, min_area, max_aspect, center_crop, brightness, contrast, saturation, hue, policy,
-               operations, magnitude, erase, mixup, cutmix] = augment;
+  const auto& [height, width, growth, min_area, max_aspect, center_crop, bicubic, brightness, contrast, saturation, hue,
+               policy, operations, magnitude, erase, mixup, cutmix] = augment;
   return {{"height", height},
           {"width", width},
           {"growth", growth},
           {"min_area", min_area},
           {"max_aspect", max_aspect},
           {"center_crop", center_crop},
+          {"bicubic", bicubic},
           {"brightness", brightness},
           {"contrast", contrast},
           {"saturation", saturation},

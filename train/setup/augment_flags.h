@@ -10,6 +10,7 @@ namespace halftone::train {
 struct AugmentFlags {
   std::optional<double> min_area;
   std::optional<double> center_crop;
+  std::string interpolation;         ///< "bilinear" or "bicubic".
   std::vector<double> color_jitter;  ///< One for brightness, contrast and saturation, or those three and the hue.
   std::string policy;                ///< "none", "rand" or "trivial".
   std::optional<std::int64_t> magnitude;

@@ -5,6 +5,7 @@
 #include "core/base/check.h"
 #include "data/augment/draws.h"
 #include "data/sources/image_source.h"
+#include "train/hub/hub.h"
 #include "train/tasks/task.h"
 
 namespace halftone::train {
@@ -26,6 +27,17 @@ Size2d usual_crop(const detail::ImageSource& images) {
 
 }  // namespace
 
+void take_hub_framing(TrainOptions& options) {
+  if (!is_hub_name(options.weights)) return;
+  const Recipe& recipe = options.model_recipe();
+  const std::optional<AugmentOptions>& framing = hub_model(options.weights).framing;
+  if (!framing || recipe.segments() || recipe.detector || recipe.few_shot || recipe.speedrun) return;
+  AugmentFlags& flags = options.controls.augment;
+  if (!options.image_size) options.image_size = Size2d(framing->height, framing->width);
+  if (!flags.center_crop) flags.center_crop = framing->center_crop;
+  if (flags.interpolation.empty()) flags.interpolation = framing->bicubic ? "bicubic" : "bilinear";
+}
+
 DataRequest data_request(const TrainOptions& options) {
   using enum ModelKind;
   Recipe recipe = options.model_recipe();
@@ -34,11 +46,14 @@ DataRequest data_request(const TrainOptions& options) {
   refuse_unless({Segmenter}, recipe,
                 {{"--recipe " + options.recipe, options.recipe == "cityscapes" || options.recipe == "plain"},
                  {"--auxiliary", options.auxiliary},
+                 {"--ohem", options.controls.ohem},
+                 {"--dice", options.controls.dice},
                  {"--classes", options.classes.has_value()}});
   refuse_unless({Segmenter, Detector}, recipe,
                 {{"--void-label", options.void_label.has_value()}, {"--crop", options.crop.has_value()}});
   refuse_unless({Classifier, MultiLabel, Other}, recipe, {{"--recipe imagenet", options.recipe == "imagenet"}});
   refuse_unless({Classifier, Segmenter}, recipe, {{"--class-weights", !options.controls.class_weights.empty()}});
+  recipe.chosen_backbone(options.backbone);
   if (options.image_size && (recipe.detector || recipe.segments()))
     fail("--image-size", "is for classifiers. {} takes {}", recipe.model, recipe.detector ? "--min-size" : "--crop");
   if (options.recipe == "finetune" && options.weights.empty())
@@ -79,7 +94,7 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   recipe.batch_size = options.batch_size.value_or(recipe.batch_size);
   if (options.image_size) recipe.image_size = options.image_size->height;
   recipe.lr = options.lr.value_or(recipe.lr);
-  if (finetunes) recipe.backbone_lr = recipe.lr * Recipe::kFinetunedBackboneShare;
+  if (recipe.backbone_share) recipe.backbone_lr = recipe.lr * *recipe.backbone_share;
   apply_flags(options.few_shot, recipe, recipe.few_shot);
   if (recipe.few_shot) recipe.few_shot->drawings = data.format == "omniglot";
   apply_flags(options.detector, recipe, recipe.detector);
@@ -102,6 +117,12 @@ void apply_controls(const Controls& controls, Recipe& recipe) {
   recipe.accumulate = controls.accumulate.value_or(recipe.accumulate);
   recipe.clip = controls.clip.value_or(recipe.clip);
   recipe.label_smoothing = controls.label_smoothing.value_or(recipe.label_smoothing);
+  recipe.ohem = controls.ohem;
+  recipe.dice = controls.dice;
+  if (recipe.ohem && (recipe.label_smoothing != 0 || !controls.class_weights.empty()))
+    fail("--ohem", "takes neither --label-smoothing nor --class-weights");
+  if ((recipe.ohem || recipe.dice) && !recipe.task->takes_loss_options())
+    fail(recipe.ohem ? "--ohem" : "--dice", "is for the usual loss, and {} has another", recipe.model);
   apply_flags(controls.augment, recipe);
   if (controls.no_flip) {
     recipe.flip = false;

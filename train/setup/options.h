@@ -21,6 +21,8 @@ struct Controls {
   std::optional<double> clip;
   std::optional<double> label_smoothing;
   std::vector<std::string> class_weights;  ///< "balanced", a number for each class, or CLASS=NUMBER for some.
+  bool ohem = false;
+  bool dice = false;
   bool no_flip = false;
   AugmentFlags augment;
 };
@@ -49,7 +51,8 @@ struct TrainOptions {
   Controls controls;
   std::optional<std::int64_t> growth_interval;
   std::uint64_t seed = 0;
-  std::string weights;  ///< A safetensors file or a run to start from.
+  std::string weights;  ///< A safetensors file, a run or a model on the hub to start from.
+  std::string backbone;
   std::optional<double> norm_eps;
   std::vector<std::string> frozen_layers;
   std::vector<std::string> float_layers;
@@ -81,6 +84,9 @@ struct TrainOptions {
   /// The model's own, before any option is applied.
   const Recipe& model_recipe() const { return supplied != nullptr ? supplied->recipe : recipe_for(model); }
 };
+
+/// Where the weights are from the hub, gives the options that are unset the size and the crop of their config.
+void take_hub_framing(TrainOptions& options);
 
 /// Throws for an option that is not for this model.
 DataRequest data_request(const TrainOptions& options);

@@ -4,6 +4,7 @@
 #include <halftone/core/safetensors.h>
 
 #include "train/config/matching.h"
+#include "train/hub/hub.h"
 #include "train/run/run_weights.h"
 #include "train/tasks/head.h"
 #include "train/tasks/task.h"
@@ -21,6 +22,11 @@ std::int64_t fitting_parameters(const Module& model, const StateDict& weights) {
 }  // namespace
 
 Pretrained::Pretrained(const std::string& given) : path(given) {
+  if (is_hub_name(given)) {
+    weights = load_safetensors(hub_model(given).path);
+    normalization = hub_model(given).normalization;
+    return;
+  }
   std::error_code error;
   is_folder = std::filesystem::is_directory(given, error);
   if (is_folder) {

@@ -6,7 +6,7 @@
 namespace halftone::train {
 
 struct Pretrained {
-  /// `given` is a safetensors file, or a run's folder for its latest weights.
+  /// `given` is a safetensors file, a model's name on the hub, or a run's folder for its latest weights.
   explicit Pretrained(const std::string& given);
 
   /// Whether these are for RGB images, where the data described by `run` is grey.
@@ -20,7 +20,8 @@ struct Pretrained {
   std::string path;
   StateDict weights;
   bool is_folder = false;
-  std::optional<RunDescription> source;  ///< The run that made them, if the file is one of a run's own.
+  std::optional<RunDescription> source;        ///< The run that made them, if the file is one of a run's own.
+  std::optional<Normalization> normalization;  ///< From a hub model's config.
 };
 
 }  // namespace halftone::train

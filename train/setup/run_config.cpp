@@ -45,6 +45,8 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
   if (!options.weights.empty() && !(resumed && resumed->steps_per_epoch)) pretrained.emplace(options.weights);
   if (resumed) {
     run = resumed->run;
+    if (!options.backbone.empty() && recipe.chosen_backbone(options.backbone) != run.backbone)
+      fail(options.out, "was started with another backbone, and cannot resume with {}", options.backbone);
     if (const std::string goal = recipe.task->goal(); !run.goal.empty() && run.goal != goal) {
       fail(options.out, "was started to find {}, and cannot resume to find {}. Start a new run", run.goal, goal);
     }
@@ -82,6 +84,8 @@ RunConfig::RunConfig(const TrainOptions& options, const Warn& warn, const std::o
   if (pretrained && pretrained->source && (pretrained->is_folder || finetunes) &&
       pretrained->source->channels == run.channels) {
     run.normalization = pretrained->source->normalization;
+  } else if (pretrained && pretrained->normalization && std::ssize(pretrained->normalization->mean) == run.channels) {
+    run.normalization = *pretrained->normalization;
   } else {
     const bool is_standard = (finetunes || options.recipe == "imagenet") && run.channels == 3;
     run.normalization = is_standard ? imagenet_normalization() : recipe.task->normalization(data.train);
@@ -97,6 +101,7 @@ void RunConfig::describe_new_run(const TrainOptions& options) {
   run.image_size = recipe.image_size;
   run.few_shot = recipe.few_shot;
   run.detector = recipe.detector;
+  run.backbone = recipe.chosen_backbone(options.backbone);
   run.auxiliary = options.auxiliary;
   run.given_classes = options.classes;
   run.void_label = options.void_label;
@@ -106,6 +111,8 @@ void RunConfig::describe_new_run(const TrainOptions& options) {
   run.held_out = samples_to_hold_out(options, data);
   run.held_out_digest = digest_of(data.train, run.held_out);
   if (!pretrained) return;
+  if (options.backbone.empty() && pretrained->source && pretrained->source->model == run.model)
+    run.backbone = pretrained->source->backbone;
   if (!run.norm_eps && pretrained->source) run.norm_eps = pretrained->source->norm_eps;
   if (pretrained->wants_rgb(recipe, run)) run.channels = 3;
 }
@@ -116,8 +123,9 @@ void RunConfig::choose_framing(const TrainOptions& options) {
   // By itself a square --image-size scales only class folders, as they are opened.
   if (options.image_size && (has_augmentation(recipe) || options.image_size->height != options.image_size->width))
     size = *options.image_size;
-  if (size.height != run.height || size.width != run.width || augment.center_crop != 1)
-    run.framing = {.height = size.height, .width = size.width, .center_crop = augment.center_crop};
+  if (size.height != run.height || size.width != run.width || augment.center_crop != 1 || augment.bicubic)
+    run.framing = {
+        .height = size.height, .width = size.width, .center_crop = augment.center_crop, .bicubic = augment.bicubic};
 }
 
 void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn) {

@@ -5,6 +5,7 @@
 
 #include "core/base/check.h"
 #include "data/augment/draws.h"
+#include "train/hub/hub.h"
 
 namespace halftone::train {
 namespace {
@@ -17,6 +18,8 @@ Record control_settings(const Recipe& recipe) {
                   {"clip", recipe.clip},
                   {"label-smoothing", recipe.label_smoothing}};
   if (recipe.warmup) settings["warmup"] = *recipe.warmup;
+  if (recipe.ohem) settings["ohem"] = true;
+  if (recipe.dice) settings["dice"] = true;
   if (recipe.backbone_lr) settings["backbone-lr"] = *recipe.backbone_lr;
   return settings;
 }
@@ -93,7 +96,9 @@ Record settings_of(const TrainOptions& options, const RunConfig& config) {
   settings.update(augment_settings(recipe, config.usual_recipe));
   if (options.controls.no_flip) settings["no-flip"] = true;
   if (!options.controls.class_weights.empty()) settings["class-weights"] = options.controls.class_weights;
-  if (!options.weights.empty()) settings["weights"] = absolute(options.weights);
+  if (!options.weights.empty())
+    settings["weights"] = is_hub_name(options.weights) ? options.weights : absolute(options.weights);
+  if (!config.run.backbone.empty()) settings["backbone"] = config.run.backbone;
   if (options.norm_eps) settings["norm-eps"] = *options.norm_eps;
   if (options.skip_unreadable) settings["skip-unreadable"] = true;
   if (!options.label_columns.empty()) settings["label-columns"] = options.label_columns;
@@ -109,14 +114,57 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
   if (before.contains(kMadeByFit) != now.contains(kMadeByFit))
     detail::fail(run, "was started by {}, and only that can resume it", now.contains(kMadeByFit) ? "train" : "fit()");
   const bool is_longer = before.value("steps", Record()) < now.at("steps");
-  for (const char* key :
-       {"model",       "batch-size",  "image-size",      "accumulate",      "val-fraction",  "steps",     "lr",
-        "seed",        "ema",         "freeze",          "optimizer",       "recipe",        "auxiliary", "crop",
-        "void-label",  "ways",        "shots",           "attention-steps", "min-size",      "max-size",  "proposals",
-        "box-samples", "detections",  "train-backbone",  "weight-decay",    "decay-on",      "schedule",  "warmup",
-        "backbone-lr", "clip",        "label-smoothing", "class-weights",   "no-flip",       "flip",      "norm-eps",
-        "min-area",    "center-crop", "color-jitter",    "auto-augment",    "magnitude",     "erase",     "mixup",
-        "cutmix",      "grow",        "scale-jitter",    "augment",         "label-columns", "shift"}) {
+  for (const char* key : {"model",
+                          "batch-size",
+                          "image-size",
+                          "accumulate",
+                          "val-fraction",
+                          "steps",
+                          "lr",
+                          "seed",
+                          "ema",
+                          "freeze",
+                          "optimizer",
+                          "recipe",
+                          "auxiliary",
+                          "crop",
+                          "void-label",
+                          "ways",
+                          "shots",
+                          "attention-steps",
+                          "min-size",
+                          "max-size",
+                          "proposals",
+                          "box-samples",
+                          "detections",
+                          "train-backbone",
+                          "weight-decay",
+                          "decay-on",
+                          "schedule",
+                          "warmup",
+                          "backbone-lr",
+                          "clip",
+                          "label-smoothing",
+                          "class-weights",
+                          "no-flip",
+                          "flip",
+                          "norm-eps",
+                          "min-area",
+                          "center-crop",
+                          "color-jitter",
+                          "auto-augment",
+                          "magnitude",
+                          "erase",
+                          "mixup",
+                          "cutmix",
+                          "grow",
+                          "scale-jitter",
+                          "augment",
+                          "label-columns",
+                          "shift",
+                          "interpolation",
+                          "ohem",
+                          "dice"}) {
     const Record was = before.value(key, Record());
     const Record is = now.value(key, Record());
     const bool extends = key == std::string_view("steps") && is_longer;

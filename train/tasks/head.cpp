@@ -1,5 +1,7 @@
 #include "train/tasks/head.h"
 
+#include "train/tasks/foreign_names.h"
+
 namespace halftone::train {
 namespace {
 
@@ -44,7 +46,7 @@ std::set<std::string> head_parameters(const Recipe& recipe, const RunDescription
 std::set<std::string> backbone_parameters(const Recipe& recipe, const RunDescription& run) {
   const NamedShapes own = parameter_shapes(recipe, run, run.shape().classes);
   std::set<std::string> backbone;
-  for (const char* child : {"backbone.", "features."}) {
+  for (const char* child : {"backbone.", "features.", "stages."}) {
     for (const auto& [name, shape] : own) {
       if (name.starts_with(child)) backbone.insert(name);
     }
@@ -58,10 +60,11 @@ std::set<std::string> backbone_parameters(const Recipe& recipe, const RunDescrip
   return backbone;
 }
 
-std::vector<std::string> classes_in(const Recipe& recipe, RunDescription run, const StateDict& weights,
+std::vector<std::string> classes_in(const Recipe& recipe, RunDescription run, const StateDict& given_weights,
                                     const std::string& path) {
   constexpr std::int64_t kTrialClasses = 2;
   run.class_names = detail::numbered_classes(kTrialClasses);
+  const StateDict weights = from_foreign_names(given_weights, *recipe.model_for(run));
   const NamedShapes own = parameter_shapes(recipe, run, kTrialClasses);
   const std::set<std::string> head = head_among(own, recipe, run);
   for (const auto& [name, shape] : own) {

@@ -1,6 +1,7 @@
 #include "train/tasks/task.h"
 
 #include "core/comm/collective.h"
+#include "train/tasks/foreign_names.h"
 
 namespace halftone::train {
 namespace {
@@ -106,6 +107,10 @@ LoaderOptions Scoring::loader_options(const RunDescription& run) const {
 std::string TaskImpl::goal() const {
   const Headline score = headline();
   return fmt::format("the {} {}", score.higher_is_better ? "highest" : "lowest", score.key);
+}
+
+StateDict TaskImpl::with_own_names(StateDict weights, const Module& model) const {
+  return from_foreign_names(std::move(weights), model);
 }
 
 RunDescription TaskImpl::describe(const Recipe& recipe, const StateDict& /*weights*/,

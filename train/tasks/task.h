@@ -81,6 +81,9 @@ Predictor one_at_a_time(const std::function<Record(const PredictionInput&)>& pre
 struct LossOptions {
   double label_smoothing = 0;
   Tensor class_weights{};
+  // For segmenters.
+  bool ohem = false;
+  bool dice = false;
   // For checking the model's output, unless `classes` is 0.
   std::string model{};
   std::int64_t classes = 0;
@@ -100,7 +103,7 @@ class TaskImpl {
   virtual Normalization normalization(const Dataset& images) const { return measure_normalization(images); }
 
   /// Pretrained weights, under the names that this task's models have for them.
-  virtual StateDict with_own_names(StateDict weights, const Module& /*model*/) const { return weights; }
+  virtual StateDict with_own_names(StateDict weights, const Module& model) const;
   /// Infers a run's description from weights that have no run folder. `path` is for messages.
   virtual RunDescription describe(const Recipe& recipe, const StateDict& weights, const std::string& path) const;
 
@@ -120,6 +123,9 @@ class TaskImpl {
   virtual std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                                const Scoring& scoring) const = 0;
   virtual Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const = 0;
+  /// What export and Inference give for a batch of normalised inputs, and the names of the first of those.
+  virtual std::vector<Tensor> outputs(Module& model, const Tensor& inputs) const { return {model(inputs)}; }
+  virtual std::vector<std::string> output_names(const RunDescription& /*run*/) const { return {"logits"}; }
 };
 
 std::shared_ptr<const TaskImpl> classification();

@@ -23,6 +23,8 @@ struct AugmentOptions {
   double max_aspect = 4.0 / 3;
   /// Otherwise the image is scaled until the batch's size is this share of it, and its centre is taken.
   double center_crop = 1;
+  /// That scaling is Pillow's bicubic one, to the bit, as timm's weights expect. It runs on the host.
+  bool bicubic = false;
 
   // As in ColorJitter.
   double brightness = 0;

@@ -23,6 +23,9 @@ struct DetectorOptions {
   bool random_samples = true;      ///< Otherwise, and in eval mode, the first candidates are taken.
   std::int64_t detections = 100;
   double score_threshold = 0.05;
+
+  /// As in SegmenterOptions, for faster_rcnn and mask_rcnn.
+  std::string backbone{};
 };
 
 /// What the images hold, in lists of any common capacity G.
@@ -71,5 +74,8 @@ std::unique_ptr<Detector> faster_rcnn(const DetectorOptions& options = {});
 std::unique_ptr<Detector> mask_rcnn(const DetectorOptions& options = {});
 /// On ResNeXt-152 32x8d, deformable in its last three stages, with GroupNorm in four convolutions of each head.
 std::unique_ptr<Detector> mask_rcnn_x152(const DetectorOptions& options = {});
+/// The same with detectron2's three box heads (Cai and Vasconcelos, 2018), each of which refines the boxes of the one
+/// before. Its losses `classes` and `boxes` are their sums.
+std::unique_ptr<Detector> cascade_mask_rcnn_x152(const DetectorOptions& options = {});
 
 }  // namespace halftone::models

@@ -54,7 +54,7 @@ struct FitOptions {
   bool resume = false;     ///< Continues the run in that folder, if there is one.
   bool quiet = false;      ///< Prints only warnings.
 
-  /// Scoring and predicting take only its size and its `center_crop`.
+  /// Scoring and predicting take only its size, `center_crop` and `bicubic`.
   AugmentOptions augment{};
   BatchTransform transform{};
 };
@@ -87,6 +87,7 @@ struct DataShape {
   std::int64_t width = 0;
   Shape input{};           ///< Of one sample.
   bool auxiliary = false;  ///< `--auxiliary` asks a models::Segmenter for its second head.
+  std::string backbone{};  ///< What `--backbone` chose, or empty.
 };
 
 /// A function that takes a DataShape, and returns a new Module or a unique_ptr to one.
@@ -125,6 +126,13 @@ struct RecipeOptions {
   // As in FitOptions.
   AugmentOptions augment{};
   BatchTransform transform{};
+  // As the flags of these names.
+  std::string schedule = "linear";
+  std::string decay_on = "all";
+  double label_smoothing = 0;
+  double clip = 0;
+  /// What `--backbone` may choose, with the default first. The builder finds the choice in its argument.
+  std::vector<std::string> backbones{};
 };
 
 // Call these before main(), on its thread. A model replaces a built-in one of the same name.

@@ -96,7 +96,8 @@ class CustomTask final : public TaskImpl {
     return base_ ? base_->normalization(images) : measure_normalization(images);
   }
   StateDict with_own_names(StateDict weights, const Module& model) const override {
-    return base_ ? base_->with_own_names(std::move(weights), model) : weights;
+    return base_ ? base_->with_own_names(std::move(weights), model)
+                 : TaskImpl::with_own_names(std::move(weights), model);
   }
   RunDescription describe(const Recipe& recipe, const StateDict& weights, const std::string& path) const override {
     return base_ ? base_->describe(recipe, weights, path) : TaskImpl::describe(recipe, weights, path);
@@ -134,6 +135,13 @@ class CustomTask final : public TaskImpl {
       const auto present = sum(probabilities >= wanted.threshold.value_or(50) / 100).item<std::int64_t>();
       return ranked_classes(logits, probabilities, present, names, wanted);
     });
+  }
+
+  std::vector<Tensor> outputs(Module& model, const Tensor& inputs) const override {
+    return outputs_for(task_, model, {inputs});
+  }
+  std::vector<std::string> output_names(const RunDescription& /*run*/) const override {
+    return {base_ || kind_ == TaskKind::MultiLabel ? "logits" : "output"};
   }
 
  private:

@@ -3,6 +3,7 @@
 
 #include <halftone/core/ops.h>
 #include <halftone/layers/loss.h>
+#include <halftone/layers/resize.h>
 
 #include "data/loading/scene_sampler.h"
 #include "train/tasks/detection/evaluator.h"
@@ -88,7 +89,8 @@ class Detection final : public TaskImpl {
     return renamed;
   }
   RunDescription describe(const Recipe& recipe, const StateDict& weights, const std::string& path) const override {
-    const auto bias = weights.find("roi_heads.box_predictor.cls_score.bias");
+    auto bias = weights.find("roi_heads.box_predictor.cls_score.bias");
+    if (bias == weights.end()) bias = weights.find("roi_heads.box_predictor.0.cls_score.bias");
     if (bias == weights.end()) fail(path, "has no detector's heads, so it holds no whole {}", recipe.model);
     RunDescription run{
         recipe.model, detail::numbered_classes(bias->second.numel()), 3, 0, 0, 0, imagenet_normalization()};
@@ -113,6 +115,26 @@ class Detection final : public TaskImpl {
   }
   Predictor predictor(Module& model, const RunDescription& run, const Predicting& wanted) const override {
     return one_at_a_time(ObjectPredictor(dynamic_cast<Detector&>(model), settings_in(run), run, wanted));
+  }
+
+  std::vector<Tensor> outputs(Module& model, const Tensor& images) const override {
+    constexpr std::int64_t kCoarsestStride = 32;
+    const auto padding = [&](std::int64_t dim) {
+      return (kCoarsestStride - images.size(dim) % kCoarsestStride) % kCoarsestStride;
+    };
+    const auto side = [&](std::int64_t dim) {
+      return full({images.size(0)}, images.size(dim), {.device = images.device()});
+    };
+    const models::Detections found = dynamic_cast<Detector&>(model).detect(pad(images, {0, padding(3), 0, padding(2)}),
+                                                                           stack({side(2), side(3)}, 1));
+    std::vector<Tensor> all{found.boxes, found.scores, found.labels, found.counts};
+    if (found.masks.defined()) all.push_back(found.masks);
+    return all;
+  }
+  std::vector<std::string> output_names(const RunDescription& run) const override {
+    std::vector<std::string> names{"boxes", "scores", "labels", "counts"};
+    if (settings_in(run).masks) names.emplace_back("masks");
+    return names;
   }
 };
 

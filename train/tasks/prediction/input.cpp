@@ -34,7 +34,8 @@ Tensor sample_of(const PredictionInput& input, const RunDescription& run) {
 detail::Image at_run_size(const detail::Image& image, const RunDescription& run, const std::string& path) {
   if (run.few_shot && run.few_shot->drawings) return detail::as_drawing(image, run.height, run.width);
   if (run.is_framed())
-    return detail::resize_and_crop(image, run.framing.height, run.framing.width, run.framing.center_crop);
+    return detail::resize_and_crop(image, run.framing.height, run.framing.width, run.framing.center_crop,
+                                   run.framing.bicubic);
   if (run.height == 0 || (image.shape.height == run.height && image.shape.width == run.width)) return image;
   if (run.height != run.width)
     detail::fail(path, "is {}, but the run takes {}x{} pixels", image.shape.text(), run.height, run.width);

@@ -55,6 +55,7 @@ class Segmentation final : public TaskImpl {
   }
 
   StateDict with_own_names(StateDict weights, const Module& model) const override {
+    weights = TaskImpl::with_own_names(std::move(weights), model);
     const std::set<std::string> own = tensor_names(model);
     const bool is_bare_backbone = weights.contains("conv1.weight") && own.contains("backbone.conv1.weight");
     StateDict renamed;
@@ -84,17 +85,22 @@ class Segmentation final : public TaskImpl {
     }
   }
   Tensor loss(Module& model, const std::vector<Tensor>& batch, const LossOptions& options) const override {
-    const CrossEntropyOptions weighing{options.class_weights, kIgnoredLabel, options.label_smoothing};
     auto* segmenter = dynamic_cast<models::Segmenter*>(&model);
     const auto [out, aux] =
         segmenter != nullptr ? segmenter->scores(batch[0]) : models::Segmenter::Scores{model(batch[0]), {}};
     check_output(out, batch[0], options);
-    Tensor main = cross_entropy(out, batch[1], weighing);
-    if (!aux.defined()) return main;
-    Tensor both = main + kAuxiliaryWeight * cross_entropy(aux, batch[1], weighing);
-    // Both are means over the same pixels, so the sum is one too, and ranks stay weighted by their counts of them.
-    detail::set_loss_kind(both, detail::loss_kind(main));
-    return both;
+    const auto pixel_loss = [&](const Tensor& scores) {
+      return options.ohem
+                 ? ohem_cross_entropy(scores, batch[1], {.ignore_index = kIgnoredLabel})
+                 : cross_entropy(scores, batch[1], {options.class_weights, kIgnoredLabel, options.label_smoothing});
+    };
+    const Tensor main = pixel_loss(out);
+    Tensor all = main;
+    if (options.dice) all = all + dice_loss(out, batch[1], {.ignore_index = kIgnoredLabel});
+    if (aux.defined()) all = all + kAuxiliaryWeight * pixel_loss(aux);
+    // Ranks and micro-batches stay weighted by their counts of the main loss's pixels.
+    if (!all.is_same(main)) detail::set_loss_kind(all, detail::loss_kind(main));
+    return all;
   }
   std::unique_ptr<Evaluator> evaluator(Module& model, const Dataset& dataset, const RunDescription& run,
                                        const Scoring& scoring) const override {
