@@ -21,12 +21,12 @@ def write_bands(folder: Path, classes: tuple[str, ...] = PETS, count: int = 8, c
             write_png(folder / name / f"{number}.png", image, channels)
 
 
-def write_squares(folder: Path, count: int) -> None:
+def write_squares(folder: Path, count: int, side: int = 8) -> None:
     """images/ and masks/, with one bright square in each."""
     rng = random.Random(0)
     for number in range(count):
         left, top = rng.randrange(5), rng.randrange(5)
-        mask = [[int(0 <= x - left < 4 and 0 <= y - top < 4) for x in range(8)] for y in range(8)]
+        mask = [[int(0 <= x - left < 4 and 0 <= y - top < 4) for x in range(side)] for y in range(side)]
         write_png(folder / f"images/{number}.png", [[rng.randrange(60) + 180 * m for m in row] for row in mask], 1)
         write_png(folder / f"masks/{number}.png", mask, 1)
 

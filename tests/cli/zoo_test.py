@@ -46,7 +46,7 @@ class ZooTest(ProgramTest):
         self.assert_refused("train resnet8 --data data --backbone resnet18", "no choice")
 
     def test_segformer_has_its_own_recipe_for_cityscapes(self) -> None:
-        write_squares(self.folder / "squares/train", 2)
+        write_squares(self.folder / "squares/train", 2, side=32)
         self.lines(f"train segformer_b0 --data squares --recipe cityscapes --crop 32 --stop-after 1 --out run {ON_DEVICE}")
         settings = self.settings_of("run")
         self.assertEqual((settings["optimizer"], settings["steps"], settings["lr"]), ("adamw", 160_000, 6e-4))
@@ -64,8 +64,8 @@ class ZooTest(ProgramTest):
         self.assertTrue(0.2 < last_loss("--data squares --dice") - last_loss("--data squares") < 1)
         # OHEM keeps at least 100,000 pixels, and drops only those that are right with confidence.
         self.lines(f"train segmenter --data squares --steps 60 --out trained {ON_DEVICE}")
-        write_squares(self.folder / "many/train", 8)
-        large = "--data many --weights trained --crop 128 --scale-jitter 16,16 --batch-size 8"
+        write_squares(self.folder / "many/train", 8, side=160)
+        large = "--data many --weights trained --batch-size 8"
         self.assertGreater(last_loss(f"{large} --ohem"), 1.1 * last_loss(large))
         self.assert_refused("train segmenter --data squares --ohem --label-smoothing 0.1", "--ohem")
         self.assert_refused("train classifier --data data --dice", "segmenters")

@@ -158,17 +158,26 @@ TEST_CASE("Every built-in model is written for ONNX Runtime", "[.][onnx-models]"
     if (recipe.few_shot) continue;
     CAPTURE(recipe.model);
     manual_seed(0);
+    const NoGrad no_grad;
     train::RunDescription run{recipe.model, detail::numbered_classes(5), 3, 64, 64};
     if (recipe.detector) run.detector = {.masks = recipe.detector->masks, .proposals = 20, .detections = 8};
     const std::unique_ptr<Module> model = recipe.model_for(run);
-    fill_parameters(*model, fixture("modern").at("pool"));
-    vary_statistics(*model);
+    if (recipe.model == "small_cnn" || recipe.model == "efficientnet_b0") {
+      // With made-up statistics, nothing of the input would reach their outputs.
+      for (int pass = 0; pass < 120; ++pass) (*model)(randn({4, 3, 64, 64}));
+    } else {
+      fill_parameters(*model, fixture("modern").at("pool"));
+      vary_statistics(*model);
+    }
     const auto forward = [&](const Tensors& x) { return recipe.task->outputs(*model, x[0]); };
+    model->eval();
+    const Tensor two = forward({randn({2, 3, 64, 64})}).front();
+    CHECK(amax(abs(two.select(0, 0) - two.select(0, 1))).item() > 1e-3 * amax(abs(two)).item());
     // Half precision reorders a detector's close scores, which leaves nothing to compare.
     for (const DType dtype :
          recipe.detector ? std::vector{DType::Float32} : std::vector{DType::Float32, DType::Float16}) {
       OnnxFile file(recipe.model, *model, forward, {empty({1, 3, 64, 64})}, dtype);
-      const bool has_one_size = std::set<std::string>{"small_cnn", "speedrun", "vit_small"}.contains(recipe.model);
+      const bool has_one_size = recipe.model == "small_cnn" || recipe.model == "vit_small";
       CHECK(file.shapes.front() == (has_one_size ? Shape{-1, 3, 64, 64} : Shape{-1, 3, -1, -1}));
       file.expect_own({randn({1, 3, 64, 64})});
       file.expect_own({randn(has_one_size ? Shape{3, 3, 64, 64} : Shape{3, 3, 45, 99})});

@@ -1,3 +1,4 @@
+#include "models/detection/region_heads.h"
 #include "tests/models/recorded.h"
 
 namespace halftone::test {
@@ -80,6 +81,32 @@ TEST_CASE("Detectors give torchvision's losses, gradients and detections", "[mod
   require_close(found.boxes, recorded.at("found_boxes"), {0, 1e-2});
   REQUIRE(found.masks.defined() == recorded.contains("found_masks"));
   if (found.masks.defined()) require_close(found.masks.unsqueeze(2), recorded.at("found_masks"), {0, 1e-4});
+}
+
+TEST_CASE("A cascade's heads give the losses, gradients and detections of detectron2's rules",
+          "[models][detectors][device]") {
+  const Untimed untimed;
+  const StateDict& recorded = fixture("cascade");
+  const auto of_image = [&](const char* name) { return recorded.at(name).to(default_device()).unsqueeze(0); };
+  models::detection::RegionHeads heads({.cascade = true},
+                                       {.classes = 3, .box_samples = 72, .random_samples = false, .detections = 6});
+  fill_parameters(heads, recorded.at("pool"));
+  Tensor level = copy_of(recorded.at("level"), DType::Float32);
+  level.set_requires_grad(true);
+  const models::detection::Proposals proposals{of_image("proposals"), ones({1, 16}) > 0};
+  const Tensor sizes = tensor({32.0, 48.0}).unsqueeze(0);
+
+  models::DetectorLosses losses;
+  heads.compare_with({level}, proposals, sizes, {of_image("objects"), of_image("labels")}, losses);
+  require_close(stack({losses.classes, losses.boxes}), recorded.at("losses"), 1e-4);
+  (losses.classes + losses.boxes).backward();
+  require_close_in_norm(level.grad().select(0, 0).slice(0, 0, 8), recorded.at("gradient"), 1e-3);
+
+  const NoGrad no_grad;
+  const models::Detections found = heads.detect({level}, proposals, sizes);
+  require_equal(found.labels, of_image("found/labels"));
+  require_close(found.scores, of_image("found/scores"), 1e-4);
+  require_close(found.boxes, of_image("found/boxes"), {0, 1e-3});
 }
 
 TEST_CASE("A detector ignores padding, and takes images with nothing in them (B6)", "[models][detectors][device]") {

@@ -19,6 +19,7 @@ void require_modern_step(const std::string& name, Level level) {
   require_pytorchs_tensors(*model, name);
   fill_parameters(*model, fixture("modern").at("pool"));
   model->apply(switch_off_dropout);
+  if (name == "mobilenet_v2") model->eval();  // As in scripts/fixtures/modern.py, which says why.
   const std::vector<Tensor> parameters = model->parameters();
   const std::vector<int> matters = recorded.at("matters").to_vector<int>();
   for (std::size_t i = 0; i < parameters.size(); ++i) parameters[i].set_requires_grad(matters[i] != 0);

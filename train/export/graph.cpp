@@ -224,7 +224,11 @@ Value unsqueeze(const Value& x, const Shape& axes) {
   return axes.empty() ? x : node("Unsqueeze", {x, x.graph->list(axes)});
 }
 Value transpose(const Value& x, const Shape& order) {
-  return order.size() < 2 ? x : node("Transpose", {x}, {{"perm", order}});
+  if (order.size() < 2) return x;
+  const Value moved = node("Transpose", {x}, {{"perm", order}});
+  // On a CPU, ONNX Runtime 1.32 crashes if it can merge such a move of the first dimension into a half MatMul. A
+  // Reshape that changes nothing keeps the two apart.
+  return x.dtype == DType::Float16 && order.size() > 2 && order[0] == 1 ? reshape(moved, Shape(order.size())) : moved;
 }
 Value slice(const Value& x, int64_t axis, int64_t start, int64_t stop) {
   return node("Slice", {x, x.graph->list({start}), x.graph->list({stop}), x.graph->list({axis})});
