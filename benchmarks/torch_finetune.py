@@ -123,6 +123,7 @@ def main() -> None:
     settings = run["settings"]
     others = [key for key, value in ASSUMED.items() if settings.get(key) != value]
     others += [key for key in ASSUMED_ABSENT if settings.get(key)]
+    others += ["framing"] if "framing" in run else []
     if others or "held_out" not in run:
         raise SystemExit(f"{given.run} needs --recipe finetune and --val-fraction, without other settings for {others}")
 

@@ -1,5 +1,7 @@
 // The excerpts of docs/ that are part of no whole example. They are compiled, and not run.
 #include <halftone/halftone.h>
+#include <halftone/train/export.h>
+#include <halftone/train/inference.h>
 #include <halftone/train/trainer.h>
 
 #include <future>
@@ -217,6 +219,29 @@ ht::Tensor attend_in_ops(In q, In k, In v, In bias, In hidden, double scale) {
 void profile_a_step(const Step& step, In images, In labels) {
   std::cout << to_string(ht::profile([&] { step(images, labels); }));
 }
+
+ht::Shape export_a_module(ht::Module& model) {
+  ht::Shape shape = ht::export_onnx(model, ht::empty({1, 3, 224, 224}), "model.onnx");  // -1 where a size is free
+  return shape;
+}
+
+void export_with_two_inputs(ht::Module& model) {
+  const auto forward = [&](const std::vector<ht::Tensor>& inputs) {
+    return std::vector{softmax(model(inputs[0] * inputs[1]), 1)};
+  };
+  ht::export_onnx(
+      model, forward, {ht::empty({2, 16}), ht::empty({2, 1})}, "model.onnx",
+      {.dtype = ht::DType::Float16, .input_names = {"features", "gain"}, .output_names = {"probabilities"}});
+}
+
+ht::Tensor serve_a_run(const std::string& run, In images) {
+  const ht::Inference model(run);
+  const ht::Tensor logits = model(images);
+  return argmax(logits, 1);
+}
+
+ht::Tensor compute_softsign(const ht::Tensor& x);
+ht::Tensor softsign(const ht::Tensor& x) { return ht::with_onnx(compute_softsign(x), {"Softsign", {x}}); }
 
 struct Lion : ht::Optimizer {
   Lion(const std::vector<ht::Tensor>& parameters, double lr, double weight_decay)

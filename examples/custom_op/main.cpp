@@ -9,7 +9,7 @@ namespace ht = halftone;
 
 ht::Tensor compute_squared_relu(const ht::Tensor& x) {
 #ifdef WITH_KERNEL
-  if (x.device() == ht::Device::CUDA) {
+  if (x.device() == ht::Device::CUDA && !ht::is_exporting()) {
     ht::Tensor y = ht::empty(x.shape(), {.dtype = x.dtype(), .device = x.device()});
     ht::launch("squared_relu", {x.contiguous()}, {y}, [count = x.numel(), dtype = x.dtype()](const auto& context) {
       queue_squared_relu(context.reads[0], context.writes[0], count, dtype, context.stream);
