@@ -15,6 +15,9 @@
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl and OUT/compare.jsonl
 #   camvid     the segmenters at O0 and O2 on the folder $CAMVID, and deeplabv3 from the ResNet-50 in the file
 #              $BACKBONE, into OUT/camvid.jsonl
+#   zoo        deeplabv3plus from $BACKBONE and segformer_b0 from scratch on $CAMVID, into OUT/zoo.jsonl, and PyTorch's
+#              SegFormer, with two seeds each
+#   inference  resnet50's inference, into OUT/inference.jsonl, and torch.compile's
 #   sync_bn    100 steps of each on two ranks with SyncBN, whose losses and scales go to OUT/sync_bn-MODEL.jsonl
 #   loader     deeplabv3's epochs on PNG files made from $CAMVID and on synthetic data, into OUT/loader-DATA.jsonl
 #   photos     resnet50 under the ImageNet recipe on the folder $PHOTOS (from benchmarks/torch_photos.py), with nvJPEG on
@@ -24,8 +27,8 @@
 #   attention  attention's times beside PyTorch's
 #   matching   the matching network at O0, O1 and O2 with three seeds on the folder $OMNIGLOT, into OUT/matching.jsonl,
 #              and its other forms into OUT/matching_forms.jsonl
-#   detection  the detectors' benchmarks, and mask_rcnn_x152 at each level and on four images of the folder $PENN_FUDAN,
-#              into OUT/detection.jsonl
+#   detection  the detectors' benchmarks, and the two X-152 models at each level and on four images of the folder
+#              $PENN_FUDAN, into OUT/detection.jsonl
 #   penn_fudan mask_rcnn on that folder from the ResNet-50 in the file $BACKBONE, at O0 (TF32) and O2 with three seeds,
 #              into OUT/penn_fudan.jsonl, and torchvision's once. $EPOCHS is 12 unless it is set
 #   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
@@ -39,7 +42,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 builds=${BUILDS:-build}
 program=$builds/release/halftone
 tests=("$builds/release/tests/halftone_tests" --device cuda)
-folders=(core fusion ops layers optim amp distributed models data threads train)
+folders=(core fusion ops layers optim amp distributed models data threads train export)
 # Some tests run out of memory on purpose, which is an API error.
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=halftone)
 mkdir -p "$out"
@@ -67,7 +70,7 @@ cli_tests() {
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  for topic in commands explain resume few_shot speedrun own_models validation controls augment; do
+  for topic in commands explain resume few_shot speedrun own_models validation controls augment zoo; do
     job "tests-$topic" cli_tests "${topic}_test" &
   done
   job tests-releases python3 -B tests/cli/main.py "$program" cuda -s tests/releases -k test_interface -k test_stopped_run &
@@ -185,6 +188,22 @@ stage_camvid() {
   done
 }
 
+stage_zoo() {
+  local seed given=(--data "${CAMVID:?set CAMVID to the data folder}" --deterministic)
+  for seed in 0 1; do
+    job "deeplabv3plus-$seed" record zoo.jsonl train deeplabv3plus "${given[@]}" --seed "$seed" \
+      --weights "${BACKBONE:?set BACKBONE to a ResNet-50}" --out "$runs/deeplabv3plus-$seed" &
+    job "segformer_b0-$seed" record zoo.jsonl train segformer_b0 "${given[@]}" --seed "$seed" --out "$runs/segformer-$seed" &
+    job "segformer_b0-pytorch-$seed" python3 -B benchmarks/torch_segformer_camvid.py "$CAMVID" --seeds "$seed" &
+  done
+  wait
+}
+
+stage_inference() {
+  job inference record inference.jsonl bench resnet50 --inference --profile
+  job inference-pytorch python3 -B benchmarks/torch_inference.py
+}
+
 # train_and_keep RECORDS NAME ARGUMENT...   keeps that file of the run as OUT/NAME.jsonl
 train_and_keep() {
   job "$2" "$program" train "${@:3}" --out "$runs/$2"
@@ -248,7 +267,7 @@ stage_matching() {
 }
 
 stage_detection() {
-  local level image split
+  local level image split model
   job detection-bench record detection.jsonl bench roi_align faster_rcnn mask_rcnn --profile
   mkdir -p "$runs"/four/{train,val}/{images,masks}
   for image in "${PENN_FUDAN:?set PENN_FUDAN to the data folder}"/PNGImages/FudanPed0000[1-4].png; do
@@ -257,11 +276,14 @@ stage_detection() {
       cp "$PENN_FUDAN/PedMasks/$(basename "$image" .png)_mask.png" "$runs/four/$split/masks"
     done
   done
-  for level in O0 O1 O2 O3; do
-    job "x152-$level" record detection.jsonl train mask_rcnn_x152 --amp "$level" --data "$runs/four" --steps 4 \
-      --out "$runs/$level"
+  for model in mask_rcnn_x152 cascade_mask_rcnn_x152; do
+    for level in O0 O1 O2 O3; do
+      job "$model-$level" record detection.jsonl train "$model" --amp "$level" --data "$runs/four" --steps 4 \
+        --overwrite --out "$runs/$model"
+    done
+    job "$model-overfit" record detection.jsonl train "$model" --data "$runs/four" --epochs 100 --overwrite \
+      --out "$runs/$model"
   done
-  job x152-overfit record detection.jsonl train mask_rcnn_x152 --data "$runs/four" --epochs 100 --out "$runs/overfit"
 }
 
 stage_penn_fudan() {

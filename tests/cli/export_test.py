@@ -25,10 +25,19 @@ RUNTIME_DIFFERS = {"flatten.middle-2.fp32", "group_norm.four-4.fp32", "max_pool2
 @unittest.skipIf(np is None, "scripts/install_onnx_runtime.sh has not been run")
 class ExportTest(ProgramTest):
     def check_files(self, tag: str, at_least: int) -> None:
-        tests = [Path(PROGRAM).parent / "tests/halftone_tests", "--fixtures", Path(__file__).parents[1] / "fixtures", tag]
-        done = subprocess.run(tests, env=os.environ | {"HALFTONE_ONNX_FILES": str(self.folder)}, capture_output=True, text=True)
+        tests = [
+            Path(PROGRAM).parent / "tests/halftone_tests",
+            "--fixtures",
+            Path(__file__).parents[1] / "fixtures",
+            tag,
+        ]
+        done = subprocess.run(
+            tests, env=os.environ | {"HALFTONE_ONNX_FILES": str(self.folder)}, capture_output=True, text=True
+        )
         self.assertEqual(done.returncode, 0, done.stdout)
-        problems = {path.stem: problem_with(path) for path in self.folder.glob("*.onnx") if path.stem not in RUNTIME_DIFFERS}
+        problems = {
+            path.stem: problem_with(path) for path in self.folder.glob("*.onnx") if path.stem not in RUNTIME_DIFFERS
+        }
         self.assertGreaterEqual(len(problems), at_least)
         self.assertEqual({name: problem for name, problem in problems.items() if problem}, {})
 
@@ -38,7 +47,9 @@ class ExportTest(ProgramTest):
         for shape in shapes:
             inputs = np.random.default_rng(0).random(shape, np.float32)
             write_floats(self.folder / "in.safetensors", "inputs", inputs)
-            subprocess.run([EXAMPLES / "serve", "run", "in.safetensors", "out.safetensors", *mode], cwd=self.folder, check=True)
+            subprocess.run(
+                [EXAMPLES / "serve", "run", "in.safetensors", "out.safetensors", *mode], cwd=self.folder, check=True
+            )
             expected = read_tensors(self.folder / "out.safetensors")
             self.assertEqual({each.name for each in session.get_outputs()}, set(expected))
             for name, actual in zip(expected, session.run(list(expected), {"images": inputs}), strict=True):
@@ -77,7 +88,9 @@ class ExportTest(ProgramTest):
 
     def test_a_segmenter(self) -> None:
         write_squares(self.folder / "squares/train", 4)
-        self.lines(f"train deeplabv3plus --backbone resnet18 --data squares --batch-size 4 --steps 1 --out run {ON_DEVICE}")
+        self.lines(
+            f"train deeplabv3plus --backbone resnet18 --data squares --batch-size 4 --steps 1 --out run {ON_DEVICE}"
+        )
         self.lines("export run --out net.onnx")
         self.assertEqual(self.compare_with_inference([(1, 3, 8, 8), (2, 3, 45, 70)])["logits"].shape, (2, 2, 45, 70))
 

@@ -49,7 +49,9 @@ class HubTest(ProgramTest):
         self.assertEqual(set(self.tokens), {"Bearer secret"})
         run = json.loads((self.folder / "whole/run.json").read_text())
         self.assertEqual((run["mean"], run["std"], run["settings"]["weights"]), ([0.5] * 3, [0.25] * 3, "hf:me/net"))
-        self.assertEqual(run["framing"], {"height": 12, "width": 12, "center_crop": 12 / 13, "interpolation": "bicubic"})
+        self.assertEqual(
+            run["framing"], {"height": 12, "width": 12, "center_crop": 12 / 13, "interpolation": "bicubic"}
+        )
 
         self.tokens.clear()
         self.lines(f"{TRAIN} --weights hf:me/net --out halves --stop-after 2")

@@ -18,7 +18,9 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     data = path.read_bytes()
     start = 8 + struct.unpack_from("<Q", data)[0]
     return {
-        name: np.frombuffer(data[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]], TYPES[entry["dtype"]]).reshape(entry["shape"])
+        name: np.frombuffer(
+            data[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]], TYPES[entry["dtype"]]
+        ).reshape(entry["shape"])
         for name, entry in json.loads(data[8:start]).items()
         if name != "__metadata__"
     }

@@ -47,7 +47,9 @@ class ZooTest(ProgramTest):
 
     def test_segformer_has_its_own_recipe_for_cityscapes(self) -> None:
         write_squares(self.folder / "squares/train", 2, side=32)
-        self.lines(f"train segformer_b0 --data squares --recipe cityscapes --crop 32 --stop-after 1 --out run {ON_DEVICE}")
+        self.lines(
+            f"train segformer_b0 --data squares --recipe cityscapes --crop 32 --stop-after 1 --out run {ON_DEVICE}"
+        )
         settings = self.settings_of("run")
         self.assertEqual((settings["optimizer"], settings["steps"], settings["lr"]), ("adamw", 160_000, 6e-4))
         self.assertAlmostEqual(settings["backbone-lr"], 6e-5)
@@ -62,8 +64,9 @@ class ZooTest(ProgramTest):
             return read_records(self.folder / "run/steps.jsonl")[-1]["train_loss"]
 
         self.assertTrue(0.2 < last_loss("--data squares --dice") - last_loss("--data squares") < 1)
-        # OHEM keeps at least 100,000 pixels, and drops only those that are right with confidence.
-        self.lines(f"train segmenter --data squares --steps 60 --out trained {ON_DEVICE}")
+        # OHEM keeps at least 100,000 pixels, and drops only those that are right with confidence. After a long
+        # training, the whole background would tie, and be kept.
+        self.lines(f"train segmenter --data squares --steps 8 --out trained {ON_DEVICE}")
         write_squares(self.folder / "many/train", 8, side=160)
         large = "--data many --weights trained --batch-size 8"
         self.assertGreater(last_loss(f"{large} --ohem"), 1.1 * last_loss(large))
