@@ -1,6 +1,7 @@
 halftone_add_library(export
   SOURCES
-    export/arithmetic_forms.cpp export/box_forms.cpp export/export.cpp export/graph.cpp export/image_forms.cpp
+    export/arithmetic_forms.cpp export/box_forms.cpp export/export.cpp export/free_sizes.cpp
+    export/graph.cpp export/image_forms.cpp
     export/layer_forms.cpp export/lowering.cpp export/shaping_forms.cpp export/sizes.cpp export/traces.cpp
   USES layers core
   PACKAGES protobuf::libprotobuf-lite)

@@ -103,6 +103,7 @@ Tensor Tensor::repeat(const Shape& repeats) const {
 Tensor roll(const Tensor& x, const Shape& shifts, const Shape& dims) {
   require_defined("roll", "input", x);
   if (dims.empty() && shifts.size() == 1) return roll(x.flatten(), shifts, {0}).reshape(x.shape());
+  if (detail::is_tracing()) return detail::traced("roll", {x, shifts, dims}, [&] { return roll(x, shifts, dims); });
   if (shifts.empty() || shifts.size() != dims.size()) {
     fail("roll", "the shifts {} and the dimensions {} must be as many", text_of(shifts), text_of(dims));
   }

@@ -1,5 +1,7 @@
 #include "core/launch/recorder.h"
 
+#include <halftone/core/onnx.h>
+
 #include <algorithm>
 
 namespace halftone::detail {
@@ -128,6 +130,7 @@ void may_outlive_step(const Tensor& tensor) {
 
 void forbid_in_capture(std::string_view op, std::string_view action) {
   if (Recorder::active() != nullptr) {
+    if (is_exporting()) fail(op, "{} is not possible in an export, which traces the model without running it", action);
     fail(op, "{} is not possible inside capture, where launches are recorded and not run. Do it outside the step",
          action);
   }

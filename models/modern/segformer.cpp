@@ -98,8 +98,8 @@ void initialise(Module& layer) {
 
 struct SegFormer : Segmenter {
   SegFormer(const SegmenterOptions& options, const MixSize& size) {
-    if (options.auxiliary || !options.backbone.empty())
-      throw Error("SegFormer: it has no auxiliary head, and no other backbone");
+    if (options.auxiliary) throw Error("SegFormer: `auxiliary` asks for a second head, which it does not have");
+    if (!options.backbone.empty()) throw Error("SegFormer: `backbone` is set, and it has only its own");
     const auto& [widths, blocks, decoder] = size;
     const MixStage all[] = {
         {widths[0], 1, 8, 7, 4}, {widths[1], 2, 4, 3, 2}, {widths[2], 5, 2, 3, 2}, {widths[3], 8, 1, 3, 2}};
@@ -129,6 +129,11 @@ struct SegFormer : Segmenter {
     const auto resized = [](const Tensor& x, const Tensor& like) {
       return interpolate(x, {like.size(2), like.size(3)}, {.mode = Interpolation::Bilinear});
     };
+    // The first stage's keys need 8x8 of its tokens.
+    if (images.dim() == 4 && std::min(images.size(2), images.size(3)) < 29) {
+      throw Error("SegFormer: images must be at least 29x29, but are " + std::to_string(images.size(2)) + "x" +
+                  std::to_string(images.size(3)));
+    }
     std::vector<Tensor> maps;  // The coarsest first.
     Tensor x = images;
     for (std::size_t i = 0; i < stages.size(); ++i) {

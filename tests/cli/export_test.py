@@ -62,7 +62,9 @@ class ExportTest(ProgramTest):
             self.assertTrue(any(name in line.split()[0] for name in TRAINING_OPS), line)
 
     def test_networks_of_users(self) -> None:
-        self.check_files("[onnx-networks]", 9)
+        self.check_files("[onnx-networks]", 11)
+        with self.assertRaisesRegex(Exception, "takes only a size of 1 to 100 in dimension 1"):
+            open_checked(self.folder / "blocks.fp32.onnx").run(None, {"input": np.ones((1, 200), np.float32)})
 
     def test_a_classifier_has_its_normalisation_and_its_classes(self) -> None:
         write_bands(self.folder / "pets", channels=3)

@@ -67,6 +67,11 @@ TEST_CASE("A size that the graph cannot follow stays fixed, with the reason", "[
   REQUIRE(rows == Shape{2, -1});
   REQUIRE(rows_warning.find("only batches of 2") != std::string::npos);
 
+  const auto in_blocks = [](const Tensor& x) { return cat(split(x, 100, 1), 1); };
+  const auto [blocks, blocks_warning] = exported(in_blocks, {2, 150});
+  REQUIRE(blocks == Shape{-1, -1});
+  REQUIRE(blocks_warning.find("only a size of 101 to 200 in dimension 1") != std::string::npos);
+
   const auto from_host = [](const Tensor& x) { return x + tensor({static_cast<double>(x.size(1))}); };
   REQUIRE(exported(from_host, {2, 4}).first == Shape{-1, 4});
 }

@@ -89,6 +89,23 @@ struct Tagger : Module {
   Linear& head = add("head", Linear(12, 3));
 };
 
+/// Sizes that stay the same for a long way around the example's, and then do not.
+Tensors of_long_signals(const Tensors& inputs) {
+  const Tensor& x = inputs[0];
+  const int64_t length = x.size(1);
+  const int64_t frames = length / 160;
+  const int64_t side = std::min(length, x.size(0));
+  const Tensor pooled = max_pool1d(x.unsqueeze(1), 40, {.stride = 441});
+  return {mean(x.slice(1, 0, frames * 160).reshape({x.size(0), frames, 160}), {2}),
+          pooled.select(2, pooled.size(2) - 1),
+          amax(pad(x, {0, (1000 - length % 1000) % 1000}).reshape({x.size(0), -1, 1000}), {2}),
+          topk(x, std::min<int64_t>(700, length)).values,
+          topk(x, std::max<int64_t>(1, (length + 3) / 300)).values,
+          x.slice(1, std::max<int64_t>(0, length - 5000), length),
+          x.slice(1, (length - side) / 2, (length - side) / 2 + side),
+          roll(x, {-500}, {1})};
+}
+
 Tensor softsign(const Tensor& x) {
   const Tensor dense = x.detach().contiguous();
   const Tensor y = empty(x.shape());
@@ -140,6 +157,15 @@ TEST_CASE("Users' networks are written for ONNX Runtime", "[.][onnx-networks]") 
   write_network("mobilenet", mobilenet, {{1, 3, 64, 64}, {3, 3, 37, 70}}, {-1, 3, -1, -1});
   Sequential own_op(Linear(4, 6), Apply<softsign>());
   OnnxFile("own_op", own_op, calling(own_op), {empty({1, 4})}).expect_own({randn({5, 4})});
+
+  Identity no_weights;
+  OnnxFile signals("signals", no_weights, of_long_signals, {empty({1, 1600})});
+  for (const int64_t length : {160, 296, 297, 499, 596, 597, 1000, 1001, 1599, 5001, 44'100, 100'003})
+    signals.expect_own({randn({length % 3 + 1, length})});
+  // tests/cli/export_test.py also gives this one a size that it must refuse.
+  OnnxFile("blocks", no_weights, [](const Tensors& x) { return Tensors{cat(split(x[0], 100, 1), 0)}; },
+           {empty({1, 100})})
+      .expect_own({randn({2, 7})});
 
   Tagger tagger;
   for (const DType dtype : {DType::Float32, DType::Float16}) {

@@ -1,3 +1,4 @@
+#include <fmt/ranges.h>
 #include <halftone/core/autograd.h>
 #include <halftone/train/export.h>
 
@@ -12,6 +13,7 @@ namespace halftone {
 namespace {
 
 using train::onnx::Axis;
+using train::onnx::Tracing;
 
 constexpr std::string_view kExport = "export_onnx";
 
@@ -46,18 +48,32 @@ std::vector<std::string> completed(std::vector<std::string> names, const char* r
   return names;
 }
 
-std::string file_for(const Module& model, std::vector<detail::Trace> traces, const ExportOptions& options) {
+std::string file_for(const Module& model, Tracing& tracing, std::vector<Axis>& axes, const ExportOptions& options) {
+  std::vector<detail::Trace> traces = survey(tracing, axes);
   std::set<std::string> taken;
   const auto inputs = completed(options.input_names, "input", traces.front().inputs.size(), taken);
   const auto outputs = completed(options.output_names, "output", traces.front().outputs.size(), taken);
   std::vector<NamedTensor> names = model.named_parameters();
   std::ranges::copy(model.named_buffers(), std::back_inserter(names));
   train::onnx::Graph graph;
-  train::onnx::Lowering(graph, std::move(traces), options.dtype, names).run(inputs, outputs);
+  train::onnx::Lowering(graph, std::move(traces), options.dtype, names).run(inputs, outputs, axes);
   return graph.serialized(options.metadata);
 }
 
-bool is_batch(const Axis& axis) { return axis.dim == 0 && axis.inputs.front() == 0; }
+/// What is given up in turn while the graph cannot follow the sizes: the small ones, the large ones, both, all but the
+/// batch, and then that too.
+enum class Retreat : std::uint8_t { None, Small, Large, Both, Sizes, Batch };
+
+std::vector<Axis> after(Retreat retreat, std::vector<Axis> axes, const std::string& reason) {
+  for (Axis& axis : axes) {
+    if (retreat == Retreat::None || axis.step == 0 || (axis.is_batch() && retreat != Retreat::Batch)) continue;
+    axis.limit = reason;
+    if (retreat >= Retreat::Sizes) axis.step = 0;
+    if (retreat != Retreat::Large) axis.least = axis.size / 2 + 1;
+    if (retreat != Retreat::Small) axis.most = 4 * axis.size;
+  }
+  return axes;
+}
 
 }  // namespace
 
@@ -70,34 +86,32 @@ std::vector<Shape> export_onnx(Module& model, const train::onnx::Forward& forwar
   for (const Tensor& example : examples) detail::require_defined(kExport, "example", example);
   const InEvalMode eval_mode(model);
   const NoGrad no_grad;
-  const train::onnx::Tracing tracing(forward, examples, options.dtype == DType::Float16);
-
-  std::string batch_refusal;
-  std::string size_refusal;
-  std::vector<Axis> axes = tracing.free_axes(batch_refusal);
+  Tracing tracing(forward, examples, options.dtype == DType::Float16);
+  const std::vector<Axis> found = find_axes(tracing);
+  std::vector<Axis> axes;
   std::string file;
-  while (file.empty()) {
+  std::string reason;
+  using enum Retreat;
+  for (const Retreat retreat : {None, Small, Large, Both, Sizes, Batch}) {
     try {
-      file = file_for(model, tracing.over(axes), options);
+      axes = after(retreat, found, reason);
+      file = file_for(model, tracing, axes, options);
+      break;
     } catch (const train::onnx::SizeError& refusal) {
-      const bool fixes_sizes = std::erase_if(axes, [](const Axis& axis) { return !is_batch(axis); }) > 0;
-      (fixes_sizes ? size_refusal : batch_refusal) = refusal.what();
-      if (!fixes_sizes) axes.clear();
+      if (retreat == Batch) throw;
+      reason = refusal.what();
     }
   }
   detail::write_file_atomically(path, file);
-  if (examples.front().dim() > 0 && std::ranges::none_of(axes, is_batch)) {
-    detail::warn(path, fmt::format("takes only batches of {}: {}", examples.front().size(0), batch_refusal));
-  } else if (!size_refusal.empty()) {
-    detail::warn(path, fmt::format("has no free size but the batch: {}", size_refusal));
-  }
 
-  std::vector<Shape> shapes;
-  shapes.reserve(examples.size());
-  for (const Tensor& example : examples) shapes.push_back(example.shape());
+  std::vector<Shape> shapes = tracing.example();
+  std::map<std::string, std::vector<std::string>> limits;
   for (const Axis& axis : axes) {
-    for (const std::size_t input : axis.inputs) shapes[input][axis.dim] = -1;
+    if (!axis.limit.empty()) limits[axis.limit].push_back(text_of(axis));
+    for (const std::size_t input : axis.inputs) shapes[input][axis.dim] = axis.step > 0 ? -1 : axis.size;
   }
+  for (const auto& [cause, sizes] : limits)
+    detail::warn(path, fmt::format("takes only {}: {}", fmt::join(sizes, ", and "), cause));
   return shapes;
 }
 

@@ -22,6 +22,16 @@ std::string name_of_free_size(std::size_t rank, std::size_t dim) {
   return rank == 4 && dim >= 2 ? dim == 2 ? "height" : "width" : fmt::format("size_{}", dim);
 }
 
+/// ONNX has no assertion. This is a Reshape that fails, and whose name a runtime then reports.
+Value checked(const Value& input, const Axis& axis) {
+  Graph& graph = *input.graph;
+  graph.set_scope("this file takes only " + text_of(axis));
+  const Value size = size_of(input, axis.dim);
+  const Value excess = node("Max", {size - static_cast<double>(axis.most), graph.list({axis.least}) - size,
+                                    node("Mod", {size, graph.list({axis.step})})});
+  return expand(input, reshape(graph.list({1}), excess + 1));
+}
+
 }  // namespace
 
 const Form* Forms::find(const std::string& name) const {
@@ -40,8 +50,8 @@ void Call::refuse(const std::string& reason) const {
 }
 
 void Call::refuse_size() const {
-  throw SizeError(
-      fmt::format("{} takes a number that follows the size in a way that the graph cannot", where_is(op())));
+  throw SizeError(fmt::format("{} takes a number that changes with the sizes, by no formula that the export knows",
+                              where_is(op())));
 }
 
 Value Call::tensor(std::size_t argument, std::size_t item) const {
@@ -86,10 +96,12 @@ Value Call::varying_number(std::size_t argument) const {
 
 bool Call::suits_half(std::size_t argument) const {
   const Trace::Argument& given = op().arguments[argument];
-  const Trace::Argument& last = op(lowering_.traces_.size() - 1).arguments[argument];
+  for (std::size_t trace = 1; trace < lowering_.traces_.size(); ++trace) {
+    const Trace::Argument& other = op(trace).arguments[argument];
+    if (other.integers != given.integers || other.numbers != given.numbers) return false;
+  }
   const double size = std::abs(given.numbers.empty() ? static_cast<double>(given.integers[0]) : given.numbers[0]);
-  return given.integers == last.integers && given.numbers == last.numbers &&
-         (size == 0 || std::isinf(size) || (size >= 0x1p-14 && size <= 65504));
+  return size == 0 || std::isinf(size) || (size >= 0x1p-14 && size <= 65504);
 }
 
 int64_t Call::rank(std::size_t argument) const {
@@ -241,13 +253,17 @@ void Lowering::lower(std::size_t index) {
   const Trace::Op& op = traces_.front().ops[index];
   const Call call(*this, index);
   const Form* form = op.is_opaque ? nullptr : forms_.find(op.name);
-  if (form == nullptr) call.refuse(". An op of your own can be given one with with_onnx() or is_exporting()");
+  if (form == nullptr)
+    call.refuse(
+        ". If it acts as in training, call eval() on its module. An op of your own can be given a form with "
+        "with_onnx() or is_exporting()");
   graph_.set_scope(op.layer);
   const Values results = is_absorbed_[index] ? Values{call.tensor(0)} : (*form)(call);
   for (std::size_t i = 0; i < results.size(); ++i) define(op.results[i], results[i]);
 }
 
-void Lowering::run(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names) {
+void Lowering::run(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names,
+                   const std::vector<Axis>& axes) {
   const Trace& trace = traces_.front();
   std::map<Series, std::string> free_names;
   const auto declared_shape = [&](int value, const std::string& owner, bool is_input) {
@@ -266,7 +282,11 @@ void Lowering::run(const std::vector<std::string>& input_names, const std::vecto
 
   for (std::size_t i = 0; i < trace.inputs.size(); ++i) {
     const int input = trace.inputs[i];
-    define(input, graph_.add_input(input_names[i], outer_type(input), declared_shape(input, input_names[i], true)));
+    Value given = graph_.add_input(input_names[i], outer_type(input), declared_shape(input, input_names[i], true));
+    for (const Axis& axis : axes) {
+      if (axis.step > 0 && !axis.limit.empty() && std::ranges::count(axis.inputs, i) > 0) given = checked(given, axis);
+    }
+    define(input, given);
   }
   const std::vector<bool> is_live = find_live_ops();
   for (std::size_t index = 0; index < trace.ops.size(); ++index) {

@@ -2,8 +2,8 @@
 // in which the op gave them to traced().
 #pragma once
 
+#include "train/export/free_sizes.h"
 #include "train/export/sizes.h"
-#include "train/export/traces.h"
 
 namespace halftone::train::onnx {
 
@@ -96,7 +96,8 @@ class Lowering {
   Lowering(Graph& graph, std::vector<Trace> traces, DType half, const std::vector<NamedTensor>& names);
 
   /// Adds the nodes that the outputs need, and no others.
-  void run(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names);
+  void run(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names,
+           const std::vector<Axis>& axes);
 
  private:
   friend class Call;

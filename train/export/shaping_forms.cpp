@@ -33,8 +33,29 @@ Value reshaped(const Call& call) {
 Value sliced(const Call& call) {
   Graph& graph = call.graph();
   const Series stop = call.series(3).front();
-  const Value end = stop == call.dimension(0, call.axis(1)) ? graph.list({INT64_MAX}) : call.explained(stop);
-  return node("Slice", {call.tensor(0), call.sizes(2), end, graph.list({call.axis(1)}), call.sizes(4)});
+  const Value start = call.sizes(2);
+  Value end = stop == call.dimension(0, call.axis(1)) ? graph.list({INT64_MAX}) : call.try_to_explain(stop);
+  if (!end.defined()) {
+    Series length = stop;
+    std::ranges::transform(stop, call.series(2).front(), length.begin(), std::minus());
+    end = start + call.explained(length);
+  }
+  return node("Slice", {call.tensor(0), start, end, graph.list({call.axis(1)}), call.sizes(4)});
+}
+
+Value rolled(const Call& call) {
+  Graph& graph = call.graph();
+  Value x = call.tensor(0);
+  const Shape dims = call.integers(2);
+  for (std::size_t i = 0; i < dims.size(); ++i) {
+    const int64_t dim = dims[i] < 0 ? dims[i] + call.rank(0) : dims[i];
+    const Value length = size_of(x, dim);
+    const Value cut = length - node("Mod", {call.explained(call.series(1)[i]), node("Max", {length, like(length, 1)})});
+    x = concat({node("Slice", {x, cut, length, graph.list({dim})}),
+                node("Slice", {x, graph.list({0}), cut, graph.list({dim})})},
+               dim);
+  }
+  return x;
 }
 
 Value expanded(const Call& call) {
@@ -75,6 +96,7 @@ void add_shaping_forms(Forms& forms) {
 
   forms.add("reshape", reshaped);
   forms.add("slice", sliced);
+  forms.add("roll", rolled);
   forms.add("expand", expanded);
   forms.add("unsqueeze", [](const Call& call) { return unsqueeze(call.tensor(0), {call.integer(1)}); });
   forms.add("permute", [](const Call& call) {

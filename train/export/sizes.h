@@ -19,6 +19,19 @@ class SizeError : public Error {
   using Error::Error;
 };
 
+/// A series for which a formula is sought. A clamped one may hold its least and its greatest value where the formula
+/// passes them, as min(x, 100) does.
+struct Wanted {
+  Wanted(const Series& all, bool is_clamped);
+
+  const Series& series;
+  std::vector<std::size_t> exact;  ///< The traces in which it is not clamped. Empty if they are too few.
+  // Of those, the ones with its lowest and its highest value, and what divides all their differences.
+  std::size_t lowest = 0;
+  std::size_t highest = 0;
+  std::int64_t unit = 0;
+};
+
 class Sizes {
  public:
   explicit Sizes(Graph& graph) : graph_(graph) {}
@@ -36,9 +49,11 @@ class Sizes {
   };
 
   Value value_of(std::size_t known);
-  Value by_pairs(const Series& series);
-  Value by_division(const Series& series);
-  Value by_three_factors(const Series& series);
+  Value by_one(const Wanted& wanted);
+  Value by_pairs(const Wanted& wanted);
+  Value by_quotient(const Wanted& wanted);
+  Value by_remainder(const Wanted& wanted);
+  Value by_three_factors(const Wanted& wanted);
 
   Graph& graph_;
   std::vector<Known> known_;

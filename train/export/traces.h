@@ -1,7 +1,9 @@
-// Finding the sizes of its inputs that a model lets vary, by tracing it at others.
+// Tracing a model at other sizes than its examples', and comparing what it does there.
 #pragma once
 
 #include <halftone/core/module.h>
+
+#include <variant>
 
 #include "core/tensor/tracer.h"
 
@@ -10,14 +12,14 @@ namespace halftone::train::onnx {
 using detail::Trace;
 using Forward = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
-/// A size that one or more inputs have in the same dimension.
-struct Axis {
-  std::int64_t dim = 0;
-  std::int64_t size = 0;  ///< In the examples.
-  std::vector<std::size_t> inputs{};
-  // The model takes other sizes in these steps, upwards or downwards.
-  std::int64_t step = 1;
-  bool shrinks = false;
+/// The shape of each input.
+using Point = std::vector<Shape>;
+
+/// How the model acts at one point, beside another.
+struct Verdict {
+  enum Kind : std::uint8_t { Same, Refused, Differs };  // Same allows other numbers and shapes.
+  Kind kind = Same;
+  std::string reason{};
 };
 
 class Tracing {
@@ -25,20 +27,19 @@ class Tracing {
   /// Throws what the model throws for the examples.
   Tracing(Forward forward, std::vector<Tensor> examples, bool wants_half);
 
-  /// Those at whose other sizes the model runs the same ops. `refusal` gets the reason if the batch is not among them.
-  std::vector<Axis> free_axes(std::string& refusal) const;
-  /// Traces that differ only in their numbers and shapes. Throws SizeError if the axes are not free together.
-  std::vector<Trace> over(const std::vector<Axis>& axes) const;
+  const Point& example() const { return example_; }
+  Verdict compare(const Point& base, const Point& other);
+  /// Of a point that compare() has not found refused.
+  const Trace& at(const Point& point) const { return std::get<Trace>(traces_.at(point)); }
 
  private:
-  Trace at(const std::vector<Axis>& axes, const Shape& steps) const;
-  /// Empty if the model runs the same ops at a few other sizes.
-  std::string objection_to(const Axis& axis) const;
+  Trace trace(const Point& point) const;
 
   Forward forward_;
   std::vector<Tensor> examples_;
   bool wants_half_;
-  Trace example_;
+  Point example_;
+  std::map<Point, std::variant<Trace, std::string>> traces_;  ///< Or what the model threw.
 };
 
 }  // namespace halftone::train::onnx

@@ -29,7 +29,7 @@ std::map<std::string, std::string> metadata_of(const RunDescription& run) {
   if (run.detector) {
     metadata["min_size"] = to_text(run.detector->min_size);
     metadata["max_size"] = to_text(run.detector->max_size);
-  } else if (run.takes_images() && data.height > 0) {
+  } else if (run.takes_images() && data.height > 0 && !recipe_for(run.model).segments()) {
     metadata["image_size"] = to_text(Shape{data.height, data.width});
     metadata["center_crop"] = to_text(run.framing.center_crop);
     metadata["interpolation"] = run.framing.bicubic ? "bicubic" : "bilinear";

@@ -11,6 +11,19 @@ namespace halftone::train {
 Trained::Trained(const TrainedOptions& options, const Execution& execution, std::optional<double> score_threshold) {
   const bool is_bare = !options.weights.empty();
   if (is_bare && options.best) detail::fail("--best", "picks among a run's weights, and --weights names a file");
+  std::error_code error;
+  if (is_bare && std::filesystem::exists(options.run + "/run.json", error) &&
+      std::ranges::count(recipes(), options.run, &Recipe::model) == 0)
+    detail::fail("--weights", "goes with a model's name, and {} is a run, which has its own", options.run);
+  if (is_bare && std::filesystem::is_directory(options.weights, error))
+    detail::fail("--weights", "{} is a folder. If it is a run, give it in place of the model's name", options.weights);
+  if (!is_bare && !std::filesystem::exists(options.run, error) &&
+      std::ranges::count(recipes(), options.run, &Recipe::model) > 0)
+    detail::fail(options.run, "is not a run's folder. As a model's name, it needs --weights");
+  if (is_bare && std::filesystem::exists(std::filesystem::path(options.weights).replace_filename("run.json"), error))
+    detail::warn(options.weights,
+                 "seems to be a run's, whose classes, image size and normalisation are used only if you give its "
+                 "folder in place of the model's name");
   RunWeights found;
   if (is_bare) {
     // Unless their config says otherwise, such weights are assumed to use the preprocessing of torchvision and timm.

@@ -35,6 +35,8 @@ Pretrained::Pretrained(const std::string& given) : path(given) {
     source = std::move(latest.run);
     return;
   }
+  if (!std::filesystem::exists(given, error) && std::ranges::count(given, '/') == 1 && !given.ends_with(".safetensors"))
+    detail::fail(given, "there is no such file or run. A model on huggingface.co is named hf:{}", given);
   weights = load_safetensors(given);
   const std::filesystem::path file = std::filesystem::absolute(given);
   const RunFolder folder(file.parent_path());
@@ -86,7 +88,10 @@ void Pretrained::load_into(Module& model, const Recipe& recipe, const std::set<s
   note(report.unexpected, "not in the model");
 
   if (const std::int64_t all = std::ssize(model.parameters()); 2 * fitting < all)
-    detail::fail(path, "fits only {} of the model's {} parameters; {}", fitting, all, fmt::join(notes, "; "));
+    detail::fail(path,
+                 "fits only {} of the model's {} parameters, so it is for another model or another --backbone. Of the "
+                 "parameters and buffers, these would be {}",
+                 fitting, all, fmt::join(notes, "; "));
   for (const std::string& each : notes) warn(fmt::format("{}: {}", path, each));
 }
 

@@ -34,7 +34,7 @@ class Segmenter : public Module {
 std::unique_ptr<Segmenter> deeplabv3(const SegmenterOptions& options = {});
 /// DeepLabV3+ at an output stride of 16, whose decoder adds the first stage's features. It too trains on two or more.
 std::unique_ptr<Segmenter> deeplabv3plus(const SegmenterOptions& options = {});
-// SegFormer on MiT-B0 and MiT-B2, as the transformers package computes it. Images are 32x32 or more.
+// SegFormer on MiT-B0 and MiT-B2, as the transformers package computes it. Images are 29x29 or more.
 std::unique_ptr<Segmenter> segformer_b0(const SegmenterOptions& options = {});
 std::unique_ptr<Segmenter> segformer_b2(const SegmenterOptions& options = {});
 /// torchvision's DenseNet-121 as `features`, and a light decoder over its four dense blocks. Images are 32x32 or more.
