@@ -31,14 +31,19 @@ Verdict try_step(Tracing& tracing, const Axis& axis, int64_t step) {
   const Point base = with_size(tracing.example(), axis, first_size(axis));
   if (Verdict lifted = tracing.compare(base, tracing.example()); axis.size > 0 && lifted.kind != Verdict::Same)
     return lifted;
-  const auto along = [&](int64_t direction) {
-    Verdict verdict;
-    for (int64_t steps = 1; steps <= 3 && verdict.kind == Verdict::Same; ++steps)
-      verdict = tracing.compare(base, with_size(base, axis, first_size(axis) + direction * steps * step));
-    return verdict;
+  const auto along = [&](int64_t direction, int64_t furthest) {
+    for (const int64_t steps : {int64_t{1}, int64_t{2}, int64_t{3}, furthest}) {
+      Verdict verdict = tracing.compare(base, with_size(base, axis, first_size(axis) + direction * steps * step));
+      if (verdict.kind != Verdict::Same) return verdict;
+    }
+    return Verdict();
   };
-  const Verdict up = along(1);
-  return up.kind != Verdict::Same && first_size(axis) > 3 * step && along(-1).kind == Verdict::Same ? Verdict() : up;
+  // The few sizes that leave a patch's remainder do not make a size free.
+  const Verdict up = along(1, axis.dim == 0 ? 4 : 32);
+  const int64_t half = first_size(axis) / 2 / step;
+  return up.kind != Verdict::Same && half >= 3 && along(-1, std::min<int64_t>(half, 32)).kind == Verdict::Same
+             ? Verdict()
+             : up;
 }
 
 /// All of a trace's sizes and integer arguments.
