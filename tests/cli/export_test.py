@@ -87,7 +87,7 @@ class ExportTest(ProgramTest):
         self.compare_with_inference([(2, 3, 8, 8)], tolerance=1e-2)
         self.assert_refused("export run --out nowhere/net.onnx", "nowhere/net.onnx")
         self.assert_refused("export run --out net.onnx --threshold 50", "detectors")
-        self.assert_refused("export resnet8 --out net.onnx", "needs --weights")
+        self.assert_refused("export resnet8 --out net.onnx", "only with --weights")
         self.assert_refused("export resnet8 --weights run --out net.onnx", "in place of the model's name")
         self.assert_refused("export run --weights run/model.safetensors --out net.onnx", "is a run")
 

@@ -19,7 +19,7 @@ Trained::Trained(const TrainedOptions& options, const Execution& execution, std:
     detail::fail("--weights", "{} is a folder. If it is a run, give it in place of the model's name", options.weights);
   if (!is_bare && !std::filesystem::exists(options.run, error) &&
       std::ranges::count(recipes(), options.run, &Recipe::model) > 0)
-    detail::fail(options.run, "is not a run's folder. As a model's name, it needs --weights");
+    detail::fail(options.run, "is not a run's folder. predict and export take a model's name only with --weights");
   if (is_bare && std::filesystem::exists(std::filesystem::path(options.weights).replace_filename("run.json"), error))
     detail::warn(options.weights,
                  "seems to be a run's, whose classes, image size and normalisation are used only if you give its "
