@@ -25,7 +25,7 @@ halftone_add_library(core
     tensor/storage.cpp tensor/tensor.cpp tensor/tensor_impl.cpp
     attention/attention.cpp attention/chunked.cpp attention/flash.cpp attention/flash_cpu.cpp attention/lazy_scores.cpp
     attention/routes.cpp autograd/parts.cpp plan/profile.cpp base/cores.cpp base/preparation.cpp comm/schedule.cpp
-    plan/constants.cpp tensor/tracer.cpp
+    launch/constants.cpp tensor/tracer.cpp
   CUDA_SOURCES
     device/capability.cu device/driver.cpp device/gpu.cpp fusion/nvrtc.cpp gemm/cublas.cpp
     kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu

@@ -4,10 +4,10 @@
 
 #include "core/comm/schedule.h"
 #include "core/fusion/fuse.h"
+#include "core/launch/constants.h"
 #include "core/launch/pending.h"
 #include "core/module/cast_policy.h"
 #include "core/ops/copy.h"
-#include "core/plan/constants.h"
 #include "core/plan/ordering.h"
 #include "core/plan/overwriting.h"
 #include "core/plan/recompute.h"

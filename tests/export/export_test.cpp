@@ -4,7 +4,7 @@
 #include <future>
 
 #include "core/base/files.h"
-#include "core/plan/constants.h"
+#include "core/launch/constants.h"
 #include "tests/data/sample_files.h"
 #include "tests/export/onnx_files.h"
 #include "tests/support/compare.h"

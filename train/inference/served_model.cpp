@@ -4,7 +4,7 @@
 #include <halftone/core/ops.h>
 #include <halftone/train/inference.h>
 
-#include "core/plan/constants.h"
+#include "core/launch/constants.h"
 #include "core/tensor/tensor_impl.h"
 #include "train/inference/serving.h"
 #include "train/tasks/task.h"

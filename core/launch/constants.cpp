@@ -1,4 +1,4 @@
-#include "core/plan/constants.h"
+#include "core/launch/constants.h"
 
 #include <algorithm>
 
