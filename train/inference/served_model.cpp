@@ -27,7 +27,7 @@ struct Inference::State {
 
   void check(const Tensor& inputs) const {
     detail::require_defined("Inference", "input", inputs);
-    if (!takes_images()) return;
+    if (!trained || !takes_images()) return;
     const bool has_type = is_floating(inputs.dtype()) || inputs.dtype() == DType::UInt8;
     if (!has_type || inputs.dim() != 4 || inputs.size(1) != trained->run.channels) {
       detail::fail("Inference", "the images must be [N, {}, H, W], floating from 0 to 1 or uint8, but are {}",
