@@ -129,6 +129,8 @@ class Sweep {
       beyond = 0;
     }
     if (beyond != 0) last = bisect(last, beyond, is_same);
+    // A model that works in whole blocks refuses the sizes up to the next one.
+    if (beyond > last && differences.empty() && 2 * last <= axis_.most) is_same(2 * last);
     if (differences.empty()) return {};
     axis_.limit = differences.front();
     return last;
