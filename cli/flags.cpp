@@ -339,8 +339,7 @@ void add_recipe_flags(CLI::App& command, train::TrainOptions& options) {
   command
       .add_option("--weights", options.weights,
                   "Start from this safetensors file, run or hf:OWNER/NAME, or only the backbone from it. A head for "
-                  "other classes "
-                  "starts afresh")
+                  "other classes starts afresh")
       ->type_name("PATH");
   add_backbone(command, options.backbone);
   add_norm_eps(command, options.norm_eps);

@@ -244,7 +244,7 @@ Usage time_inference(const Recipe& recipe, int64_t batch_size, const BenchOption
 }  // namespace
 
 std::vector<Record> run_inference(const std::string& name, const BenchOptions& options) {
-  if (std::ranges::count(recipes(), name, &Recipe::model) == 0) return {};
+  if (!is_registered(name)) return {};
   const Recipe& recipe = recipe_for(name);
   const int64_t usual = recipe.detector ? detector_batch(recipe) : Workload::define(name).batch_size;
   std::vector<Record> results;

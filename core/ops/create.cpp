@@ -61,12 +61,11 @@ Tensor arange(int64_t count, const TensorOptions& options) {
 Tensor from_memory(const void* data, DType stored, const Shape& shape, const TensorOptions& options) {
   if (is_tracing()) {
     // It becomes one of the trace's constants, and the copy may be written.
-    return [&] {
-      const ScopedValue<Tracer*> untraced(Tracer::active(), nullptr);
+    const Tensor constant = untraced([&] {
       const RunNow now;
       return from_memory(data, stored, shape, options);
-    }()
-               .clone();
+    });
+    return constant.clone();
   }
   return create(shape, options, stored, [&](const Tensor& tensor) {
     if (data == nullptr && tensor.numel() > 0) fail("from_memory", "the data for shape {} is null", text_of(shape));

@@ -14,12 +14,6 @@ const std::shared_ptr<Storage>& storage_of(const Tensor& tensor) { return Tensor
 /// An op may return its input at some sizes, and the trace must be the same at all.
 Tensor new_handle(const Tensor& tensor) { return view_of(tensor, tensor.shape(), tensor.strides()); }
 
-template <class Call>
-auto untraced(const Call& call) {
-  const ScopedValue<Tracer*> inside(Tracer::active(), nullptr);
-  return call();
-}
-
 }  // namespace
 
 TracedArgument::TracedArgument(const Operand& operand) {

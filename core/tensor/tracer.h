@@ -11,6 +11,8 @@
 #include <map>
 #include <string_view>
 
+#include "core/base/check.h"
+
 namespace halftone::detail {
 
 class Storage;
@@ -127,6 +129,12 @@ class Tracer {
 };
 
 inline bool is_tracing() { return Tracer::active() != nullptr; }
+
+template <class Call>
+auto untraced(const Call& call) {
+  const ScopedValue<Tracer*> inside(Tracer::active(), nullptr);
+  return call();
+}
 
 // These make the call without tracing what happens inside it.
 std::vector<Tensor> traced_all(std::string_view name, const TracedArguments& arguments,

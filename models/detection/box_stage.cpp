@@ -5,6 +5,7 @@
 #include <halftone/layers/roi_align.h>
 
 #include "models/detection/backbone.h"
+#include "models/normal_init.h"
 
 namespace halftone::models::detection {
 namespace {
@@ -68,10 +69,8 @@ BoxPredictor::BoxPredictor(int64_t classes, int64_t boxes)
       deltas_(add("bbox_pred", Linear(kBoxFeatures, 4 * boxes))) {
   if (boxes > 1) return;
   // A cascade's next stage reads these boxes, so at first they must hardly move.
-  for (const auto& [layer, deviation] : {std::pair{&logits_, 0.01}, {&deltas_, 0.001}}) {
-    for (const Tensor& parameter : layer->parameters())
-      parameter.dim() > 1 ? init::normal_(parameter, 0, deviation) : init::constant_(parameter, 0);
-  }
+  init_normal(logits_, 0.01);
+  init_normal(deltas_, 0.001);
 }
 
 std::pair<Tensor, Tensor> BoxPredictor::operator()(const Tensor& features) {

@@ -34,6 +34,10 @@ struct MaskPredictor : Module {
   Conv2d& logits;
 };
 
+Tensor labels_of(const Samples& samples, const Objects& objects) {
+  return take_rows(objects.labels, samples.matches).to(DType::Int64);
+}
+
 }  // namespace
 
 RegionHeads::RegionHeads(Heads heads, const DetectorOptions& options) : options_(options) {
@@ -62,8 +66,8 @@ Tensor RegionHeads::mask_logits(const std::vector<Tensor>& levels, const Tensor&
   return of_class(logits.reshape({labels.size(0), labels.size(1), options_.classes, kMaskSide, kMaskSide}), labels);
 }
 
-void RegionHeads::compare_boxes(const std::vector<Tensor>& levels, Tensor boxes, Samples samples, const Tensor& sizes,
-                                const Objects& objects, DetectorLosses& losses) const {
+void RegionHeads::compare_boxes(const std::vector<Tensor>& levels, Tensor boxes, Samples samples, Tensor labels,
+                                const Tensor& sizes, const Objects& objects, DetectorLosses& losses) const {
   for (const BoxStage& stage : stages_) {
     const bool is_first = &stage == &stages_.front();
     if (!is_first) {
@@ -73,8 +77,8 @@ void RegionHeads::compare_boxes(const std::vector<Tensor>& levels, Tensor boxes,
                                      .background_iou = stage.foreground_iou,
                                      .valid_candidates = logical_and(samples.is_drawn, has_sides(boxes, 1e-3)),
                                      .valid_objects = objects.labels > 0}));
+      labels = labels_of(samples, objects);
     }
-    const Tensor labels = take_rows(objects.labels, samples.matches).to(DType::Int64);
     const auto [logits, deltas] =
         stage.classify(levels, {boxes, samples.is_drawn}, 1.0 / static_cast<double>(stages_.size()));
     const Tensor of_classes =
@@ -98,10 +102,10 @@ void RegionHeads::compare_with(const std::vector<Tensor>& levels, const Proposal
   const Samples samples(matches, options_.box_samples,
                         {.foreground_fraction = 0.25, .random = options_.random_samples && is_training()});
   const Tensor boxes = take_rows(candidates, samples.positions);
-  compare_boxes(levels, boxes, samples, sizes, objects, losses);
+  const Tensor labels = labels_of(samples, objects);
+  compare_boxes(levels, boxes, samples, labels, sizes, objects, losses);
   if (mask_head_ == nullptr) return;
 
-  const Tensor labels = take_rows(objects.labels, samples.matches).to(DType::Int64);
   const auto objects_of = [most = options_.box_samples / 4](const Tensor& all) { return all.slice(1, 0, most); };
   const Tensor wanted = crop_masks(objects.masks, objects_of(samples.matches), objects_of(boxes), kMaskSide);
   const Tensor weight = objects_of(samples.is_object).to(DType::Float32).unsqueeze(2).unsqueeze(3);

@@ -24,8 +24,8 @@ class RegionHeads : public Module {
 
  private:
   /// Sets the losses `classes` and `boxes`, from the `boxes` [N, samples, 4] that were drawn for the first stage.
-  void compare_boxes(const std::vector<Tensor>& levels, Tensor boxes, Samples samples, const Tensor& sizes,
-                     const Objects& objects, DetectorLosses& losses) const;
+  void compare_boxes(const std::vector<Tensor>& levels, Tensor boxes, Samples samples, Tensor labels,
+                     const Tensor& sizes, const Objects& objects, DetectorLosses& losses) const;
   /// [N, K, 28, 28], each for its region's label. Label 0 marks padding.
   Tensor mask_logits(const std::vector<Tensor>& levels, const Tensor& boxes, const Tensor& labels);
 

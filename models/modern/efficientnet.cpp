@@ -19,12 +19,6 @@ namespace {
 
 using std::int64_t;
 
-Sequential conv_norm_silu(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t groups = 1) {
-  Sequential layers = conv_norm(in, out, kernel, stride, groups);
-  layers.append(SiLU());
-  return layers;
-}
-
 struct SqueezeExcitation : Module {
   SqueezeExcitation(int64_t channels, int64_t squeezed)
       : fc1(add("fc1", with_fan_out_init(Conv2d(channels, squeezed, 1)))),
@@ -48,8 +42,8 @@ struct MBConv : Module {
   MBConv(int64_t in, const MBConvStage& stage, int64_t stride, double drop_rate)
       : drop(add("stochastic_depth", DropPath(drop_rate))), is_residual(stride == 1 && in == stage.channels) {
     const int64_t wide = in * stage.expansion;
-    if (wide != in) block.append(conv_norm_silu(in, wide, 1));
-    block.append(conv_norm_silu(wide, wide, stage.kernel, stride, wide));
+    if (wide != in) block.append(conv_norm_act<SiLU>(in, wide, 1));
+    block.append(conv_norm_act<SiLU>(wide, wide, stage.kernel, stride, wide));
     block.append(SqueezeExcitation(wide, in / 4));
     block.append(conv_norm(wide, stage.channels, 1));
   }
@@ -68,7 +62,7 @@ struct EfficientNet : Module {
     constexpr int kDepth = 16;
     int64_t channels = 32;
     int depth = 0;
-    body.append(conv_norm_silu(options.channels, channels, 3, 2));
+    body.append(conv_norm_act<SiLU>(options.channels, channels, 3, 2));
     for (const MBConvStage& stage : kStages) {
       Sequential& blocks = body.append(Sequential());
       for (int i = 0; i < stage.blocks; ++i) {
@@ -76,7 +70,7 @@ struct EfficientNet : Module {
         channels = stage.channels;
       }
     }
-    body.append(conv_norm_silu(channels, 4 * channels, 1));
+    body.append(conv_norm_act<SiLU>(channels, 4 * channels, 1));
 
     const Linear& last = classifier.append(Linear(4 * channels, options.classes));
     const double range = 1 / std::sqrt(options.classes);

@@ -10,17 +10,11 @@ namespace {
 
 using std::int64_t;
 
-Sequential conv_norm_relu6(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t groups = 1) {
-  Sequential layers = conv_norm(in, out, kernel, stride, groups);
-  layers.append(ReLU6());
-  return layers;
-}
-
 struct InvertedResidual : Module {
   InvertedResidual(int64_t in, int64_t out, int64_t stride, int64_t expansion) : is_residual(stride == 1 && in == out) {
     const int64_t wide = in * expansion;
-    if (wide != in) conv.append(conv_norm_relu6(in, wide, 1));
-    conv.append(conv_norm_relu6(wide, wide, 3, stride, wide));
+    if (wide != in) conv.append(conv_norm_act<ReLU6>(in, wide, 1));
+    conv.append(conv_norm_act<ReLU6>(wide, wide, 3, stride, wide));
     conv.append(with_fan_out_init(Conv2d(wide, out, 1, {.bias = false})));
     conv.append(BatchNorm2d(out));
   }
@@ -40,14 +34,14 @@ struct MobileNet : Module {
     };
     constexpr Stage kStages[] = {{16, 1, 1}, {24, 2, 2}, {32, 3, 2}, {64, 4, 2}, {96, 3, 1}, {160, 3, 2}, {320, 1, 1}};
     int64_t channels = 32;
-    body.append(conv_norm_relu6(options.channels, channels, 3, 2));
+    body.append(conv_norm_act<ReLU6>(options.channels, channels, 3, 2));
     for (const Stage& stage : kStages) {
       for (int i = 0; i < stage.blocks; ++i) {
         body.append(InvertedResidual(channels, stage.channels, i == 0 ? stage.stride : 1, body.size() == 1 ? 1 : 6));
         channels = stage.channels;
       }
     }
-    body.append(conv_norm_relu6(channels, 4 * channels, 1));
+    body.append(conv_norm_act<ReLU6>(channels, 4 * channels, 1));
     classifier.append(with_normal_init(Linear(4 * channels, options.classes), 0.01));
   }
 

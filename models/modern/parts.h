@@ -10,16 +10,11 @@
 #include <halftone/layers/linear.h>
 #include <halftone/layers/norm.h>
 
+#include "models/normal_init.h"
+
 namespace halftone::models {
 
 constexpr LayerNormOptions kLayerNormOptions{.eps = 1e-6};
-
-template <class Layer>
-Layer with_normal_init(Layer layer, double deviation = 0.02) {
-  init::normal_(layer.weight(), 0, deviation);
-  init::constant_(layer.bias(), 0);
-  return layer;
-}
 
 inline Conv2d with_fan_out_init(Conv2d conv) {
   init::kaiming_normal_(conv.weight(), {.mode = init::Fan::Out});
@@ -31,6 +26,14 @@ inline Sequential conv_norm(std::int64_t in, std::int64_t out, std::int64_t kern
                             std::int64_t groups = 1) {
   const Conv2dOptions options{.stride = stride, .padding = kernel / 2, .groups = groups, .bias = false};
   return Sequential(with_fan_out_init(Conv2d(in, out, kernel, options)), BatchNorm2d(out));
+}
+
+template <class Activation>
+Sequential conv_norm_act(std::int64_t in, std::int64_t out, std::int64_t kernel, std::int64_t stride = 1,
+                         std::int64_t groups = 1) {
+  Sequential layers = conv_norm(in, out, kernel, stride, groups);
+  layers.append(Activation());
+  return layers;
 }
 
 /// [N, C, H, W] to [N, H, W, C].

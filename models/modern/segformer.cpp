@@ -91,9 +91,7 @@ struct MixSize {
 
 /// As the transformers package does it.
 void initialise(Module& layer) {
-  if (dynamic_cast<Linear*>(&layer) == nullptr && dynamic_cast<Conv2d*>(&layer) == nullptr) return;
-  for (const Tensor& parameter : layer.parameters())
-    parameter.dim() > 1 ? init::normal_(parameter, 0, 0.02) : init::constant_(parameter, 0);
+  if (dynamic_cast<Linear*>(&layer) != nullptr || dynamic_cast<Conv2d*>(&layer) != nullptr) init_normal(layer);
 }
 
 struct SegFormer : Segmenter {

@@ -158,17 +158,7 @@ void Recipe::use(const std::string& optimizer) {
 void Recipe::use_cityscapes() {
   is_cityscapes = true;
   crop = {.height = 512, .width = 1024, .min_scale = 0.5, .max_scale = 2, .color_jitter = 0.4};
-  if (decouples_decay) {
-    lr = 6e-4;
-    backbone_share = 0.1;
-    weight_decay = 0.01;
-    decays_vectors = false;
-    schedule = "linear";
-    steps = 160'000;
-    warmup_share = 1500.0 / 160'000;
-    crop.height = 1024;
-    return;
-  }
+  if (own_cityscapes) return own_cityscapes(*this);
   use("sgd");
   nesterov = false;
   schedule = "polynomial";

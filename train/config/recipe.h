@@ -36,6 +36,10 @@ struct Recipe {
   bool is_built_in = false;
   std::vector<std::string> backbones{};  ///< As in RecipeOptions.
   std::vector<std::string> known_weights{};
+  /// The first of these that starts the names of some parameters, but not of all, marks the backbone.
+  std::vector<std::string> backbone_prefixes{"backbone.", "features."};
+  /// The model's published recipe for Cityscapes, if that is not DeepLab's.
+  std::function<void(Recipe&)> own_cityscapes{};
 
   Method method = Method::Adam;
   bool decouples_decay = false;
@@ -90,7 +94,7 @@ struct Recipe {
   std::string optimizer_name() const;
   /// Changes the optimizer, and with it the rate and the decay to those that are usual for it.
   void use(const std::string& optimizer);
-  /// Turns a segmenter's recipe into the published one: DeepLab's, or SegFormer's if its own optimizer is AdamW.
+  /// Turns a segmenter's recipe into the published one.
   void use_cityscapes();
   /// Turns it into a short and gentle recipe for pretrained weights.
   void use_finetune();
@@ -100,6 +104,7 @@ struct Recipe {
 
 // The registered models, which train/registry keeps.
 const std::deque<Recipe>& recipes();
+bool is_registered(const std::string& model);
 /// Throws, listing the known models, if there is none of that name.
 const Recipe& recipe_for(const std::string& model);
 

@@ -76,7 +76,7 @@ class Sweep {
   Verdict visit(int64_t size) {
     const Point point = with_size(base_, axis_, size);
     Verdict verdict = tracing_.compare(base_, point);
-    if (verdict.kind == Verdict::Same) found.try_emplace(size, integers_of(tracing_.at(point)));
+    if (verdict.kind == Verdict::Same && !found.contains(size)) found[size] = integers_of(tracing_.at(point));
     return verdict;
   }
 

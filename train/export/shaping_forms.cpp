@@ -82,17 +82,15 @@ Value scattered(const Call& call, const char* reduction) {
               {{"axis", call.axis(1)}, {"reduction", reduction}});
 }
 
-Value filled(const Call& call, double number) {
-  return expand(call.graph().scalar(number, call.dtype()), call.sizes(0));
-}
+Value zeros_for(const Call& call) { return expand(call.graph().scalar(0, call.dtype()), call.sizes(0)); }
 
 }  // namespace
 
 void add_shaping_forms(Forms& forms) {
-  forms.add("empty", [](const Call& call) { return filled(call, 0); });
+  forms.add("empty", zeros_for);
   forms.add("arange", [](const Call& call) { return range(call.sizes(0)); });
-  forms.add("rand", [](const Call& call) { return node("RandomUniformLike", {filled(call, 0)}); });
-  forms.add("randn", [](const Call& call) { return node("RandomNormalLike", {filled(call, 0)}); });
+  forms.add("rand", [](const Call& call) { return node("RandomUniformLike", {zeros_for(call)}); });
+  forms.add("randn", [](const Call& call) { return node("RandomNormalLike", {zeros_for(call)}); });
 
   forms.add("reshape", reshaped);
   forms.add("slice", sliced);

@@ -7,25 +7,31 @@
 #include "train/tasks/task.h"
 
 namespace halftone::train {
+namespace {
 
-Trained::Trained(const TrainedOptions& options, const Execution& execution, std::optional<double> score_threshold) {
+/// Catches a run, a model's name or a file of weights that was given in the place of another.
+void check_paths(const TrainedOptions& options) {
   const bool is_bare = !options.weights.empty();
   if (is_bare && options.best) detail::fail("--best", "picks among a run's weights, and --weights names a file");
   std::error_code error;
-  if (is_bare && std::filesystem::exists(options.run + "/run.json", error) &&
-      std::ranges::count(recipes(), options.run, &Recipe::model) == 0)
+  if (is_bare && std::filesystem::exists(options.run + "/run.json", error) && !is_registered(options.run))
     detail::fail("--weights", "goes with a model's name, and {} is a run, which has its own", options.run);
   if (is_bare && std::filesystem::is_directory(options.weights, error))
     detail::fail("--weights", "{} is a folder. If it is a run, give it in place of the model's name", options.weights);
-  if (!is_bare && !std::filesystem::exists(options.run, error) &&
-      std::ranges::count(recipes(), options.run, &Recipe::model) > 0)
+  if (!is_bare && !std::filesystem::exists(options.run, error) && is_registered(options.run))
     detail::fail(options.run, "is not a run's folder. predict and export take a model's name only with --weights");
   if (is_bare && std::filesystem::exists(std::filesystem::path(options.weights).replace_filename("run.json"), error))
     detail::warn(options.weights,
                  "seems to be a run's, whose classes, image size and normalisation are used only if you give its "
                  "folder in place of the model's name");
+}
+
+}  // namespace
+
+Trained::Trained(const TrainedOptions& options, const Execution& execution, std::optional<double> score_threshold) {
+  check_paths(options);
   RunWeights found;
-  if (is_bare) {
+  if (!options.weights.empty()) {
     // Unless their config says otherwise, such weights are assumed to use the preprocessing of torchvision and timm.
     recipe = &recipe_for(options.run);
     found.path = options.weights;
@@ -50,7 +56,7 @@ Trained::Trained(const TrainedOptions& options, const Execution& execution, std:
   if (run.detector) run.detector->score_threshold = score_threshold;
 
   model = recipe->model_for(run);
-  if (is_bare) {
+  if (!options.weights.empty()) {
     found.weights = recipe->task->with_own_names(std::move(found.weights), *model);
     // Older files lack the norms' counters, which nothing reads.
     for (const auto& [name, buffer] : model->named_buffers()) {
@@ -60,7 +66,7 @@ Trained::Trained(const TrainedOptions& options, const Execution& execution, std:
   try {
     model->load_state_dict(found.weights);
   } catch (const Error& problem) {
-    detail::fail(found.path, "does not fit {}: {}", is_bare ? run.model : "the model", problem.what());
+    detail::fail(found.path, "does not fit {}: {}", options.weights.empty() ? "the model" : run.model, problem.what());
   }
   set_precision(*model, execution.level, {.half = execution.half, .float_layers = run.float_layers});
   model->eval();

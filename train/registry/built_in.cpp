@@ -28,6 +28,21 @@ Recipe speedrun_recipe() {
   return recipe;
 }
 
+Recipe segformer_recipe(const std::string& name, const ModelBuilder& build) {
+  Recipe recipe = recipe_from(
+      name, {}, TaskKind::Segmentation,
+      {.optimizer = "adamw", .lr = 6e-4, .batch_size = 8, .epochs = 60, .flip = true, .decay_on = "weights"});
+  recipe.make = [build](const RunDescription& run) { return build(run.shape()); };
+  recipe.backbone_prefixes = {"stages."};
+  recipe.own_cityscapes = [](Recipe& published) {
+    published.backbone_share = 0.1;
+    published.steps = 160'000;
+    published.warmup_share = 1500.0 / 160'000;
+    published.crop.height = 1024;
+  };
+  return recipe;
+}
+
 Recipe matching_recipe() {
   const auto make = [](const RunDescription& run) -> std::unique_ptr<Module> {
     if (!run.few_shot) detail::fail(run.model, "the run does not say what its episodes are");
@@ -119,10 +134,8 @@ void register_built_in_models() {
   register_segmenter("deeplabv3plus", segmenter(models::deeplabv3plus), streets);
   register_segmenter("densenet121_seg", segmenter(models::densenet121_seg),
                      {.batch_size = 8, .epochs = 30, .flip = true});
-  const RecipeOptions transformer{
-      .optimizer = "adamw", .lr = 6e-4, .batch_size = 8, .epochs = 60, .flip = true, .decay_on = "weights"};
-  register_segmenter("segformer_b0", segmenter(models::segformer_b0), transformer);
-  register_segmenter("segformer_b2", segmenter(models::segformer_b2), transformer);
+  register_recipe(segformer_recipe("segformer_b0", segmenter(models::segformer_b0)));
+  register_recipe(segformer_recipe("segformer_b2", segmenter(models::segformer_b2)));
   register_recipe(matching_recipe());
 
   const RecipeOptions coco{.batch_size = 2, .epochs = 26, .flip = true, .backbones = resnets};

@@ -83,6 +83,8 @@ void register_recipe(Recipe recipe) {
 
 const std::deque<Recipe>& recipes() { return registered(); }
 
+bool is_registered(const std::string& model) { return std::ranges::count(recipes(), model, &Recipe::model) > 0; }
+
 const Recipe& recipe_for(const std::string& model) {
   std::string known;
   for (const Recipe& recipe : recipes()) {

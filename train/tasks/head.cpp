@@ -7,12 +7,15 @@ namespace {
 
 using NamedShapes = std::vector<std::pair<std::string, Shape>>;
 
+NamedShapes parameter_shapes(const Module& model) {
+  NamedShapes shapes;
+  for (const auto& [name, parameter] : model.named_parameters()) shapes.emplace_back(name, parameter.shape());
+  return shapes;
+}
+
 NamedShapes parameter_shapes(const Recipe& recipe, RunDescription run, std::int64_t classes) {
   run.class_names = detail::numbered_classes(classes);
-  NamedShapes shapes;
-  for (const auto& [name, parameter] : recipe.model_for(run)->named_parameters())
-    shapes.emplace_back(name, parameter.shape());
-  return shapes;
+  return parameter_shapes(*recipe.model_for(run));
 }
 
 std::set<std::string> head_among(const NamedShapes& own, const Recipe& recipe, const RunDescription& run) {
@@ -46,7 +49,7 @@ std::set<std::string> head_parameters(const Recipe& recipe, const RunDescription
 std::set<std::string> backbone_parameters(const Recipe& recipe, const RunDescription& run) {
   const NamedShapes own = parameter_shapes(recipe, run, run.shape().classes);
   std::set<std::string> backbone;
-  for (const char* child : {"backbone.", "features.", "stages."}) {
+  for (const std::string& child : recipe.backbone_prefixes) {
     for (const auto& [name, shape] : own) {
       if (name.starts_with(child)) backbone.insert(name);
     }
@@ -64,8 +67,9 @@ std::vector<std::string> classes_in(const Recipe& recipe, RunDescription run, co
                                     const std::string& path) {
   constexpr std::int64_t kTrialClasses = 2;
   run.class_names = detail::numbered_classes(kTrialClasses);
-  const StateDict weights = from_foreign_names(given_weights, *recipe.model_for(run));
-  const NamedShapes own = parameter_shapes(recipe, run, kTrialClasses);
+  const std::unique_ptr<Module> model = recipe.model_for(run);
+  const StateDict weights = from_foreign_names(given_weights, *model);
+  const NamedShapes own = parameter_shapes(*model);
   const std::set<std::string> head = head_among(own, recipe, run);
   for (const auto& [name, shape] : own) {
     const auto given = weights.find(name);
