@@ -12,12 +12,14 @@ halftone_add_library(layers
     composite/activations.cpp composite/conv1d.cpp composite/norms.cpp composite/pixels.cpp composite/sampling.cpp
     loss/composite.cpp resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp
     rnn/route.cpp rnn/teams.cpp conv/depthwise/tiling.cpp attention/attention.cpp norm/siblings.cpp
+    conv/moments/algebra.cpp conv/moments/choice.cpp conv/moments/moments.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
     conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/split_k_reduce.cu conv/own/tensor_map.cpp
-    conv/own/hopper_smooth.cu pool/halved.cu vector_kernels.cu
+    conv/own/hopper_smooth.cu conv/own/hopper_joined.cu conv/own/cluster_forward.cu conv/own/cluster_data_gradient.cu
+    pool/halved.cu vector_kernels.cu
     conv/depthwise/conv.cu conv/depthwise/weight_gradient.cu
   USES core
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX)

@@ -2,6 +2,7 @@
 #include "core/kernels/generic.cuh"
 #include "layers/chain/finish.h"
 #include "layers/conv/fold_kernels.h"
+#include "layers/conv/moments/kernels.h"
 #include "layers/conv/own/spread_groups.h"
 #include "layers/dropout/kernel.h"
 #include "layers/loss/kernels.h"
@@ -13,6 +14,11 @@ HT_GPU_ROW_KERNEL(MergeMoments);
 HT_GPU_ROW_KERNEL(FinishNorm);
 HT_GPU_ROW_KERNEL(MergeGradientSums);
 HT_GPU_ROW_KERNEL(FinishGradientSums);
+HT_GPU_ROW_KERNEL(FindRecentring);
+HT_GPU_ROW_KERNEL(MomentsOfOutput);
+HT_GPU_ROW_KERNEL(SumsOfOutputGradient);
+HT_GPU_ELEMENT_KERNEL(WeightGradientByMoments);
+HT_GPU_ROW_KERNEL(JoinWeights);
 HT_GPU_ELEMENT_KERNEL(GroupMoments);
 HT_GPU_ROW_KERNEL(FinishGroups);
 HT_GPU_ELEMENT_KERNEL(NormaliseGroups);

@@ -126,8 +126,9 @@ stage_sanitize() {
   job memcheck-custom_op compute-sanitizer --error-exitcode 1 "$builds/release/examples/custom_op" &
   job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
   # These tests cover every kernel that uses shared memory.
-  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[lstm]" &
+  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[lstm]~[moments]" &
   job racecheck-lstm racecheck_beside_cublas "${tests[@]}" "[shared-memory][lstm]" &
+  job racecheck-moments racecheck_beside_cublas "${tests[@]}" "[shared-memory][moments]" &
   wait
 }
 

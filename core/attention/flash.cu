@@ -99,6 +99,7 @@ __global__ void __launch_bounds__(flash_resident_groups(Variant::kPass, Variant:
                                       kScoreTileThreads,
                                   1) flash_attention([[maybe_unused]] const HT_GRID_CONSTANT FlashMaps maps,
                                                      [[maybe_unused]] const HT_GRID_CONSTANT Flash flash) {
+  await_earlier_kernels();
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
   using Copies = TmaCopies<FlashGpu, Variant::kPass, Variant::kHead>;
   FlashBlock<FlashGpu, Copies, WarpgroupProducts<FlashGpu, T, Variant::kHead>, T, Variant>(flash).run({flash, maps});

@@ -1,4 +1,5 @@
-#include "core/base/portable.h"
+#include "core/device/dependent_launch.h"
+#include "core/kernels/start.cuh"
 
 namespace halftone::detail {
 namespace {
@@ -13,6 +14,17 @@ int compiled_capability() {
     return cudaFuncGetAttributes(&attributes, probe) == cudaSuccess ? attributes.ptxVersion : 0;
   }();
   return capability;
+}
+
+bool has_dependent_launch() {
+  static const bool has = [] {
+    // Graphs have had programmatic edges since CUDA 12.3.
+    constexpr int kFirstVersion = 12030;
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    return compiled_capability() >= 90 && lesser(driver, CUDART_VERSION) >= kFirstVersion;
+  }();
+  return has && wants_dependent_launch();
 }
 
 }  // namespace halftone::detail

@@ -382,7 +382,7 @@ KernelSource cuda_source(std::span<const Scheduled> programs) {
   fmt::format_to(
       out, "extern \"C\" __global__ void __launch_bounds__({}{}) {}(const HT_GRID_CONSTANT Arguments arguments) {{\n",
       kThreads, resident_blocks > 1 ? fmt::format(", {}", resident_blocks) : "", kKernelName);
-  fmt::format_to(out, "__shared__ double shared[{}];\n", shared_bytes / 8);
+  fmt::format_to(out, "__shared__ double shared[{}];\nlet_next_kernel_start();\n", shared_bytes / 8);
   if (members.size() == 1) {
     source.text += "body0(arguments.all, blockIdx.x, shared);\n}\n";
     return source;

@@ -22,6 +22,14 @@ HT_PORTABLE bool is_nan(T value) {
 HT_PORTABLE float infinity() { return __uint_as_float(0x7F800000); }
 HT_PORTABLE bool is_finite(float value) { return fabsf(value) < infinity(); }
 
+/// See core/kernels/start.cuh. A generated kernel itself starts only when the one before has finished, since it loads
+/// through __ldg.
+HT_PORTABLE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 #define EACH_BY(index, count, step) HT_UNROLL for (int index = 0; index < (count); index += (step))
 #define EACH(index, count) EACH_BY(index, count, 1)
 

@@ -56,12 +56,14 @@ struct BlockTeam {
 
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads) each_element(const HT_GRID_CONSTANT Kernel kernel) {
+  await_earlier_kernels();
   const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < kernel.count) kernel(index);
 }
 
 template <class Kernel, class Team>
 __global__ void __launch_bounds__(kBlockThreads) each_row(const HT_GRID_CONSTANT Kernel kernel) {
+  await_earlier_kernels();
   const int64_t index = (int64_t{blockIdx.x} * kBlockThreads + threadIdx.x) / Team::kSize;
   if (index < kernel.count) kernel.row(index, Team{});
 }
@@ -75,7 +77,8 @@ void run_elements_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count > 0) start_kernel(each_element<Kernel>, shape_for(kernel.count), stream, kernel);
 }
 
-/// The shortest row that gets a whole warp. Few rows cannot hide a lone thread's load latency, so they get one sooner.
+/// The shortest row that gets a whole warp. Few rows cannot hide a lone thread's load latency, so they get one sooner,
+/// and likewise a whole block.
 template <class Kernel>
 constexpr int64_t kShortestSharedRow = WarpTeam::kSize;
 template <class Kernel>
@@ -85,7 +88,7 @@ template <class Kernel>
 void run_rows_on_gpu(const Kernel& kernel, GpuStream stream) {
   if (kernel.count == 0) return;
   if constexpr (requires { Kernel::kHasLongRows; }) {
-    constexpr int64_t kShortestBlockRow = 4096;
+    constexpr int64_t kShortestBlockRow = kShortestSharedRow<Kernel> < WarpTeam::kSize ? 256 : 4096;
     if (kernel.length >= kShortestBlockRow)
       return start_kernel(each_row<Kernel, BlockTeam>, shape_for(kernel.count * BlockTeam::kSize), stream, kernel);
   }

@@ -17,6 +17,7 @@ __global__ void __launch_bounds__(kThreads) transpose_tiles(const HT_GRID_CONSTA
   // Four bytes of padding in each row avoid bank conflicts when a column is read.
   __shared__ Word tile[kTile][kTile + 4 / sizeof(Word)];
 
+  await_earlier_kernels();
   const int64_t rows = kernel.rows;
   const int64_t columns = kernel.columns;
   const auto tiles_across = static_cast<unsigned>(ceil_div<int64_t>(columns, kTile));

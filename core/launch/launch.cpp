@@ -1,5 +1,6 @@
 #include <halftone/core/launch.h>
 
+#include "core/device/dependent_launch.h"
 #include "core/device/fault.h"
 #include "core/device/gpu.h"
 #include "core/launch/launch_record.h"
@@ -105,7 +106,25 @@ void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
   Observer::notify([&](Observer& observer) { observer.after_launch(record_, declared_); });
 }
 
+namespace {
+
+/// Whether the launch should start as a dependent one. That pays between two short kernels on the main stream. Beside a
+/// long one, early blocks crowd onto the multiprocessors that come free first. Under a profiler, part of a kernel's
+/// time would go to the one before.
+bool starts_early(const LaunchRecord& record, StreamId stream) {
+  // Each takes an H100 about 30 microseconds.
+  constexpr int64_t kMostBytes = 75'000'000;
+  constexpr double kMostFlops = 15e9;
+  if (stream != StreamId::Main) return false;
+  thread_local bool last_was_short = false;
+  const bool is_short = record.bytes < kMostBytes && record.flops < kMostFlops;
+  return std::exchange(last_was_short, is_short) && is_short && Profiler::active() == nullptr;
+}
+
+}  // namespace
+
 void execute(const LaunchRecord& record, std::span<void* const> pointers, StreamId stream) {
+  const ScopedValue dependent(wants_dependent_launch(), starts_early(record, stream));
   const auto run = [&] {
     if (record.device == Device::CUDA) {
       gpu::run_named(record.name, [&] { record.function({pointers, Device::CUDA, gpu::stream(stream)}); });

@@ -149,6 +149,12 @@ Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DTy
   return output;
 }
 
+Tensor detail::exact_gemm(std::string_view name, const Tensor& a, const Tensor& b) {
+  Tensor output = new_contiguous(joined(batch_of(a), a.size(-2), b.size(-1)), DType::Float32, a.device());
+  launch_gemm(name, output, a, b, false);
+  return output;
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   if (is_tracing()) return traced("matmul", {a, b}, [&] { return matmul(a, b); });
   require_floating("matmul", "first operand", a);

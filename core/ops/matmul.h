@@ -10,6 +10,9 @@ namespace halftone::detail {
 /// and `dtype` is that or FP32.
 Tensor gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype);
 
+/// The same for FP32, which never becomes TF32.
+Tensor exact_gemm(std::string_view name, const Tensor& a, const Tensor& b);
+
 /// The same into a contiguous `output`.
 void gemm_into(std::string_view name, const Tensor& output, const Tensor& a, const Tensor& b);
 

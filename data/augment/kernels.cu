@@ -16,6 +16,7 @@ constexpr int kHistogramThreads = 1024;
 __global__ void __launch_bounds__(kHistogramThreads) fill_tone_tables(const HT_GRID_CONSTANT ToneTables kernel) {
   constexpr int kLevels = ToneTables::kLevels;
   __shared__ ToneTables::Histogram histograms[ToneTables::kMostChannels];
+  await_earlier_kernels();
   const int64_t image = blockIdx.x;
   const Edit edit = kernel.records[image].edits[kernel.round];
   if (!ToneTables::has_table(edit.kind)) return;

@@ -49,6 +49,7 @@ class ChainBackward {
   }
 
   std::vector<Tensor> run(const std::string& name) {
+    if (chain_.linear_source) return run_without_source(name);
     const bool has_norm = chain_.norm.defined();
     // A lone activation can be undone by the first pass, which a dgrad can take as its epilogue. The second pass is
     // better only if it can stay pending and the first has nothing else to do.
@@ -84,6 +85,19 @@ class ChainBackward {
     return new_contiguous({rows * like_.size(1)}, DType::Float32, like_.device());
   }
   Tensor new_grad() const { return new_channels_last(like_.shape(), like_.dtype(), like_.device()); }
+
+  /// The sums and the source's gradient are left to the LinearSource, so at most the first pass runs, and sums nothing.
+  std::vector<Tensor> run_without_source(const std::string& name) {
+    if (second_grad_.defined() || chain_.last) sum_pass(name + "_backward", false, true);
+    grads_[kAddend] = grad_;
+    const Tensor source_grad = chain_.linear_source.backward(chain_, grad_, [this](const Tensor& sums) {
+      Tensor correction = needs_[kSource] ? new_per_channel(kCorrectionRows) : Tensor();
+      finish(sums, kNormBias, correction);
+      return correction;
+    });
+    if (needs_[kSource]) grads_[kSource] = source_grad;
+    return std::move(grads_);
+  }
 
   Tensor sum_pass(const std::string& name, bool needs_sums, bool keeps_inner_grad) {
     force(second_grad_);
@@ -195,10 +209,11 @@ Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Ten
   steps.norm_layer = chain.norm_layer;
   steps.norm_ranks = chain.norm_ranks;
   steps.norm_siblings = chain.norm_siblings;
+  steps.linear_source.backward = chain.linear_source.backward;
+  std::vector<Tensor> tensors{saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask};
+  tensors.insert(tensors.end(), chain.linear_source.saved.begin(), chain.linear_source.saved.end());
   return with_backward(
-      chain.name(), output, chain_inputs(chain),
-      {saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask},
-      [steps, name = chain.name()](const Backward& context) {
+      chain.name(), output, chain_inputs(chain), tensors, [steps, name = chain.name()](const Backward& context) {
         if (!steps.before_norm && !steps.last && !context.saved[2].defined() && !context.needs_grad[kBias]) {
           // Only additions. A gradient that is a pending sum stays one, for its reader to fuse.
           return std::vector<Tensor>{context.grad, {}, {}, {}, context.grad};
@@ -207,6 +222,7 @@ Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Ten
         saved.source = context.saved[0];
         saved.bias = context.saved[1];
         saved.norm = context.saved[2];
+        saved.linear_source.saved.assign(context.saved.begin() + 4, context.saved.end());
         return ChainBackward(std::move(saved), context.saved[3], context).run(name);
       });
 }

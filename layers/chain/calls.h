@@ -18,7 +18,7 @@ struct PassCall {
   template <class Outer, class Kernel>
   void bind_shared(Launch<Outer>& launch, Kernel& kernel, std::optional<int> parts) {
     chain.bind(launch, kernel.chain, leading);
-    kernel.parts = parts ? *parts : chain_parts(kernel.chain, leading.device());
+    kernel.parts = parts ? *parts : chain_parts(kernel.chain, leading.device(), Kernel::kLoadsPerRow);
     if (!sums) return;
     partials = new_contiguous({kernel.chain.channels, kernel.parts, sizeof(typename Kernel::Partial) / sizeof(float)},
                               DType::Float32, leading.device());

@@ -98,7 +98,9 @@ class PendingChain : public Pending {
   bool is_on_tape_;
 };
 
-std::vector<Tensor> tensors_read(const Chain& chain) { return {chain.source, chain.bias, chain.norm, chain.addend}; }
+std::vector<Tensor> tensors_read(const Chain& chain) {
+  return {chain.source, chain.bias, chain.norm, chain.addend, chain.recentre};
+}
 
 }  // namespace
 
@@ -139,6 +141,9 @@ bool Chain::add_activation(Activation activation) {
 }
 
 Tensor Chain::defer() const {
+  // A source that backward needs after all is stored by itself, so that the steps can go into a prologue or be
+  // repeated.
+  if (linear_source && saves_source()) force(source);
   std::vector<Tensor> outputs{new_channels_last(source.shape(), source.dtype(), source.device())};
   const bool is_on_tape = needs_tape(chain_inputs(*this));
   if (is_on_tape && addend.defined() && last) {
@@ -154,9 +159,11 @@ Tensor Chain::defer() const {
   return result;
 }
 
+Tensor Chain::defer_like(const Tensor& x) const { return viewed_like(defer(), x); }
+
 Tensor Chain::defer_in_place_of(const Tensor& x) const {
   if (grad_enabled() && TensorImpl::of(x).storage != TensorImpl::of(source).storage) mark_bypassed(x);
-  return viewed_like(defer(), x);
+  return defer_like(x);
 }
 
 std::string Chain::name() const {
@@ -166,12 +173,14 @@ std::string Chain::name() const {
   steps += norm.defined() ? "_norm" : "";
   steps += addend.defined() ? "_add" : "";
   steps += suffix(last);
+  steps += recentre.defined() ? "_recentre" : "";
   return steps.empty() ? "copy" : steps.substr(1);
 }
 
 Chain Chain::detached() const {
   return {detach(source),   detach(bias),   before_norm, norm,       {},         {},
-          batch_statistics, detach(addend), last,        norm_layer, norm_ranks, is_norm_frozen};
+          batch_statistics, detach(addend), last,        norm_layer, norm_ranks, is_norm_frozen,
+          norm_siblings,    recentre};
 }
 
 ForwardCall forward_call(const Chain& chain, const Tensor& output) {

@@ -19,6 +19,20 @@
 namespace halftone::detail {
 
 class Communicator;
+struct Chain;
+
+/// Set for a source that is a linear function of a narrower tensor, from which its norm's backward can work instead
+/// (conv/moments/algebra.h).
+struct LinearSource {
+  /// Takes the GradientSums [channels, 1], sets the gradients of the norm's parameters, and returns the correction.
+  using FinishSums = std::function<Tensor(const Tensor&)>;
+
+  std::vector<Tensor> saved{};
+  /// From the chain as the tape has saved it, and the gradient of its norm's output, to the source's gradient.
+  std::function<Tensor(const Chain&, const Tensor&, const FinishSums&)> backward{};
+
+  explicit operator bool() const { return backward != nullptr; }
+};
 
 struct Chain {
   Tensor source;  ///< [N, C, ...], channels-last and aligned. It may be a slice of a concatenation's channels.
@@ -34,6 +48,10 @@ struct Chain {
   Communicator* norm_ranks = nullptr;  ///< For SyncBN, the ranks that share the statistics. Otherwise null.
   bool is_norm_frozen = false;         ///< Running statistics and no trained parameters: backward only scales.
   std::uint64_t norm_siblings = 0;     ///< See Collective::siblings.
+  /// One more step, which only a norm by moments takes: this half tensor [C] is added to the rounded value. Such a
+  /// chain is never on the tape, and never extended.
+  Tensor recentre{};
+  LinearSource linear_source{};
 
   /// The chain that will compute `x`, if x is still pending and more steps may be added to it.
   static std::optional<Chain> behind(const Tensor& x);
@@ -48,13 +66,14 @@ struct Chain {
 
   /// Whether backward reads the source.
   bool saves_source() const {
-    return before_norm || (norm.defined() && (!is_norm_frozen || (last && !addend.defined())));
+    return before_norm || (norm.defined() && ((!is_norm_frozen && !linear_source) || (last && !addend.defined())));
   }
 
   /// The chain's result as a pending tensor, with its backward on the tape.
   Tensor defer() const;
-  /// The same for a chain that extends the one behind `x`, with x's shape and strides. It marks x's node as bypassed,
-  /// since gradients now skip it.
+  /// The same with the shape and strides of `x`, which has the source's rows and channels.
+  Tensor defer_like(const Tensor& x) const;
+  /// That, for a chain that extends the one behind `x`. It marks x's node as bypassed, since gradients now skip it.
   Tensor defer_in_place_of(const Tensor& x) const;
 
   /// The steps, as in "norm_add_relu", for the names of launches.
@@ -69,6 +88,7 @@ struct Chain {
     launch.read(view.source, source);
     launch.read(view.bias, bias);
     launch.read(view.norm, norm);
+    launch.read(view.recentre, recentre);
   }
 
   /// A ChainView with the shape and type of `like` and this chain's activations, but no pointers.

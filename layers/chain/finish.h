@@ -55,6 +55,8 @@ struct FinishNorm {
   const Moments* moments_by_rank = nullptr;  ///< [ranks, channels].
   int ranks = 0;
   Fault lone_value;  ///< For when all ranks together hold one value a channel.
+  /// What the chain's source lacks of the value whose statistics these are: see LinearSource. It may be null.
+  const float* source_offset = nullptr;
   Input weight;
   Input bias;
   Input given_mean;
@@ -75,6 +77,7 @@ struct FinishNorm {
     const float offset = bias ? bias.get(channel) : 0;
     const float old_mean = running_mean ? running_mean.input().get(channel) : 0;
     const float old_variance = running_variance ? running_variance.input().get(channel) : 0;
+    const float lacking = source_offset != nullptr ? source_offset[channel] : 0;
     const bool counts = batches_tracked != nullptr && channel == 0;
     const int64_t batches = counts ? *batches_tracked : 0;
     Moments batch{};
@@ -92,9 +95,9 @@ struct FinishNorm {
     const float scale = gain * inverse_deviation;
     const float centre = centred ? mean : 0;
     norm[kScale * count + channel] = scale;
-    norm[kShift * count + channel] = offset - (mean - centre) * scale;
+    norm[kShift * count + channel] = offset - (mean - lacking - centre) * scale;
     norm[kCentre * count + channel] = centre;
-    norm[kMean * count + channel] = mean;
+    norm[kMean * count + channel] = mean - lacking;
     norm[kInverseDeviation * count + channel] = inverse_deviation;
     if (counts) *batches_tracked = batches + 1;
     if (ranks > 0 && batch.count == 1 && channel == 0) lone_value.raise(1, 0);

@@ -5,16 +5,17 @@
 
 namespace halftone::detail {
 
-int chain_parts(const ChainView& chain, Device device) {
+int chain_parts(const ChainView& chain, Device device, int loads_per_row) {
   if (chain.rows == 0 || chain.channels == 0) return 0;
   const Card* card = target_card(device);
   if (card == nullptr) return static_cast<int>(ceil_div(chain.rows, rows_per_cpu_part(chain)));
-  // As many blocks as can run at once, unless that leaves a thread fewer than a few rows.
-  constexpr int kFewestRowsPerThread = 8;
+  // As many blocks as can run at once, as long as a thread keeps as many rows as it has in flight (walk.cuh).
+  const int fewest_rows_per_thread = !chain.is_fusable() ? 1 : loads_per_row == 1 ? 8 : 4;
   const int columns = ceil_div(chain.packs(), kMostPacksPerBlock);
   const int thread_rows = kChainBlockThreads / ceil_div(chain.packs(), columns);
   const int resident = greater(card->multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);
-  return static_cast<int>(lesser<int64_t>(resident, ceil_div<int64_t>(chain.rows, thread_rows * kFewestRowsPerThread)));
+  return static_cast<int>(
+      lesser<int64_t>(resident, ceil_div<int64_t>(chain.rows, thread_rows * fewest_rows_per_thread)));
 }
 
 template <class Kernel, class Partial>

@@ -16,7 +16,7 @@
 namespace halftone::detail {
 
 /// How many parts a pass over this chain has on a device.
-int chain_parts(const ChainView& chain, Device device);
+int chain_parts(const ChainView& chain, Device device, int loads_per_row);
 
 /// A GPU block covers up to this many packs of channels, and as many rows as its threads allow.
 constexpr int kMostPacksPerBlock = 32;
@@ -163,6 +163,9 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
       }
       if (kernel.mask != nullptr) kernel.mask[steps.pack_index(row)] = Activation::mask_of(values);
       kernel.chain.last.template apply<Access::kCurves>(values);
+      if constexpr (!Access::kGeneral) {
+        if (kernel.chain.recentre) unpack(add_packs(Access::rounded(values), steps.recentre), values);
+      }
       steps.store(kernel.output, row, values);
     }
   };

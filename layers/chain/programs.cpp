@@ -1,5 +1,6 @@
 // A chain's passes as programs for the fusion pass, over [rows, channels]. Each follows its kernel in kernels.h step by
-// step, so that a ReLU sees the same sign whichever of them runs. A pass with a ReLU mask has no program.
+// step, so that a ReLU sees the same sign whichever of them runs. A pass with a ReLU mask, or one that
+// recentres, has no program.
 #include "core/fusion/describe.h"
 #include "core/ops/reduce.h"
 #include "layers/activation/formulas.h"
@@ -86,7 +87,7 @@ void describe_with_sums(PassCall& call, bool can_fuse, const std::function<void(
 }  // namespace
 
 void describe_pass(ForwardCall& call) {
-  if (call.mask.defined()) return;
+  if (call.mask.defined() || call.chain.recentre.defined()) return;
   describe_launch([&](ProgramBuilder& program) {
     const PassProgram pass(program, call);
     Term value = pass.normalised(call.chain.norm, pass.norm_input(pass.load(call.leading)));

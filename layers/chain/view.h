@@ -22,9 +22,10 @@ struct ChainView {
   Activation before_norm;
   const float* norm = nullptr;
   Activation last;
+  Input recentre;  ///< See Chain::recentre.
 
   HT_PORTABLE int packs() const { return ceil_div(channels, kPack); }
-  HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last; }
+  HT_PORTABLE bool has_steps() const { return bias || before_norm || norm != nullptr || last || recentre; }
   bool has_whole_packs() const { return channels % kPack == 0 && rows * packs() <= kMostPacks; }
   bool is_smooth() const { return before_norm.is_smooth() || last.is_smooth(); }
   /// Whether the kernels compiled for PackedAccess can run this chain.
@@ -147,6 +148,7 @@ struct ChainSteps {
   int width;
   PerChannel bias;
   NormStep<Access> norm;
+  typename Access::Raw recentre{};
 
   HT_PORTABLE ChainSteps(const ChainView& view, int pack)
       : chain(view),
@@ -154,6 +156,9 @@ struct ChainSteps {
         width(Access::kGeneral ? lesser(kPack, view.channels - first) : kPack),
         norm(view.norm, view.channels, first) {
     if (chain.bias) chain.bias.get_floats(first, width, bias.of);
+    if constexpr (!Access::kGeneral) {
+      if (chain.recentre) recentre = load_pack(chain.recentre.as<typename Access::Element>() + first);
+    }
   }
 
   /// The index of this thread's pack of `row` in a dense tensor, which is also that of its byte in a ReLU mask.

@@ -46,6 +46,7 @@ __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiproces
   const int band = thread_rows * kRows;
   const auto row_at = [rows](int64_t position) { return Kernel::kBackToFront ? rows - 1 - position : position; };
 
+  await_earlier_kernels();
   int64_t start = int64_t{blockIdx.y} * band;
   typename Kernel::template Worker<Access> worker(kernel, has_work ? pack : 0);
   worker.start(worker.leading_of(worker.lead(row_at(start))));

@@ -10,6 +10,7 @@
 #include "layers/conv/arguments.h"
 #include "layers/conv/depthwise/tiling.h"
 #include "layers/conv/folding.h"
+#include "layers/conv/moments/moments.h"
 #include "layers/conv/passes.h"
 #include "layers/default_init.h"
 
@@ -28,10 +29,16 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias, c
   const FusionScope fusing;
   Tensor saved_input;
   if (needs_tape({weight})) saved_input = pending_of(x) ? cheapest_to_save(input) : x;
+  const Tensor output = conv_forward(conv.problem, x, w);
 
-  const auto backward = [conv](const Backward& context) {
-    const Tensor grad = as_rows(context.grad, conv.problem.dtype);
+  const auto backward = [conv, own = std::weak_ptr(TensorImpl::of(output).storage)](const Backward& context) {
     std::vector<Tensor> grads(3);
+    if (const auto found = gradients_by_moments(context.grad, own, context.needs_grad[0], context.needs_grad[1])) {
+      if (context.needs_grad[0]) grads[0] = conv.input.unfold(found->input);
+      if (context.needs_grad[1]) grads[1] = conv.weight.unfold(found->weight);
+      return grads;
+    }
+    const Tensor grad = as_rows(context.grad, conv.problem.dtype);
     if (context.needs_grad[0]) grads[0] = conv.input.unfold(conv_data_gradient(conv.problem, context.saved[1], grad));
     const ConvProblem& p = conv.problem;
     if (context.needs_grad[2]) grads[2] = new_contiguous({p.out_channels}, DType::Float32, grad.device());
@@ -42,8 +49,8 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias, c
     }
     return grads;
   };
-  return with_backward(kConv2d, conv_forward(conv.problem, x, w), {input, weight, bias},
-                       {saved_input, input.requires_grad() ? w : Tensor()}, backward);
+  return with_backward(kConv2d, output, {input, weight, bias}, {saved_input, input.requires_grad() ? w : Tensor()},
+                       backward);
 }
 
 }  // namespace

@@ -135,18 +135,29 @@ void run_product(const ConvOperands& operands, Launch<Gemm> launch) {
 
 std::string ConvOperands::name() const {
   constexpr std::string_view kConv = "conv";
+  if (serves_moments) return is_joined() ? "conv_joined_data_gradient" : "conv_pixel_products";
   return problem.is_linear ? name_of(pass).replace(0, kConv.size(), "linear") : name_of(pass);
 }
 
 std::optional<Chain> ConvOperands::prologue() const {
-  std::optional<Chain> chain = pass == ConvPass::DataGradient ? std::nullopt : loadable_chain(activations);
+  std::optional<Chain> chain =
+      pass == ConvPass::DataGradient && !is_joined() ? std::nullopt : loadable_chain(activations);
   return chain && chain->is_fusable(activations) ? chain : std::nullopt;
 }
 
 RouteRequest ConvOperands::request(const std::string& epilogue) const {
   const std::optional<Chain> steps = prologue();
-  const std::string fusions = (problem.is_linear ? "linear " : "") + (steps ? steps->name() : "") + ">" + epilogue;
-  return {problem, pass, activations.device(), steps.has_value(), false, fusions, steps && steps->is_smooth()};
+  const std::string fusions = (problem.is_linear ? "linear "
+                               : serves_moments  ? "moments "
+                                                 : "") +
+                              (steps ? steps->name() : "") + ">" + epilogue;
+  return {.problem = problem,
+          .pass = pass,
+          .device = activations.device(),
+          .has_prologue = steps.has_value(),
+          .fusions = fusions,
+          .has_smooth_prologue = steps && steps->is_smooth(),
+          .serves_moments = serves_moments};
 }
 
 void ConvOperands::submit_unfused_prologue() const {

@@ -12,7 +12,14 @@ struct ConvOperands {
   ConvPass pass = ConvPass::Forward;
   Tensor activations;  ///< The input, or for a data gradient the output's gradient.
   Tensor other;        ///< The weight, or for a weight gradient the output's gradient.
+  /// Set for a norm by moments, whose passes no library can run, and whose weight gradients do not wait for the
+  /// optimizer.
+  bool serves_moments = false;
+  // For JoinedOperands, where `activations` is the convolution's input.
+  Tensor joined_gradient{};
+  Tensor joined_affine{};
 
+  bool is_joined() const { return joined_gradient.defined(); }
   /// Of its launches: "conv_data_gradient", or "linear_data_gradient".
   std::string name() const;
   /// The chain that computes the activations, if they are still pending and a kernel can apply it as it loads them.
@@ -41,6 +48,11 @@ struct ConvOperands {
     Chain plain;
     plain.source = activations;
     steps.value_or(plain).bind(launch, launch->activations, activations);
+    if constexpr (requires { launch->joined; }) {
+      if (is_joined()) launch->joined.gradient_channels = static_cast<int>(joined_gradient.size(1));
+      launch.read(launch->joined.gradient, joined_gradient);
+      launch.read(launch->joined.affine, joined_affine);
+    }
     describe(launch, route.name);
     return launch;
   }

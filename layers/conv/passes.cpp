@@ -33,7 +33,7 @@ int side_inputs_of(const SumsCall& call) {
 /// offered to it through feed(), and may become the convolution's epilogue.
 class PendingPass : public ChainSource {
  public:
-  virtual bool is_linear() const = 0;
+  virtual const ConvOperands& operands() const = 0;
 };
 
 template <class Tiling>
@@ -45,7 +45,7 @@ class PendingPassOf : public PendingPass {
     with_idle_epilogue(outputs[0], [&](auto idle) { run_fused(choose(idle), idle, outputs[0]); });
   }
 
-  bool is_linear() const override { return operands_.problem.is_linear; }
+  const ConvOperands& operands() const override { return operands_; }
 
   using ChainSource::feed;
   bool feed(StatisticsCall& call) override { return is_forward() && take(call); }
@@ -139,7 +139,8 @@ class PendingPassOf : public PendingPass {
 Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
   Tensor result = new_channels_last(operands.problem.is_linear ? Shape{shape[3], shape[1]} : shape,
                                     operands.problem.dtype, operands.other.device());
-  const std::vector<Tensor> inputs{operands.activations, operands.other};
+  const std::vector<Tensor> inputs{operands.activations, operands.other, operands.joined_gradient,
+                                   operands.joined_affine};
   suits_depthwise_kernels(operands.problem)
       ? defer(std::make_shared<PendingPassOf<DepthwiseTiling>>(operands), {result}, inputs)
       : defer(std::make_shared<PendingPassOf<ConvTiling>>(operands), {result}, inputs);
@@ -177,8 +178,8 @@ void run_weight_gradient(const ConvOperands& operands, const Route<Tiling>& rout
   launch.write(launch->split_k_partials, split_k_partials);
   launch.run();
 
-  // Only the optimizer waits for this, and it is small enough to share the card with the next kernel.
-  const ScopedValue beside(current_stream(), StreamId::Side);
+  // As a rule only the optimizer waits for this, and it is small enough to share the card with the next kernel.
+  const ScopedValue beside(current_stream(), operands.serves_moments ? current_stream() : StreamId::Side);
   Launch<SplitKReduce> sum("sum_splits");
   sum->weights = result.numel();
   sum->split_k = split_k;
@@ -203,7 +204,7 @@ void route_weight_gradient(const ConvOperands& operands, const Tensor& result, c
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;
   const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
-  const ScopedValue stream(current_stream(), is_small ? StreamId::Side : current_stream());
+  const ScopedValue stream(current_stream(), is_small && !operands.serves_moments ? StreamId::Side : current_stream());
   run_weight_gradient<Kernel>(operands, route, result, bias_grad);
 }
 
@@ -217,11 +218,23 @@ Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& wei
   const std::optional<Chain> chain = loadable_chain(input);
   const auto source = chain ? source_behind(chain->source) : nullptr;
   const auto* producer = dynamic_cast<const PendingPass*>(source.get());
-  const bool is_better_epilogue = (chain && source && chain->is_smooth()) ||
-                                  (producer != nullptr && (!grad_enabled() || p.is_linear || producer->is_linear()));
+  const bool is_better_epilogue =
+      (chain && source && chain->is_smooth()) ||
+      (producer != nullptr && (!grad_enabled() || p.is_linear || producer->operands().problem.is_linear));
   const bool waits = chain && !is_better_epilogue && (!chain->is_smooth() || chain->is_fusable(input));
   force(waits ? chain->source : input);
   return defer_pass({p, ConvPass::Forward, input, weight}, {p.batch, p.out_channels, p.height.output, p.width.output});
+}
+
+std::optional<ConvOperands> forward_pass_behind(const Tensor& output) {
+  const auto pending = std::dynamic_pointer_cast<PendingPass>(source_behind(output));
+  return pending && pending->operands().pass == ConvPass::Forward ? std::optional(pending->operands()) : std::nullopt;
+}
+
+Tensor joined_data_gradient(const ConvProblem& p, const Tensor& output_grad, const Tensor& input, const Tensor& weight,
+                            const Tensor& affine) {
+  return defer_pass({p, ConvPass::DataGradient, input, weight, true, output_grad, affine},
+                    {p.batch, p.in_channels, p.height.input, p.width.input});
 }
 
 Tensor conv_data_gradient(const ConvProblem& p, const Tensor& weight, const Tensor& output_grad) {
@@ -244,6 +257,12 @@ void conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tenso
   const ConvOperands operands{p, ConvPass::WeightGradient, input, output_grad};
   suits_depthwise_kernels(p) ? route_weight_gradient<DepthwiseWeightGradient>(operands, result, bias_grad)
                              : route_weight_gradient<FusedWeightGradient>(operands, result, bias_grad);
+}
+
+void sum_over_pixels(const ConvProblem& p, const Tensor& input, const Tensor& output_grad, const Tensor& products,
+                     const Tensor& sums) {
+  force(output_grad);
+  route_weight_gradient<FusedWeightGradient>({p, ConvPass::WeightGradient, input, output_grad, true}, products, sums);
 }
 
 }  // namespace halftone::detail

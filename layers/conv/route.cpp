@@ -19,20 +19,13 @@ const char* tuning_key_of(ConvKernels kernels) {
   __builtin_unreachable();
 }
 
-/// Whether the project's own kernels, or their stand-ins on the CPU, may take the problem under the present settings.
-bool may_use_own_kernels(const ConvProblem& problem, Device device) {
-  if (settings().conv_kernels == ConvKernels::Cudnn || problem.flops() == 0 || !has_gatherable_groups(problem) ||
-      problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
-    return false;
-  }
-  const Card* card = target_card(device);
-  return card == nullptr || card->capability >= tensor_core_capability(problem.dtype);
-}
-
 template <class Tiling>
 std::vector<NamedTiling<Tiling>> tilings_for(const RouteRequest& request, bool has_prologue, const OwnCard& card) {
   if constexpr (std::is_same_v<Tiling, ConvTiling>) {
-    return conv_tilings(request.problem, request.pass, has_prologue, card);
+    auto tilings = conv_tilings(request.problem, request.pass, has_prologue, card);
+    if (request.serves_moments)
+      std::erase_if(tilings, [](const auto& each) { return !each.tiling.takes_joined_operands(); });
+    return tilings;
   } else {
     return weight_tilings(request.problem, has_prologue, card);
   }
@@ -98,13 +91,15 @@ bool is_fast(const DepthwiseTiling& /*tiling*/) { return true; }
 template <class Tiling>
 std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
   std::vector<Route<Tiling>> routes;
-  if (may_use_own_kernels(request.problem, Device::CUDA)) routes = own_routes<Tiling>(request);
+  if (request.serves_moments || may_use_own_kernels(request.problem, Device::CUDA))
+    routes = own_routes<Tiling>(request);
   const auto is_fast_route = [](const Route<Tiling>& route) { return route.tiling && is_fast(*route.tiling); };
   const bool has_fast_route = std::any_of(routes.begin(), routes.end(), is_fast_route);
   const bool is_forced = !settings().conv_route.empty();
   if (has_fast_route && !is_forced) std::erase_if(routes, std::not_fn(is_fast_route));
 
-  const bool may_use_library = routes.empty() || settings().conv_kernels != ConvKernels::Own;
+  const bool may_use_library =
+      routes.empty() || (settings().conv_kernels != ConvKernels::Own && !request.serves_moments);
   if (may_use_library && request.problem.is_linear) {
     // Untimed, cuBLASLt is the better guess: it has kernels for few rows, and for few columns.
     routes.insert(routes.begin(), {"cublas", std::nullopt});
@@ -124,6 +119,15 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
 
 }  // namespace
 
+bool may_use_own_kernels(const ConvProblem& problem, Device device) {
+  if (settings().conv_kernels == ConvKernels::Cudnn || problem.flops() == 0 || !has_gatherable_groups(problem) ||
+      problem.in_channels % kPack != 0 || problem.out_channels % kPack != 0) {
+    return false;
+  }
+  const Card* card = target_card(device);
+  return card == nullptr || card->capability >= tensor_core_capability(problem.dtype);
+}
+
 template <class Tiling>
 const Route<Tiling>& choose_route(const RouteRequest& request,
                                   const std::function<void(const Route<Tiling>&)>& submit_trial) {
@@ -131,7 +135,8 @@ const Route<Tiling>& choose_route(const RouteRequest& request,
   if (card == nullptr) {
     static const Route<Tiling> library{"eigen", std::nullopt};
     static const Route<Tiling> own[] = {{"eigen", Tiling{}, false}, {"eigen", Tiling{}, true}};
-    return may_use_own_kernels(request.problem, Device::CPU) ? own[request.has_prologue ? 1 : 0] : library;
+    const bool is_own = request.serves_moments || may_use_own_kernels(request.problem, Device::CPU);
+    return is_own ? own[request.has_prologue ? 1 : 0] : library;
   }
   // All that decides which routes there are must be in the key.
   const std::string key =

@@ -30,8 +30,12 @@ struct RouteRequest {
   std::string fusions;  ///< Names the prologue and the epilogue, which are part of the tuning key.
   bool has_smooth_prologue = false;
   bool has_smooth_epilogue = false;
-  int side_inputs = 0;  ///< How many tensors the epilogue reads besides the convolution's result.
+  int side_inputs = 0;          ///< How many tensors the epilogue reads besides the convolution's result.
+  bool serves_moments = false;  ///< As in ConvOperands. A data gradient then has JoinedOperands.
 };
+
+/// Whether the project's own kernels, or their stand-ins on the CPU, may take the problem under the present settings.
+bool may_use_own_kernels(const ConvProblem& problem, Device device);
 
 /// The first time that a GPU meets a request, `submit_trial` is called with each candidate to submit its launches for
 /// timing. A problem that suits the depthwise kernels takes a DepthwiseTiling in all passes.

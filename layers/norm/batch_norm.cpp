@@ -12,6 +12,7 @@
 #include "core/tensor/tracer.h"
 #include "layers/chain/chain.h"
 #include "layers/chain/finish.h"
+#include "layers/conv/moments/moments.h"
 #include "layers/norm/siblings.h"
 #include "layers/norm/statistics.h"
 
@@ -93,6 +94,7 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
       launch.read(launch->moments, measured->partials);
       launch.write(launch->table, measured->table);
     }
+    launch.read(launch->source_offset, measured->source_offset);
     launch.write(launch->running_mean, mean);
     launch.write(launch->running_variance, variance);
     launch.write(launch->batches_tracked, state.batches_tracked);
@@ -129,7 +131,15 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
     chain = extends ? *pending : Chain::starting_at(x);
   }
   std::optional<Measurements> measured;
-  if (training) measured = joined ? joined->measured : measure(chain);
+  // A bias is the one step before the norm that moments allow. Without one, x is the convolution's own result.
+  bool bypasses = extends;
+  if (const std::optional<ChainByMoments> derived = training && extends ? try_moments(chain) : std::nullopt) {
+    bypasses = chain.bias.defined();
+    chain = derived->chain;
+    measured = {{}, 0, derived->moments, derived->lacking};
+  } else if (training) {
+    measured = joined ? joined->measured : measure(chain);
+  }
   if (state.ranks != nullptr) chain.norm_siblings = siblings_of_norm(x, state.weight);
   chain.norm = compute_norm(chain.source, measured, state, chain.norm_siblings, options);
   chain.norm_weight = state.weight;
@@ -138,7 +148,7 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   chain.is_norm_frozen = !training && !needs_tape({state.weight, state.bias});
   chain.norm_layer = current_layer();
   chain.norm_ranks = state.ranks;
-  return extends ? chain.defer_in_place_of(x) : chain.defer();
+  return bypasses ? chain.defer_in_place_of(x) : extends ? chain.defer_like(x) : chain.defer();
 }
 
 }  // namespace

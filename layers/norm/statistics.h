@@ -9,7 +9,8 @@ namespace halftone::detail {
 struct Measurements {
   Tensor table;  ///< Undefined if nothing is kept.
   int64_t known_channels = 0;
-  Tensor partials;  ///< [the other channels, parts]; undefined if there are none.
+  Tensor partials;         ///< [the other channels, parts]; undefined if there are none.
+  Tensor source_offset{};  ///< As in FinishNorm.
 };
 
 /// The partial moments of `chain`'s value, for a norm that is about to be appended to it.

@@ -25,12 +25,17 @@ std::vector<std::string> route_names() {
                            "64x384 halo", "64x256", "64x256 halo", "64x512 halo", "64x576 halo"}) {
     names.push_back(std::string("hopper ") + tile);
   }
+  for (const char* tile : {"64x64/1", "64x64/2", "64x64/4", "64x64/8", "128x128/1"})
+    names.push_back(std::string("cluster ") + tile);
   return names;
 }
 
 std::vector<std::string> linear_route_names() {
   std::vector<std::string> names = route_names();
-  std::erase_if(names, [](const std::string& name) { return name.ends_with("halo"); });
+  // The layers below have too many rows, or too short a K, for a cluster to divide.
+  std::erase_if(names, [](const std::string& name) {
+    return name.ends_with("halo") || (name.starts_with("cluster") && !name.ends_with("/1"));
+  });
   if (default_device() == Device::CUDA) names.insert(names.end(), {"cublas", "cublas fused"});
   return names;
 }
@@ -360,6 +365,29 @@ TEST_CASE("Every route's pipeline agrees with the CPU over many tiles", "[layers
   });
 }
 
+TEST_CASE("Every cluster's exchange agrees with the CPU", "[layers][routes][shared-memory][gpu]") {
+  const auto gradients = [](Device device) {
+    const ScopedDevice where(device);
+    manual_seed(4);
+    const auto half = [](const Shape& shape) { return (randn(shape) / 8).to(DType::Float16).set_requires_grad(); };
+    const auto norm = [](const Tensor& value) { return batch_norm(value, {}, {}, {}, {}, true); };
+    const std::vector<Tensor> leaves{half({2, 72, 9, 9}), half({136, 72, 3, 3}), half({72, 136, 3, 3})};
+    const Tensor wide = conv2d(relu(norm(leaves[0])), leaves[1], {}, {.padding = 1});
+    const Tensor y = conv2d(relu(norm(wide)), leaves[2], {}, {.padding = 1}) + leaves[0];
+    const Tensor values = y.detach().to(Device::CPU);
+    y.backward(randn(y.shape()));
+    return std::vector{values, leaves[0].grad().to(Device::CPU), leaves[1].grad().to(Device::CPU)};
+  };
+  static const std::vector<Tensor> expected = gradients(Device::CPU);
+  std::vector<std::string> names = route_names();
+  std::erase_if(names, [](const std::string& name) { return name.starts_with("hopper"); });
+  for_each_route(names, [&] {
+    const std::vector<Tensor> actual = gradients(Device::CUDA);
+    for (std::size_t index = 0; index < expected.size(); ++index)
+      require_close_in_norm(actual[index], expected[index], std::sqrt(rounding_error(DType::Float16)));
+  });
+}
+
 TEST_CASE("Every route's grouped pipeline agrees with the CPU", "[layers][routes][shared-memory][gpu]") {
   const auto gradients = [](Device device) {
     const ScopedDevice where(device);
@@ -374,7 +402,8 @@ TEST_CASE("Every route's grouped pipeline agrees with the CPU", "[layers][routes
   };
   static const std::vector<Tensor> expected = gradients(Device::CPU);
   std::vector<std::string> names = route_names();
-  std::erase_if(names, [](const std::string& name) { return name.starts_with("hopper 128"); });
+  std::erase_if(names,
+                [](const std::string& name) { return name.starts_with("hopper 128") || name.starts_with("cluster"); });
   for_each_route(names, [&] {
     const std::vector<Tensor> actual = gradients(Device::CUDA);
     for (std::size_t index = 0; index < expected.size(); ++index)

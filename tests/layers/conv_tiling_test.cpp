@@ -1,5 +1,6 @@
 // The CPU's convolutions ignore the tiling, so these tests walk the tiles as the GPU kernels do, with indices for data.
 #include <random>
+#include <set>
 
 #include "layers/conv/own/tiling.h"
 #include "tests/support/catch.h"
@@ -42,7 +43,36 @@ int staged_pixel(const Gather& gather, const Boxes& boxes, int first_position, i
   return gather.source_pixel(gather.place(first_position + row), {});
 }
 
+/// A cluster's blocks must take each step along K once between them. The first block of channels stands for the terms.
+void check_cluster_terms(const ConvProblem& p, const ConvTiling& t, const std::vector<int64_t>& expected) {
+  const Gather& gather = t.gather;
+  Terms terms{p};
+  for (int index = 0; index < t.parts / t.cluster_blocks; ++index) {
+    std::set<std::pair<int, int>> steps;
+    int count = 0;
+    for (int rank = 0; rank < t.cluster_blocks; ++rank) {
+      auto [item, step, left] = t.cluster_share(0, index, rank);
+      if (rank == 0) count = gather.tap_count(item.phase) * gather.blocks(1);
+      for (; left > 0; --left, step = t.after(step, item.phase)) {
+        const Gather::Tap tap = gather.tap(item.phase, step.i, step.j);
+        if (step.k_channel >= gather.channels || !steps.emplace(step.k_channel, tap.index).second) FAIL("a stray step");
+        for (int row = 0; row < t.tile_positions && step.k_channel == 0; ++row) {
+          const Gather::Place at = gather.place(item.first_position + row);
+          const int result = gather.result_pixel(at, item.phase);
+          if (result < 0) continue;
+          t.transposes_weights
+              ? terms.add(gather.source_pixel(at, tap), tap.index, result)
+              : terms.add(result, tap.index, gather.source_pixel(at, tap), p.width.kernel / gather.x.kernel);
+        }
+      }
+    }
+    if (std::ssize(steps) != count) FAIL("a step is missing");
+  }
+  REQUIRE((terms.inputs == expected));
+}
+
 void check_terms(const ConvProblem& p, const ConvTiling& t, const std::vector<int64_t>& expected) {
+  if (t.is_clustered()) return check_cluster_terms(p, t, expected);
   const Gather& gather = t.gather;
   Terms terms{p};
   std::vector<int> writes(t.transposes_weights ? p.input_pixels() : p.output_pixels());
@@ -94,6 +124,12 @@ void check_terms(const ConvProblem& p, const WeightTiling& t, const std::vector<
 }
 
 void check_limits(const ConvTiling& t) {
+  if (t.is_clustered()) {
+    REQUIRE((t.channel_tiles * t.width >= t.out_channels && t.pixel_stages >= 2 && t.pixel_stages <= kMostStages &&
+             ClusterLayout{t.width}.bytes(t.pixel_stages) <= kHopperSharedBytes && t.parts <= 65535));
+    REQUIRE((t.cluster_blocks == 1 || ClusterLayout{t.width}.may_split()));
+    return;
+  }
   REQUIRE((t.channel_tiles * t.out_blocks * kBlock >= t.out_channels && t.parts <= lesser(t.position_tiles, 65535)));
   const int64_t rows =
       2 * t.width + t.weight_stages * t.out_blocks * kBlock + int64_t{t.pixel_stages} * t.boxes.rows * t.boxes.count;

@@ -274,7 +274,7 @@ class DepthwiseConvBlock {
   /// Whether the pass has none of the tensors that are seldom there, which run_epilogue() then leaves out.
   HT_PORTABLE static bool is_plain(const Pass& pass) {
     if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
-      return pass.mask == nullptr && (!pass.chain.last || (!pass.second_grad && !pass.inner_grad));
+      return pass.mask == nullptr && (!pass.chain.last || !pass.second_grad);
     } else if constexpr (std::is_same_v<Pass, ChainForward>) {
       return pass.mask == nullptr && !pass.addend;
     } else {
@@ -290,7 +290,6 @@ class DepthwiseConvBlock {
       if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
         pass.mask = nullptr;
         if (known.last) pass.second_grad = {};
-        if (known.last) pass.inner_grad = {};
       } else if constexpr (std::is_same_v<Pass, ChainForward>) {
         pass.mask = nullptr;
         pass.addend = {};

@@ -15,7 +15,7 @@ struct DepthwiseConv : OwnConv {
   Pass epilogue;
   bool runs_epilogue = false;
 
-  void cpu() const { FusedConv<Pass>{*this, {}, weight, result, epilogue, runs_epilogue}.cpu(); }
+  void cpu() const { FusedConv<Pass>{*this, {}, weight, {}, result, epilogue, runs_epilogue}.cpu(); }
   void gpu(GpuStream stream) const;
 };
 

@@ -142,6 +142,7 @@ struct BoxMaps {
 template <class Block, class Kernel>
 __global__ void __launch_bounds__(kMostDepthwiseThreads, 2)
     depthwise_block(const HT_GRID_CONSTANT Kernel kernel, const HT_GRID_CONSTANT BoxMaps maps) {
+  await_earlier_kernels();
   Block(kernel, maps.of).run();
 }
 

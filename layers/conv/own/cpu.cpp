@@ -23,10 +23,34 @@ Input after_prologue(const ChainView& chain, Scratch& scratch) {
   ChainForward prologue;
   prologue.chain = chain;
   prologue.leading = chain.source;
-  prologue.parts = chain_parts(chain, Device::CPU);
+  prologue.parts = chain_parts(chain, Device::CPU, ChainForward::kLoadsPerRow);
   prologue.output = {scratch.take(chain.rows * chain.channels, chain.dtype), chain.channels};
   prologue.cpu();
   return prologue.output.input();
+}
+
+/// `pixels` are the activations after the prologue.
+void multiply_joined(ConvProblem problem, const JoinedOperands& joined, const Input& pixels, const Input& weight,
+                     const Output& result) {
+  std::swap(problem.in_channels, problem.out_channels);
+  const int channels = problem.out_channels;
+  Scratch operand_memory;
+  Scratch sum_memory;
+  const Output operand = operand_memory.take(problem.input_count(), problem.dtype);
+  const Output sums = sum_memory.take(problem.output_count(), DType::Float32);
+  for (int64_t row = 0; row < problem.input_pixels(); ++row) {
+    for (int k = 0; k < problem.in_channels; ++k) {
+      const float value = k >= joined.seam()             ? pixels.get(row * channels + k - joined.seam())
+                          : k < joined.gradient_channels ? joined.gradient.get(row * joined.gradient.pitch + k)
+                                                         : 0;
+      operand.set(row * problem.in_channels + k, value);
+    }
+  }
+  LibraryConv{problem, ConvPass::Forward, nullptr, operand.input(), weight, sums}.cpu();
+  for (int64_t index = 0; index < problem.output_count(); ++index) {
+    const float* affine = joined.affine + index % channels;
+    result.set(index, fmaf(sums.as<float>()[index], affine[0], affine[channels]));
+  }
 }
 
 }  // namespace
@@ -38,7 +62,11 @@ void FusedConv<Pass>::cpu() const {
   const Input pixels = after_prologue(activations, gathered);
   const Output target = result ? result : unkept.take(epilogue.chain.rows * epilogue.chain.channels, problem.dtype);
   const bool is_forward = pass == ConvPass::Forward;
-  LibraryConv{problem, pass, nullptr, is_forward ? pixels : weight, is_forward ? weight : pixels, target}.cpu();
+  if (joined.gradient) {
+    multiply_joined(problem, joined, pixels, weight, target);
+  } else {
+    LibraryConv{problem, pass, nullptr, is_forward ? pixels : weight, is_forward ? weight : pixels, target}.cpu();
+  }
   if (!runs_epilogue) return;
   Pass bound = epilogue;
   bound.leading = {target.input(), epilogue.chain.channels};

@@ -1,6 +1,7 @@
 // The prologue and the epilogues, which the Hopper kernels and the portable ones share.
 #pragma once
 
+#include "layers/conv/own/forms.cuh"
 #include "layers/conv/own/shared_tile.cuh"
 
 namespace halftone::detail {
@@ -11,175 +12,8 @@ constexpr int kRowsPerLane = kBandRows * kPacksPerRow / kWarp;
 __device__ __forceinline__ int row_in_band(int i) { return i * (kWarp / kPacksPerRow) + lane_index() / kPacksPerRow; }
 __device__ __forceinline__ int pack_in_row() { return lane_index() % kPacksPerRow; }
 
-__device__ __forceinline__ bool is_norm_then(ActivationKind last, const ChainView& chain) {
-  return chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == last;
-}
-
-/// Calls visit(chain). For the commonest chains it passes a copy whose steps are compile-time constants, which removes
-/// their branches: few warps run this code, so every instruction counts.
-template <class Visit>
-__device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& visit) {
-  ChainView known = chain;
-  if (is_norm_then(ActivationKind::Relu, chain)) {
-    known.bias = {};
-    known.before_norm = {};
-    known.last = {ActivationKind::Relu};
-    visit(known);
-  } else if (is_norm_then(ActivationKind::Relu6, chain)) {
-    known.bias = {};
-    known.before_norm = {};
-    known.last = {ActivationKind::Relu6};
-    visit(known);
-  } else if (chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu && !chain.last) {
-    known.before_norm = {ActivationKind::Relu};
-    known.last = {};
-    visit(known);
-  } else {
-    visit(chain);
-  }
-}
-
-// The same for an epilogue's pass. Unless `is_active`, the pass that is visited has no effect.
-template <class Visit>
-__device__ __forceinline__ void visit_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
-  visit(pass);
-}
-
-template <class Visit>
-__device__ __forceinline__ void visit_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
-  ChainStatistics known = pass;
-  known.copy = {};
-  if (!pass.copy && !pass.chain.bias && !pass.chain.before_norm) {
-    known.chain.bias = {};
-    known.chain.before_norm = {};
-    visit(known);
-  } else if (!pass.copy && pass.chain.bias && pass.chain.before_norm.kind == ActivationKind::Relu) {
-    known.chain.before_norm = {ActivationKind::Relu};
-    visit(known);
-  } else {
-    visit(pass);
-  }
-}
-
-template <class Visit>
-__device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool is_active, const Visit& visit) {
-  const ChainView& chain = pass.chain;
-  const bool is_plain = pass.mask == nullptr && !pass.second_grad && !pass.inner_grad;
-  const bool is_norm_relu = is_norm_then(ActivationKind::Relu, chain);
-  ChainGradientSums known;
-  known.chain.channels = chain.channels;
-  if (!is_active) return visit(known);
-
-  known.chain.source = chain.source;
-  known.chain.norm = chain.norm;
-  known.partials = pass.partials;
-  known.parts = pass.parts;
-  if (is_norm_relu && is_plain) {
-    known.chain.last = {ActivationKind::Relu};
-    visit(known);
-  } else if (is_norm_then(ActivationKind::Relu6, chain) && is_plain) {
-    known.chain.last = {ActivationKind::Relu6};
-    visit(known);
-  } else if (is_norm_relu && pass.mask != nullptr && pass.second_grad && pass.inner_grad) {
-    known.chain.last = {ActivationKind::Relu};
-    known.mask = pass.mask;
-    known.second_grad = pass.second_grad;
-    known.inner_grad = pass.inner_grad;
-    visit(known);
-  } else if (is_plain && chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu &&
-             !chain.last) {
-    known.chain.bias = chain.bias;
-    known.chain.before_norm = {ActivationKind::Relu};
-    visit(known);
-  } else {
-    visit(pass);
-  }
-}
-
-// The forms of the kernels that have the smooth activations: conv-BN-SiLU, and an MLP's bias and GELU.
-
-__device__ __forceinline__ bool is_bias_gelu(const ChainView& chain, Activation step, Activation other) {
-  return chain.bias && chain.norm == nullptr && step.kind == ActivationKind::Gelu && !other;
-}
-
-template <class Visit>
-__device__ __forceinline__ void visit_smooth_form(const ChainView& chain, const Visit& visit) {
-  ChainView known;
-  known.channels = chain.channels;
-  if (is_norm_then(ActivationKind::Silu, chain)) {
-    known.norm = chain.norm;
-    known.last = {ActivationKind::Silu};
-    visit(known);
-  } else if (is_bias_gelu(chain, chain.before_norm, chain.last)) {
-    known.bias = chain.bias;
-    known.before_norm = {ActivationKind::Gelu};
-    visit(known);
-  } else {
-    visit(chain);
-  }
-}
-
-template <class Visit>
-__device__ __forceinline__ void visit_smooth_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
-  if (!is_bias_gelu(pass.chain, pass.chain.before_norm, pass.chain.last) || pass.addend) return visit(pass);
-  ChainForward known;
-  known.chain.channels = pass.chain.channels;
-  known.chain.bias = pass.chain.bias;
-  known.chain.before_norm = {ActivationKind::Gelu};
-  known.output = pass.output;
-  visit(known);
-}
-
-template <class Visit>
-__device__ __forceinline__ void visit_smooth_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
-  if (pass.copy || pass.chain.bias || pass.chain.before_norm) return visit(pass);
-  ChainStatistics known;
-  known.chain.channels = pass.chain.channels;
-  known.partials = pass.partials;
-  known.parts = pass.parts;
-  visit(known);
-}
-
-template <class Visit>
-__device__ __forceinline__ void visit_smooth_form(const ChainGradientSums& pass, bool /*is_active*/,
-                                                  const Visit& visit) {
-  const ChainView& chain = pass.chain;
-  const bool has_one_input = pass.mask == nullptr && !pass.second_grad;
-  ChainGradientSums known;
-  known.chain.channels = chain.channels;
-  known.chain.source = chain.source;
-  if (has_one_input && !pass.inner_grad && is_norm_then(ActivationKind::Silu, chain)) {
-    known.chain.norm = chain.norm;
-    known.chain.last = {ActivationKind::Silu};
-    known.partials = pass.partials;
-    known.parts = pass.parts;
-    visit(known);
-  } else if (has_one_input && pass.inner_grad && pass.partials == nullptr &&
-             is_bias_gelu(chain, chain.last, chain.before_norm)) {
-    known.chain.bias = chain.bias;
-    known.chain.last = {ActivationKind::Gelu};
-    known.inner_grad = pass.inner_grad;
-    visit(known);
-  } else {
-    visit(pass);
-  }
-}
-
-template <class T, bool kSmooth>
-using FusedAccess = std::conditional_t<kSmooth, GatedAccess<T>, PackedAccess<T>>;
-
-template <bool kSmooth, class... Arguments>
-__device__ __forceinline__ void visit_form_for(const Arguments&... arguments) {
-  if constexpr (kSmooth) {
-    visit_smooth_form(arguments...);
-  } else {
-    visit_form(arguments...);
-  }
-}
-
-/// Applies the chain to one pack of loaded activations. The caller skips padding, which must stay zero.
 template <class Access, class T>
-__device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<Access>& steps, const Pack<T>& source) {
+__device__ __forceinline__ Pack<T> rounded_value(const ChainSteps<Access>& steps, const Pack<T>& source) {
   float values[kPack];
   steps.norm_output(source, values);
 #if __CUDA_ARCH__ >= 800
@@ -202,6 +36,13 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<Access>& step
 #endif
   steps.chain.last.template apply<Access::kCurves>(values);
   return pack_of<T>(values);
+}
+
+/// Applies the chain to one pack of loaded activations. The caller skips padding, which must stay zero.
+template <class Access, class T>
+__device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<Access>& steps, const Pack<T>& source) {
+  const Pack<T> value = rounded_value(steps, source);
+  return steps.chain.recentre ? add_packs(value, steps.recentre) : value;
 }
 
 /// One thread's share of a chain's pass (chain/kernels.h), run on a tile of results in shared memory.
@@ -296,15 +137,43 @@ class Epilogue {
   int rows_ = 0;
 };
 
+__device__ __forceinline__ GradientSums merge_slots(const GradientSums* column, int slots, int pitch) {
+  GradientSums total{};
+#pragma unroll 4
+  for (int slot = 0; slot < slots; ++slot) total.merge(column[slot * pitch]);
+  return total;
+}
+
+/// The kernel's last microseconds are spent here, so it takes two passes, whose steps do not wait for a division. The
+/// first finds a mean to take the deviations from.
+__device__ __forceinline__ Moments merge_slots(const Moments* column, int slots, int pitch) {
+  float count = 0;
+  float sum = 0;
+#pragma unroll 4
+  for (int slot = 0; slot < slots; ++slot) {
+    count += column[slot * pitch].count;
+    sum += column[slot * pitch].count * column[slot * pitch].mean;
+  }
+  const float share = __frcp_rn(greater(count, 1.0F));
+  const float pivot = sum * share;
+  float squares = sum = 0;
+#pragma unroll 4
+  for (int slot = 0; slot < slots; ++slot) {
+    const Moments each = column[slot * pitch];
+    const float weighted = each.count * (each.mean - pivot);
+    sum += weighted;
+    squares += each.squares + weighted * (each.mean - pivot);
+  }
+  return {count, pivot + sum * share, squares - sum * sum * share, 0};
+}
+
 /// Thread `index` merges the slots of that channel of the tile, and writes the thread block's partial result.
 template <class Pass>
 __device__ __forceinline__ void merge_partials(const Pass& pass, unsigned table, int slots, int tile_channels,
                                                int first_channel, int part, int index) {
   if (index >= tile_channels || first_channel + index >= pass.chain.channels) return;
   const auto* column = shared_pointer<typename Pass::Partial>(table) + index;
-  auto total = column[0];
-  for (int slot = 1; slot < slots; ++slot) total.merge(column[slot * tile_channels]);
-  pass.partials[int64_t{first_channel + index} * pass.parts + part] = total;
+  pass.partials[int64_t{first_channel + index} * pass.parts + part] = merge_slots(column, slots, tile_channels);
 }
 
 /// Stores a thread's four accumulators of one m16n8 tile of a weight gradient: columns `column` and `column + 1` of

@@ -17,7 +17,7 @@
 namespace halftone::detail {
 
 #ifdef HT_HOPPER_KERNELS
-template <class Pass, class T, int kWidth, bool kSmooth>
+template <class Pass, class T, int kWidth, bool kSmooth, bool kJoined = false>
 class HopperConv {
  public:
   __device__ __forceinline__ explicit HopperConv(const FusedConv<Pass>& kernel)
@@ -31,7 +31,9 @@ class HopperConv {
         pixels_{weights_.end(), tiling_.boxes.bytes(), tiling_.pixel_stages, shared_memory() + Ring::kBytesOfBarriers} {
   }
 
-  __device__ __forceinline__ void run(const CUtensorMap& weight_map, const CUtensorMap& pixel_map) {
+  /// `gradient_map` is used only for JoinedOperands.
+  __device__ __forceinline__ void run(const CUtensorMap& weight_map, const CUtensorMap& pixel_map,
+                                      const CUtensorMap& gradient_map) {
     const int thread = threadIdx.x;
     if (thread < kMostStages) {
       weights_.init(thread, 1, 2 * kWarpgroupWarps);
@@ -44,6 +46,7 @@ class HopperConv {
       fence_proxy_async();
     }
     __syncthreads();
+    await_earlier_kernels();
 
     const int warp = warp_index();
     if (warp < 2 * kWarpgroupWarps) {
@@ -51,15 +54,16 @@ class HopperConv {
       gather_.channels <= kBlock / 2 ? multiply<2>(warp) : multiply<4>(warp);
     } else if (warp < 3 * kWarpgroupWarps) {
       set_warpgroup_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
-      visit_form_for<kSmooth>(kernel_.epilogue, kernel_.runs_epilogue,
-                              [&](const Pass& pass) { finish_tiles(pass, warp % kWarpgroupWarps); });
+      visit_form_for<kSmooth>(kernel_.epilogue, kernel_.runs_epilogue, [&](const Pass& pass, auto... formless) {
+        finish_tiles<kHasRoomAhead && sizeof...(formless) == 0>(pass, warp % kWarpgroupWarps);
+      });
     } else {
       set_warpgroup_registers<kLoadRegisters>();
       const int role = warp % kWarpgroupWarps;
       if (role == 0) {
         if (elect_one()) load_weights(weight_map);
       } else if (role == 1) {
-        if (elect_one()) load_pixels(pixel_map);
+        if (elect_one()) load_pixels(pixel_map, gradient_map);
       } else if (has_prologue()) {
         visit_form_for<kSmooth>(kernel_.activations,
                                 [&](const ChainView& chain) { transform_pixels(chain, role - 2); });
@@ -69,13 +73,16 @@ class HopperConv {
 
  private:
   using Access = FusedAccess<T, kSmooth>;
-  static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums>;
+  /// Joined operands are multiplied as in a forward pass, whatever the epilogue.
+  static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums> && !kJoined;
   static constexpr int kPrologueWarps = 2;
   static constexpr int kWarpsPerSlab = kWarpgroupWarps / 2;
   static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
-  static constexpr int kLoadRegisters = kIsBackward ? 32 : kWidth == 256 ? 88 : 104;
+  static constexpr bool kHasRoomAhead = !std::is_same_v<Pass, ChainStatistics> && !kSmooth && kWidth < 256;
+  static constexpr int kLoadRegisters = kIsBackward ? 32 : kJoined ? 96 : kWidth == 256 ? 88 : 104;
 
   __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && kernel_.has_prologue(); }
+  __device__ __forceinline__ int seam() const { return kJoined ? kernel_.joined.seam() : 0; }
   __device__ __forceinline__ static unsigned slab(int group) {
     return shared_memory() + kBarrierBytes + group * kWidth * kRowBytes;
   }
@@ -137,8 +144,11 @@ class HopperConv {
     }
   }
 
-  __device__ __forceinline__ void load_pixels(const CUtensorMap& map) {
+  __device__ __forceinline__ void load_pixels(const CUtensorMap& pixel_map, const CUtensorMap& gradient_map) {
     for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
+      const bool is_gradient = kJoined && k_channel < seam();
+      const CUtensorMap& map = is_gradient ? gradient_map : pixel_map;
+      if (!is_gradient) k_channel -= seam();
       pixels_.start_loading(pixels_.stage_bytes);
 #pragma unroll 1
       for (int row = 0; row < tiling_.boxes.rows * tiling_.boxes.count; row += tiling_.boxes.rows) {
@@ -151,7 +161,11 @@ class HopperConv {
   __device__ __forceinline__ void transform_pixels(const ChainView& chain, int warp) {
     const int rows = tiling_.boxes.rows * tiling_.boxes.count;
     for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
-      const int pack = k_channel / kPack + pack_in_row();
+      if (kJoined && k_channel < seam()) {
+        pixels_.full().wait(pixels_.parity);
+        return pixels_.ready().arrive();
+      }
+      const int pack = (k_channel - seam()) / kPack + pack_in_row();
       const bool has_channels = pack * kPack < chain.channels;
       const ChainSteps<Access> steps(chain, has_channels ? pack : 0);
       pixels_.full().wait(pixels_.parity);
@@ -197,28 +211,34 @@ class HopperConv {
       tile.wait_for_all();
       free_stage(used_weights);
       free_stage(used_pixels);
+      if constexpr (kJoined)
+        apply_affine(tile.accum,
+                     first_channel_ + block_of(group) * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4);
       slab_empty(group).wait((items_ - index) & 1);
-      leave_in_slab(tile.accum, slab(group), warp % kWarpgroupWarps);
+      tile.leave_in_slab(slab(group), warp % kWarpgroupWarps);
       slab_full(group).arrive();
     }
   }
 
-  /// Transposes on the way, so that a row of the slab is one position's channels.
-  __device__ __forceinline__ static void leave_in_slab(const float (&accum)[kWidth / 2], unsigned slab, int warp) {
-    const int lane = lane_index();
-    const unsigned address = pack_address(slab, lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
+  /// See JoinedOperands::affine. `channel` is that of the thread's upper row.
+  __device__ __forceinline__ void apply_affine(float (&accum)[kWidth / 2], int channel) const {
 #pragma unroll
-    for (int i = 0; i < kWidth / 2; i += 8) {
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address + 2 * i * kRowBytes),
-          "r"(pair_of<T>(accum[i], accum[i + 1])), "r"(pair_of<T>(accum[i + 2], accum[i + 3])),
-          "r"(pair_of<T>(accum[i + 4], accum[i + 5])), "r"(pair_of<T>(accum[i + 6], accum[i + 7]))
-          : "memory");
+    for (int row = 0; row < 2; ++row) {
+      const float* affine = kernel_.joined.affine + lesser(channel + 8 * row, tiling_.out_channels - 1);
+      const float scale = affine[0];
+      const float offset = affine[tiling_.out_channels];
+#pragma unroll
+      for (int i = 0; i < kWidth / 4; ++i) {
+        float& sum = accum[i / 2 * 4 + 2 * row + i % 2];
+        sum = fmaf(sum, scale, offset);
+      }
     }
   }
 
-  /// The epilogue's warpgroup. A warp takes two bands at a time. Each band's global loads are issued one band ahead,
-  /// and prefetched into L2 one tile ahead.
+  /// The epilogue's warpgroup. A warp takes two bands at a time. Their global loads are prefetched into L2 one tile
+  /// ahead, and issued one band ahead. Even L2's latency is more than a band takes, so if the registers allow
+  /// kFarAhead, they are issued two bands ahead.
+  template <bool kFarAhead>
   __device__ __forceinline__ void finish_tiles(const Pass& pass, int warp) const {
     constexpr int kStride = kWarpsPerSlab * kWarp;
     const int group = warp / kWarpsPerSlab;
@@ -236,20 +256,33 @@ class HopperConv {
     for (int row = first_row; row < kWidth; row += kStride) prefetch(item, row);
     int pixels = pixels_at(item, first_row);
     auto first_band = epilogue.fetch(pixels, 0);
+    auto second_band = first_band;
+    if constexpr (kFarAhead) second_band = epilogue.fetch(pixels, 1);
     for (int index = items_ - 1; index >= 0; --index) {
       const ConvTiling::Item next_item = item_at(index - 1);
       slab_full(group).wait((items_ - index + 1) & 1);
 #pragma unroll 1
       for (int row = first_row; row < kWidth; row += kStride) {
-        const auto second_band = epilogue.fetch(pixels, 1);
+        if constexpr (!kFarAhead) second_band = epilogue.fetch(pixels, 1);
         prefetch(next_item, row);
         const bool is_last = row + kStride >= kWidth;
         pixels = pixels_at(is_last ? next_item : item, is_last ? first_row : row + kStride);
-        epilogue.finish(first_band, slab(group) + row * kRowBytes);
-        first_band = epilogue.fetch(pixels, 0);
-        epilogue.finish(second_band, slab(group) + (row + kBandRows) * kRowBytes);
+        const unsigned rows = slab(group) + row * kRowBytes;
+        if constexpr (kFarAhead) {
+          const auto third_band = epilogue.fetch(pixels, 0);
+          const auto fourth_band = epilogue.fetch(pixels, 1);
+          epilogue.finish(first_band, rows);
+          epilogue.finish(second_band, rows + kBandRows * kRowBytes);
+          if (is_last) slab_empty(group).arrive();
+          first_band = third_band;
+          second_band = fourth_band;
+        } else {
+          epilogue.finish(first_band, rows);
+          first_band = epilogue.fetch(pixels, 0);
+          epilogue.finish(second_band, rows + kBandRows * kRowBytes);
+        }
       }
-      slab_empty(group).arrive();
+      if constexpr (!kFarAhead) slab_empty(group).arrive();
       item = next_item;
     }
     if (pass.partials == nullptr) return;
@@ -283,7 +316,7 @@ __global__ void __launch_bounds__(kHopperConvThreads, 1)
                 [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
                 [[maybe_unused]] const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
 #ifdef HT_HOPPER_KERNELS
-  HopperConv<Pass, T, kWidth, kSmooth>(kernel).run(weights, pixels);
+  HopperConv<Pass, T, kWidth, kSmooth>(kernel).run(weights, pixels, pixels);
 #endif
 }
 

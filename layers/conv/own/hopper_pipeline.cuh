@@ -87,13 +87,21 @@ __device__ __forceinline__ void tma_load_weights(unsigned target, const CUtensor
       : "memory");
 }
 
-/// A warp applies the prologue in place to 32 rows, of which the first `rows` exist and were loaded from `position` on.
-template <class Access>
+/// Asks L2 for what tma_load_weights() will load. That is harmless even while another kernel still writes it.
+__device__ __forceinline__ void tma_prefetch_weights(const CUtensorMap& map, int first_filter, int tap,
+                                                     int first_channel) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(first_channel),
+               "r"(tap), "r"(first_filter));
+}
+
+/// A warp applies the prologue in place to kBands bands, whose first `rows` rows exist and were loaded from `position`
+/// on.
+template <int kBands = 2, class Access>
 __device__ __forceinline__ void transform_rows(const ChainSteps<Access>& steps, const Gather& gather,
                                                unsigned first_row, int rows, int position, Gather::Tap tap,
                                                bool has_channels) {
   using T = typename Access::Element;
-  constexpr int kRows = 2 * kRowsPerLane;
+  constexpr int kRows = kBands * kRowsPerLane;
   const auto address = [first_row](int i) {
     return pack_address(first_row, row_in_band(i % 2), pack_in_row()) + i / 2 * 8 * kRowBytes;
   };

@@ -78,6 +78,7 @@ class HopperWeightGradient {
       fence_proxy_async();
     }
     __syncthreads();
+    await_earlier_kernels();
 
     const int role = warp_index() - kGroups * kWarpgroupWarps;
     if (role < 0) {

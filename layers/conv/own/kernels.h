@@ -18,11 +18,24 @@ struct OwnConv {
   HT_PORTABLE bool has_prologue() const { return activations.has_steps(); }
 };
 
+/// For the data gradient of a 1x1 convolution whose norm works by moments (conv/moments.h). K runs over `gradient`,
+/// padded to whole blocks of channels, and then over the activations. The weights are [result channels, K].
+struct JoinedOperands {
+  InputRows gradient;  ///< Null in any other convolution.
+  int gradient_channels = 0;
+  const float* affine =
+      nullptr;  ///< [2, result channels]: the accumulators' scale and offset, before they are rounded.
+
+  /// Where along K the activations start.
+  HT_PORTABLE int seam() const { return ceil_div(gradient_channels, kBlock) * kBlock; }
+};
+
 /// A forward pass with ChainStatistics or ChainForward, or a data gradient with ChainGradientSums.
 template <class Pass>
 struct FusedConv : OwnConv {
   ConvTiling tiling;
   Input weight;
+  JoinedOperands joined;
   Output result;  ///< Null if only the epilogue needs it.
   Pass epilogue;
   bool runs_epilogue = false;  ///< If not, the epilogue only gives the result's shape.
@@ -56,5 +69,8 @@ struct SplitKReduce {
 template <bool kSmooth, class Pass>
 void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream);
 void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream);
+void run_joined_on_hopper(const FusedConv<ChainGradientSums>& kernel, GpuStream stream);
+template <class Pass>
+void run_in_clusters(const FusedConv<Pass>& kernel, GpuStream stream);
 
 }  // namespace halftone::detail

@@ -165,6 +165,7 @@ __device__ __forceinline__ void multiply_tile(const FusedConv<Pass>& kernel, con
 
 template <class Pass, class T>
 __global__ void __launch_bounds__(kThreads) convolve(const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
+  await_earlier_kernels();
   const ConvTiling& tiling = kernel.tiling;
   const int first_channel = blockIdx.x * 2 * kBlock;
   const int part = blockIdx.y;
@@ -205,6 +206,7 @@ __global__ void __launch_bounds__(kThreads) convolve(const HT_GRID_CONSTANT Fuse
 /// M is output channels, N is the input's taps and channels, and K is positions.
 template <class T>
 __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTANT FusedWeightGradient kernel) {
+  await_earlier_kernels();
   const WeightTiling& tiling = kernel.tiling;
   const Gather& gather = tiling.gather;
   const WeightTile at(tiling);
@@ -241,6 +243,10 @@ __global__ void __launch_bounds__(kThreads) weight_gradient(const HT_GRID_CONSTA
 
 template <class Pass>
 void FusedConv<Pass>::gpu(GpuStream stream) const {
+  if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
+    if (joined.gradient) return run_joined_on_hopper(*this, stream);
+  }
+  if (tiling.is_clustered()) return run_in_clusters(*this, stream);
   if (tiling.on_hopper) return is_smooth() ? run_on_hopper<true>(*this, stream) : run_on_hopper<false>(*this, stream);
   visit_half(problem.dtype, [&]<class T>(T* /*type*/) {
     start_kernel(convolve<Pass, T>, {dim3(tiling.channel_tiles, tiling.parts), kThreads, 2 * kStepBytes}, stream,

@@ -18,6 +18,7 @@ __global__ void __launch_bounds__(kThreads) split_k_reduce(const HT_GRID_CONSTAN
   const auto add = [&total](float4 more) {
     total = {total.x + more.x, total.y + more.y, total.z + more.z, total.w + more.w};
   };
+  await_earlier_kernels();
   if (has_work) {
 #pragma unroll 4
     for (int split = way; split < kernel.split_k; split += ways) {

@@ -13,6 +13,9 @@ constexpr double kProductsPerCycle = 2048;
 constexpr double kLoadedBytesPerCycle = 36;
 constexpr double kPrologueBytesPerCycle = 24;
 constexpr double kCyclesBetweenTiles = 600;
+/// From a kernel's start to its first product, and from its last to its end.
+constexpr double kPersistentLatency = 6000;
+constexpr double kClusterLatency = 3000;
 constexpr double kPortableSlowdown = 10;  ///< Puts the portable kernels last.
 constexpr int kLargestGridY = 65535;
 
@@ -94,8 +97,38 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
   const double weight_bytes = t.keeps_weights ? 0 : steps * t.out_blocks * kBlockBytes;
   const double tile_cycles =
       cycles_for(steps * 2 * t.width * kBlock * kBlock, pixel_bytes + weight_bytes, has_prologue ? pixel_bytes : 0);
-  return NamedTiling<ConvTiling>{name_of(t, t.tile_positions, gather), t,
-                                 ceil_div(t.position_tiles, t.parts) * (tile_cycles + kCyclesBetweenTiles)};
+  return NamedTiling<ConvTiling>{
+      name_of(t, t.tile_positions, gather), t,
+      kPersistentLatency + ceil_div(t.position_tiles, t.parts) * (tile_cycles + kCyclesBetweenTiles)};
+}
+
+std::optional<NamedTiling<ConvTiling>> tile_in_clusters(ConvTiling t, bool has_prologue, const OwnCard& card) {
+  constexpr int kMostWaves = 4;
+  const Gather& gather = t.gather;
+  t.tile_positions = t.width;
+  t.position_tiles = ceil_div(gather.positions, t.tile_positions);
+  t.channel_tiles = ceil_div(t.out_channels, t.width);
+  t.phases = Divisor(gather.phases());
+  const int64_t parts = int64_t{t.position_tiles} * gather.phases() * t.cluster_blocks;
+  const int64_t waves = ceil_div<int64_t>(parts * t.channel_tiles, card.multiprocessors);
+  const int64_t all_steps = ceil_div<int64_t>(int64_t{gather.taps()} * gather.blocks(1), gather.phases());
+  if (waves > kMostWaves || all_steps < t.cluster_blocks || !suits_tma(gather)) return std::nullopt;
+  t.parts = static_cast<int>(parts);
+  t.boxes = {t.width, 1};
+  // Two blocks of the smaller tile share a multiprocessor, so that the next kernel can wait beside this one.
+  const ClusterLayout layout{t.width};
+  const int room = (t.width == kBlock ? kHopperSharedBytes / 2 : kHopperSharedBytes) - layout.stages();
+  const int64_t steps = ceil_div<int64_t>(all_steps, t.cluster_blocks);
+  t.pixel_stages = static_cast<int>(std::clamp<int64_t>(steps, 2, room / layout.stage_bytes()));
+
+  // Fitted to an H100. A block loads faster while others leave L2 to it, and its consumers also run the prologue.
+  const double busy = lesser(static_cast<double>(parts * t.channel_tiles) / card.multiprocessors, 1.0);
+  const double step_cycles = layout.stage_bytes() / lesser(1.5 * kLoadedBytesPerCycle / busy, 100.0) +
+                             (has_prologue ? t.boxes.bytes() / 16.0 : 0);
+  const double exchange_cycles = t.cluster_blocks > 1 ? 2300 : 0;
+  const double block_cycles = static_cast<double>(steps) * step_cycles + exchange_cycles + 25 * t.width;
+  return NamedTiling<ConvTiling>{fmt::format("cluster {0}x{0}/{1}", t.width, t.cluster_blocks), t,
+                                 kClusterLatency + static_cast<double>(waves) * block_cycles};
 }
 
 std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_prologue, const OwnCard& card) {
@@ -133,7 +166,7 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
 std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, ConvPass pass, bool has_prologue,
                                                   const OwnCard& card) {
   std::vector<NamedTiling<ConvTiling>> tilings;
-  const auto add = [&](const TileShape& shape, bool halo) {
+  const auto add = [&](const TileShape& shape, bool halo, int cluster_blocks = 0) {
     const std::optional<Gather> gather = make_gather(problem, pass, halo, !has_prologue);
     if (!gather) return;
     ConvTiling tiling;
@@ -142,7 +175,9 @@ std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, Co
     tiling.transposes_weights = pass == ConvPass::DataGradient;
     tiling.out_channels = tiling.transposes_weights ? problem.in_channels : problem.out_channels;
     if (shape.on_hopper && shape.out_blocks == 2 && (tiling.out_channels <= kBlock || gather->is_grouped())) return;
-    if (auto made = tile_conv(tiling, has_prologue, card)) tilings.push_back(std::move(*made));
+    tiling.cluster_blocks = cluster_blocks;
+    if (auto made = (tiling.is_clustered() ? tile_in_clusters : tile_conv)(tiling, has_prologue, card))
+      tilings.push_back(std::move(*made));
   };
   if (card.runs_hopper_kernels) {
     for (const int width : {256, 192, 128}) {
@@ -152,6 +187,8 @@ std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, Co
         for (const bool halo : {false, true}) add({true, width, out_blocks}, halo);
       }
     }
+    for (const int cluster_blocks : {1, 2, 4, 8}) add({true, kBlock, 1}, false, cluster_blocks);
+    add({true, 2 * kBlock, 2}, false, 1);
   }
   add({}, false);
   sort_by_forecast(tilings);

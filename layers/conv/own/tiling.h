@@ -19,6 +19,24 @@ constexpr int kPortableWidth = 128;
 /// keep the build short, only Hopper has them, and only in these widths.
 constexpr int kSmoothConvWidth = 192;
 constexpr int kSmoothWeightWidth = 256;
+/// Only this width leaves a data gradient registers for a prologue, which JoinedOperands need.
+constexpr int kJoinedWidth = 128;
+
+/// The shared memory of the cluster kernel (cluster_conv.cuh) for square tiles of `side`, in bytes from its start:
+/// [mbarriers, inbox, stages]. When the products are done, the slabs and then the epilogue's sums take the first two
+/// stages.
+struct ClusterLayout {
+  int side;
+
+  /// The larger tile's accumulators take longer to exchange than dividing K would save.
+  HT_PORTABLE constexpr bool may_split() const { return side == kBlock; }
+  /// The inbox gets the cluster's FP32 partial results for this block's share of the positions.
+  HT_PORTABLE static constexpr int inbox() { return kBarrierBytes; }
+  HT_PORTABLE constexpr int inbox_bytes() const { return may_split() ? side * side * 4 : 0; }
+  HT_PORTABLE constexpr int stages() const { return inbox() + inbox_bytes(); }
+  HT_PORTABLE constexpr int stage_bytes() const { return 2 * side * kRowBytes; }
+  int bytes(int stage_count) const { return stages() + stage_count * stage_bytes(); }
+};
 
 /// One pipeline stage of pixels is `count` TMA boxes of `rows` rows each.
 struct Boxes {
@@ -51,8 +69,12 @@ struct ConvTiling : TileShape {
   int weight_stages = 0;
   bool keeps_weights = false;  ///< There is a stage for each step along K, so a block loads its weights only once.
   bool skips_padding = false;  ///< Skips the filter rows that see only padding, as under a large dilation.
+  /// If not 0, the cluster kernel runs it instead: each square tile has a cluster of this many blocks, which divide K.
+  int cluster_blocks = 0;
 
+  bool is_clustered() const { return cluster_blocks > 0; }
   bool takes_smooth_steps() const { return on_hopper && width == kSmoothConvWidth; }
+  bool takes_joined_operands() const { return on_hopper && !is_clustered() && width == kJoinedWidth && !gather.halo; }
 
   /// In both passes the weights are laid out as [filters, taps, weight_channels()].
   HT_PORTABLE int weight_channels() const {
@@ -91,6 +113,38 @@ struct ConvTiling : TileShape {
     const auto [round, phase] = phases.divide(index);
     const auto [phase_y, phase_x] = gather.x.phases.divide(phase);
     return {(part + round * parts) * tile_positions, {phase_y, phase_x}};
+  }
+
+  /// A step along K: 64 channels at the tap in a phase's row i and column j.
+  struct Step {
+    int k_channel;
+    int i;
+    int j;
+  };
+  HT_PORTABLE Step after(const Step& step, Gather::Phase phase) const {
+    if (step.j + 1 < gather.x.taps[phase.x].count) return {step.k_channel, step.i, step.j + 1};
+    if (step.i + 1 < gather.y.taps[phase.y].count) return {step.k_channel, step.i + 1, 0};
+    return {step.k_channel + kBlock, 0, 0};
+  }
+
+  /// The work of one block of a cluster, which may be no step at all.
+  struct ClusterShare {
+    Item item;
+    Step first;
+    int steps;
+  };
+  /// `index` counts all phases of all tiles of positions.
+  HT_PORTABLE ClusterShare cluster_share(int first_channel, int index, int rank) const {
+    const auto [tile, phase] = phases.divide(index);
+    const auto [phase_y, phase_x] = gather.x.phases.divide(phase);
+    const int taps = gather.tap_count({phase_y, phase_x});
+    const Item item{tile * tile_positions, {phase_y, phase_x}};
+    if (taps == 0) return {item, {}, 0};
+    const int across = gather.x.taps[phase_x].count;
+    const int first = taps * gather.blocks(1) * rank / cluster_blocks;
+    return {item,
+            {gather.k_channels(first_channel, 1).first + first / taps * kBlock, first % taps / across, first % across},
+            taps * gather.blocks(1) * (rank + 1) / cluster_blocks - first};
   }
 };
 

@@ -26,9 +26,11 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
   "+f"(accum[i]), "+f"(accum[i + 1]), "+f"(accum[i + 2]), "+f"(accum[i + 3]), \
   "+f"(accum[i + 4]), "+f"(accum[i + 5]), "+f"(accum[i + 6]), "+f"(accum[i + 7])
 #define HT_ACCUM_32(i) HT_ACCUM_8(i), HT_ACCUM_8(i + 8), HT_ACCUM_8(i + 16), HT_ACCUM_8(i + 24)
-#define HT_FIRST_64 \
+#define HT_FIRST_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, " \
-  "%23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, " \
+  "%23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define HT_FIRST_64 HT_FIRST_32 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, " \
   "%44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define HT_FIRST_96 HT_FIRST_64 ", " \
   "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, " \
@@ -40,7 +42,9 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
   asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" operands ";" \
                : __VA_ARGS__ : "l"(a), "l"(b), "n"(int{kTransposeA}), "n"(int{kTransposeB}))
 #define HT_WGMMA_OF_ANY_WIDTH(type) \
-  if constexpr (kWidth == 128) { \
+  if constexpr (kWidth == 64) { \
+    HT_WGMMA("m64n64k16", type, HT_FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35", HT_ACCUM_32(0)); \
+  } else if constexpr (kWidth == 128) { \
     HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
   } else if constexpr (kWidth == 192) { \
     HT_WGMMA("m64n192k16", type, HT_FIRST_96 "}, %96, %97, 1, 1, 1, %98, %99", \
@@ -91,6 +95,21 @@ struct WgmmaAccumulators {
   __device__ __forceinline__ void wait_for_all() {
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     fence_registers();
+  }
+
+  /// Rounds the accumulators into a slab of shared memory. They are transposed on the way, so that a row of the slab is
+  /// one position's 64 channels. `warp` counts within the warpgroup.
+  __device__ __forceinline__ void leave_in_slab(unsigned slab, int warp) const {
+    const int lane = lane_index();
+    const unsigned address = pack_address(slab, lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
+#pragma unroll
+    for (int i = 0; i < kWidth / 2; i += 8) {
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address + 2 * i * kRowBytes),
+          "r"(pair_of<T>(accum[i], accum[i + 1])), "r"(pair_of<T>(accum[i + 2], accum[i + 3])),
+          "r"(pair_of<T>(accum[i + 4], accum[i + 5])), "r"(pair_of<T>(accum[i + 6], accum[i + 7]))
+          : "memory");
+    }
   }
 
   /// Keeps the compiler from moving reads or writes of the accumulators across this point.

@@ -1,0 +1,221 @@
+// A form is one of the commonest chains, with its steps as compile-time constants. That removes their branches from a
+// prologue or an epilogue, where few warps run the code and every instruction counts.
+#pragma once
+
+#include "layers/chain/kernels.h"
+
+namespace halftone::detail {
+
+__device__ __forceinline__ bool is_norm_then(ActivationKind last, const ChainView& chain) {
+  return chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == last;
+}
+
+/// Calls visit(chain), or passes a copy in its place if the chain has a form.
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& visit) {
+  ChainView known = chain;
+  known.recentre = {};
+  if (is_norm_then(ActivationKind::Relu, chain)) {
+    known.bias = {};
+    known.before_norm = {};
+    known.last = {ActivationKind::Relu};
+    if (!chain.recentre) return visit(known);
+    known.recentre = chain.recentre;
+    visit(known);
+  } else if (is_norm_then(ActivationKind::Relu6, chain) && !chain.recentre) {
+    known.bias = {};
+    known.before_norm = {};
+    known.last = {ActivationKind::Relu6};
+    visit(known);
+  } else if (chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu && !chain.last &&
+             !chain.recentre) {
+    known.before_norm = {ActivationKind::Relu};
+    known.last = {};
+    visit(known);
+  } else {
+    visit(chain);
+  }
+}
+
+/// A second argument for `visit`, where a pass that loads other inputs has no form and so takes many registers.
+struct Formless {};
+
+// The same for an epilogue's pass. Unless `is_active`, the pass that is visited has no effect.
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
+  const ChainView& chain = pass.chain;
+  ChainForward known;
+  known.chain.channels = chain.channels;
+  known.output = pass.output;
+  if (is_norm_then(ActivationKind::Relu, chain)) {
+    known.chain.norm = chain.norm;
+    known.chain.last = {ActivationKind::Relu};
+    if (!pass.addend) return visit(known);
+    known.addend = pass.addend;
+    known.addend_norm = pass.addend_norm;
+    known.mask = pass.mask;
+    visit(known);
+  } else if (chain.bias && chain.before_norm.kind == ActivationKind::Relu && chain.norm == nullptr && !pass.addend &&
+             !chain.last) {
+    known.chain.bias = chain.bias;
+    known.chain.before_norm = {ActivationKind::Relu};
+    visit(known);
+  } else {
+    known = pass;
+    known.chain.recentre = {};
+    visit(known, Formless());
+  }
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
+  ChainStatistics known = pass;
+  known.copy = {};
+  if (!pass.chain.bias && !pass.chain.before_norm) {
+    known.chain.bias = {};
+    known.chain.before_norm = {};
+    if (!pass.copy) return visit(known);
+    known.copy = pass.copy;
+    visit(known);
+  } else if (!pass.copy && pass.chain.bias && pass.chain.before_norm.kind == ActivationKind::Relu) {
+    known.chain.before_norm = {ActivationKind::Relu};
+    visit(known);
+  } else {
+    visit(pass);
+  }
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool is_active, const Visit& visit) {
+  const ChainView& chain = pass.chain;
+  const bool is_plain = pass.mask == nullptr && !pass.second_grad && !pass.inner_grad;
+  const bool is_norm_relu = is_norm_then(ActivationKind::Relu, chain);
+  ChainGradientSums known;
+  known.chain.channels = chain.channels;
+  if (!is_active) return visit(known);
+  if (chain.norm == nullptr && pass.partials == nullptr && pass.second_grad && pass.inner_grad) {
+    known.second_grad = pass.second_grad;
+    known.inner_grad = pass.inner_grad;
+    if (!chain.last) return visit(known);
+    if (chain.last.kind == ActivationKind::Relu && pass.mask != nullptr) {
+      known.chain.last = {ActivationKind::Relu};
+      known.mask = pass.mask;
+      return visit(known);
+    }
+  }
+
+  known.second_grad = {};
+  known.inner_grad = {};
+  known.chain.source = chain.source;
+  known.chain.norm = chain.norm;
+  known.partials = pass.partials;
+  known.parts = pass.parts;
+  if (is_norm_relu && is_plain) {
+    known.chain.last = {ActivationKind::Relu};
+    visit(known);
+  } else if (is_norm_then(ActivationKind::Relu6, chain) && is_plain) {
+    known.chain.last = {ActivationKind::Relu6};
+    visit(known);
+  } else if (is_norm_relu && pass.mask != nullptr && pass.second_grad && pass.inner_grad) {
+    known.chain.last = {ActivationKind::Relu};
+    known.mask = pass.mask;
+    known.second_grad = pass.second_grad;
+    known.inner_grad = pass.inner_grad;
+    visit(known);
+  } else if (is_norm_relu && pass.mask == nullptr && pass.inner_grad) {
+    known.chain.last = {ActivationKind::Relu};
+    known.second_grad = pass.second_grad;
+    known.inner_grad = pass.inner_grad;
+    visit(known);
+  } else if (is_plain && chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu &&
+             !chain.last) {
+    known.chain.bias = chain.bias;
+    known.chain.before_norm = {ActivationKind::Relu};
+    visit(known);
+  } else {
+    visit(pass, Formless());
+  }
+}
+
+// The forms of the kernels that have the smooth activations: conv-BN-SiLU, and an MLP's bias and GELU.
+
+__device__ __forceinline__ bool is_bias_gelu(const ChainView& chain, Activation step, Activation other) {
+  return chain.bias && chain.norm == nullptr && step.kind == ActivationKind::Gelu && !other;
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainView& chain, const Visit& visit) {
+  ChainView known;
+  known.channels = chain.channels;
+  if (is_norm_then(ActivationKind::Silu, chain)) {
+    known.norm = chain.norm;
+    known.last = {ActivationKind::Silu};
+    visit(known);
+  } else if (is_bias_gelu(chain, chain.before_norm, chain.last)) {
+    known.bias = chain.bias;
+    known.before_norm = {ActivationKind::Gelu};
+    visit(known);
+  } else {
+    visit(chain);
+  }
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
+  if (!is_bias_gelu(pass.chain, pass.chain.before_norm, pass.chain.last) || pass.addend) return visit(pass);
+  ChainForward known;
+  known.chain.channels = pass.chain.channels;
+  known.chain.bias = pass.chain.bias;
+  known.chain.before_norm = {ActivationKind::Gelu};
+  known.output = pass.output;
+  visit(known);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainStatistics& pass, bool /*is_active*/, const Visit& visit) {
+  if (pass.copy || pass.chain.bias || pass.chain.before_norm) return visit(pass);
+  ChainStatistics known;
+  known.chain.channels = pass.chain.channels;
+  known.partials = pass.partials;
+  known.parts = pass.parts;
+  visit(known);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_smooth_form(const ChainGradientSums& pass, bool /*is_active*/,
+                                                  const Visit& visit) {
+  const ChainView& chain = pass.chain;
+  const bool has_one_input = pass.mask == nullptr && !pass.second_grad;
+  ChainGradientSums known;
+  known.chain.channels = chain.channels;
+  known.chain.source = chain.source;
+  if (has_one_input && !pass.inner_grad && is_norm_then(ActivationKind::Silu, chain)) {
+    known.chain.norm = chain.norm;
+    known.chain.last = {ActivationKind::Silu};
+    known.partials = pass.partials;
+    known.parts = pass.parts;
+    visit(known);
+  } else if (has_one_input && pass.inner_grad && pass.partials == nullptr &&
+             is_bias_gelu(chain, chain.last, chain.before_norm)) {
+    known.chain.bias = chain.bias;
+    known.chain.last = {ActivationKind::Gelu};
+    known.inner_grad = pass.inner_grad;
+    visit(known);
+  } else {
+    visit(pass);
+  }
+}
+
+template <class T, bool kSmooth>
+using FusedAccess = std::conditional_t<kSmooth, GatedAccess<T>, PackedAccess<T>>;
+
+template <bool kSmooth, class... Arguments>
+__device__ __forceinline__ void visit_form_for(const Arguments&... arguments) {
+  if constexpr (kSmooth) {
+    visit_smooth_form(arguments...);
+  } else {
+    visit_form(arguments...);
+  }
+}
+
+}  // namespace halftone::detail
