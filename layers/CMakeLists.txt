@@ -19,7 +19,7 @@ halftone_add_library(layers
     conv/own/hopper_data_gradient.cu conv/own/hopper_forward.cu conv/own/hopper_statistics.cu
     conv/own/hopper_weight_gradient.cu conv/own/portable.cu conv/own/split_k_reduce.cu conv/own/tensor_map.cpp
     conv/own/hopper_smooth.cu conv/own/hopper_joined.cu conv/own/cluster_forward.cu conv/own/cluster_data_gradient.cu
-    pool/halved.cu vector_kernels.cu
+    rnn/sequence.cu pool/halved.cu vector_kernels.cu
     conv/depthwise/conv.cu conv/depthwise/weight_gradient.cu
   USES core
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX)

@@ -20,6 +20,16 @@ HT_PORTABLE float logistic(float x) {
 #endif
 }
 
+/// tanh(x) from logistic(2 x), to 4e-5 of its value, which is enough for a half result. Near 0 the difference would
+/// cancel.
+HT_PORTABLE float tanh_from(float doubled_logistic, float x) {
+  return fabsf(x) < 0.01F ? x : fmaf(2, doubled_logistic, -1);
+}
+
+struct ActivatedGates {
+  float of[kGates];
+};
+
 /// A unit's state, or the gradient of it.
 struct UnitState {
   float hidden = 0;
@@ -42,6 +52,14 @@ struct UnitStep {
         output(logistic(gates.of[3])),
         cell(forget * earlier_cell + input * candidate),
         squashed_cell(tanhf(cell)) {}
+  /// For a half type.
+  HT_PORTABLE UnitStep(const ActivatedGates& gates, float earlier_cell)
+      : input(gates.of[0]),
+        forget(gates.of[1]),
+        candidate(gates.of[2]),
+        output(gates.of[3]),
+        cell(forget * earlier_cell + input * candidate),
+        squashed_cell(tanh_from(logistic(2 * cell), cell)) {}
 
   HT_PORTABLE UnitState state() const { return {output * squashed_cell, cell}; }
 };
@@ -53,8 +71,9 @@ struct UnitSlopes {
   float forget = 0;
 
   UnitSlopes() = default;
-  HT_PORTABLE UnitSlopes(const Gates& saved, float earlier_cell) {
-    const UnitStep step(saved, earlier_cell);
+  HT_PORTABLE UnitSlopes(const Gates& saved, float earlier_cell)
+      : UnitSlopes(UnitStep(saved, earlier_cell), earlier_cell) {}
+  HT_PORTABLE UnitSlopes(const UnitStep& step, float earlier_cell) {
     gates = {{step.candidate * step.input * (1 - step.input), earlier_cell * step.forget * (1 - step.forget),
               step.input * (1 - step.candidate * step.candidate),
               step.squashed_cell * step.output * (1 - step.output)}};

@@ -16,37 +16,52 @@ struct OneStep : Pass {
   const float* product = nullptr;  ///< The GEMM of the previous round's result with weight_hh.
 };
 
-/// Round 0 loads the initial state, and round r computes time step r - 1.
+// These have the layer's type as T, and load all that they need before they store, so that the loads overlap.
+
+/// Round 0 loads the initial state and adds up the biases, and round r computes time step r - 1.
+template <class T>
 struct ForwardStep : OneStep<LstmForward> {
+  float* bias_sums = nullptr;  ///< [gates, hidden]
+
   HT_PORTABLE void operator()(int64_t index) const {
     const int sequence = static_cast<int>(index / hidden);
-    const int unit = static_cast<int>(index % hidden);
+    const int unit = static_cast<int>(index - int64_t{sequence} * hidden);
     const int64_t own = state_of(direction, sequence) * hidden + unit;
-    UnitState state = round == 0 ? initial.at(own) : UnitState{final_hidden.input().get(own), final_cell[own]};
-    if (round > 0) {
-      const int time = time_of(direction, round - 1);
-      const int64_t slot = slot_of(direction, time, sequence);
-      const bool is_active = time < length_of(sequence);
-      Gates sums{};
-      HT_UNROLL
-      for (int gate = 0; gate < kGates; ++gate) {
-        const int64_t place = (slot * kGates + gate) * hidden + unit;
-        const float recurrent = product[(int64_t{sequence} * kGates + gate) * hidden + unit];
-        if (is_active) sums.of[gate] = projected[place] + bias_of(gate * hidden + unit) + recurrent;
-        if (gates) gates.set(place, sums.of[gate]);
-      }
-      if (gates) {
-        earlier_hidden.set(slot * hidden + unit, state.hidden);
-        earlier_cell[slot * hidden + unit] = state.cell;
-      }
-      if (is_active) state = UnitStep(sums, state.cell).state();
-      output.set(slot * hidden + unit, is_active ? state.hidden : 0);
+    UnitState state;
+    if (round == 0) {
+      state = initial.at(own);
+      for (int gate = 0; gate < kGates && sequence == 0; ++gate)
+        bias_sums[gate * hidden + unit] = bias_of(gate * hidden + unit);
+    } else {
+      state = step(sequence, unit, {to_float(final_hidden.as<T>()[own]), final_cell[own]});
     }
-    final_hidden.set(own, state.hidden);
+    final_hidden.as<T>()[own] = from_float<T>(state.hidden);
     final_cell[own] = state.cell;
   }
 
  private:
+  HT_PORTABLE UnitState step(int sequence, int unit, const UnitState& earlier) const {
+    const int time = time_of(direction, round - 1);
+    const int64_t at = slot_of(direction, time, sequence) * hidden;
+    Gates sums{};
+    HT_UNROLL
+    for (int gate = 0; gate < kGates; ++gate) {
+      const int row = gate * hidden + unit;
+      sums.of[gate] =
+          projected[at * kGates + row] + bias_sums[row] + product[int64_t{sequence} * kGates * hidden + row];
+    }
+    const bool is_active = time < length_of(sequence);
+    const UnitState state = is_active ? UnitStep(sums, earlier.cell).state() : earlier;
+    output.as<T>()[at + unit] = from_float<T>(is_active ? state.hidden : 0);
+    if (!gates) return state;
+    HT_UNROLL
+    for (int gate = 0; gate < kGates; ++gate)
+      gates.as<T>()[at * kGates + gate * hidden + unit] = from_float<T>(is_active ? sums.of[gate] : 0);
+    earlier_hidden.as<T>()[at + unit] = from_float<T>(earlier.hidden);
+    earlier_cell[at + unit] = earlier.cell;
+    return state;
+  }
+
   HT_PORTABLE float bias_of(int row) const {
     float sum = 0;
     for (const Input& bias : biases[direction]) sum += bias ? bias.get(row) : 0;
@@ -55,39 +70,41 @@ struct ForwardStep : OneStep<LstmForward> {
 };
 
 /// Each round but the last goes one step back.
+template <class T>
 struct BackwardStep : OneStep<LstmBackward> {
   HT_PORTABLE void operator()(int64_t index) const {
     const int sequence = static_cast<int>(index / hidden);
-    const int unit = static_cast<int>(index % hidden);
+    const int unit = static_cast<int>(index - int64_t{sequence} * hidden);
     const int64_t own = state_of(direction, sequence) * hidden + unit;
-    UnitState grad =
-        round == 0 ? final_grad.at(own) : UnitState{initial_hidden_grad[own] + product[index], initial_cell_grad[own]};
-    Gates grads{};
-    if (round < steps) grads = step_back(sequence, unit, grad);
+    float* const own_sums = gate_grad_sums + state_of(direction, sequence) * kGates * hidden + unit;
+    const int time = time_of(direction, greater(steps - 1 - round, 0));
+    const int64_t at = slot_of(direction, time, sequence) * hidden;
+    const bool has_step = round < steps;
+
+    T saved[kGates] = {};
+    Gates sums{};
     HT_UNROLL
     for (int gate = 0; gate < kGates; ++gate) {
-      float& sum = gate_grad_sums[(state_of(direction, sequence) * kGates + gate) * hidden + unit];
-      sum = (round == 0 ? 0 : sum) + grads.of[gate];
+      if (has_step) saved[gate] = gates.as<T>()[at * kGates + gate * hidden + unit];
+      if (round > 0) sums.of[gate] = own_sums[gate * hidden];
+    }
+    const float cell = has_step ? earlier_cell[at + unit] : 0;
+    const T given = has_step && output_grad ? output_grad.as<T>()[at + unit] : T{};
+    UnitState grad =
+        round == 0 ? final_grad.at(own) : UnitState{initial_hidden_grad[own] + product[index], initial_cell_grad[own]};
+
+    Gates grads{};
+    if (has_step && time < length_of(sequence)) {
+      const Gates values{{to_float(saved[0]), to_float(saved[1]), to_float(saved[2]), to_float(saved[3])}};
+      grads = UnitSlopes(values, cell).step_back(grad, to_float(given));
+    }
+    HT_UNROLL
+    for (int gate = 0; gate < kGates; ++gate) {
+      if (has_step) gate_grads.as<T>()[at * kGates + gate * hidden + unit] = from_float<T>(grads.of[gate]);
+      own_sums[gate * hidden] = sums.of[gate] + grads.of[gate];
     }
     initial_hidden_grad[own] = grad.hidden;
     initial_cell_grad[own] = grad.cell;
-  }
-
- private:
-  HT_PORTABLE Gates step_back(int sequence, int unit, UnitState& grad) const {
-    const int time = time_of(direction, steps - 1 - round);
-    const int64_t slot = slot_of(direction, time, sequence);
-    Gates grads{};
-    if (time < length_of(sequence)) {
-      Gates saved{};
-      HT_UNROLL
-      for (int gate = 0; gate < kGates; ++gate) saved.of[gate] = gates.get((slot * kGates + gate) * hidden + unit);
-      grads = UnitSlopes(saved, earlier_cell[slot * hidden + unit])
-                  .step_back(grad, output_grad ? output_grad.get(slot * hidden + unit) : 0);
-    }
-    HT_UNROLL
-    for (int gate = 0; gate < kGates; ++gate) gate_grads.set((slot * kGates + gate) * hidden + unit, grads.of[gate]);
-    return grads;
   }
 };
 

@@ -106,6 +106,7 @@ void start_teams(void (*kernel)(TeamLaunch<Pass>), const TeamLaunch<Pass>& launc
   const Teams& teams = launch.teams;
   cudaLaunchAttribute together{};
   switch (teams.scope) {
+    case TeamScope::Sequence:
     case TeamScope::Block: break;
     case TeamScope::Cluster:
       together.id = cudaLaunchAttributeClusterDimension;

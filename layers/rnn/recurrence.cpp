@@ -1,5 +1,7 @@
 #include "layers/rnn/recurrence.h"
 
+#include "core/base/check.h"
+#include "core/device/dependent_launch.h"
 #include "core/device/settings.h"
 #include "core/launch/kernel_launch.h"
 #include "layers/rnn/kernels.h"
@@ -12,24 +14,26 @@ Input shifted(const Output& tensor, int64_t elements) {
 }
 
 /// A round's result, which the next GEMM multiplies by weight_hh.
-Input posted(const ForwardStep& step) {
+Input posted(const OneStep<LstmForward>& step) {
   return shifted(step.final_hidden, step.state_of(step.direction, 0) * step.hidden);
 }
 
-Input posted(const BackwardStep& step) {
+Input posted(const OneStep<LstmBackward>& step) {
   const int time = step.time_of(step.direction, step.steps - 1 - step.round);
   return shifted(step.gate_grads, step.slot_of(step.direction, time, 0) * kGates * step.hidden);
 }
 
-template <class Pass, class Run>
-void go_step_by_step(const Recurrence<Pass>& recurrence, const Run& run) {
+template <class T, class Pass, class Run>
+void go_step_by_step_as(const Recurrence<Pass>& recurrence, const Run& run) {
   const Pass& pass = recurrence.pass;
   if (pass.batch == 0) return;
-  std::conditional_t<Pass::kIsBackward, BackwardStep, ForwardStep> step;
+  std::conditional_t<Pass::kIsBackward, BackwardStep<T>, ForwardStep<T>> step;
   static_cast<Pass&>(step) = pass;
   step.count = int64_t{pass.batch} * pass.hidden;
   step.product = static_cast<const float*>(recurrence.scratch);
   Gemm product = recurrence.product;
+  if constexpr (!Pass::kIsBackward)
+    step.bias_sums = static_cast<float*>(recurrence.scratch) + product.problem.m * product.problem.n;
   product.c = {recurrence.scratch, DType::Float32};
   for (step.direction = 0; step.direction < pass.directions; ++step.direction) {
     product.b = pass.weights[step.direction];
@@ -42,7 +46,16 @@ void go_step_by_step(const Recurrence<Pass>& recurrence, const Run& run) {
   }
 }
 
+template <class Pass, class Run>
+void go_step_by_step(const Recurrence<Pass>& recurrence, const Run& run) {
+  visit_floating(recurrence.pass.dtype, [&]<class T>(T* /*type*/) { go_step_by_step_as<T>(recurrence, run); });
+}
+
 }  // namespace
+
+int64_t step_scratch_bytes(const GemmProblem& product) {
+  return (product.m + 1) * product.n * size_of(product.output_dtype);
+}
 
 GemmProblem step_product(const LstmShape& shape, bool is_backward) {
   const int64_t units = shape.hidden;
@@ -69,8 +82,11 @@ void Recurrence<Pass>::cpu() const {
 template <class Pass>
 void Recurrence<Pass>::gpu(GpuStream stream) const {
   if constexpr (kCudaBuilt) {
+    if (teams.scope == TeamScope::Sequence) return run_sequences(pass, teams, stream);
     if (is_persistent()) return run_teams(pass, teams, scratch, stream);
   }
+  // However long the whole launch, each of these kernels is short.
+  const ScopedValue dependent(wants_dependent_launch(), true);
   go_step_by_step(*this, [stream](const auto& kernel) { run_on_gpu(kernel, stream); });
 }
 

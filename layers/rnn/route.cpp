@@ -47,7 +47,7 @@ void submit(const NamedTeams& route, const LstmShape& shape, Device device, cons
   int64_t scratch_bytes = route.teams.workspace_bytes();
   if (!launch->is_persistent()) {
     const GemmProblem& problem = launch->product.problem = step_product(shape, Pass::kIsBackward);
-    scratch_bytes = problem.m * problem.n * size_of(problem.output_dtype);
+    scratch_bytes = step_scratch_bytes(problem);
     if constexpr (kCudaBuilt) {
       if (runs_on_gpu(device) && shape.flops() > 0) {
         const GemmChoice choice = choose_gemm_engine(problem);

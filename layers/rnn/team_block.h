@@ -62,6 +62,7 @@ class Board {
         if (Machine::thread() == 0) Machine::await_count(counter_, (round + 1U) * teams_.blocks);
         return Machine::sync_block();
       case TeamScope::Cluster: Machine::await(mbarrier(round), round / 2 % 2); break;
+      case TeamScope::Sequence:
       case TeamScope::Block: break;
     }
     Machine::sync_warp();

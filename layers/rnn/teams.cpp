@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "layers/rnn/sequence_block.h"
+
 namespace halftone::detail {
 namespace {
 
@@ -46,6 +48,7 @@ ScopeTraits traits_of(const Teams& teams, const Card& card) {
               has_room && card.has_clusters && teams.blocks > 1 && teams.blocks <= kLargestCluster &&
                   teams.units >= kChunkK};
     case TeamScope::Grid: return {"grid", 3000, has_room && card.has_grid_barrier && teams.blocks > 1};
+    case TeamScope::Sequence: break;
   }
   __builtin_unreachable();
 }
@@ -63,6 +66,15 @@ double forecast_cycles(const Teams& teams, int steps, const Card& card) {
       teams.board_bytes / (teams.scope == TeamScope::Block ? kSharedBytesPerCycle : kCachedBytesPerCycle);
   const double loading = tiles * kTeamWarps * kTileBytes / kCachedBytesPerCycle;
   return ceil_div(teams.count, card.multiprocessors / teams.blocks) * (loading + steps * round);
+}
+
+NamedTeams by_sequences(const LstmShape& shape, const Card& card) {
+  const int count = shape.directions * shape.batch;
+  Teams teams{TeamScope::Sequence, shape.hidden <= 32 ? 32 : 64, 1, 1, count, count};
+  teams.shared_bytes = sequence_shared_bytes(teams.units);
+  // The blocks of a multiprocessor hide each other's latency, until their instructions fill it.
+  const double issue_cycles = ceil_div(count, card.multiprocessors) * teams.units * (teams.units + 60) / 26.0;
+  return {fmt::format("sequence {}", teams.units), teams, shape.steps * (200 + issue_cycles)};
 }
 
 }  // namespace
@@ -84,6 +96,7 @@ std::vector<NamedTeams> ways_to_divide(const LstmShape& shape, bool is_backward,
       }
     }
   }
+  if (shape.hidden <= 64) ways.push_back(by_sequences(shape, card));
   return ways;
 }
 

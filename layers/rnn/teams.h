@@ -33,9 +33,10 @@ constexpr int kHeldTiles = 12;
 
 /// Where a team's board is.
 enum class TeamScope : std::uint8_t {
-  Block,    ///< In shared memory, for a team of one.
-  Cluster,  ///< In every block's shared memory.
-  Grid,     ///< In global memory. Its blocks must all run at once.
+  Block,     ///< In shared memory, for a team of one.
+  Cluster,   ///< In every block's shared memory.
+  Grid,      ///< In global memory. Its blocks must all run at once.
+  Sequence,  ///< A team of one with one sequence, which has a kernel of its own: sequence_block.h.
 };
 
 struct Teams {
@@ -75,7 +76,7 @@ struct Teams {
 };
 
 struct NamedTeams {
-  std::string name;  ///< It starts with "block", "cluster" or "grid".
+  std::string name;  ///< It starts with "block", "cluster", "grid" or "sequence".
   Teams teams;
   double cycles = 0;  ///< A forecast.
 };

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "layers/rnn/route.h"
+#include "layers/rnn/sequence_block.h"
 #include "layers/rnn/team_block.h"
 #include "tests/support/compare.h"
 #include "tests/support/emulated_gpu.h"
@@ -103,7 +104,7 @@ std::vector<Tensor> step_by_step(const LstmShape& shape, bool has_options) {
   Recurrence<Pass> recurrence;
   operands.fill(recurrence.pass);
   const GemmProblem& product = recurrence.product.problem = step_product(shape, Pass::kIsBackward);
-  recurrence.scratch = operands.allocate(product.m * product.n * 4);
+  recurrence.scratch = operands.allocate(step_scratch_bytes(product));
   recurrence.cpu();
   return operands.results();
 }
@@ -114,6 +115,13 @@ std::vector<Tensor> emulated(const LstmShape& shape, bool has_options, const Tea
   TeamLaunch<Pass> launch{{}, teams, 0, operands.allocate(teams.workspace_bytes())};
   operands.fill(launch.pass);
   if (teams.scope == TeamScope::Grid) std::fill_n(launch.workspace, teams.boards_offset(0), 0);
+  if (teams.scope == TeamScope::Sequence) {
+    visit_sequence_variant(shape.dtype, teams.units, [&]<class T>(T* /*type*/, auto units) {
+      EmulatedGpu::run({teams.count, kGates * teams.units, 1, teams.shared_bytes, operands.memory(), 1},
+                       [&] { SequenceBlock<EmulatedGpu, T, decltype(units)::value>(launch.pass).run(launch.pass); });
+    });
+    return operands.results();
+  }
   for (; launch.first_team < teams.count; launch.first_team += teams.per_launch) {
     const EmulatedLaunch grid{teams.blocks_from(launch.first_team),
                               kTeamThreads,
@@ -235,6 +243,11 @@ TEST_CASE("The emulated persistent kernel agrees with the step-by-step route", "
     check_both_passes(shape_of(4, 11, 24, 2, DType::Float16), true, "block");
     check_both_passes(shape_of(1, 1, 8, 1, DType::BFloat16), false, "block");
   }
+  SECTION("a block for each sequence") {
+    check_both_passes(shape_of(10, 11, 24, 2, DType::Float16), true, "sequence");
+    check_both_passes(shape_of(5, 3, 64, 2, DType::Float16, true), true, "sequence");
+    check_both_passes(shape_of(1, 1, 40, 1, DType::BFloat16), false, "sequence");
+  }
   SECTION("every way for a size that fills no block") {
     check_both_passes(shape_of(5, 10, 72, 1, DType::Float16, true), true, "");
   }
@@ -273,6 +286,7 @@ TEST_CASE("An H100 holds the weights of up to 2,112 units on chip", "[layers][ls
 
 TEST_CASE("Every LSTM route on the GPU agrees with the CPU, and repeats itself exactly", "[layers][lstm][gpu]") {
   check_routes_on_gpu(shape_of(26, 32, 32, 2, DType::Float16), true);
+  check_routes_on_gpu(shape_of(27, 5, 50, 2, DType::BFloat16), true);
   check_routes_on_gpu(shape_of(40, 21, 70, 2, DType::BFloat16), true);
   check_routes_on_gpu(shape_of(33, 64, 256, 1, DType::Float16), true);
   check_routes_on_gpu(shape_of(9, 70, 1024, 2, DType::Float16), true);
@@ -290,6 +304,14 @@ TEST_CASE("The gradient of a wide LSTM's weight_hh is its gates' gradients times
     INFO(name);
     const ScopedValue forced(settings().lstm_route, name);
     check_hidden_weight_gradient(shape);
+  }
+}
+
+TEST_CASE("The LSTM's sequences share memory safely", "[layers][lstm][gpu][shared-memory]") {
+  for (const int hidden : {24, 64}) {
+    const LstmShape shape = shape_of(6, 3, hidden, 2, DType::Float16);
+    const ScopedValue<std::string> forced(settings().lstm_route, "sequence");
+    require_close(results_on(Device::CUDA, shape), results_on(Device::CPU, shape), 6 * rounding_error(shape.dtype));
   }
 }
 
