@@ -17,7 +17,7 @@ constexpr std::size_t kMostRepeatsInARow = 128;
 
 /// What a memory mode may repeat. Its budget, in the units of cost_of(), is the largest of three allowances.
 struct Policy {
-  bool repeats_convolutions;
+  bool repeats_all;  ///< Otherwise only what is cheap for its size.
   /// In passes over the peak memory, of which a step makes about ten. Unlike a share of the step's own cost, this has
   /// every precision level recompute the same tensors.
   double passes;
@@ -25,10 +25,18 @@ struct Policy {
   double least_bytes;          ///< A GiB of traffic takes an H100 about 0.4 ms.
   int64_t smallest_step;       ///< A step that holds less, with its weights and state, fits any card and is left alone.
 
-  bool allows(Repeat kind) const {
+  /// `cost` is that of the launch which makes the buffer of `bytes`.
+  bool allows(Repeat kind, double bytes, double cost) const {
+    // Any launch takes as long as this much traffic, which makes a small buffer dear.
+    constexpr double kCostOfLaunch = 8e6;
+    const double yield = bytes / (cost + kCostOfLaunch);
+    // A convolution that writes much more than it reads, as a stem does, is cheaper than any activation. A strided max
+    // pool is dearer than all of them.
+    constexpr double kYieldOfCheapConvolution = 0.7;
+    constexpr double kYieldOfDearActivation = 0.2;
     switch (kind) {
-      case Repeat::Activation: return true;
-      case Repeat::Convolution: return repeats_convolutions;
+      case Repeat::Activation: return repeats_all || yield > kYieldOfDearActivation;
+      case Repeat::Convolution: return repeats_all || yield > kYieldOfCheapConvolution;
       case Repeat::OnlyInSegment: return false;
     }
     fail("capture", "unknown kind of launch");
@@ -85,8 +93,9 @@ class DropChooser {
                                           policy.share_of_arithmetic * arithmetic, policy.least_bytes});
     std::vector<std::size_t> candidates;
     for (std::size_t buffer = 0; buffer < buffers.size(); ++buffer) {
-      if (producers_[buffer] == kNone || buffers[buffer].segment != 0 || !policy.allows(producer(buffer).repeat))
-        continue;
+      if (producers_[buffer] == kNone || buffers[buffer].segment != 0) continue;
+      const LaunchRecord& launch = producer(buffer);
+      if (!policy.allows(launch.repeat, static_cast<double>(buffers[buffer].bytes), cost_of(launch))) continue;
       if (facts_[buffer].is_saved) candidates.push_back(buffer);
       // Dropping what backward never reads costs nothing, unless a repeat needs it.
       dropped[buffer] = !facts_[buffer].is_saved;
