@@ -2,7 +2,8 @@
 //
 //     speedrun_trials DATA < RECIPES
 //
-// Each line of RECIPES is a JSON object with `seeds`, and with any of the keys in change() to alter the usual recipe.
+// Each line of RECIPES is a JSON object with `seeds`, and with `steps` or any of the keys in change() to alter the
+// usual recipe. `growth` is a list of pairs, as in Speedrun::Stage.
 #include <halftone/halftone.h>
 
 #include <iostream>
@@ -31,7 +32,7 @@ void change(ht::train::Recipe& recipe, const Record& given) {
   take("epochs", recipe.epochs);
   take("shift", recipe.shift);
   take("label_smoothing", recipe.label_smoothing);
-  ht::train::Speedrun more;
+  ht::train::Speedrun more = recipe.speedrun.value_or(ht::train::Speedrun());
   take("filter_momentum", more.filter_momentum);
   take("bias_lr", more.bias_lr);
   take("head_lr", more.head_lr);
@@ -39,6 +40,8 @@ void change(ht::train::Recipe& recipe, const Record& given) {
   take("momentum", more.momentum);
   take("jitter", more.jitter);
   take("whitening_steps", more.whitening_steps);
+  if (given.contains("growth")) more.growth.clear();
+  for (const Record& stage : given.value("growth", Record::array())) more.growth.push_back({stage.at(0), stage.at(1)});
   recipe.speedrun = more;
 }
 
@@ -46,7 +49,7 @@ void change(ht::train::Recipe& recipe, const Record& given) {
 Record try_recipe(Record given, ht::train::TrainOptions options, ht::train::RunConfig config) {
   change(config.recipe, given);
   config.steps_per_epoch = config.data.train.size() / config.recipe.batch_size;
-  config.steps = config.recipe.epochs * config.steps_per_epoch;
+  config.steps = given.value("steps", config.recipe.epochs * config.steps_per_epoch);
   const auto seeds = given.at("seeds").get<std::uint64_t>();
   const ht::train::Scoring scoring{1000, ht::train::scan_for(config.recipe, config.run)};
   std::vector<double> accuracies;

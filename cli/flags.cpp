@@ -99,8 +99,8 @@ void add_controls(CLI::App& command, train::Controls& controls) {
 void add_augment_flags(CLI::App& command, train::TrainOptions& options) {
   add_choice(command, "--recipe", options.recipe,
              "finetune suits pretrained weights, and imagenet is torchvision's standard one. A segmenter's default is "
-             "cityscapes on Cityscapes, and else plain",
-             {"finetune", "imagenet", "cityscapes", "plain"})
+             "cityscapes on Cityscapes, and else plain. speedrun's is growing",
+             {"finetune", "imagenet", "cityscapes", "growing", "plain"})
       ->group(kRecipeFlags);
   add_size(command, "--image-size", options.image_size, "Scale and crop a classifier's images to N, or to HxW")
       ->group(kAugmentFlags);

@@ -1,5 +1,7 @@
 """The speedrun recipe: training, scoring and resuming."""
 
+import json
+
 from files import read_safetensors
 from program import DEVICE, ProgramTest
 
@@ -27,6 +29,20 @@ class SpeedrunTest(ProgramTest):
         self.assertEqual(early["whiten.weight"], whole["whiten.weight"])
         self.assertNotEqual(early["whiten.bias"], whole["whiten.bias"])
 
+    def test_a_run_that_names_no_recipe_resumes_without_growing(self) -> None:
+        self.lines(f"{RECIPE} --steps 9 --out growing")
+        self.lines(f"{RECIPE} --steps 9 --recipe plain --out plain")
+        self.lines(f"{RECIPE} --steps 9 --recipe plain --out old --stop-after 2")
+        # Release 0.1.0 named none either.
+        self.assertNotIn("recipe", json.loads((self.folder / "old/run.json").read_text())["settings"])
+        self.lines(f"train --resume old --device {DEVICE}")
+        growing, plain, old = (
+            read_safetensors(self.folder / run / "model.safetensors") for run in ("growing", "plain", "old")
+        )
+        self.assertEqual(old, plain)
+        self.assertNotEqual(growing, plain)
+
     def test_mistakes_are_named(self) -> None:
         self.assert_refused("train resnet8 --data data --optimizer muon", "muon", "resnet8")
+        self.assert_refused("train resnet8 --data data --recipe growing", "speedrun", "--grow")
         self.assert_refused("train speedrun --data data --views 3", "--views")

@@ -166,6 +166,12 @@ void Recipe::use_cityscapes() {
   warmup_share = 0;
 }
 
+void Recipe::use_growing() {
+  if (!speedrun) detail::fail("--recipe growing", "is for speedrun. {} takes --grow", model);
+  speedrun->growth = {{0.75, 1.0 / 3}, {0.875, 2.0 / 3}};
+  epochs = 9;
+}
+
 void Recipe::use_finetune() {
   use("adamw");
   if (is_built_in && !detector) lr = 1e-3;

@@ -96,6 +96,8 @@ struct Recipe {
   void use(const std::string& optimizer);
   /// Turns a segmenter's recipe into the published one.
   void use_cityscapes();
+  /// Turns the plain recipe of `speedrun` into the one whose images grow.
+  void use_growing();
   /// Turns it into a short and gentle recipe for pretrained weights.
   void use_finetune();
   /// Turns it into torchvision's reference recipe for ImageNet.

@@ -21,6 +21,13 @@ struct Speedrun {
   /// After so many steps the whitening layer's bias is frozen, which saves the largest dgrad.
   std::int64_t whitening_steps = 4;
 
+  /// Until `until`, a share of the run's steps, the images are shrunk by `scale`. The rest has the full size.
+  struct Stage {
+    double scale;
+    double until;
+  };
+  std::vector<Stage> growth{};
+
   Optimizer optimizer_for(const Module& model, double filter_lr, std::int64_t batch_size) const;
 };
 

@@ -44,7 +44,8 @@ DataRequest data_request(const TrainOptions& options) {
   apply_flags(options.few_shot, recipe, recipe.few_shot);
   apply_flags(options.detector, recipe, recipe.detector);
   refuse_unless({Segmenter}, recipe,
-                {{"--recipe " + options.recipe, options.recipe == "cityscapes" || options.recipe == "plain"},
+                {{"--recipe " + options.recipe,
+                  options.recipe == "cityscapes" || (options.recipe == "plain" && !recipe.speedrun)},
                  {"--auxiliary", options.auxiliary},
                  {"--ohem", options.controls.ohem},
                  {"--dice", options.controls.dice},
@@ -79,6 +80,9 @@ Recipe recipe_with_overrides(const TrainOptions& options, const DataSplits& data
   if (recipe.segments() && (options.recipe.empty() ? data.format : options.recipe) == "cityscapes")
     recipe.use_cityscapes();
   if (options.recipe == "imagenet") recipe.use_imagenet();
+  // A run whose images grow says so in its settings. One that names no recipe has the plain one.
+  if (options.recipe == "growing" || (recipe.speedrun && options.recipe.empty() && !options.resume))
+    recipe.use_growing();
   const bool finetunes = options.recipe == "finetune";
   if (finetunes) recipe.use_finetune();
   if (finetunes && recipe.kind == ModelKind::Classifier && recipe.task->takes_loss_options())

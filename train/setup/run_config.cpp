@@ -203,7 +203,8 @@ void RunConfig::count_steps(const TrainOptions& options, const std::optional<Res
 }
 
 Feeding RunConfig::feeding(const TrainOptions& options) const {
-  return {data.train, recipe, run, options.seed, options.cache_bytes, !options.weights.empty(), options.frozen_layers};
+  return {data.train, recipe, run, options.seed, options.cache_bytes, !options.weights.empty(), options.frozen_layers,
+          {},         steps};
 }
 
 void warn_of_data(const DataSplits& data, const Warn& warn) {

@@ -42,7 +42,9 @@ Record task_settings(const TrainOptions& options, const Recipe& recipe) {
   Record settings = Record::object();
   if (recipe.segments())
     settings.update({{"recipe", recipe.is_cityscapes ? "cityscapes" : "plain"}, {"auxiliary", options.auxiliary}});
-  if (!options.recipe.empty()) settings["recipe"] = options.recipe;
+  if (recipe.speedrun && !recipe.speedrun->growth.empty()) settings["recipe"] = "growing";
+  // A plain speed run has the settings that it had in release 0.1.0.
+  if (!options.recipe.empty() && options.recipe != "plain") settings["recipe"] = options.recipe;
   if (const std::optional<FewShot>& few_shot = recipe.few_shot) {
     settings.update(
         {{"ways", few_shot->ways}, {"shots", few_shot->shots}, {"attention-steps", few_shot->attention_steps}});

@@ -15,6 +15,7 @@ struct Feeding {
   bool is_pretrained = false;
   std::vector<std::string> frozen_layers{};
   std::optional<std::int64_t> resident_bytes{};  ///< As in LoaderOptions.
+  std::int64_t steps = 0;                        ///< Of the whole run, once that is known.
 
   LoaderOptions loader_options() const;
 };
