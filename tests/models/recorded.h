@@ -35,7 +35,8 @@ inline void fill_parameters(const Module& model, const Tensor& recorded_pool) {
     const std::int64_t first = 97 * place++ % pool.numel();
     const Tensor tiled = pool.expand({parameter.numel() / pool.numel() + 2, pool.numel()}).flatten();
     const Tensor values = tiled.slice(0, first, first + parameter.numel()).reshape(parameter.shape());
-    const double level = name.ends_with("bn3.weight") ? 0.125 : name.ends_with("weight") ? 1 : 0;
+    const double shift = name.find("denselayer") != std::string::npos ? 0.5 : 0;
+    const double level = name.ends_with("bn3.weight") ? 0.125 : name.ends_with("weight") ? 1 : shift;
     const std::int64_t fan_in = parameter.numel() / parameter.size(0);
     parameter.copy_(parameter.dim() > 1 ? values / std::sqrt(fan_in) : level + values / 16);
   }

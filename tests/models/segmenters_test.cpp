@@ -64,7 +64,7 @@ TEST_CASE("Segmenters give PyTorch's scores, gradients and statistics", "[models
   require_pytorchs_step(GENERATE("deeplabv3", "densenet121_seg"), Level::O0);
 }
 
-TEST_CASE("So do they in half precision", "[models][gpu]") {
+TEST_CASE("So do they in half precision", "[models][device]") {
   require_pytorchs_step(GENERATE("deeplabv3", "densenet121_seg"), Level::O2);
 }
 
