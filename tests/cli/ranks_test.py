@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -146,7 +147,8 @@ class RanksTest(ProgramTest):
         self.lines(f"{recipe} --out alone")
         launchers = {"mpirun": "--allow-run-as-root --oversubscribe -n 2"}
         if DEVICE == "cuda":
-            launchers["torchrun"] = "--nproc-per-node 2 --no-python"
+            with socket.create_server(("127.0.0.1", 0)) as unused:
+                launchers["torchrun"] = f"--nproc-per-node 2 --master-port {unused.getsockname()[1]} --no-python"
         for launcher, flags in launchers.items():
             with self.subTest(launcher):
                 if shutil.which(launcher) is None:
