@@ -25,8 +25,8 @@ bool allows_moments(const ConvProblem& p, Device device) {
          may_use_own_kernels(p, device) && (card == nullptr || card->runs_sm90a);
 }
 
-/// What moments save over what they cost, on an H100. They spare six passes over the output, and add four over the
-/// input.
+/// What moments save over what they cost, on an H100. They spare six passes over the output and add four over the
+/// input, and the small matrices take their own time.
 double forecast_gain_by_cost(const ConvProblem& p) {
   constexpr double kElementsPerMicrosecond = 1.4e6;
   constexpr double kSmallKernelsMicroseconds = 35;

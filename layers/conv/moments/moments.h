@@ -1,6 +1,5 @@
 // Joins a norm by moments (algebra.h) to the tape. The convolution and the chain stay two nodes, and the gradient
-// between them is pending. The convolution's node looks into it. Anything else that reads it, such as a hook, has it
-// computed.
+// between them is pending. The convolution's node looks into it, and any other reader, such as a hook, computes it.
 #pragma once
 
 #include "layers/conv/moments/algebra.h"

@@ -8,7 +8,7 @@
 // The consumers mostly wait for their wgmmas, so without a halo they take two more jobs. They sum the output's gradient
 // for a bias. And they apply a smooth prologue themselves, to the next stage, since three warps would be too few.
 #include "core/kernels/start.cuh"
-#include "layers/conv/own/wgmma.cuh"
+#include "layers/conv/own/hopper/wgmma.cuh"
 
 namespace halftone::detail {
 namespace {

@@ -1,8 +1,7 @@
 // The forward pass and the data gradient on Hopper, for problems with too few tiles to fill the card. Their time is
-// latency, so a thread block does one short piece of work, and prepares all that it can before the previous kernel
-// ends.
+// latency, so a thread block does one short piece of work, and prepares while the previous kernel still runs.
 //
-// A square tile of kSide channels by kSide positions belongs to a cluster, whose blocks divide K. Each block then sends
+// A square tile of kSide channels by kSide positions belongs to a cluster, whose blocks may divide K. Each then sends
 // its accumulators to the others' inboxes, so that block r adds up and finishes the r-th share of the positions. The
 // grid is (cluster_blocks, channel_tiles, position_tiles * phases), and ClusterLayout gives the shared memory.
 //
@@ -17,7 +16,7 @@
 #include <utility>
 
 #include "core/kernels/start.cuh"
-#include "layers/conv/own/wgmma.cuh"
+#include "layers/conv/own/hopper/wgmma.cuh"
 
 namespace halftone::detail {
 

@@ -1,7 +1,7 @@
 // Hopper's wgmma: 64 x kWidth FP32 accumulators in the registers of a warpgroup, with both operands in shared memory.
 #pragma once
 
-#include "layers/conv/own/hopper_pipeline.cuh"
+#include "layers/conv/own/hopper/pipeline.cuh"
 
 #ifdef HT_HOPPER_KERNELS
 namespace halftone::detail {

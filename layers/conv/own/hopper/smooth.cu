@@ -1,5 +1,5 @@
 // The kernels for a prologue or an epilogue with a smooth activation.
-#include "layers/conv/own/hopper_conv.cuh"
+#include "layers/conv/own/hopper/conv.cuh"
 
 namespace halftone::detail {
 

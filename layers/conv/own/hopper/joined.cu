@@ -1,5 +1,5 @@
 // The data gradient with JoinedOperands.
-#include "layers/conv/own/hopper_conv.cuh"
+#include "layers/conv/own/hopper/conv.cuh"
 
 namespace halftone::detail {
 namespace {

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "core/kernels/start.cuh"
-#include "layers/conv/own/wgmma.cuh"
+#include "layers/conv/own/hopper/wgmma.cuh"
 
 namespace halftone::detail {
 

@@ -1,5 +1,5 @@
 // Apart from the data gradient, so that they compile side by side.
-#include "layers/conv/own/cluster_conv.cuh"
+#include "layers/conv/own/hopper/cluster_conv.cuh"
 
 namespace halftone::detail {
 
