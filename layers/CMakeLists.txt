@@ -18,7 +18,8 @@ halftone_add_library(layers
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu
     conv/own/hopper/data_gradient.cu conv/own/hopper/forward.cu conv/own/hopper/statistics.cu
     conv/own/hopper/weight_gradient.cu conv/own/portable.cu conv/own/split_k_reduce.cu conv/own/tensor_map.cpp
-    conv/own/hopper/smooth.cu conv/own/hopper/joined.cu conv/own/hopper/cluster_forward.cu conv/own/hopper/cluster_data_gradient.cu
+    conv/own/hopper/smooth.cu conv/own/hopper/joined.cu conv/own/hopper/cluster_forward.cu
+    conv/own/hopper/cluster_data_gradient.cu
     rnn/sequence.cu pool/halved.cu vector_kernels.cu
     conv/depthwise/conv.cu conv/depthwise/weight_gradient.cu
   USES core

@@ -14,7 +14,9 @@ ScopedValue<std::optional<bool>> forcing(bool by_moments) { return {detail::forc
 /// A GPU has this route only from Hopper on.
 bool has_moments() {
   const detail::Card* card = detail::target_card(default_device());
-  return card == nullptr || card->runs_sm90a;
+  if (card == nullptr || card->runs_sm90a) return true;
+  WARN("skipped: norms by moments need Hopper's kernels");
+  return false;
 }
 
 std::vector<std::string> routes_to_force() {
