@@ -19,6 +19,11 @@ const char* tuning_key_of(ConvKernels kernels) {
   __builtin_unreachable();
 }
 
+/// A norm by moments has asked may_use_own_kernels() in forward, and its backward has no other route.
+bool takes_own_kernels(const RouteRequest& request) {
+  return request.serves_moments || may_use_own_kernels(request.problem, request.device);
+}
+
 template <class Tiling>
 std::vector<NamedTiling<Tiling>> tilings_for(const RouteRequest& request, bool has_prologue, const OwnCard& card) {
   if constexpr (std::is_same_v<Tiling, ConvTiling>) {
@@ -91,8 +96,7 @@ bool is_fast(const DepthwiseTiling& /*tiling*/) { return true; }
 template <class Tiling>
 std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
   std::vector<Route<Tiling>> routes;
-  if (request.serves_moments || may_use_own_kernels(request.problem, Device::CUDA))
-    routes = own_routes<Tiling>(request);
+  if (takes_own_kernels(request)) routes = own_routes<Tiling>(request);
   const auto is_fast_route = [](const Route<Tiling>& route) { return route.tiling && is_fast(*route.tiling); };
   const bool has_fast_route = std::any_of(routes.begin(), routes.end(), is_fast_route);
   const bool is_forced = !settings().conv_route.empty();
@@ -135,8 +139,7 @@ const Route<Tiling>& choose_route(const RouteRequest& request,
   if (card == nullptr) {
     static const Route<Tiling> library{"eigen", std::nullopt};
     static const Route<Tiling> own[] = {{"eigen", Tiling{}, false}, {"eigen", Tiling{}, true}};
-    const bool is_own = request.serves_moments || may_use_own_kernels(request.problem, Device::CPU);
-    return is_own ? own[request.has_prologue ? 1 : 0] : library;
+    return takes_own_kernels(request) ? own[request.has_prologue ? 1 : 0] : library;
   }
   // All that decides which routes there are must be in the key.
   const std::string key =

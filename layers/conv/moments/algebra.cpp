@@ -16,11 +16,8 @@ Tensor new_floats(const Shape& shape, const Tensor& beside) {
 
 /// The steps that compute `input`, if it is pending and a prologue can take them, and otherwise a chain of none.
 Chain steps_behind(const Tensor& input) {
-  if (const std::optional<Chain> chain = loadable_chain(input); chain && chain->is_packed(input)) return *chain;
-  force(input);
-  Chain plain;
-  plain.source = input;
-  return plain;
+  const std::optional<Chain> chain = loadable_chain(input);
+  return chain && chain->is_packed(input) ? *chain : Chain::starting_at(input);
 }
 
 Tensor find_recentring(const Chain& chain) {
