@@ -1,5 +1,5 @@
+#include "core/base/portable.h"
 #include "core/device/dependent_launch.h"
-#include "core/kernels/start.cuh"
 
 namespace halftone::detail {
 namespace {

@@ -8,4 +8,7 @@ inline bool& wants_dependent_launch() {
   return wants;
 }
 
+/// Whether it wants that, the loaded kernels have the wait for it, and the driver can put such a launch into a graph.
+bool has_dependent_launch();
+
 }  // namespace halftone::detail

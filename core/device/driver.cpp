@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/base/check.h"
+#include "core/device/dependent_launch.h"
 #include "core/device/gpu.h"
 
 namespace halftone::detail {
@@ -42,8 +43,14 @@ gpu::Kernel* gpu::load_kernel(const std::string& cubin, const char* name) {
 }
 
 void gpu::start(Kernel* kernel, int64_t blocks, int threads, void* parameter, GpuStream stream) {
-  static auto* const launch_kernel = driver_function<decltype(cuLaunchKernel)>("cuLaunchKernel");
-  check_driver(launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, nullptr), "launch");
+  static auto* const launch_kernel = driver_function<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
+  CUlaunchAttribute dependent{};
+  dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  dependent.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{
+      static_cast<unsigned>(blocks),   1, 1, static_cast<unsigned>(threads), 1, 1, 0, stream, &dependent,
+      has_dependent_launch() ? 1U : 0U};
+  check_driver(launch_kernel(&config, kernel, &parameter, nullptr), "launch");
 }
 
 }  // namespace halftone::detail

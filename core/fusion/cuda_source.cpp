@@ -221,8 +221,9 @@ class BodyWriter {
         const Access access = access_to(each.view);
         const bool is_stored =
             std::ranges::any_of(program_.stores, [&](auto& store) { return store.view == each.view; });
-        return line("{} load<{}, {}, {}>(p{} + ({}), v{} + {});", access.loops, access.width, access.step, !is_stored,
-                    operand_of(each.view), access.offset, number, access.position);
+        return line("{} load<{}, {}, {}>(p{} + ({}), v{} + {});", access.loops, access.width, access.step,
+                    is_stored ? "false" : "!kMayStartEarly", operand_of(each.view), access.offset, number,
+                    access.position);
       }
       case Opcode::Random: {
         // A vector is aligned and at most 8 long, so one draw of 128 bits serves all of it.
@@ -351,7 +352,9 @@ KernelSource cuda_source(std::span<const Scheduled> programs) {
   // For each program: its first block, its first argument and its body.
   std::vector<std::string> members;
   int64_t shared_bytes = 8;
+  int64_t points = 0;
   for (const auto& [program, schedule] : programs) {
+    points += program.points();
     std::vector<int64_t> constants;
     const Body body = BodyWriter(program, schedule).write(constants);
     const auto known = std::ranges::find(bodies, body.text);
@@ -366,9 +369,14 @@ KernelSource cuda_source(std::span<const Scheduled> programs) {
     source.arguments.insert(source.arguments.end(), constants.begin(), constants.end());
   }
 
+  // Such a kernel must do without __ldg, which a long one needs more.
+  constexpr int64_t kMostEarlyPoints = 1 << 22;
+  source.may_start_early = points <= kMostEarlyPoints;
+
   const auto out = std::back_inserter(source.text);
   fmt::format_to(out, "using namespace halftone::detail;\nstruct Arguments {{ void* all[{}]; }};\n",
                  source.arguments.size());
+  fmt::format_to(out, "constexpr bool kMayStartEarly = {};\n", source.may_start_early);
   for (std::size_t index = 0; index < bodies.size(); ++index) {
     fmt::format_to(out, "HT_PORTABLE void body{}(void* const* arguments, unsigned block, void* shared) {{\n{}}}\n",
                    index, bodies[index]);
@@ -382,7 +390,7 @@ KernelSource cuda_source(std::span<const Scheduled> programs) {
   fmt::format_to(
       out, "extern \"C\" __global__ void __launch_bounds__({}{}) {}(const HT_GRID_CONSTANT Arguments arguments) {{\n",
       kThreads, resident_blocks > 1 ? fmt::format(", {}", resident_blocks) : "", kKernelName);
-  fmt::format_to(out, "__shared__ double shared[{}];\nlet_next_kernel_start();\n", shared_bytes / 8);
+  fmt::format_to(out, "__shared__ double shared[{}];\nawait_earlier_kernels();\n", shared_bytes / 8);
   if (members.size() == 1) {
     source.text += "body0(arguments.all, blockIdx.x, shared);\n}\n";
     return source;

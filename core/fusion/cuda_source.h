@@ -21,6 +21,7 @@ constexpr const char* kKernelName = "halftone_fused";
 struct KernelSource {
   std::string text;  ///< To be compiled after device_library().
   int64_t blocks = 0;
+  bool may_start_early = false;  ///< As a dependent launch: see core/kernels/start.cuh.
   /// With the constants filled in.
   std::vector<int64_t> arguments;
   std::vector<std::size_t> pointer_arguments;

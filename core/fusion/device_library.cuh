@@ -22,11 +22,10 @@ HT_PORTABLE bool is_nan(T value) {
 HT_PORTABLE float infinity() { return __uint_as_float(0x7F800000); }
 HT_PORTABLE bool is_finite(float value) { return fabsf(value) < infinity(); }
 
-/// See core/kernels/start.cuh. A generated kernel itself starts only when the one before has finished, since it loads
-/// through __ldg.
-HT_PORTABLE void let_next_kernel_start() {
+/// See core/kernels/start.cuh.
+HT_PORTABLE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
 #endif
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/base/files.h"
 #include "core/base/parallel.h"
+#include "core/device/dependent_launch.h"
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
 #include "core/fusion/interpreter.h"
@@ -32,6 +33,7 @@ struct FusedKernel {
       for (std::size_t index = 0; index < binding.pointers.size(); ++index) {
         arguments[source.pointer_arguments[index]] = reinterpret_cast<std::intptr_t>(binding.pointers[index]);
       }
+      const ScopedValue dependent(wants_dependent_launch(), wants_dependent_launch() && source.may_start_early);
       return gpu::start(loaded, source.blocks, kThreads, arguments.data(), binding.stream);
     }
     std::span<void* const> rest = binding.pointers;

@@ -13,19 +13,18 @@ Tensor largest_keys(std::string_view name, const Tensor& keys, int64_t kept) {
   if (kept == 0) return new_contiguous({rows, 0}, DType::Int64, keys.device());
   Runs runs{static_cast<int>(keys.size(1)), static_cast<int>(kept)};
   Tensor sorted = keys;
-  while (runs.span < runs.length) {
-    Launch<MergeRuns> launch(name);
-    launch->count = rows * runs.row_pitch();
-    launch->from = runs;
-    // More ways make fewer launches, and more searches in each. A run of one key takes no search.
-    launch->ways = runs.span == 1 ? 32 : 8;
-    runs.span = static_cast<int>(lesser<int64_t>(int64_t{runs.span} * launch->ways, runs.length));
-    launch->to = runs;
+  const auto merge = [&]<class Round>(Round round) {
+    round.count = rows * runs.row_pitch();
+    runs.span = static_cast<int>(lesser<int64_t>(int64_t{runs.span} * Round::kWays, runs.length));
+    round.to = runs;
+    Launch<Round> launch(name, round);
     launch.read(launch->keys, sorted);
     sorted = new_contiguous({rows, runs.row_pitch()}, DType::Int64, keys.device());
     launch.write(launch->merged, sorted);
     launch.run();
-  }
+  };
+  if (runs.span < runs.length) merge(RankKeys{});
+  while (runs.span < runs.length) merge(MergeRuns{.from = runs, .to = {}});
   return sorted;
 }
 

@@ -3,6 +3,7 @@
 
 namespace halftone::detail {
 
+HT_GPU_ELEMENT_KERNEL(RankKeys);
 HT_GPU_ELEMENT_KERNEL(MergeRuns);
 HT_GPU_ELEMENT_KERNEL(ScoreKeys);
 HT_GPU_ELEMENT_KERNEL(KeyPositions);

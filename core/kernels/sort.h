@@ -50,27 +50,69 @@ struct Runs {
   HT_PORTABLE int64_t row_pitch() const { return int64_t{count()} * pitch(); }
 };
 
+/// The first round, whose runs are single keys and need no search.
+struct RankKeys {
+  static constexpr int kWays = 32;
+
+  int64_t count = 0;
+  Runs to;
+  const int64_t* keys = nullptr;
+  int64_t* merged = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int64_t row = index / to.length;
+    const auto within = static_cast<int>(index - row * to.length);
+    const int members = lesser(kWays, to.length - within / kWays * kWays);
+    const int64_t* rivals = keys + index - within % kWays;
+    const int64_t key = keys[index];
+    int place = 0;
+    HT_UNROLL
+    for (int i = 0; i < kWays; ++i) place += i < members && rivals[i] > key ? 1 : 0;
+    if (place < to.kept) merged[row * to.row_pitch() + within / kWays * to.pitch() + place] = key;
+  }
+};
+
+/// A later round. Its time is the latency of the searches, so they all advance together.
 struct MergeRuns {
+  static constexpr int kWays = 8;
+
   int64_t count = 0;
   Runs from;
   Runs to;
-  int ways = 0;
   const int64_t* keys = nullptr;
   int64_t* merged = nullptr;
 
   HT_PORTABLE void operator()(int64_t index) const {
     const int64_t row = index / from.row_pitch();
     const auto within = static_cast<int>(index - row * from.row_pitch());
-    const int run = within / from.pitch();
-    int place = within % from.pitch();
-    if (place >= from.size_of(run)) return;
+    const int pitch = from.pitch();
+    const int run = within / pitch;
+    if (within - run * pitch >= from.size_of(run)) return;
     const int64_t key = keys[index];
-    const int first = run / ways * ways;
-    const int end = lesser(first + ways, from.count());
-    for (int other = first; other < end && place < to.kept; ++other) {
-      if (other != run) place += count_above(keys + (index - within) + other * from.pitch(), from.size_of(other), key);
+    const int first = run / kWays * kWays;
+    const int64_t* rivals = keys + (index - within) + first * pitch;
+    const int ways = lesser(kWays, from.count() - first);
+    int sizes[kWays];
+    int above[kWays] = {};
+    HT_UNROLL
+    for (int way = 0; way < kWays; ++way) sizes[way] = way < ways ? from.size_of(first + way) : 0;
+    int step = 1;
+    while (step <= pitch / 2) step *= 2;
+    // The counts are found from their highest bit down, so their sum only grows.
+    int place = 0;
+    for (; step > 0 && place < to.kept; step /= 2) {
+      int64_t probed[kWays];
+      HT_UNROLL
+      for (int way = 0; way < kWays; ++way)
+        probed[way] = step <= sizes[way] - above[way] ? rivals[way * pitch + above[way] + step - 1] : key;
+      HT_UNROLL
+      for (int way = 0; way < kWays; ++way) {
+        const int more = probed[way] > key ? step : 0;
+        above[way] += more;
+        place += more;
+      }
     }
-    if (place < to.kept) merged[row * to.row_pitch() + run / ways * to.pitch() + place] = key;
+    if (place < to.kept) merged[row * to.row_pitch() + run / kWays * to.pitch() + place] = key;
   }
 };
 

@@ -1,12 +1,14 @@
-// Starting a kernel. From sm_90 on this is a programmatic dependent launch: the kernel's blocks may take their places
-// while the kernel before it in the stream still runs, which hides most of the gap between the two. So every thread of
-// a kernel that is started here must call await_earlier_kernels() before it touches global memory or returns.
+// Starting a kernel. From sm_90 on, a short one (see starts_early() in launch.cpp) gets a programmatic dependent
+// launch: its blocks may take their places while the kernel before it in the stream still runs, which hides most of the
+// gap between the two. So every thread of a kernel that is started here must call await_earlier_kernels() before it
+// touches global memory or returns.
 #pragma once
 
 #include <map>
 #include <mutex>
 
 #include "core/base/portable.h"
+#include "core/device/dependent_launch.h"
 
 namespace halftone::detail {
 
@@ -17,9 +19,6 @@ __device__ __forceinline__ void await_earlier_kernels() {
   asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
 #endif
 }
-
-/// Whether the loaded kernels have that wait, and the driver can put such a launch into a graph.
-bool has_dependent_launch();
 
 struct KernelShape {
   dim3 blocks;

@@ -38,6 +38,11 @@ HT_PORTABLE Gate logistic_gate(float x) {
   return {value, value * (1 - value)};
 }
 
+/// tanh(x) from logistic(2 x), to 4e-5 of its value. Near 0 the difference would cancel.
+HT_PORTABLE float tanh_from(float doubled_logistic, float x) {
+  return fabsf(x) < 0.01F ? x : fmaf(2, doubled_logistic, -1);
+}
+
 /// To FP32's precision.
 HT_PORTABLE Gate exact_logistic_gate(float x) {
   const float value = 1 / (1 + expf(-x));

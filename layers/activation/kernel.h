@@ -171,9 +171,7 @@ struct Activation {
       visit([is_tanh = kind == ActivationKind::Tanh](float x) {
         const float scale = is_tanh ? 2 : 1;
         const Gate gate = logistic_gate(scale * x);
-        // Near zero the subtraction would cancel, and tanh(x) is x to 4e-5.
-        const float tanh = fabsf(x) < 0.01F ? x : fmaf(2, gate.value, -1);
-        return Point{is_tanh ? tanh : gate.value, scale * scale * gate.slope};
+        return Point{is_tanh ? tanh_from(gate.value, x) : gate.value, scale * scale * gate.slope};
       });
     } else {
       visit([this](float x) { return hard_point(x); });

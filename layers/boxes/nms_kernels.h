@@ -42,8 +42,12 @@ struct CompareBoxes : RankedLists {
   }
 };
 
-/// The greedy pass. A team takes one list and decides 32 boxes at a time. `kept` must start as all false.
+/// The greedy pass. A team takes one list and decides 32 boxes at a time, with one round of loads for each such word.
+/// `kept` must start as all false.
 struct SweepBoxes : RankedLists {
+  static constexpr bool kHasFewRows = true;
+  static constexpr bool kHasLongRows = true;
+
   const std::uint32_t* bits = nullptr;
   /// [lists, words]. Every member of the team writes each word, so that it only ever reads its own stores.
   std::uint32_t* kept_words = nullptr;
@@ -51,24 +55,34 @@ struct SweepBoxes : RankedLists {
 
   template <class Team>
   HT_PORTABLE void row(int64_t list, Team team) const {
+    constexpr int kLoadsTogether = 8;
     const int64_t* own_order = order + list * length;
     std::uint32_t* settled = kept_words + list * words;
-    for (int64_t first = 0; first < length && own_order[first] >= 0; first += kWordBits) {
+    const auto is_kept = [&](int i) { return settled[i / kWordBits] >> i % kWordBits & 1; };
+    int boxes = 0;
+    HT_UNROLL_SOME
+    for (int64_t i = team.lane(); i < length; i += Team::kSize) boxes += own_order[i] >= 0 ? 1 : 0;
+    boxes = team.reduce(boxes, Plus{});
+    for (int first = 0; first < boxes; first += kWordBits) {
       const std::uint32_t* column = bits + (list * words + first / kWordBits) * length;
+      std::uint32_t among[kWordBits];
+      HT_UNROLL
+      for (int i = 0; i < kWordBits; ++i) among[i] = column[lesser(first + i, boxes - 1)];
       std::uint32_t gone = 0;
-      HT_UNROLL_SOME
-      for (int64_t i = team.lane(); i < first; i += Team::kSize) {
-        gone |= column[i] * (settled[i / kWordBits] >> i % kWordBits & 1);
+      for (int start = team.lane(); start < first; start += kLoadsTogether * Team::kSize) {
+        HT_UNROLL
+        for (int turn = 0; turn < kLoadsTogether; ++turn) {
+          const int i = lesser(start + turn * Team::kSize, first - 1);
+          gone |= column[i] * is_kept(i);
+        }
       }
       gone = team.reduce(gone, [](std::uint32_t a, std::uint32_t b) { return a | b; });
-      const auto members = static_cast<int>(lesser<int64_t>(kWordBits, length - first));
       HT_UNROLL
-      for (int i = 0; i < kWordBits; ++i) gone |= column[first + lesser(i, members - 1)] * (~gone >> i & 1);
+      for (int i = 0; i < kWordBits; ++i) gone |= (gone >> i & 1) != 0 ? 0 : among[i];
       settled[first / kWordBits] = ~gone;
-      for (int i = team.lane(); i < members; i += Team::kSize) {
-        if (own_order[first + i] >= 0) kept[list * length + own_order[first + i]] = ~gone >> i & 1;
-      }
     }
+    HT_UNROLL_SOME
+    for (int i = team.lane(); i < boxes; i += Team::kSize) kept[list * length + own_order[i]] = is_kept(i);
   }
 };
 

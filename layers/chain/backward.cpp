@@ -62,7 +62,9 @@ class ChainBackward {
     const bool needs_correction = has_norm && chain_.batch_statistics && reaches_source;
     const bool needs_sums =
         needs_correction || needs_[kNormWeight] || needs_[kNormBias] || (is_direct && needs_[kBias]);
-    const bool keeps_inner_grad = second_grad_.defined() || mask_.defined() || activates_first;
+    // GELU's slope is too dear to compute in both passes, where the first can store its result in a dgrad's place.
+    const bool has_dear_slope = needs_correction && chain_.last.kind == ActivationKind::Gelu && source_behind(grad_);
+    const bool keeps_inner_grad = second_grad_.defined() || mask_.defined() || activates_first || has_dear_slope;
 
     Tensor correction;
     if (needs_sums || keeps_inner_grad) {

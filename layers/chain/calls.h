@@ -42,6 +42,7 @@ struct ForwardCall : PassCall {
   using Kernel = ChainForward;
   Tensor addend;
   Tensor addend_norm;
+  bool addend_relu = false;
   Tensor output;
   Tensor mask;
 
@@ -51,6 +52,7 @@ struct ForwardCall : PassCall {
     bind_shared(launch, kernel, parts);
     launch.read(kernel.addend, addend);
     launch.read(kernel.addend_norm, addend_norm);
+    kernel.addend_relu = addend_relu;
     launch.write(kernel.output, output);
     launch.write(kernel.mask, mask);
   }

@@ -12,9 +12,16 @@ namespace {
 
 Tensor detach(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
 
-bool is_only_norm(const Chain& chain) {
-  return chain.norm.defined() && !chain.bias.defined() && !chain.before_norm && !chain.addend.defined() &&
-         !chain.last && is_channels_last(chain.source);
+/// The chain behind a pending addend, if the kernel can apply it as it loads: a norm, as in a residual block's
+/// downsampling branch, and unless the kernel may be an epilogue also a ReLU, as where the block follows a stem.
+std::optional<Chain> steps_of_addend(const Chain& chain) {
+  const std::optional<Chain> steps = chain.addend.defined() ? loadable_chain(chain.addend) : std::nullopt;
+  if (!steps || !steps->norm.defined() || steps->bias.defined() || steps->before_norm ||
+      !is_channels_last(steps->source)) {
+    return std::nullopt;
+  }
+  const bool suits_last = !steps->last || (steps->last.kind == ActivationKind::Relu && !source_behind(chain.source));
+  return suits_last ? steps : std::nullopt;
 }
 
 /// Like channels_last(), but gradients flow through the copy.
@@ -57,10 +64,8 @@ Tensor add_to(const Tensor& self, const Tensor& other) {
   } else {
     return {};
   }
-  // The kernel can normalise the addend as it loads it (a residual block's downsampling branch). Any other pending
-  // addend is computed now, which also bounds the recursion through pending values.
-  const std::optional<Chain> behind_other = loadable_chain(chain.addend);
-  if (!behind_other || !is_only_norm(*behind_other)) force(chain.addend);
+  // Computing any other pending addend now bounds the recursion through pending values.
+  if (!steps_of_addend(chain)) force(chain.addend);
   return chain.defer_in_place_of(self);
 }
 
@@ -73,10 +78,12 @@ class PendingChain : public Pending {
     ForwardCall call = forward_call(chain, outputs[0]);
     call.keeps_leading = is_on_tape_ && chain.saves_source();
     if (outputs.size() > 1) call.mask = outputs[1];
-    const auto behind_addend = chain.addend.defined() ? loadable_chain(chain.addend) : std::nullopt;
-    const bool absorbs = behind_addend && is_only_norm(*behind_addend);
-    call.addend = absorbs ? behind_addend->source : chain.addend;
-    if (absorbs) call.addend_norm = behind_addend->norm;
+    call.addend = chain.addend;
+    if (const std::optional<Chain> steps = steps_of_addend(chain)) {
+      call.addend = steps->source;
+      call.addend_norm = steps->norm;
+      call.addend_relu = static_cast<bool>(steps->last);
+    }
     // Before the pass, because the addend may be the source itself, as in x + x.
     force(call.addend);
     run_pass(call);
@@ -159,11 +166,10 @@ Tensor Chain::defer() const {
   return result;
 }
 
-Tensor Chain::defer_like(const Tensor& x) const { return viewed_like(defer(), x); }
-
-Tensor Chain::defer_in_place_of(const Tensor& x) const {
-  if (grad_enabled() && TensorImpl::of(x).storage != TensorImpl::of(source).storage) mark_bypassed(x);
-  return defer_like(x);
+Tensor Chain::defer_in_place_of(const Tensor& x, const Tensor& earlier_source) const {
+  const Tensor& start = earlier_source.defined() ? earlier_source : source;
+  if (grad_enabled() && TensorImpl::of(x).storage != TensorImpl::of(start).storage) mark_bypassed(x);
+  return viewed_like(defer(), x);
 }
 
 std::string Chain::name() const {

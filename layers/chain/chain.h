@@ -71,10 +71,10 @@ struct Chain {
 
   /// The chain's result as a pending tensor, with its backward on the tape.
   Tensor defer() const;
-  /// The same with the shape and strides of `x`, which has the source's rows and channels.
-  Tensor defer_like(const Tensor& x) const;
-  /// That, for a chain that extends the one behind `x`. It marks x's node as bypassed, since gradients now skip it.
-  Tensor defer_in_place_of(const Tensor& x) const;
+  /// The same with the shape and strides of `x`, for a chain that extends the one behind x. Unless x is that chain's
+  /// source, its node is marked as bypassed, since gradients now skip it. `earlier_source` is for a chain that has
+  /// replaced its source since.
+  Tensor defer_in_place_of(const Tensor& x, const Tensor& earlier_source = {}) const;
 
   /// The steps, as in "norm_add_relu", for the names of launches.
   std::string name() const;

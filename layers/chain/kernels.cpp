@@ -9,8 +9,8 @@ int chain_parts(const ChainView& chain, Device device, int loads_per_row) {
   if (chain.rows == 0 || chain.channels == 0) return 0;
   const Card* card = target_card(device);
   if (card == nullptr) return static_cast<int>(ceil_div(chain.rows, rows_per_cpu_part(chain)));
-  // As many blocks as can run at once, as long as a thread keeps as many rows as it has in flight (walk.cuh).
-  const int fewest_rows_per_thread = !chain.is_fusable() ? 1 : loads_per_row == 1 ? 8 : 4;
+  // As many blocks as can run at once, as long as a thread keeps the rows that it has in flight for a half type.
+  const int fewest_rows_per_thread = chain.is_fusable() ? rows_in_flight(2 * kPack, lesser(loads_per_row, 2)) : 1;
   const int columns = ceil_div(chain.packs(), kMostPacksPerBlock);
   const int thread_rows = kChainBlockThreads / ceil_div(chain.packs(), columns);
   const int resident = greater(card->multiprocessors * kChainBlocksPerMultiprocessor / columns, 1);

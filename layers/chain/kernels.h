@@ -23,6 +23,9 @@ constexpr int kMostPacksPerBlock = 32;
 constexpr int kChainBlockThreads = 256;
 constexpr int kChainBlocksPerMultiprocessor = 2;
 
+/// About 128 bytes in flight for each thread keep the memory busy without spilling registers.
+constexpr int rows_in_flight(int pack_bytes, int loads_per_row) { return greater(128 / pack_bytes / loads_per_row, 1); }
+
 struct alignas(16) Moments {
   float count;
   float mean;
@@ -75,6 +78,14 @@ struct ChainWorker {
   HT_PORTABLE Raw leading_of(const Raw& lead) const { return lead; }
   HT_PORTABLE void start(const Raw& /*leading*/) {}
   HT_PORTABLE GradientSums partial(int i, float /*rows*/) const { return {sums[0][i], sums[1][i]}; }
+  HT_PORTABLE void add_to_sums(int i, float term, float weight) {
+    if constexpr (Access::kPredicated) {
+      add_if(steps.is_live, sums[0][i], sums[1][i], term, weight);
+    } else {
+      sums[0][i] += term;
+      sums[1][i] += term * weight;
+    }
+  }
 };
 
 /// Writes one part's per-channel results. The worker's sums must already be reduced over the part's threads.
@@ -117,8 +128,7 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
         const float deviation = values[i] - pivot[i];
-        sums[0][i] += deviation;
-        sums[1][i] += deviation * deviation;
+        Base::add_to_sums(i, deviation, deviation);
       }
     }
     HT_PORTABLE Moments partial(int i, float rows) const {
@@ -134,6 +144,7 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
   static constexpr int kLoadsPerRow = 2;
   Input addend;
   const float* addend_norm = nullptr;  ///< For an addend that is itself a norm's pending output.
+  bool addend_relu = false;            ///< That norm has a ReLU behind it. Never set in an epilogue.
   OutputRows output;
   std::uint8_t* mask = nullptr;  ///< [rows, packs].
 
@@ -158,10 +169,11 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
         float other[kPack];
         unpack(loaded, other);
         if (kernel.addend_norm != nullptr) addend_norm.apply(other);
+        if (kernel.addend_relu) Activation{ActivationKind::Relu}.apply<Curves::None>(other);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) values[i] += other[i];
       }
-      if (kernel.mask != nullptr) kernel.mask[steps.pack_index(row)] = Activation::mask_of(values);
+      if (kernel.mask != nullptr) steps.store_mask(kernel.mask, row, Activation::mask_of(values));
       kernel.chain.last.template apply<Access::kCurves>(values);
       if constexpr (!Access::kGeneral) {
         if (kernel.chain.recentre) unpack(add_packs(Access::rounded(values), steps.recentre), values);
@@ -188,7 +200,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   template <class Access>
   struct Worker : ChainWorker<ChainGradientSums, Access> {
     using Base = ChainWorker<ChainGradientSums, Access>;
-    using Base::kernel, Base::steps, Base::sums;
+    using Base::kernel, Base::steps;
     using Raw = typename Access::Raw;
     struct Loaded {
       Raw second_grad;
@@ -200,6 +212,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
 
     HT_PORTABLE Worker(const ChainGradientSums& owner, int pack)
         : Base(owner, pack), mean(Access{}, owner.chain.norm, kMean, owner.chain.channels, steps.first) {}
+    HT_PORTABLE static Loaded with_source(const Raw& source) { return {{}, source, 0}; }
     HT_PORTABLE Loaded load(int64_t row) const {
       Loaded loaded{};
       if (kernel.second_grad) loaded.second_grad = steps.load(kernel.second_grad, row);
@@ -224,10 +237,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
       }
       if (kernel.inner_grad) steps.store(kernel.inner_grad, row, grads);
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) {
-        sums[0][i] += grads[i];
-        sums[1][i] += grads[i] * deviations[i];
-      }
+      for (int i = 0; i < kPack; ++i) Base::add_to_sums(i, grads[i], deviations[i]);
     }
   };
 };
@@ -292,6 +302,7 @@ struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
     using Raw = typename Access::Raw;
     using Loaded = Raw;
 
+    HT_PORTABLE static Raw with_source(const Raw& source) { return source; }
     HT_PORTABLE Raw load(int64_t row) const { return Base::load_source(row); }
     HT_PORTABLE void use(int64_t row, const Raw& grad, const Raw& source) {
       float grads[kPack];

@@ -91,7 +91,9 @@ void describe_pass(ForwardCall& call) {
   describe_launch([&](ProgramBuilder& program) {
     const PassProgram pass(program, call);
     Term value = pass.normalised(call.chain.norm, pass.norm_input(pass.load(call.leading)));
-    if (call.addend.defined()) value = value + pass.normalised(call.addend_norm, pass.load(call.addend));
+    const Activation after_addend{call.addend_relu ? ActivationKind::Relu : ActivationKind::None};
+    if (call.addend.defined())
+      value = value + pass.activated(after_addend, pass.normalised(call.addend_norm, pass.load(call.addend)));
     pass.store(call.output, pass.activated(call.chain.last, value));
   });
 }

@@ -2,6 +2,7 @@
 // to one pack of channels, whose coefficients stay in its registers.
 #pragma once
 
+#include "core/kernels/predicated.h"
 #include "layers/activation/kernel.h"
 
 namespace halftone::detail {
@@ -42,6 +43,7 @@ struct PackedAccess {
   using Element = T;
   using Raw = Pack<T>;
   static constexpr bool kGeneral = false;
+  static constexpr bool kPredicated = false;
   static constexpr Curves kCurves = Curves::None;
   static constexpr bool kCentred = std::is_same_v<T, float>;
 
@@ -64,9 +66,16 @@ struct GatedAccess : PackedAccess<T> {
   static constexpr Curves kCurves = Curves::Gated;
 };
 
+/// Either of those for a half type, in a kernel that also computes rows that do not exist: see ChainSteps::is_live.
+template <class Access>
+struct PredicatedAccess : Access {
+  static constexpr bool kPredicated = true;
+};
+
 struct GeneralAccess {
   using Raw = Pack<float>;
   static constexpr bool kGeneral = true;
+  static constexpr bool kPredicated = false;
   static constexpr Curves kCurves = Curves::All;
   static constexpr bool kCentred = true;
 
@@ -149,6 +158,7 @@ struct ChainSteps {
   PerChannel bias;
   NormStep<Access> norm;
   typename Access::Raw recentre{};
+  bool is_live = true;  ///< Under PredicatedAccess, a row is stored and summed only while this is set.
 
   HT_PORTABLE ChainSteps(const ChainView& view, int pack)
       : chain(view),
@@ -174,7 +184,14 @@ struct ChainSteps {
     return Access::load(input, offset(row), width);
   }
   HT_PORTABLE void store(const Output& output, int64_t row, const float (&values)[kPack]) const {
-    Access::store(output, offset(row), width, values);
+    store_at(output, offset(row), values);
+  }
+  HT_PORTABLE void store_mask(std::uint8_t* mask, int64_t row, std::uint8_t bits) const {
+    if constexpr (Access::kPredicated) {
+      store_byte_if(is_live, mask + pack_index(row), bits);
+    } else {
+      mask[pack_index(row)] = bits;
+    }
   }
 
   HT_PORTABLE int64_t offset(int64_t row, int pitch) const {
@@ -187,7 +204,7 @@ struct ChainSteps {
     return Access::load(input, offset(row, input.pitch), width);
   }
   HT_PORTABLE void store(const OutputRows& output, int64_t row, const float (&values)[kPack]) const {
-    Access::store(output, offset(row, output.pitch), width, values);
+    store_at(output, offset(row, output.pitch), values);
   }
 
   HT_PORTABLE void biased(const typename Access::Raw& source, float (&values)[kPack]) const {
@@ -203,6 +220,15 @@ struct ChainSteps {
   HT_PORTABLE void norm_output(const typename Access::Raw& source, float (&values)[kPack]) const {
     norm_input(source, values);
     if (chain.norm != nullptr) norm.apply(values);
+  }
+
+ private:
+  HT_PORTABLE void store_at(const Output& output, int64_t index, const float (&values)[kPack]) const {
+    if constexpr (Access::kPredicated) {
+      store_pack_if(is_live, output.as<typename Access::Element>() + index, Access::rounded(values));
+    } else {
+      Access::store(output, index, width, values);
+    }
   }
 };
 

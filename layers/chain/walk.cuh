@@ -8,12 +8,6 @@
 
 namespace halftone::detail {
 
-/// About 128 bytes in flight for each thread keep the memory busy without spilling registers.
-template <class Kernel, class Access>
-constexpr int kRowsInFlight = Access::kGeneral
-                                  ? 1
-                                  : greater<int>(128 / sizeof(typename Access::Raw) / Kernel::kLoadsPerRow, 1);
-
 /// Reduces `sums` over the block's thread rows. Only the threads of row 0 get the totals.
 __device__ inline void add_across_thread_rows(float (&sums)[2][kPack], int packs, int thread_rows) {
   constexpr int kValues = 2 * kPack;
@@ -37,7 +31,7 @@ __device__ inline void add_across_thread_rows(float (&sums)[2][kPack], int packs
 template <class Kernel, class Access>
 __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
     chain_pass(const HT_GRID_CONSTANT Kernel kernel, int packs_per_block) {
-  constexpr int kRows = kRowsInFlight<Kernel, Access>;
+  constexpr int kRows = Access::kGeneral ? 1 : rows_in_flight(sizeof(typename Access::Raw), Kernel::kLoadsPerRow);
   const int64_t rows = kernel.chain.rows;
   const int thread_rows = kChainBlockThreads / packs_per_block;
   const int thread_row = threadIdx.x / packs_per_block;
@@ -49,7 +43,7 @@ __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiproces
   await_earlier_kernels();
   int64_t start = int64_t{blockIdx.y} * band;
   typename Kernel::template Worker<Access> worker(kernel, has_work ? pack : 0);
-  worker.start(worker.leading_of(worker.lead(row_at(start))));
+  worker.start(worker.leading_of(worker.lead(row_at(lesser(start, rows - 1)))));
   int64_t rows_done = 0;
   for (; start + band <= rows; start += int64_t{gridDim.y} * band) {
     rows_done += band;

@@ -1,10 +1,11 @@
 // Tensor cores take half channels in packs of eight. Folding pads a tensor's channels to whole packs, and for an
-// image's few channels first moves each cell of stride x stride pixels into them:
+// image's few channels first moves a cell of pixels into them, one cell for each step of the stride:
 //
-//     folded[n, i, j, (a * cell width + b) * C + c] = plain[n, c, i * cell height + a - top, j * cell width + b - left]
+//     folded[n, i, j, (a * cell width + b) * C + c] = plain[n, c, i * stride + a - top, j * stride + b - left]
 //
 // and 0 where there is no such element. Folding the input and the weight alike turns a strided, padded convolution into
-// one with stride 1 and no padding that gives the same output.
+// one with stride 1 and no padding that gives the same output. A cell is as large as the stride, or as high as the
+// filter, and then overlaps the next.
 #pragma once
 
 #include "core/kernels/divisor.h"
@@ -16,7 +17,19 @@ struct FoldAxis {
   int plain = 0;
   int folded = 0;
   int cell = 1;
+  int stride = 1;
   int padding = 0;
+
+  /// The cells [first, end) that hold a position.
+  struct Cells {
+    int first;
+    int end;
+  };
+  HT_PORTABLE Cells cells_of(int position) const {
+    const int padded = position + padding;
+    return {padded < cell ? 0 : (padded - cell) / stride + 1, lesser(padded / stride + 1, folded)};
+  }
+  HT_PORTABLE int place_in(int which, int position) const { return position + padding - which * stride; }
 };
 
 struct FoldShape {
@@ -48,8 +61,8 @@ struct Fold : FoldShape {
     const Integer line = pixel / width.folded;
     const Integer image = line / height.folded;
     const int first = static_cast<int>(index - pixel * packs) * kPack;
-    const int top = static_cast<int>(line - image * height.folded) * height.cell - height.padding;
-    const int left = static_cast<int>(pixel - line * width.folded) * width.cell - width.padding;
+    const int top = static_cast<int>(line - image * height.folded) * height.stride - height.padding;
+    const int left = static_cast<int>(pixel - line * width.folded) * width.stride - width.padding;
     const auto gather = [&](const auto* elements, float(&values)[kPack]) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
@@ -83,12 +96,19 @@ struct Unfold : FoldShape {
     const int64_t pixel = index / channels;
     const int64_t line = pixel / width.plain;
     const int64_t image = line / height.plain;
-    const int y = static_cast<int>(line - image * height.plain) + height.padding;
-    const int x = static_cast<int>(pixel - line * width.plain) + width.padding;
-    const int64_t folded_pixel = (image * height.folded + y / height.cell) * width.folded + x / width.cell;
-    const int64_t channel = (y % height.cell * width.cell + x % width.cell) * channels + index - pixel * channels;
-    const bool was_used = y / height.cell < height.folded && x / width.cell < width.folded;
-    output.set(index, was_used ? input.get(folded_pixel * folded_channels + channel) : 0.0F);
+    const auto y = static_cast<int>(line - image * height.plain);
+    const auto x = static_cast<int>(pixel - line * width.plain);
+    const FoldAxis::Cells down = height.cells_of(y);
+    const FoldAxis::Cells across = width.cells_of(x);
+    float sum = 0;
+    for (int i = down.first; i < down.end; ++i) {
+      for (int j = across.first; j < across.end; ++j) {
+        const int place = height.place_in(i, y) * width.cell + width.place_in(j, x);
+        sum += input.get(((image * height.folded + i) * width.folded + j) * folded_channels + place * channels + index -
+                         pixel * channels);
+      }
+    }
+    output.set(index, sum);
   }
 };
 

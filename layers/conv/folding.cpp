@@ -35,17 +35,21 @@ FoldedConv fold_conv(const ConvProblem& plain) {
   FoldedConv conv{plain, {{}, plain.dtype}, {{}, plain.dtype}};
   if (!is_half(plain.dtype) || plain.groups != 1 || plain.in_channels % kPack == 0) return conv;
 
-  const auto fold_axis = [&](ConvAxis& axis, FoldAxis& input, FoldAxis& weight) {
+  // The filter's rows are folded too, if a pixel then still has at most two packs. TMA is slow at rows that are not
+  // whole sectors of 32 bytes, and the tensor cores would multiply mostly zeros.
+  const auto fold_axis = [&](ConvAxis& axis, FoldAxis& input, FoldAxis& weight, bool takes_filter) {
     input = {axis.input, axis.input};
     weight = {axis.kernel, axis.kernel};
     if (plain.in_channels > kPack / 2 || axis.dilation > 1 || axis.stride > axis.kernel) return;
-    const int kernel = ceil_div(axis.kernel, axis.stride);
-    input = {axis.input, axis.output + kernel - 1, axis.stride, axis.padding};
-    weight = {axis.kernel, kernel, axis.stride};
+    const int cell = takes_filter ? axis.kernel : axis.stride;
+    const int kernel = ceil_div(axis.kernel, cell);
+    input = {axis.input, axis.output + kernel - 1, cell, axis.stride, axis.padding};
+    weight = {axis.kernel, kernel, cell, cell};
     axis = {.input = input.folded, .output = axis.output, .kernel = kernel};
   };
-  fold_axis(conv.problem.height, conv.input.shape.height, conv.weight.shape.height);
-  fold_axis(conv.problem.width, conv.input.shape.width, conv.weight.shape.width);
+  fold_axis(conv.problem.width, conv.input.shape.width, conv.weight.shape.width, false);
+  fold_axis(conv.problem.height, conv.input.shape.height, conv.weight.shape.height,
+            int64_t{plain.height.kernel} * conv.input.shape.width.cell * plain.in_channels <= 2 * kPack);
   const int cell = conv.input.shape.height.cell * conv.input.shape.width.cell;
   conv.problem.in_channels = ceil_div(cell * plain.in_channels, kPack) * kPack;
   for (Folding* folding : {&conv.input, &conv.weight}) {

@@ -131,10 +131,7 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
     chain = extends ? *pending : Chain::starting_at(x);
   }
   std::optional<Measurements> measured;
-  // A bias is the one step before the norm that moments allow. Without one, x is the convolution's own result.
-  bool bypasses = extends;
   if (const std::optional<ChainByMoments> derived = training && extends ? try_moments(chain) : std::nullopt) {
-    bypasses = chain.bias.defined();
     chain = derived->chain;
     measured = {{}, 0, derived->moments, derived->lacking};
   } else if (training) {
@@ -148,7 +145,7 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
   chain.is_norm_frozen = !training && !needs_tape({state.weight, state.bias});
   chain.norm_layer = current_layer();
   chain.norm_ranks = state.ranks;
-  return bypasses ? chain.defer_in_place_of(x) : extends ? chain.defer_like(x) : chain.defer();
+  return extends ? chain.defer_in_place_of(x, pending->source) : chain.defer();
 }
 
 }  // namespace

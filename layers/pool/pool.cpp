@@ -135,8 +135,37 @@ class PendingUnpool : public ChainSource {
         greater(call.leading.numel(), grad_.numel()) / kPack > INT32_MAX) {
       return false;
     }
-    windows == 1 ? launch_gathering<1>(call) : launch_gathering<2>(call);
+    if (const int side = windows_.height.kernel; suits_cells(call)) {
+      side == 2 ? launch_on_cells<2>(call) : launch_on_cells<3>(call);
+    } else {
+      windows == 1 ? launch_gathering<1>(call) : launch_gathering<2>(call);
+    }
     return true;
+  }
+
+  template <class Call>
+  bool suits_cells(const Call& call) const {
+    if constexpr (std::is_same_v<Call, SumsCall>) {
+      if (call.second_grad.defined() || call.mask.defined()) return false;
+    }
+    const auto& [height, width] = windows_;
+    return call.chain.source.defined() && height.stride == 2 && width.stride == 2 && height.kernel == width.kernel &&
+           (height.kernel == 2 || height.kernel == 3);
+  }
+
+  template <int kSide, class Call>
+  void launch_on_cells(Call& call) const {
+    using Kernel = UnpooledCells<typename Call::Kernel, kSide>;
+    Launch<Kernel> launch(name_ + "_" + call.name);
+    launch->height = typename Kernel::Axis(windows_.height);
+    launch->width = typename Kernel::Axis(windows_.width);
+    launch.read(launch->leading, grad_);
+    launch.read(launch->winners, winners_);
+    ChainView cells = call.chain.outline(call.leading);
+    cells.rows = grad_.size(0) * launch->height.cells.value() * launch->width.cells.value();
+    call.bind(launch, *launch, chain_parts(cells, grad_.device(), Kernel::kLoadsPerRow));
+    launch->chain.rows = cells.rows;
+    launch.run();
   }
 
   template <int kWindows, class Call>

@@ -98,4 +98,110 @@ struct Unpooled : Pass {
   };
 };
 
+/// The same for square windows of kSide 2 or 3 at stride 2, and a pass whose only other input is the chain's source.
+/// The chain's rows are cells of 2x2 pixels, each where a window starts. A cell's pixels share their loads, and their
+/// places in the windows are constants.
+template <class Pass, int kSide>
+struct UnpooledCells : Pass {
+  static constexpr int kLoadsPerRow = 8;
+  struct Axis {
+    Divisor cells;
+    int input = 0;
+    int output = 0;
+    int padding = 0;
+
+    Axis() = default;
+    explicit Axis(const PoolAxis& axis)
+        : cells(ceil_div(axis.input + axis.padding, 2)),
+          input(axis.input),
+          output(axis.output),
+          padding(axis.padding) {}
+  };
+  Axis height;
+  Axis width;
+  const std::uint64_t* winners = nullptr;
+
+  void cpu() const;
+  void gpu(GpuStream stream) const;
+
+  template <class Access>
+  struct Worker : Pass::template Worker<Access> {
+    using Base = typename Pass::template Worker<Access>;
+    using Raw = typename Access::Raw;
+    /// Along each axis: the cell's own window, and the one before it, which reaches the cell's first pixel.
+    static constexpr int kWindows = kSide - 1;
+    struct Cell {
+      Raw grads[kWindows][kWindows];
+      std::uint64_t winners[kWindows][kWindows];
+      int pixels[4];  ///< -1 for padding.
+      Raw sources[4];
+    };
+    struct Loaded {};
+    const UnpooledCells& pool;
+
+    HT_PORTABLE Worker(const UnpooledCells& owner, int pack) : Base(owner, pack), pool(owner) {}
+
+    HT_PORTABLE Cell lead(int64_t row) const {
+      const auto is_below = [](int index, int end) {
+        return static_cast<unsigned>(index) < static_cast<unsigned>(end);
+      };
+      const auto [line, cell_x] = pool.width.cells.divide(static_cast<int>(row));
+      const auto [image, cell_y] = pool.height.cells.divide(line);
+      Cell cell{};
+      HT_UNROLL
+      for (int i = 0; i < kWindows * kWindows; ++i) {
+        const int y = cell_y - i / kWindows;
+        const int x = cell_x - i % kWindows;
+        if (!is_below(y, pool.height.output) || !is_below(x, pool.width.output)) continue;
+        const int window = (image * pool.height.output + y) * pool.width.output + x;
+        cell.grads[i / kWindows][i % kWindows] = this->steps.load(pool.leading, window);
+        cell.winners[i / kWindows][i % kWindows] = pool.winners[this->steps.pack_index(window)];
+      }
+      HT_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const int y = 2 * cell_y - pool.height.padding + i / 2;
+        const int x = 2 * cell_x - pool.width.padding + i % 2;
+        const bool exists = is_below(y, pool.height.input) && is_below(x, pool.width.input);
+        cell.pixels[i] = exists ? (image * pool.height.input + y) * pool.width.input + x : -1;
+        if (exists) cell.sources[i] = this->steps.load(pool.chain.source, cell.pixels[i]);
+      }
+      return cell;
+    }
+
+    HT_PORTABLE const Cell& leading_of(const Cell& cell) const { return cell; }
+    HT_PORTABLE Loaded load(int64_t /*row*/) const { return {}; }
+    HT_PORTABLE void start(const Cell& /*cell*/) {}
+
+    HT_PORTABLE void use(int64_t /*row*/, const Cell& cell, const Loaded& /*loaded*/) {
+      HT_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (cell.pixels[i] >= 0)
+          Base::use(cell.pixels[i], gradient_of(cell, i / 2, i % 2), Base::with_source(cell.sources[i]));
+      }
+    }
+
+   private:
+    HT_PORTABLE static Raw gradient_of(const Cell& cell, int y, int x) {
+      const auto share = [&](int up, int left) {
+        return where_won(cell.grads[up][left], cell.winners[up][left], (y + 2 * up) * kSide + x + 2 * left);
+      };
+      if constexpr (kWindows == 1) {
+        return share(0, 0);
+      } else {
+        if (y + x == 2) return share(0, 0);
+        if (y + x == 1) return add_packs(share(0, 0), share(1 - y, 1 - x));
+        float total[kPack] = {};
+        HT_UNROLL
+        for (int window = 0; window < 4; ++window) {
+          float grads[kPack];
+          unpack(share(window / 2, window % 2), grads);
+          HT_UNROLL
+          for (int i = 0; i < kPack; ++i) total[i] += grads[i];
+        }
+        return Access::rounded(total);
+      }
+    }
+  };
+};
+
 }  // namespace halftone::detail

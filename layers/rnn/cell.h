@@ -1,7 +1,7 @@
 // The arithmetic of one LSTM unit in one step, in FP32. Every route computes with these.
 #pragma once
 
-#include "core/base/portable.h"
+#include "core/math/gates.h"
 
 namespace halftone::detail {
 
@@ -18,12 +18,6 @@ HT_PORTABLE float logistic(float x) {
 #else
   return 1 / (1 + expf(-x));
 #endif
-}
-
-/// tanh(x) from logistic(2 x), to 4e-5 of its value, which is enough for a half result. Near 0 the difference would
-/// cancel.
-HT_PORTABLE float tanh_from(float doubled_logistic, float x) {
-  return fabsf(x) < 0.01F ? x : fmaf(2, doubled_logistic, -1);
 }
 
 struct ActivatedGates {

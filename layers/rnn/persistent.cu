@@ -1,6 +1,7 @@
 // Runs team_block.h on a GPU.
 #include "core/kernels/barrier.cuh"
 #include "core/kernels/tensor_core.cuh"
+#include "layers/rnn/gpu_block.cuh"
 #include "layers/rnn/recurrence.h"
 #include "layers/rnn/team_block.h"
 
@@ -14,26 +15,9 @@
 namespace halftone::detail {
 namespace {
 
-struct Gpu {
-  __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
+struct Gpu : GpuBlock {
   /// Broadcast, so that the compiler knows it to be uniform.
   __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, thread() / kWarpLanes, 0); }
-  __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
-  __device__ __forceinline__ static char* shared_memory() {
-    extern __shared__ __align__(128) char team_shared[];
-    return team_shared;
-  }
-
-  template <class V>
-  __device__ __forceinline__ static V load(const void* address) {
-    // Copied first, or same_bits() would read the memory byte by byte.
-    const Bits<V> bits = *static_cast<const Bits<V>*>(address);
-    return same_bits<V>(bits);
-  }
-  template <class V>
-  __device__ __forceinline__ static void store(void* address, const V& value) {
-    *static_cast<Bits<V>*>(address) = same_bits<Bits<V>>(value);
-  }
 
   template <class T>
   __device__ __forceinline__ static void mma_sync(float (&accum)[4], const unsigned (&a)[4], const unsigned* b) {
@@ -41,7 +25,6 @@ struct Gpu {
   }
 
   __device__ __forceinline__ static void sync_warp() { __syncwarp(); }
-  __device__ __forceinline__ static void sync_block() { __syncthreads(); }
   __device__ __forceinline__ static void sync_cluster() {
     HT_WITH_CLUSTERS(asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");)
   }
@@ -89,10 +72,6 @@ struct Gpu {
     return static_cast<unsigned>(__cvta_generic_to_shared(shared));
   }
 #endif
-
-  /// The compiler moves these in one access.
-  template <class V>
-  using Bits = std::conditional_t<sizeof(V) == 16, uint4, std::conditional_t<sizeof(V) == 8, uint2, unsigned>>;
 };
 
 template <class Pass, class T, int kTiles, int kColumns>

@@ -1,30 +1,16 @@
 // Runs sequence_block.h on a GPU.
 #include "core/kernels/start.cuh"
+#include "layers/rnn/gpu_block.cuh"
 #include "layers/rnn/recurrence.h"
 #include "layers/rnn/sequence_block.h"
 
 namespace halftone::detail {
 namespace {
 
-struct SequenceGpu {
-  __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
-  __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
-  __device__ __forceinline__ static char* shared_memory() {
-    extern __shared__ __align__(16) char boards[];
-    return boards;
-  }
-  template <class V>
-  __device__ __forceinline__ static V load(const void* address) {
-    return *static_cast<const V*>(address);
-  }
-  template <class V>
-  __device__ __forceinline__ static void store(void* address, const V& value) {
-    *static_cast<V*>(address) = value;
-  }
+struct SequenceGpu : GpuBlock {
   __device__ __forceinline__ static float shuffle_xor(float value, int bits) {
     return __shfl_xor_sync(~0U, value, bits);
   }
-  __device__ __forceinline__ static void sync_block() { __syncthreads(); }
 };
 
 template <class Pass, class T, int kUnits>

@@ -9,6 +9,7 @@ HT_GPU_ELEMENT_KERNEL(AlignRois);
 HT_GPU_ELEMENT_KERNEL(MarkTiles);
 HT_GPU_ELEMENT_KERNEL(AlignRoisBackward);
 HT_GPU_ELEMENT_KERNEL(PackMasks);
+HT_GPU_ELEMENT_KERNEL(PackMaskWords);
 HT_GPU_ELEMENT_KERNEL(CropMasks);
 
 }  // namespace halftone::detail

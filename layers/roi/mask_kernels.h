@@ -9,22 +9,53 @@ namespace halftone::detail {
 
 constexpr int kMasksPerPlane = 8;
 
-struct PackMasks {
+struct MaskPlanes {
   int64_t count = 0;
   int64_t objects = 0;
   int64_t planes = 0;
   int64_t pixels = 0;
+
+  /// Where a packed pixel's first mask has it, and how many masks its plane has.
+  struct Masks {
+    int64_t start;
+    int64_t present;
+  };
+  HT_PORTABLE Masks masks_at(int64_t index) const {
+    const int64_t plane = index / pixels;
+    const int64_t first = plane % planes * kMasksPerPlane;
+    return {(plane / planes * objects + first) * pixels + (index - plane * pixels),
+            lesser<int64_t>(kMasksPerPlane, objects - first)};
+  }
+};
+
+struct PackMasks : MaskPlanes {
   Input masks;
   std::uint8_t* packed = nullptr;
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const int64_t plane = index / pixels;
-    const int64_t first = plane % planes * kMasksPerPlane;
-    const int64_t start = (plane / planes * objects + first) * pixels + (index - plane * pixels);
+    const auto [start, present] = masks_at(index);
     unsigned bits = 0;
-    for (int i = 0; i < lesser<int64_t>(kMasksPerPlane, objects - first); ++i)
-      bits |= masks.get(start + i * pixels) != 0 ? 1U << i : 0;
+    for (int i = 0; i < present; ++i) bits |= masks.get(start + i * pixels) != 0 ? 1U << i : 0;
     packed[index] = static_cast<std::uint8_t>(bits);
+  }
+};
+
+/// The same for masks of bytes, eight pixels at a time. `pixels` counts those words.
+struct PackMaskWords : MaskPlanes {
+  const std::uint64_t* masks = nullptr;
+  std::uint64_t* packed = nullptr;
+
+  HT_PORTABLE void operator()(int64_t index) const {
+    constexpr std::uint64_t kLowBits = 0x7F7F7F7F7F7F7F7F;
+    const auto [start, present] = masks_at(index);
+    std::uint64_t bits = 0;
+    HT_UNROLL
+    for (int i = 0; i < kMasksPerPlane; ++i) {
+      const std::uint64_t word = i < present ? masks[start + i * pixels] : 0;
+      // The sum carries into the top bit of each byte that has a lower one.
+      bits |= ((((word & kLowBits) + kLowBits) | word) & ~kLowBits) >> (7 - i);
+    }
+    packed[index] = bits;
   }
 };
 

@@ -167,10 +167,18 @@ Tensor pack_masks(const Tensor& masks) {
   if (masks.dim() != 4) fail(kPacking, "the masks must be [N, G, H, W], but are {}", text_of(masks));
   const int64_t planes = ceil_div<int64_t>(masks.size(1), kMasksPerPlane);
   Tensor packed = new_contiguous({masks.size(0), planes, masks.size(2), masks.size(3)}, DType::UInt8, masks.device());
-  Launch<PackMasks> launch(kPacking, {packed.numel(), masks.size(1), planes, masks.size(2) * masks.size(3), {}});
-  launch.read(launch->masks, masks.detach().contiguous());
-  launch.write(launch->packed, packed);
-  launch.run();
+  const Tensor dense = masks.detach().contiguous();
+  const int64_t pixels = masks.size(2) * masks.size(3);
+  const auto run = [&]<class Kernel>(Kernel kernel, int64_t together) {
+    static_cast<MaskPlanes&>(kernel) = {packed.numel() / together, masks.size(1), planes, pixels / together};
+    Launch<Kernel> launch(kPacking, kernel);
+    launch.read(launch->masks, dense);
+    launch.write(launch->packed, packed);
+    launch.run();
+  };
+  constexpr int64_t kWord = sizeof(std::uint64_t);
+  const bool has_words = size_of(dense.dtype()) == 1 && pixels % kWord == 0 && alignment_of(dense) >= kWord;
+  has_words ? run(PackMaskWords{}, kWord) : run(PackMasks{}, 1);
   return packed;
 }
 

@@ -120,6 +120,33 @@ TEST_CASE("NMS keeps torchvision's boxes, in lists, in groups and among padding"
   REQUIRE(nms(zeros({2, 0, 4}), zeros({2, 0}), 0.5).shape() == Shape{2, 0});
 }
 
+TEST_CASE("NMS of thousands of boxes agrees with a plain greedy pass", "[layers][boxes][shared-memory][device]") {
+  constexpr int64_t kBoxes = 2500;
+  manual_seed(8);
+  const Tensor corners = 300 * rand({kBoxes, 2});
+  const Tensor boxes = cat({corners, corners + 10 + 30 * rand({kBoxes, 2})}, 1);
+  const std::vector<float> overlaps = box_iou(boxes, boxes).to_vector();
+  std::vector<int> expected(kBoxes, 1);
+  for (int64_t box = 0; box < kBoxes; ++box) {
+    for (int64_t later = box + 1; later < kBoxes && expected[box] == 1; ++later) {
+      if (overlaps[box * kBoxes + later] > 0.3F) expected[later] = 0;
+    }
+  }
+  REQUIRE(nms(boxes, -arange(kBoxes).to(DType::Float32), 0.3).to_vector<int>() == expected);
+}
+
+TEST_CASE("Masks of bytes and of floats pack to a bit for each object", "[layers][boxes][device]") {
+  manual_seed(9);
+  const Tensor values = randint(0, 5, {2, 11, 5, 8}) * 32 * (rand({2, 11, 5, 8}) < 0.6);
+  const Tensor weights = tensor(std::vector<int64_t>{1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4}).reshape({1, 11, 1, 1});
+  const Tensor bits = (values > 0) * weights;
+  const Tensor expected = stack({sum(bits.slice(1, 0, 8), {1}), sum(bits.slice(1, 8, 11), {1})}, 1).to(DType::UInt8);
+  for (const DType dtype : {DType::UInt8, DType::Bool, DType::Float32}) {
+    require_equal(pack_masks(values.to(dtype)), expected);
+    require_equal(pack_masks(values.to(dtype).slice(3, 0, 7)), expected.slice(3, 0, 7));
+  }
+}
+
 TEST_CASE("Masks are cropped as torchvision's targets are", "[layers][boxes][device]") {
   const Tensor packed = pack_masks(stack({logical_not(recorded("masks")), recorded("masks")}));
   REQUIRE(packed.shape() == Shape{2, 2, 20, 30});

@@ -69,6 +69,9 @@ std::vector<Geometry> geometries() {
       {{2, 80, 9, 8}, 200, 1, {.stride = 2}},
       {{2, 3, 31, 30}, 64, 7, {.stride = 2, .padding = 3}},
       {{3, 3, 8, 8}, 32, 3, {.padding = 1}},
+      {{2, 3, 9, 10}, 24, 3, {.stride = {2, 1}, .padding = 1}},
+      {{2, 1, 12, 11}, 16, 5, {.stride = 2, .padding = 2}},
+      {{2, 24, 9, 10}, 72, 3, {.padding = 2, .dilation = 2}},
       {{1, 72, 12, 10}, 72, 3, {.padding = 2, .dilation = 2}},
       {{1, 8, 1, 1}, 8, 3, {.padding = 1}},
       {{2, 144, 9, 11}, 144, 3, {.padding = 1, .groups = 72}},
@@ -81,6 +84,7 @@ std::vector<Geometry> geometries() {
   if (default_device() == Device::CUDA) {
     // Each block takes several tiles, and every ring goes round more than once.
     all.push_back({{90, 72, 28, 28}, 80, 3, {.padding = 1}});
+    all.push_back({{190, 24, 28, 28}, 32, 3, {.padding = 1}});
     all.push_back({{90, 136, 28, 28}, 136, 3, {.padding = 1, .groups = 68}});
     all.push_back({{40, 136, 15, 15}, 520, 1, {}});
     // Whole tiles for which the first or the last row of the filter, or every row, sees only padding.
@@ -143,30 +147,30 @@ void require_rounded(const Tensor& actual, const Tensor& exact, DType dtype) {
 
 /// Each order of steps that fuses, with stride 1 and 2.
 struct Forms : Module {
-  static constexpr int64_t kWidth = 72;
-  Conv2d& biased = add("biased", Conv2d(kWidth, kWidth, 3, {.padding = 1}));
-  Conv2d& plain = add("plain", Conv2d(kWidth, kWidth, 3, {.padding = 1, .bias = false}));
-  Conv2d& point = add("point", Conv2d(kWidth, kWidth, 1, {.bias = false}));
-  Conv2d& strided = add("strided", Conv2d(kWidth, 136, 3, {.stride = 2, .padding = 1, .bias = false}));
-  Conv2d& shortcut = add("shortcut", Conv2d(kWidth, 136, 1, {.stride = 2, .bias = false}));
+  int64_t width;
+  Conv2d& biased = add("biased", Conv2d(width, width, 3, {.padding = 1}));
+  Conv2d& plain = add("plain", Conv2d(width, width, 3, {.padding = 1, .bias = false}));
+  Conv2d& point = add("point", Conv2d(width, width, 1, {.bias = false}));
+  Conv2d& strided = add("strided", Conv2d(width, 136, 3, {.stride = 2, .padding = 1, .bias = false}));
+  Conv2d& shortcut = add("shortcut", Conv2d(width, 136, 1, {.stride = 2, .bias = false}));
   std::vector<BatchNorm2d*> bn;
 
   Sequential& dense = add("dense", Sequential());
 
-  explicit Forms(int form) {
+  Forms(int form, int64_t channels) : width(channels) {
     for (int64_t parts = 1; form == 4 && parts <= 4; ++parts) {
-      Sequential& layer = dense.append(Sequential(BatchNorm2d(parts * kWidth)));
+      Sequential& layer = dense.append(Sequential(BatchNorm2d(parts * width)));
       // Rounding errors grow from layer to layer, and late ReLUs would flip so often as to look like a fault.
       if (parts <= 2) layer.append(ReLU());
       if (parts > 2) layer.append(LeakyReLU(0.9));
-      layer.append(Conv2d(parts * kWidth, kWidth, parts % 2 * 2 + 1, {.padding = parts % 2, .bias = false}));
+      layer.append(Conv2d(parts * width, width, parts % 2 * 2 + 1, {.padding = parts % 2, .bias = false}));
     }
-    if (form == 5) dense.append(Conv2d(kWidth, kWidth, 3, {.padding = 1, .groups = kWidth / 2, .bias = false}));
-    for (const int64_t channels : {kWidth, kWidth, int64_t{136}, int64_t{136}}) {
-      bn.push_back(&add("bn" + std::to_string(bn.size()), BatchNorm2d(channels)));
+    if (form == 5) dense.append(Conv2d(width, width, 3, {.padding = 1, .groups = width / 2, .bias = false}));
+    for (const int64_t count : {width, width, int64_t{136}, int64_t{136}}) {
+      bn.push_back(&add("bn" + std::to_string(bn.size()), BatchNorm2d(count)));
       const NoGrad no_grad;
       // A shift, so that padding that went through the norm would show.
-      bn.back()->bias().copy_(randn({channels}));
+      bn.back()->bias().copy_(randn({count}));
       if (form == 5) bn.back()->weight().fill_(4);  // So that ReLU6 caps some values.
     }
   }
@@ -183,6 +187,7 @@ struct Forms : Module {
     if (form == 5) return point(relu6(norm(1, dense(relu6(norm(0, point(x)))))));
     if (form == 6) return point(hardswish(norm(1, plain(silu(norm(0, point(x)))))));
     if (form == 7) return sigmoid(biased(norm(0, silu(biased(gelu(biased(x)))))));
+    if (form == 8) return plain(gelu(norm(0, plain(x))));
     // Sources, results and gradients that are slices of channels.
     Tensor joined = x;
     for (std::size_t layer = 0; layer < 3; ++layer) joined = cat({joined, dense[layer](joined)}, 1);
@@ -191,12 +196,12 @@ struct Forms : Module {
 };
 
 /// The output, and if `trains` all gradients and running statistics.
-std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains) {
+std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains, int64_t width) {
   manual_seed(form);
-  Forms model(form);
+  Forms model(form, width);
   model.train(!frozen);
   const Rig rig({Level::O2, dtype}, model, {.lr = 0});
-  const Tensor x = random_maps({3, 11, 10, Forms::kWidth}).to(dtype).set_requires_grad();
+  const Tensor x = random_maps({3, 11, 10, width}).to(dtype).set_requires_grad();
   std::optional<NoGrad> no_grad;
   if (!trains) no_grad.emplace();
   const Tensor y = model.run(form, x);
@@ -211,12 +216,12 @@ std::vector<Tensor> results_of(int form, DType dtype, bool frozen, bool trains) 
   return results;
 }
 
-void require_same_as_library(int form, DType dtype, bool frozen, bool trains) {
-  CAPTURE(form, name_of(dtype), frozen, trains);
-  const std::vector<Tensor> fused = results_of(form, dtype, frozen, trains);
+void require_same_as_library(int form, DType dtype, bool frozen, bool trains, int64_t width = 72) {
+  CAPTURE(form, name_of(dtype), frozen, trains, width);
+  const std::vector<Tensor> fused = results_of(form, dtype, frozen, trains, width);
   const ScopedValue library(settings().conv_kernels, ConvKernels::Cudnn);
   const ScopedValue<std::string> route(settings().conv_route, "cudnn");
-  const std::vector<Tensor> apart = results_of(form, dtype, frozen, trains);
+  const std::vector<Tensor> apart = results_of(form, dtype, frozen, trains, width);
   REQUIRE(fused.size() == apart.size());
   require_close_in_norm(fused[0], apart[0], 2 * rounding_error(dtype));
   for (std::size_t index = 1; index < apart.size(); ++index) {
@@ -257,10 +262,11 @@ TEST_CASE("Every route is exact on small integers", "[layers][routes][device]") 
 TEST_CASE("Every route's fusions agree with a library and separate passes", "[layers][routes][device]") {
   for_each_route(route_names(), [] {
     for (const DType dtype : kHalfTypes) {
-      for (int form = 0; form < 8 && has_kernels_for(dtype); ++form) {
+      for (int form = 0; form < 9 && has_kernels_for(dtype); ++form) {
         require_same_as_library(form, dtype, false, true);
         require_same_as_library(form, dtype, true, true);
         require_same_as_library(form, dtype, true, false);
+        require_same_as_library(form, dtype, false, true, 24);  // Narrow rows.
       }
     }
   });
@@ -347,12 +353,16 @@ TEST_CASE("Every route's pipeline agrees with the CPU over many tiles", "[layers
     constexpr int64_t kWide = 70 * 64;
     const auto half = [](const Shape& shape) { return (randn(shape) / 8).to(DType::Float16).set_requires_grad(); };
     const auto norm_relu = [](const Tensor& value) { return relu(batch_norm(value, {}, {}, {}, {}, true)); };
-    const std::vector<Tensor> leaves{half({5, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3})};
-    const Tensor wide = conv2d(norm_relu(leaves[0]), leaves[1], {}, {.padding = 1});
+    const std::vector<Tensor> leaves{half({5, 72, 16, 16}), half({kWide, 72, 3, 3}), half({8, kWide, 3, 3}),
+                                     half({5, 24, 16, 16}), half({kWide, 24, 3, 3})};
+    const Tensor wide = conv2d(norm_relu(leaves[0]), leaves[1], {}, {.padding = 1}) +
+                        conv2d(norm_relu(leaves[3]), leaves[4], {}, {.padding = 1});
     const Tensor y = conv2d(norm_relu(wide), leaves[2], {}, {.padding = 1});
     y.backward(randn(y.shape()));
-    return std::vector{leaves[0].grad().to(Device::CPU), leaves[1].grad().to(Device::CPU),
-                       leaves[2].grad().to(Device::CPU)};
+    std::vector<Tensor> found;
+    found.reserve(leaves.size());
+    for (const Tensor& leaf : leaves) found.push_back(leaf.grad().to(Device::CPU));
+    return found;
   };
   static const std::vector<Tensor> expected = gradients(Device::CPU);
   for_each_route(route_names(), [&] {

@@ -110,6 +110,10 @@ void check_terms(const ConvProblem& p, const WeightTiling& t, const std::vector<
     for (int split = 0; split < t.split_k && channel == 0; ++split) {
       for (int first = split * t.step_positions; first < t.steps * t.step_positions;
            first += t.split_k * t.step_positions) {
+        if (t.skips_padding &&
+            gather.reads_only_padding(gather.place(first), gather.place(first + t.step_positions - 1), tap.y)) {
+          continue;
+        }
         for (int row = 0; row < t.step_positions; ++row) {
           terms.add(grad.source_pixel(grad.place(first + row), {}), tap.index,
                     staged_pixel(gather, t.boxes, first, row, tap), p.width.kernel / gather.x.kernel);
@@ -131,17 +135,17 @@ void check_limits(const ConvTiling& t) {
     return;
   }
   REQUIRE((t.channel_tiles * t.out_blocks * kBlock >= t.out_channels && t.parts <= lesser(t.position_tiles, 65535)));
-  const int64_t rows =
-      2 * t.width + t.weight_stages * t.out_blocks * kBlock + int64_t{t.pixel_stages} * t.boxes.rows * t.boxes.count;
-  REQUIRE((!t.on_hopper || (kBarrierBytes + rows * kRowBytes <= kHopperSharedBytes && t.pixel_stages >= 2 &&
+  const int64_t bytes =
+      (2 * t.width + t.weight_stages * t.out_blocks * kBlock) * kRowBytes + int64_t{t.pixel_stages} * t.boxes.bytes();
+  REQUIRE((!t.on_hopper || (kBarrierBytes + bytes <= kHopperSharedBytes && t.pixel_stages >= 2 &&
                             t.weight_stages >= (t.keeps_weights ? 1 : 2))));
 }
 
 void check_limits(const WeightTiling& t) {
   REQUIRE((t.out_tiles * t.out_blocks * kBlock >= t.out_channels && t.split_k <= t.steps &&
            greater(t.column_tiles, t.split_k) <= 65535));
-  const int64_t rows = t.stages * (t.out_blocks * t.step_positions + int64_t{t.boxes.rows} * t.boxes.count);
-  REQUIRE((!t.on_hopper || (kBarrierBytes + rows * kRowBytes <= kHopperSharedBytes && t.stages >= 2)));
+  const int64_t bytes = t.stages * (int64_t{t.grad_bytes()} + t.boxes.bytes());
+  REQUIRE((!t.on_hopper || (kBarrierBytes + bytes <= kHopperSharedBytes && t.stages >= 2)));
 }
 
 TEST_CASE("every tiling of a convolution computes each term once, within the card's limits", "[layers][tiling]") {
@@ -170,7 +174,7 @@ TEST_CASE("every tiling of a convolution computes each term once, within the car
       REQUIRE((!is_small || !tilings.empty()));
       for (const auto& [name, tiling, cycles] : tilings) {
         INFO(key_of(p, pass) << ", " << name << ", " << card.multiprocessors << " multiprocessors");
-        REQUIRE((tiling.boxes.rows <= 256 && tiling.boxes.rows % 8 == 0));
+        REQUIRE((tiling.boxes.rows <= 256 && tiling.boxes.rows * tiling.boxes.row_bytes % 1024 == 0));
         check_limits(tiling);
         if (is_small) check_terms(p, tiling, expected);
       }

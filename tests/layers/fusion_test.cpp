@@ -116,6 +116,23 @@ TEST_CASE("The other orders of conv, norm, add and activation fuse too", "[layer
   REQUIRE(launches([&] { return conv(relu(bn(conv(x)))); }) == Names{"finish_norm", "conv_norm_relu", "conv"});
 }
 
+TEST_CASE("A block behind a stem adds the stem's activation without storing it", "[layers][device]") {
+  const auto results = [](Names* launches) {
+    Sequential model(same_size_conv(16), BatchNorm2d(16), ReLU(), Block{});
+    const Tensor x = images().set_requires_grad();
+    std::vector<Tensor> leaves = model.parameters();
+    leaves.push_back(x);
+    if (launches != nullptr) *launches = plan_of([&] { return model(x); }).launches;
+    return with_gradients(model(x), leaves);
+  };
+  require_same_unfused([&] { return results(nullptr); }, 1e-3);
+  if (default_device() != Device::CPU) return;
+  Names launches;
+  results(&launches);
+  REQUIRE(launches.back() == "norm_add_relu");
+  REQUIRE(std::ranges::count(launches, "norm_relu") == 0);
+}
+
 TEST_CASE("A smooth activation fuses into convolutions as a ReLU does", "[layers][host]") {
   const auto launches_with_activation = [](Activation activation, const std::string& name) {
     Sequential model;
@@ -137,8 +154,13 @@ TEST_CASE("A smooth activation fuses into convolutions as a ReLU does", "[layers
 }
 
 TEST_CASE("A max pool's gradient is gathered by the norm behind it", "[layers][shared-memory][device]") {
-  const std::pair<Size2d, Pool2dOptions> pools[] = {
-      {2, {}}, {3, {.stride = 2, .padding = 1}}, {{2, 3}, {.stride = 3}}, {3, {.stride = 2, .ceil_mode = true}}};
+  const std::pair<Size2d, Pool2dOptions> pools[] = {{2, {}},
+                                                    {3, {.stride = 2, .padding = 1}},
+                                                    {{2, 3}, {.stride = 3}},
+                                                    {3, {.stride = 2, .ceil_mode = true}},
+                                                    {3, {.stride = 2}},
+                                                    {2, {.padding = 1}},
+                                                    {2, {.stride = 1}}};
   for (const DType dtype : {DType::Float16, DType::BFloat16}) {
     for (const auto& pool : pools) {
       const auto gradients = [&](bool is_stored) {

@@ -10,12 +10,25 @@ __device__ __forceinline__ bool is_norm_then(ActivationKind last, const ChainVie
   return chain.norm != nullptr && !chain.bias && !chain.before_norm && chain.last.kind == last;
 }
 
+/// For a tensor that the form has. The compiler does not carry that over from the conditions that chose the form.
+template <class T>
+__device__ __forceinline__ T* present(T* data) {
+  __builtin_assume(data != nullptr);
+  return data;
+}
+template <class Operand>
+__device__ __forceinline__ Operand present(const Operand& operand) {
+  present(operand.data);
+  return operand;
+}
+
 /// Calls visit(chain), or passes a copy in its place if the chain has a form.
 template <class Visit>
 __device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& visit) {
   ChainView known = chain;
   known.recentre = {};
   if (is_norm_then(ActivationKind::Relu, chain)) {
+    known.norm = present(chain.norm);
     known.bias = {};
     known.before_norm = {};
     known.last = {ActivationKind::Relu};
@@ -23,12 +36,15 @@ __device__ __forceinline__ void visit_form(const ChainView& chain, const Visit& 
     known.recentre = chain.recentre;
     visit(known);
   } else if (is_norm_then(ActivationKind::Relu6, chain) && !chain.recentre) {
+    known.norm = present(chain.norm);
     known.bias = {};
     known.before_norm = {};
     known.last = {ActivationKind::Relu6};
     visit(known);
   } else if (chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu && !chain.last &&
              !chain.recentre) {
+    known.bias = present(chain.bias);
+    known.norm = present(chain.norm);
     known.before_norm = {ActivationKind::Relu};
     known.last = {};
     visit(known);
@@ -48,21 +64,26 @@ __device__ __forceinline__ void visit_form(const ChainForward& pass, bool /*is_a
   known.chain.channels = chain.channels;
   known.output = pass.output;
   if (is_norm_then(ActivationKind::Relu, chain)) {
-    known.chain.norm = chain.norm;
+    known.chain.norm = present(chain.norm);
     known.chain.last = {ActivationKind::Relu};
     if (!pass.addend) return visit(known);
-    known.addend = pass.addend;
+    known.addend = present(pass.addend);
+    if (pass.addend_norm == nullptr && pass.mask != nullptr) {
+      known.mask = present(pass.mask);
+      return visit(known);
+    }
     known.addend_norm = pass.addend_norm;
     known.mask = pass.mask;
     visit(known);
   } else if (chain.bias && chain.before_norm.kind == ActivationKind::Relu && chain.norm == nullptr && !pass.addend &&
              !chain.last) {
-    known.chain.bias = chain.bias;
+    known.chain.bias = present(chain.bias);
     known.chain.before_norm = {ActivationKind::Relu};
     visit(known);
   } else {
     known = pass;
     known.chain.recentre = {};
+    known.addend_relu = false;
     visit(known, Formless());
   }
 }
@@ -75,9 +96,10 @@ __device__ __forceinline__ void visit_form(const ChainStatistics& pass, bool /*i
     known.chain.bias = {};
     known.chain.before_norm = {};
     if (!pass.copy) return visit(known);
-    known.copy = pass.copy;
+    known.copy = present(pass.copy);
     visit(known);
   } else if (!pass.copy && pass.chain.bias && pass.chain.before_norm.kind == ActivationKind::Relu) {
+    known.chain.bias = present(pass.chain.bias);
     known.chain.before_norm = {ActivationKind::Relu};
     visit(known);
   } else {
@@ -94,50 +116,57 @@ __device__ __forceinline__ void visit_form(const ChainGradientSums& pass, bool i
   known.chain.channels = chain.channels;
   if (!is_active) return visit(known);
   if (chain.norm == nullptr && pass.partials == nullptr && pass.second_grad && pass.inner_grad) {
-    known.second_grad = pass.second_grad;
-    known.inner_grad = pass.inner_grad;
+    known.second_grad = present(pass.second_grad);
+    known.inner_grad = present(pass.inner_grad);
     if (!chain.last) return visit(known);
     if (chain.last.kind == ActivationKind::Relu && pass.mask != nullptr) {
       known.chain.last = {ActivationKind::Relu};
-      known.mask = pass.mask;
+      known.mask = present(pass.mask);
       return visit(known);
     }
   }
 
   known.second_grad = {};
   known.inner_grad = {};
-  known.chain.source = chain.source;
-  known.chain.norm = chain.norm;
   known.partials = pass.partials;
   known.parts = pass.parts;
+  const auto visit_with_norm = [&](ActivationKind last) {
+    known.chain.source = present(chain.source);
+    known.chain.norm = present(chain.norm);
+    known.chain.last = {last};
+    visit(known);
+  };
   if (is_norm_relu && is_plain) {
-    known.chain.last = {ActivationKind::Relu};
-    visit(known);
+    visit_with_norm(ActivationKind::Relu);
   } else if (is_norm_then(ActivationKind::Relu6, chain) && is_plain) {
-    known.chain.last = {ActivationKind::Relu6};
-    visit(known);
+    visit_with_norm(ActivationKind::Relu6);
   } else if (is_norm_relu && pass.mask != nullptr && pass.second_grad && pass.inner_grad) {
-    known.chain.last = {ActivationKind::Relu};
-    known.mask = pass.mask;
-    known.second_grad = pass.second_grad;
-    known.inner_grad = pass.inner_grad;
-    visit(known);
+    known.mask = present(pass.mask);
+    known.second_grad = present(pass.second_grad);
+    known.inner_grad = present(pass.inner_grad);
+    visit_with_norm(ActivationKind::Relu);
   } else if (is_norm_relu && pass.mask == nullptr && pass.inner_grad) {
-    known.chain.last = {ActivationKind::Relu};
     known.second_grad = pass.second_grad;
-    known.inner_grad = pass.inner_grad;
-    visit(known);
+    known.inner_grad = present(pass.inner_grad);
+    visit_with_norm(ActivationKind::Relu);
   } else if (is_plain && chain.norm != nullptr && chain.bias && chain.before_norm.kind == ActivationKind::Relu &&
              !chain.last) {
-    known.chain.bias = chain.bias;
+    known.chain.bias = present(chain.bias);
     known.chain.before_norm = {ActivationKind::Relu};
+    visit_with_norm(ActivationKind::None);
+  } else if (chain.norm == nullptr && chain.bias && !chain.before_norm && chain.last.kind == ActivationKind::Relu &&
+             pass.mask == nullptr && !pass.second_grad && pass.inner_grad) {
+    known.chain.source = present(chain.source);
+    known.chain.bias = present(chain.bias);
+    known.chain.last = {ActivationKind::Relu};
+    known.inner_grad = present(pass.inner_grad);
     visit(known);
   } else {
     visit(pass, Formless());
   }
 }
 
-// The forms of the kernels that have the smooth activations: conv-BN-SiLU, and an MLP's bias and GELU.
+// The forms of the kernels that have the smooth activations: conv-BN-SiLU or GELU, and an MLP's bias and GELU.
 
 __device__ __forceinline__ bool is_bias_gelu(const ChainView& chain, Activation step, Activation other) {
   return chain.bias && chain.norm == nullptr && step.kind == ActivationKind::Gelu && !other;
@@ -162,10 +191,11 @@ __device__ __forceinline__ void visit_smooth_form(const ChainView& chain, const 
 
 template <class Visit>
 __device__ __forceinline__ void visit_smooth_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
+  __builtin_assume(!pass.addend_relu);
   if (!is_bias_gelu(pass.chain, pass.chain.before_norm, pass.chain.last) || pass.addend) return visit(pass);
   ChainForward known;
   known.chain.channels = pass.chain.channels;
-  known.chain.bias = pass.chain.bias;
+  known.chain.bias = present(pass.chain.bias);
   known.chain.before_norm = {ActivationKind::Gelu};
   known.output = pass.output;
   visit(known);
@@ -190,16 +220,23 @@ __device__ __forceinline__ void visit_smooth_form(const ChainGradientSums& pass,
   known.chain.channels = chain.channels;
   known.chain.source = chain.source;
   if (has_one_input && !pass.inner_grad && is_norm_then(ActivationKind::Silu, chain)) {
-    known.chain.norm = chain.norm;
+    known.chain.norm = present(chain.norm);
     known.chain.last = {ActivationKind::Silu};
+    known.partials = pass.partials;
+    known.parts = pass.parts;
+    visit(known);
+  } else if (has_one_input && pass.inner_grad && is_norm_then(ActivationKind::Gelu, chain)) {
+    known.chain.norm = present(chain.norm);
+    known.chain.last = {ActivationKind::Gelu};
+    known.inner_grad = present(pass.inner_grad);
     known.partials = pass.partials;
     known.parts = pass.parts;
     visit(known);
   } else if (has_one_input && pass.inner_grad && pass.partials == nullptr &&
              is_bias_gelu(chain, chain.last, chain.before_norm)) {
-    known.chain.bias = chain.bias;
+    known.chain.bias = present(chain.bias);
     known.chain.last = {ActivationKind::Gelu};
-    known.inner_grad = pass.inner_grad;
+    known.inner_grad = present(pass.inner_grad);
     visit(known);
   } else {
     visit(pass);

@@ -10,6 +10,9 @@ namespace halftone::detail {
 constexpr int kBandRows = 16;
 constexpr int kRowsPerLane = kBandRows * kPacksPerRow / kWarp;
 __device__ __forceinline__ int row_in_band(int i) { return i * (kWarp / kPacksPerRow) + lane_index() / kPacksPerRow; }
+/// `rows` has a bit for each row, counted from the lane's first.
+__device__ __forceinline__ bool has_row(unsigned rows, int i) { return (rows >> i * (kWarp / kPacksPerRow) & 1) != 0; }
+constexpr unsigned kBitsOfBand = 0x1111;
 __device__ __forceinline__ int pack_in_row() { return lane_index() % kPacksPerRow; }
 
 template <class Access, class T>
@@ -45,20 +48,23 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<Access>& step
   return steps.chain.recentre ? add_packs(value, steps.recentre) : value;
 }
 
-/// One thread's share of a chain's pass (chain/kernels.h), run on a tile of results in shared memory.
+/// One thread's share of a chain's pass (chain/kernels.h), run on a tile of results in shared memory. One warp has a
+/// scheduler to itself here, so each branch costs it as much as several instructions. A row without a result therefore
+/// stands in for pixel 0, and only its stores and sums are left out.
 template <class Pass, class Access>
 class Epilogue {
  public:
   using T = typename Access::Element;
-  using Worker = typename Pass::template Worker<Access>;
+  using Worker = typename Pass::template Worker<PredicatedAccess<Access>>;
   struct Band {
-    int pixels[kRowsPerLane];  ///< Of the result; -1 where a row gives none.
+    int pixels[kRowsPerLane];  ///< Of the result.
+    unsigned live;             ///< See has_row().
     typename Worker::Loaded loaded[kRowsPerLane];
   };
 
   __device__ __forceinline__ Epilogue(const FusedConv<Pass>& kernel, const Pass& pass, int first_channel)
       : kernel_(kernel),
-        first_channel_(first_channel),
+        first_channel_(first_channel < pass.chain.channels ? first_channel : 0),
         has_channels_(first_channel + pack_in_row() * kPack < pass.chain.channels),
         worker_(pass, has_channels_ ? first_channel / kPack + pack_in_row() : 0) {}
 
@@ -71,53 +77,70 @@ class Epilogue {
   /// Issues the global loads of the pass's other inputs for band `which`, 0 or 1, of those two.
   __device__ __forceinline__ Band fetch(int lane_pixel, int which) const {
     Band band;
+    const unsigned all_live = __ballot_sync(~0U, lane_pixel >= 0);
+    band.live = has_channels_ ? all_live >> (which * kBandRows + row_in_band(0)) : 0;
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i) {
-      const int pixel = __shfl_sync(~0U, lane_pixel, which * kBandRows + row_in_band(i));
-      band.pixels[i] = has_channels_ ? pixel : -1;
-      band.loaded[i] = worker_.load(greater(pixel, 0));
+      band.pixels[i] = __shfl_sync(~0U, greater(lane_pixel, 0), which * kBandRows + row_in_band(i));
+      band.loaded[i] = worker_.load(band.pixels[i]);
     }
     return band;
+  }
+
+  /// Waits for a band's loads. A scoreboard counts loads without telling them apart, so one that is still open at the
+  /// start of a loop makes every round wait for the loads that it has just issued for the next.
+  __device__ __forceinline__ static void await(const Band& band) {
+    unsigned words[sizeof(band.loaded) / sizeof(unsigned)];
+    memcpy(words, band.loaded, sizeof(words));
+    unsigned any = 0;
+#pragma unroll
+    for (const unsigned word : words) any |= word;
+    asm volatile("nanosleep.u32 %0;" ::"r"(any >> 31));
   }
 
   /// Prefetches into L2 what fetch() will load for both bands.
   __device__ __forceinline__ void prefetch(int lane_pixel) const {
     const auto ask = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
     const Pass& pass = worker_.kernel;
-    const int channels = pass.chain.channels;
-    if (lane_pixel < 0 || first_channel_ >= channels) return;
+    const auto pack_at = [&](int pitch) {
+      return static_cast<unsigned>(greater(lane_pixel, 0)) * (static_cast<unsigned>(pitch) / kPack) +
+             static_cast<unsigned>(first_channel_) / kPack;
+    };
+    const int second_half = first_channel_ + kBlock / 2 < pass.chain.channels ? kPacksPerRow / 2 : 0;
 #pragma unroll
     for (int index = 0; index < 2; ++index) {
       const InputRows input = pass.prefetched_input(index);
       if (!input) continue;
-      const T* first = input.as<T>() + int64_t{lane_pixel} * input.pitch + first_channel_;
-      ask(first);
-      if (first_channel_ + kBlock / 2 < channels) ask(first + kBlock / 2);
+      ask(input.as<Pack<T>>() + pack_at(input.pitch));
+      ask(input.as<Pack<T>>() + (pack_at(input.pitch) + second_half));
     }
     if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
-      if (pass.mask != nullptr) ask(pass.mask + (int64_t{lane_pixel} * channels + first_channel_) / kPack);
+      if (pass.mask != nullptr) ask(pass.mask + pack_at(pass.chain.channels));
     }
   }
 
   /// Runs the pass on a band whose results are at the shared address `rows`, and stores them if they are kept.
   __device__ __forceinline__ void finish(const Band& band, unsigned rows) {
+    if constexpr (std::is_same_v<Pass, ChainStatistics>) {
+      const int count = __popc(band.live & kBitsOfBand);
+      if (rows_ == 0 && count > 0) {
+        const int first = __ffs(band.live & kBitsOfBand) - 1 + row_in_band(0);
+        worker_.start(load_shared<T>(pack_address(rows, first, pack_in_row())));
+      }
+      rows_ += count;
+    }
     Pack<T> results[kRowsPerLane];
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i)
       results[i] = load_shared<T>(pack_address(rows, row_in_band(i), pack_in_row()));
-    if (std::is_same_v<Pass, ChainStatistics> && rows_ == 0) {
-#pragma unroll
-      for (int i = 0; i < kRowsPerLane; ++i) {
-        if (band.pixels[i] >= 0) worker_.start(results[i]);
-      }
-    }
+    // Keeps the loads together. The compiler would move each to just before its use.
+    __syncwarp();
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i) {
-      if (band.pixels[i] < 0) continue;
-      if (kernel_.result)
-        store_pack(kernel_.result.template as<T>() + worker_.steps.offset(band.pixels[i]), results[i]);
+      worker_.steps.is_live = has_row(band.live, i);
+      store_pack_if(has_row(kernel_.result ? band.live : 0, i),
+                    kernel_.result.template as<T>() + worker_.steps.offset(band.pixels[i]), results[i]);
       worker_.use(band.pixels[i], results[i], band.loaded[i]);
-      ++rows_;
     }
   }
 
@@ -202,20 +225,21 @@ __device__ __forceinline__ void store_grouped_partial(const FusedWeightGradient&
                           (channel & (width - 1))] = sum;
 }
 
-/// `accum` is a thread's fragments of eight m16n8 tiles side by side, which span one block of 64 columns.
+/// `accum` is a thread's fragments of m16n8 tiles side by side, which span the first kColumns of one block.
+template <int kColumns = kBlock>
 __device__ __forceinline__ void store_partials(const FusedWeightGradient& kernel, int split, int row,
                                                const WeightTiling::ColumnBlock& block, const float* accum) {
   const int column = lane_index() % 4 * 2;
   if (kernel.tiling.gather.is_grouped()) {
 #pragma unroll
-    for (int i = 0; i < kBlock / 2; ++i) {
+    for (int i = 0; i < kColumns / 2; ++i) {
       store_grouped_partial(kernel, split, row + (i & 2) * 4, block.tap.index,
                             block.first_channel + i / 4 * 8 + column + i % 2, accum[i]);
     }
     return;
   }
 #pragma unroll
-  for (int i = 0; i < kBlock / 2; i += 4) {
+  for (int i = 0; i < kColumns / 2; i += 4) {
     store_dense_partials(kernel, split, row, block, 2 * i + column, accum[i], accum[i + 1], accum[i + 2], accum[i + 3]);
   }
 }

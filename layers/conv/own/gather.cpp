@@ -88,7 +88,7 @@ std::optional<Gather> make_gather(const ConvProblem& problem, ConvPass pass, boo
   made.row_pixels = made.x.extent;
   made.halo = halo;
   made.group_width = problem.groups == 1 ? 0 : problem.in_channels / problem.groups;
-  if (may_merge && !made.is_grouped() && !is_backward && made.channels <= kBlock / 2 && width.padding == 0 &&
+  if (may_merge && !made.is_grouped() && !is_backward && made.is_narrow() && width.padding == 0 &&
       width.dilation == 1) {
     made.channels *= width.kernel;
     made.x = forward_axis({width.input - width.kernel + 1, width.output, 1, width.stride});

@@ -90,6 +90,8 @@ struct Gather {
                         : ChannelRange{0, channels};
   }
   HT_PORTABLE int blocks(int out_blocks) const { return is_grouped() ? out_blocks : ceil_div(channels, kBlock); }
+  /// The channels fill at most half a block.
+  HT_PORTABLE bool is_narrow() const { return channels <= kBlock / 2; }
   HT_PORTABLE int taps() const { return y.kernel * x.kernel; }
   HT_PORTABLE int phases() const { return y.phases.value() * x.phases.value(); }
   /// With a halo, how many positions further on a tap reads.
@@ -109,18 +111,25 @@ struct Gather {
             across.offset + j * x.offset_step};
   }
 
+  /// False for padding. It has no branch, so a prologue's other work can hide its latency.
+  HT_PORTABLE bool reads_pixel(Place at, Tap tap) const {
+    return (int{at.image < images} & int{y.holds(y.source(at.y, tap.y))} & int{x.holds(x.source(at.x, tap.x))}) != 0;
+  }
   // Pixel indices in the gathered tensor and in the result, or -1 for padding and for a position without a result.
   HT_PORTABLE int source_pixel(Place at, Tap tap) const {
-    const int row = y.source(at.y, tap.y);
-    const int column = x.source(at.x, tap.x);
-    return at.image < images && y.holds(row) && x.holds(column) ? (at.image * y.extent + row) * row_pixels + column
-                                                                : -1;
+    return reads_pixel(at, tap) ? (at.image * y.extent + y.source(at.y, tap.y)) * row_pixels + x.source(at.x, tap.x)
+                                : -1;
   }
   HT_PORTABLE int result_pixel(Place at, Phase phase) const {
     const int row = at.y * y.phases.value() + phase.y;
     const int column = at.x * x.phases.value() + phase.x;
     return at.image < images && row < y.result && column < x.result ? (at.image * y.result + row) * x.result + column
                                                                     : -1;
+  }
+
+  /// Whether every position from `top` to `bottom` reads padding at this offset along y.
+  HT_PORTABLE bool reads_only_padding(Place top, Place bottom, int offset_y) const {
+    return top.image == bottom.image && (y.source(bottom.y, offset_y) < 0 || y.source(top.y, offset_y) >= y.extent);
   }
 
   /// The same grid over the result of a pass that has one phase, as a gather without taps.

@@ -18,13 +18,13 @@ struct OwnConv {
   HT_PORTABLE bool has_prologue() const { return activations.has_steps(); }
 };
 
-/// For the data gradient of a 1x1 convolution whose norm works by moments (conv/moments.h). K runs over `gradient`,
-/// padded to whole blocks of channels, and then over the activations. The weights are [result channels, K].
+/// For the data gradient of a 1x1 convolution whose norm works by moments (conv/moments/algebra.h). K runs over
+/// `gradient`, padded to whole blocks of channels, and then over the activations. The weights are [result channels, K].
 struct JoinedOperands {
   InputRows gradient;  ///< Null in any other convolution.
   int gradient_channels = 0;
-  const float* affine =
-      nullptr;  ///< [2, result channels]: the accumulators' scale and offset, before they are rounded.
+  /// [2, result channels]: the accumulators' scale and offset, before they are rounded.
+  const float* affine = nullptr;
 
   /// Where along K the activations start.
   HT_PORTABLE int seam() const { return ceil_div(gradient_channels, kBlock) * kBlock; }

@@ -33,7 +33,7 @@ cuuint64_t wide(int value) { return static_cast<cuuint64_t>(value); }
 
 }  // namespace
 
-CUtensorMap map_pixels(const InputRows& pixels, const Gather& gather, int rows) {
+CUtensorMap map_pixels(const InputRows& pixels, const Gather& gather, const Boxes& boxes) {
   static auto* const encode = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
   const cuuint64_t sizes[] = {wide(gather.channels), wide(gather.x.extent), wide(gather.y.extent), wide(gather.images)};
   // With merged taps, neighbouring pixels overlap.
@@ -44,7 +44,8 @@ CUtensorMap map_pixels(const InputRows& pixels, const Gather& gather, int rows) 
   const cuuint32_t steps[] = {1, static_cast<cuuint32_t>(gather.x.stride), static_cast<cuuint32_t>(gather.y.stride), 1};
   CUtensorMap map;
   check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(pixels.data), sizes, strides, lower, upper,
-               kBlock, rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               boxes.row_bytes / kElementBytes, boxes.rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+               boxes.is_narrow() ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;
 }

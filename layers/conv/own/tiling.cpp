@@ -19,10 +19,13 @@ constexpr double kClusterLatency = 3000;
 constexpr double kPortableSlowdown = 10;  ///< Puts the portable kernels last.
 constexpr int kLargestGridY = 65535;
 
-Boxes boxes_for(int rows) {
+/// A box has whole groups of eight lines, which is the period of the swizzle.
+Boxes boxes_for(int rows, const Gather& gather) {
   constexpr int kMostBoxRows = 256;
   const int count = ceil_div(rows, kMostBoxRows);
-  return {ceil_div(rows, 8 * count) * 8, count};
+  const int row_bytes = gather.is_narrow() ? kRowBytes / 2 : kRowBytes;
+  const int period = 8 * kRowBytes / row_bytes;
+  return {ceil_div(rows, period * count) * period, count, row_bytes};
 }
 
 /// TMA takes an im2col box's corners as signed bytes, and tap offsets as unsigned ones.
@@ -38,7 +41,7 @@ bool suits_tma(const Gather& gather) {
 /// Capped at what would fill shared memory. Such a halo is refused anyway, and a larger one's bytes could overflow.
 int halo_rows(const Gather& gather) {
   const int64_t rows = int64_t{gather.y.span} * gather.x.positions.value() + gather.x.span;
-  return gather.halo ? static_cast<int>(lesser<int64_t>(rows, kHopperSharedBytes / kRowBytes)) : 0;
+  return gather.halo ? static_cast<int>(lesser<int64_t>(rows, kHopperSharedBytes / (kRowBytes / 2))) : 0;
 }
 
 double cycles_for(double products, double loaded_bytes, double prologue_bytes) {
@@ -59,7 +62,7 @@ void sort_by_forecast(std::vector<NamedTiling<Tiling>>& tilings) {
 
 /// Divides shared memory between the two pipelines. False if too few stages fit to keep the tensor cores fed.
 bool allot_stages(ConvTiling& t) {
-  t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather));
+  t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather), t.gather);
   const int weight_bytes = t.out_blocks * kBlockBytes;
   const int room = kHopperSharedBytes - kBarrierBytes - 2 * t.width * kRowBytes;
   if (t.gather.halo) {
@@ -140,12 +143,15 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
   t.step_positions = gather.halo ? 2 * kBlock : kBlock;
   t.steps = ceil_div(gather.positions, t.step_positions);
   t.taps_per_row = Divisor(gather.x.kernel);
-  t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather)) : Boxes{kBlock, t.tile_blocks};
+  t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather), gather) : Boxes{kBlock, t.tile_blocks};
+  // Every warp tests every step, so this must spare a good share of them.
+  t.skips_padding = !gather.halo && int64_t{-gather.y.lower} * gather.x.positions.value() >= 2 * t.step_positions &&
+                    -gather.y.lower >= gather.y.extent / 8;
   const int stage_bytes = t.grad_bytes() + t.boxes.bytes();
   t.stages = lesser((kHopperSharedBytes - kBarrierBytes) / stage_bytes, kMostStages);
   if (t.column_tiles > kLargestGridY || (t.on_hopper && (!suits_tma(gather) || t.stages < 3))) return std::nullopt;
 
-  const double accumulators = t.out_blocks * t.tile_blocks * kBlock * kBlock;
+  const double accumulators = t.out_blocks * t.tile_blocks * kBlock * (t.boxes.row_bytes / 2.0);
   const double step_cycles =
       cycles_for(accumulators * t.step_positions, stage_bytes, has_prologue ? t.boxes.bytes() : 0);
   // Each split's accumulators are written as FP32 and read again by SplitKReduce.

@@ -38,12 +38,15 @@ struct ClusterLayout {
   int bytes(int stage_count) const { return stages() + stage_count * stage_bytes(); }
 };
 
-/// One pipeline stage of pixels is `count` TMA boxes of `rows` rows each.
+/// One pipeline stage of pixels is `count` TMA boxes of `rows` rows each. For a narrow gather the rows may be half as
+/// long. Two then share a line of 128 bytes, and the 64-byte swizzle permutes the packs of each by XOR with line % 4.
 struct Boxes {
   int rows = 0;
   int count = 1;
+  int row_bytes = kRowBytes;
 
-  HT_PORTABLE int bytes() const { return rows * count * kRowBytes; }
+  HT_PORTABLE bool is_narrow() const { return row_bytes < kRowBytes; }
+  HT_PORTABLE int bytes() const { return rows * count * row_bytes; }
 };
 
 struct TileShape {
@@ -98,9 +101,7 @@ struct ConvTiling : TileShape {
     const Gather::Place top = gather.place(item.first_position);
     const Gather::Place bottom = gather.place(item.first_position + tile_positions - 1);
     const auto is_idle = [&](int row) {
-      const int offset = taps.offset + row * gather.y.offset_step;
-      return top.image == bottom.image &&
-             (gather.y.source(bottom.y, offset) < 0 || gather.y.source(top.y, offset) >= gather.y.extent);
+      return gather.reads_only_padding(top, bottom, taps.offset + row * gather.y.offset_step);
     };
     while (rows.first < rows.end && is_idle(rows.first)) ++rows.first;
     while (rows.first < rows.end && is_idle(rows.end - 1)) --rows.end;
@@ -111,8 +112,22 @@ struct ConvTiling : TileShape {
   /// before wrote the last pixels last, and those are still in L2.
   HT_PORTABLE Item item(int part, int index) const {
     const auto [round, phase] = phases.divide(index);
+    return item_of(part + round * parts, phase);
+  }
+  HT_PORTABLE Item item_of(int tile, int phase) const {
     const auto [phase_y, phase_x] = gather.x.phases.divide(phase);
-    return {(part + round * parts) * tile_positions, {phase_y, phase_x}};
+    return {tile * tile_positions, {phase_y, phase_x}};
+  }
+
+  /// The first filter, and the first channel in it, of the weights for a block of results and a step along K.
+  struct WeightBox {
+    int filter;
+    int channel;
+  };
+  template <bool kTransposed>
+  HT_PORTABLE WeightBox weight_box(int result_channel, int k_channel) const {
+    const int along_filter = kTransposed ? result_channel : k_channel;
+    return {kTransposed ? k_channel : result_channel, gather.is_grouped() ? 0 : along_filter};
   }
 
   /// A step along K: 64 channels at the tap in a phase's row i and column j.
@@ -136,11 +151,10 @@ struct ConvTiling : TileShape {
   /// `index` counts all phases of all tiles of positions.
   HT_PORTABLE ClusterShare cluster_share(int first_channel, int index, int rank) const {
     const auto [tile, phase] = phases.divide(index);
-    const auto [phase_y, phase_x] = gather.x.phases.divide(phase);
-    const int taps = gather.tap_count({phase_y, phase_x});
-    const Item item{tile * tile_positions, {phase_y, phase_x}};
+    const Item item = item_of(tile, phase);
+    const int taps = gather.tap_count(item.phase);
     if (taps == 0) return {item, {}, 0};
-    const int across = gather.x.taps[phase_x].count;
+    const int across = gather.x.taps[item.phase.x].count;
     const int first = taps * gather.blocks(1) * rank / cluster_blocks;
     return {item,
             {gather.k_channels(first_channel, 1).first + first / taps * kBlock, first % taps / across, first % across},
@@ -165,6 +179,7 @@ struct WeightTiling : TileShape {
   // Only on Hopper.
   Boxes boxes;  ///< Of the input.
   int stages = 0;
+  bool skips_padding = false;  ///< Skips the steps in which a tile's filter row sees only padding.
 
   bool takes_smooth_steps() const { return on_hopper && (gather.halo || width == kSmoothWeightWidth); }
   /// Whether the kernel can also sum the output's gradient for a bias, and into how many parts: one for each of the

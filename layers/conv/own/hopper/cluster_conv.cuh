@@ -97,15 +97,12 @@ class ClusterConv {
   }
   __device__ __forceinline__ Step after(const Step& step) const { return tiling_.after(step, share_.item.phase); }
 
-  /// Calls visit(group, first filter, first channel) for a step's boxes of weights.
+  /// Calls visit(group, box) for a step's boxes of weights.
   template <class Visit>
   __device__ __forceinline__ void for_each_weight_box(const Step& step, const Visit& visit) const {
 #pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const int channel = first_channel_ + group * kBlock;
-      const int along_filter = kIsBackward ? channel : step.k_channel;
-      visit(group, kIsBackward ? step.k_channel : channel, gather_.is_grouped() ? 0 : along_filter);
-    }
+    for (int group = 0; group < kGroups; ++group)
+      visit(group, tiling_.weight_box<kIsBackward>(first_channel_ + group * kBlock, step.k_channel));
   }
 
   /// Of the tiles that share these weights, only the first asks for them.
@@ -117,8 +114,8 @@ class ClusterConv {
 #pragma unroll 1
     for (int left = share_.item.first_position == 0 ? lesser(share_.steps, kMostSteps) : 0; left > 0;
          --left, step = after(step)) {
-      for_each_weight_box(step, [&](int /*group*/, int filter, int channel) {
-        tma_prefetch_weights(weight_map, filter, tap_of(step).index, channel);
+      for_each_weight_box(step, [&](int /*group*/, ConvTiling::WeightBox box) {
+        tma_prefetch_weights(weight_map, box, tap_of(step).index);
       });
     }
   }
@@ -130,8 +127,8 @@ class ClusterConv {
       const Gather::Tap tap = tap_of(step);
       ring_.start_loading(layout().stage_bytes());
       tma_load_pixels(pixel_stage(), pixel_map, gather_, share_.item.first_position, tap, step.k_channel, ring_.full());
-      for_each_weight_box(step, [&](int group, int filter, int channel) {
-        tma_load_weights(ring_.stage() + group * kBlockBytes, weight_map, filter, tap.index, channel, ring_.full());
+      for_each_weight_box(step, [&](int group, ConvTiling::WeightBox box) {
+        tma_load_weights(ring_.stage() + group * kBlockBytes, weight_map, box, tap.index, ring_.full());
       });
     }
   }
@@ -181,8 +178,8 @@ class ClusterConv {
     multiply(tile, warp / kWarpgroupWarps, [&] {
       const ChainSteps<Access> next = steps_for(after(step));
       ring_.full().wait(ring_.parity);
-      transform_rows<1>(steps, gather_, pixel_stage() + warp * kBandRows * kRowBytes, kBandRows,
-                        share_.item.first_position + warp * kBandRows, tap_of(step), has_channels(step));
+      transform_lines<1>(steps, gather_, pixel_stage() + warp * kBandRows * kRowBytes, kBandRows,
+                         share_.item.first_position + warp * kBandRows, tap_of(step), has_channels(step));
       fence_proxy_async();
       meet<kConsumers>();
       steps.bias = next.bias;
@@ -295,7 +292,7 @@ void run_in_clusters(const FusedConv<Pass>& kernel, GpuStream stream) {
     start_kernel(tiling.width == kBlock ? cluster_conv<Pass, T, kBlock> : cluster_conv<Pass, T, 2 * kBlock>, shape,
                  stream,
                  map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
-                 map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);
+                 map_pixels(kernel.activations.source, gather, tiling.boxes), kernel);
   });
 }
 

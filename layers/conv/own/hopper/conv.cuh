@@ -3,7 +3,8 @@
 //   0, 1   consumers: wgmma of weights (M: 64 result channels) by pixels (N: kWidth positions). Each rounds its
 //          accumulators into a slab, its own staging buffer in shared memory
 //   2      runs the epilogue on the slabs, while the next tile is multiplied
-//   3      producers: one warp loads weights by TMA, one loads pixels, and two apply the prologue to loaded pixels
+//   3      producers: one warp loads weights by TMA, one loads pixels, and two apply the prologue to loaded pixels.
+//          With a halo, pixels are loaded so seldom that the first warp does that too, and three apply the prologue
 //
 // Shared memory is [mbarriers, two slabs, weight stages, pixel stages]. Weights and pixels have separate pipelines,
 // because with a halo one stage of pixels serves all taps, and because a short K lets the weights stay for good.
@@ -37,7 +38,7 @@ class HopperConv {
     const int thread = threadIdx.x;
     if (thread < kMostStages) {
       weights_.init(thread, 1, 2 * kWarpgroupWarps);
-      pixels_.init(thread, kPrologueWarps * kWarp, 2 * kWarpgroupWarps);
+      pixels_.init(thread, prologue_warps() * kWarp, 2 * kWarpgroupWarps);
       if (thread < 2) {
         slab_full(thread).init(kWarpgroupThreads);
         slab_empty(thread).init(kWarpsPerSlab * kWarp);
@@ -51,7 +52,7 @@ class HopperConv {
     const int warp = warp_index();
     if (warp < 2 * kWarpgroupWarps) {
       set_warpgroup_registers<kMultiplyRegisters>();
-      gather_.channels <= kBlock / 2 ? multiply<2>(warp) : multiply<4>(warp);
+      gather_.is_narrow() ? multiply<kRowBytes / 2>(warp) : multiply<kRowBytes>(warp);
     } else if (warp < 3 * kWarpgroupWarps) {
       set_warpgroup_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
       visit_form_for<kSmooth>(kernel_.epilogue, kernel_.runs_epilogue, [&](const Pass& pass, auto... formless) {
@@ -61,12 +62,12 @@ class HopperConv {
       set_warpgroup_registers<kLoadRegisters>();
       const int role = warp % kWarpgroupWarps;
       if (role == 0) {
-        if (elect_one()) load_weights(weight_map);
-      } else if (role == 1) {
+        if (elect_one()) has_one_loader() ? load_both(weight_map, pixel_map) : load_weights(weight_map, [] {});
+      } else if (role == 1 && !has_one_loader()) {
         if (elect_one()) load_pixels(pixel_map, gradient_map);
       } else if (has_prologue()) {
         visit_form_for<kSmooth>(kernel_.activations,
-                                [&](const ChainView& chain) { transform_pixels(chain, role - 2); });
+                                [&](const ChainView& chain) { transform_pixels(chain, kWarpgroupWarps - 1 - role); });
       }
     }
   }
@@ -75,13 +76,14 @@ class HopperConv {
   using Access = FusedAccess<T, kSmooth>;
   /// Joined operands are multiplied as in a forward pass, whatever the epilogue.
   static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums> && !kJoined;
-  static constexpr int kPrologueWarps = 2;
   static constexpr int kWarpsPerSlab = kWarpgroupWarps / 2;
   static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
   static constexpr bool kHasRoomAhead = !std::is_same_v<Pass, ChainStatistics> && !kSmooth && kWidth < 256;
   static constexpr int kLoadRegisters = kIsBackward ? 32 : kJoined ? 96 : kWidth == 256 ? 88 : 104;
 
   __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && kernel_.has_prologue(); }
+  __device__ __forceinline__ bool has_one_loader() const { return !kJoined && has_prologue() && gather_.halo; }
+  __device__ __forceinline__ int prologue_warps() const { return has_one_loader() ? 3 : 2; }
   __device__ __forceinline__ int seam() const { return kJoined ? kernel_.joined.seam() : 0; }
   __device__ __forceinline__ static unsigned slab(int group) {
     return shared_memory() + kBarrierBytes + group * kWidth * kRowBytes;
@@ -125,61 +127,89 @@ class HopperConv {
     }
   }
 
-  __device__ __forceinline__ void load_weights(const CUtensorMap& map) {
+  template <class Then>
+  __device__ __forceinline__ void load_weights(const CUtensorMap& map, const Then& after_each_step) {
     for (int index = tiling_.keeps_weights ? 0 : items_ - 1; index >= 0; --index) {
-      for_each_step(tiling_.item(part_, index), [&](int k_channel, Gather::Tap tap, bool /*is_first*/,
-                                                    bool /*is_last*/) {
-        weights_.start_loading(weights_.stage_bytes);
+      for_each_step(tiling_.item(part_, index),
+                    [&](int k_channel, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
+                      weights_.start_loading(weights_.stage_bytes);
 #pragma unroll 1
-        for (int block = 0; block < tiling_.out_blocks; ++block) {
-          const int channel = first_channel_ + block * kBlock;
-          tma_load_weights(weights_.stage() + block * kBlockBytes, map, kIsBackward ? k_channel : channel, tap.index,
-                           gather_.is_grouped() ? 0
-                           : kIsBackward        ? channel
-                                                : k_channel,
-                           weights_.full());
-        }
-        weights_.advance();
-      });
+                      for (int block = 0; block < tiling_.out_blocks; ++block) {
+                        tma_load_weights(weights_.stage() + block * kBlockBytes, map,
+                                         tiling_.weight_box<kIsBackward>(first_channel_ + block * kBlock, k_channel),
+                                         tap.index, weights_.full());
+                      }
+                      weights_.advance();
+                      after_each_step();
+                    });
+    }
+  }
+
+  __device__ __forceinline__ void load_stage(const CUtensorMap& map, int position, int k_channel, Gather::Tap tap) {
+    const Boxes& boxes = tiling_.boxes;
+    pixels_.start_loading(pixels_.stage_bytes);
+#pragma unroll 1
+    for (int row = 0; row < boxes.rows * boxes.count; row += boxes.rows) {
+      tma_load_pixels(pixels_.stage() + row * boxes.row_bytes, map, gather_, position + row, tap, k_channel,
+                      pixels_.full());
     }
   }
 
   __device__ __forceinline__ void load_pixels(const CUtensorMap& pixel_map, const CUtensorMap& gradient_map) {
     for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
       const bool is_gradient = kJoined && k_channel < seam();
-      const CUtensorMap& map = is_gradient ? gradient_map : pixel_map;
-      if (!is_gradient) k_channel -= seam();
-      pixels_.start_loading(pixels_.stage_bytes);
-#pragma unroll 1
-      for (int row = 0; row < tiling_.boxes.rows * tiling_.boxes.count; row += tiling_.boxes.rows) {
-        tma_load_pixels(pixels_.stage() + row * kRowBytes, map, gather_, position + row, tap, k_channel,
-                        pixels_.full());
-      }
+      load_stage(is_gradient ? gradient_map : pixel_map, position, is_gradient ? k_channel : k_channel - seam(), tap);
     });
   }
 
+  /// For a forward pass with a halo. The consumers free a stage of pixels together with the weights of its last tap, so
+  /// it is loaded again right after those, and neither kind of load holds up the other.
+  __device__ __forceinline__ void load_both(const CUtensorMap& weight_map, const CUtensorMap& pixel_map) {
+    const Gather::ChannelRange k_channels = gather_.k_channels(first_channel_, 1);
+    int index = items_ - 1;
+    int k_channel = k_channels.first;
+    const auto load_next_pixels = [&] {
+      if (index < 0) return;
+      load_stage(pixel_map, tiling_.item(part_, index).first_position, k_channel, {});
+      pixels_.advance();
+      k_channel += kBlock;
+      if (k_channel < k_channels.end) return;
+      k_channel = k_channels.first;
+      --index;
+    };
+#pragma unroll 1
+    for (int stage = 0; stage < pixels_.stages; ++stage) load_next_pixels();
+    int steps_left = weights_.stages + gather_.taps();
+    load_weights(weight_map, [&] {
+      if (--steps_left > 0) return;
+      steps_left = gather_.taps();
+      load_next_pixels();
+    });
+    while (index >= 0) load_next_pixels();
+  }
+
   __device__ __forceinline__ void transform_pixels(const ChainView& chain, int warp) {
-    const int rows = tiling_.boxes.rows * tiling_.boxes.count;
+    const bool is_narrow = !kJoined && gather_.is_narrow();
+    RunsInTurn runs(tiling_.boxes, warp, prologue_warps());
     for_each_pixel_stage([&](int position, int k_channel, Gather::Tap tap) {
       if (kJoined && k_channel < seam()) {
         pixels_.full().wait(pixels_.parity);
         return pixels_.ready().arrive();
       }
-      const int pack = (k_channel - seam()) / kPack + pack_in_row();
+      const int pack = (k_channel - seam()) / kPack + prologue_pack(is_narrow);
       const bool has_channels = pack * kPack < chain.channels;
       const ChainSteps<Access> steps(chain, has_channels ? pack : 0);
       pixels_.full().wait(pixels_.parity);
-#pragma unroll 1
-      for (int row = warp * kWarp; row < rows; row += kPrologueWarps * kWarp) {
-        transform_rows(steps, gather_, pixels_.stage() + row * kRowBytes, rows - row, position + row, tap,
-                       has_channels);
-      }
+      runs.for_each([&](int line, int lines) {
+        transform_lines(steps, gather_, pixels_.stage() + line * kRowBytes, lines, position + (line << int{is_narrow}),
+                        tap, has_channels, is_narrow);
+      });
       fence_proxy_async();
       pixels_.ready().arrive();
     });
   }
 
-  template <int kMmasAlongK>
+  template <int kPixelBytes>
   __device__ __forceinline__ void multiply(int warp) {
     const int group = warp / kWarpgroupWarps;
     const bool waits_for_prologue = has_prologue();
@@ -196,9 +226,9 @@ class HopperConv {
         if (is_first || !gather_.halo) pixels_.wait_until_usable(waits_for_prologue);
         weights_.wait_until_usable(false);
         const int row = first_row_of(group) + (gather_.halo ? gather_.shift(tap.y, tap.x) : 0);
-        tile.template mma_async<kMmasAlongK, kIsBackward, false>(
+        tile.template mma_async<kPixelBytes / 32, kIsBackward, false, kPixelBytes>(
             matrix_descriptor(weights_.stage() + block_of(group) * kBlockBytes),
-            matrix_descriptor(pixels_.stage() + row * kRowBytes));
+            matrix_descriptor<kPixelBytes>(pixels_.stage() + row * kPixelBytes));
         tile.wait_for_earlier();
         free_stage(std::exchange(used_weights, weights_.empty()));
         free_stage(std::exchange(used_pixels, {}));
@@ -257,7 +287,11 @@ class HopperConv {
     int pixels = pixels_at(item, first_row);
     auto first_band = epilogue.fetch(pixels, 0);
     auto second_band = first_band;
-    if constexpr (kFarAhead) second_band = epilogue.fetch(pixels, 1);
+    if constexpr (kFarAhead) {
+      second_band = epilogue.fetch(pixels, 1);
+      epilogue.await(first_band);
+      epilogue.await(second_band);
+    }
     for (int index = items_ - 1; index >= 0; --index) {
       const ConvTiling::Item next_item = item_at(index - 1);
       slab_full(group).wait((items_ - index + 1) & 1);
@@ -340,7 +374,7 @@ void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
     start_kernel(hopper_conv_of_width<Pass, T, kSmooth>(tiling.width),
                  {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
                  map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
-                 map_pixels(kernel.activations.source, gather, tiling.boxes.rows), kernel);
+                 map_pixels(kernel.activations.source, gather, tiling.boxes), kernel);
   });
 }
 

@@ -22,7 +22,7 @@ void run_joined_on_hopper(const FusedConv<ChainGradientSums>& kernel, GpuStream 
   const auto map_part = [&](const InputRows& part, int channels) {
     Gather gather = tiling.gather;
     gather.channels = channels;
-    return map_pixels(part, gather, tiling.boxes.rows);
+    return map_pixels(part, gather, tiling.boxes);
   };
   visit_half(kernel.problem.dtype, [&]<class T>(T* /*type*/) {
     start_kernel(hopper_joined<T>, {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes},

@@ -78,47 +78,74 @@ __device__ __forceinline__ void tma_load_pixels(unsigned target, const CUtensorM
       : "memory");
 }
 
-__device__ __forceinline__ void tma_load_weights(unsigned target, const CUtensorMap& map, int first_filter, int tap,
-                                                 int first_channel, Barrier barrier) {
+__device__ __forceinline__ void tma_load_weights(unsigned target, const CUtensorMap& map, ConvTiling::WeightBox box,
+                                                 int tap, Barrier barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
           "r"(target),
-      "l"(&map), "r"(barrier.address), "r"(first_channel), "r"(tap), "r"(first_filter)
+      "l"(&map), "r"(barrier.address), "r"(box.channel), "r"(tap), "r"(box.filter)
       : "memory");
 }
 
 /// Asks L2 for what tma_load_weights() will load. That is harmless even while another kernel still writes it.
-__device__ __forceinline__ void tma_prefetch_weights(const CUtensorMap& map, int first_filter, int tap,
-                                                     int first_channel) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(first_channel),
-               "r"(tap), "r"(first_filter));
+__device__ __forceinline__ void tma_prefetch_weights(const CUtensorMap& map, ConvTiling::WeightBox box, int tap) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(box.channel), "r"(tap),
+               "r"(box.filter));
 }
 
-/// A warp applies the prologue in place to kBands bands, whose first `rows` rows exist and were loaded from `position`
-/// on.
+/// The pack of a row's channels that this lane rewrites.
+__device__ __forceinline__ int prologue_pack(bool is_narrow) { return pack_in_row() & (is_narrow ? 3 : 7); }
+
+/// A warp applies the prologue in place to kBands bands of lines, of which the first `lines` exist and were loaded from
+/// `position` on. A line is one row, or two narrow ones (see Boxes).
 template <int kBands = 2, class Access>
-__device__ __forceinline__ void transform_rows(const ChainSteps<Access>& steps, const Gather& gather,
-                                               unsigned first_row, int rows, int position, Gather::Tap tap,
-                                               bool has_channels) {
+__device__ __forceinline__ void transform_lines(const ChainSteps<Access>& steps, const Gather& gather,
+                                                unsigned first_line, int lines, int position, Gather::Tap tap,
+                                                bool has_channels, bool is_narrow = false) {
   using T = typename Access::Element;
-  constexpr int kRows = kBands * kRowsPerLane;
-  const auto address = [first_row](int i) {
-    return pack_address(first_row, row_in_band(i % 2), pack_in_row()) + i / 2 * 8 * kRowBytes;
+  constexpr int kLines = kBands * kRowsPerLane;
+  const auto address = [=](int i) {
+    const int line = row_in_band(i % 2);
+    return first_line + (i / 2 * 8 + line) * kRowBytes + ((pack_in_row() ^ (line & (is_narrow ? 3 : 7))) << 4);
   };
-  Pack<T> packs[kRows];
+  const auto real_lines = [&](int row) {
+    const bool is_real = gather.reads_pixel(gather.place(position + row), tap);
+    return __ballot_sync(~0U, is_real && lane_index() < lines);
+  };
+  const unsigned second_rows = is_narrow ? real_lines(2 * lane_index() + 1) : 0;
+  Pack<T> packs[kLines];
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    // `rows` is a multiple of 8: see boxes_for().
-    if (i / 2 * 8 < rows) packs[i] = load_shared<T>(address(i));
+  for (int i = 0; i < kLines; ++i) {
+    // `lines` is a multiple of 8: see boxes_for().
+    if (i / 2 * 8 < lines) packs[i] = load_shared<T>(address(i));
   }
-  const bool is_real = lane_index() < rows && gather.source_pixel(gather.place(position + lane_index()), tap) >= 0;
-  const unsigned all_real = __ballot_sync(~0U, is_real);
+  const unsigned first_rows = real_lines(lane_index() << int{is_narrow});
+  const unsigned all_real = is_narrow && pack_in_row() >= kPacksPerRow / 2 ? second_rows : first_rows;
   const unsigned real = has_channels ? all_real >> row_in_band(0) : 0;
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    store_shared_if((real >> i * (kWarp / kPacksPerRow) & 1) != 0, address(i), apply_prologue(steps, packs[i]));
-  }
+  for (int i = 0; i < kLines; ++i) store_shared_if(has_row(real, i), address(i), apply_prologue(steps, packs[i]));
 }
+
+/// Warps take turns at the runs of 32 lines in a stage, and carry the turn over into the next, which keeps them equally
+/// busy.
+class RunsInTurn {
+ public:
+  __device__ __forceinline__ RunsInTurn(const Boxes& boxes, int warp, int warps)
+      : lines_(boxes.bytes() / kRowBytes), stride_(warps * kWarp), line_(warp * kWarp) {}
+
+  /// Calls visit(first line, lines from there on) for this warp's runs of the next stage.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) {
+#pragma unroll 1
+    for (; line_ < lines_; line_ += stride_) visit(line_, lines_ - line_);
+    line_ -= ceil_div(lines_, kWarp) * kWarp;
+  }
+
+ private:
+  int lines_;
+  int stride_;
+  int line_;
+};
 
 }  // namespace halftone::detail
 #endif

@@ -3,7 +3,7 @@
 // warpgroup, one warp issues the TMA loads and three apply the prologue.
 //
 // With a halo there are three consumers, one for each row of a 3x3 filter. A consumer's three blocks of columns are the
-// same rows of shared memory, one pixel apart.
+// same rows of shared memory, one pixel apart. For a narrow gather they have 32 columns each.
 //
 // The consumers mostly wait for their wgmmas, so without a halo they take two more jobs. They sum the output's gradient
 // for a bias. And they apply a smooth prologue themselves, to the next stage, since three warps would be too few.
@@ -12,6 +12,8 @@
 
 namespace halftone::detail {
 namespace {
+
+constexpr int kNarrowWidth = 96;
 
 #ifdef HT_HOPPER_KERNELS
 /// One thread's share of a bias's gradient. The thread blocks of a split all load the same stages of the output's
@@ -90,7 +92,9 @@ class HopperWeightGradient {
         if (elect_one()) load(grad_map, input_map, grad_gather);
       } else if constexpr (!kConsumersTransform) {
         if (kernel_.has_prologue())
-          visit_form_for<kSmooth>(kernel_.activations, [&](const ChainView& chain) { transform(chain, role); });
+          visit_form_for<kSmooth>(kernel_.activations, [&](const ChainView& chain) {
+            kHalo ? transform_halo(chain, role) : transform(chain, role);
+          });
       }
     }
   }
@@ -101,7 +105,10 @@ class HopperWeightGradient {
   static constexpr bool kConsumersTransform = kSmooth && !kHalo;
   static constexpr int kPrologueWarps = 3;
   static constexpr int kStepPositions = kHalo ? 2 * kBlock : kBlock;
-  static constexpr int kBlocksPerGroup = kWidth / kBlock;
+  static constexpr bool kNarrow = kWidth == kNarrowWidth;
+  static constexpr int kColumns = kNarrow ? kBlock / 2 : kBlock;  ///< Of a block.
+  static constexpr int kPixelBytes = 2 * kColumns;
+  static constexpr int kBlocksPerGroup = kWidth / kColumns;
 
   __device__ __forceinline__ unsigned input_stage() const { return ring_.stage() + tiling_.grad_bytes(); }
 
@@ -111,11 +118,20 @@ class HopperWeightGradient {
     return lesser(tiling_.tile_blocks, tiling_.column_blocks() - at_.column_tile * tiling_.tile_blocks);
   }
 
+  /// The tiles take turns at a bias's sums, so then none may skip a step.
   template <class Visit>
   __device__ __forceinline__ void for_each_stage(const Visit& visit) {
+    const int offset_y = at_.column_block(tiling_, 0).tap.y;
+    const bool skips = !kHalo && tiling_.skips_padding && kernel_.bias_partials == nullptr &&
+                       at_.column_block(tiling_, box_count() - 1).tap.y == offset_y;
 #pragma unroll 1
     for (int step = at_.split; step < tiling_.steps; step += tiling_.split_k) {
-      visit(step * kStepPositions);
+      const int position = step * kStepPositions;
+      if (skips &&
+          gather_.reads_only_padding(gather_.place(position), gather_.place(position + kStepPositions - 1), offset_y)) {
+        continue;
+      }
+      visit(position);
       ring_.advance();
     }
   }
@@ -125,7 +141,7 @@ class HopperWeightGradient {
     const int boxes = box_count();
     const int box_rows = tiling_.boxes.rows;
     for_each_stage([&](int position) {
-      ring_.start_loading(tiling_.grad_bytes() + boxes * box_rows * kRowBytes);
+      ring_.start_loading(tiling_.grad_bytes() + boxes * box_rows * kPixelBytes);
 #pragma unroll 1
       for (int block = 0; block < tiling_.out_blocks; ++block) {
         tma_load_pixels(ring_.stage() + block * kBlockBytes, grad_map, grad_gather, position, {},
@@ -134,7 +150,7 @@ class HopperWeightGradient {
 #pragma unroll 1
       for (int box = 0; box < boxes; ++box) {
         const WeightTiling::ColumnBlock block = at_.column_block(tiling_, kHalo ? 0 : box);
-        tma_load_pixels(input_stage() + box * box_rows * kRowBytes, input_map, gather_,
+        tma_load_pixels(input_stage() + box * box_rows * kPixelBytes, input_map, gather_,
                         position + (kHalo ? box * box_rows : 0), block.tap, block.first_channel, ring_.full());
       }
     });
@@ -142,15 +158,14 @@ class HopperWeightGradient {
 
   /// Returns the function that applies the prologue to the rows [from, to) of a stage, which lie in one box.
   __device__ __forceinline__ auto run_of(const ChainView& chain, int box, int from, int to) {
-    const int rows = box_count() * tiling_.boxes.rows;
     const WeightTiling::ColumnBlock block = at_.column_block(tiling_, box);
     const int pack = block.first_channel / kPack + pack_in_row();
     const bool has_channels = pack * kPack < chain.channels;
     return [=, this, steps = ChainSteps<Access>(chain, has_channels ? pack : 0)](int position) {
 #pragma unroll 1
       for (int row = from; row < to; row += kWarp) {
-        transform_rows(steps, gather_, input_stage() + row * kRowBytes, kHalo ? rows - row : kWarp,
-                       position + row - box * kBlock, block.tap, has_channels);
+        transform_lines(steps, gather_, input_stage() + row * kRowBytes, kWarp, position + row - box * kBlock,
+                        block.tap, has_channels);
       }
     };
   }
@@ -161,15 +176,31 @@ class HopperWeightGradient {
     const int runs = ceil_div(rows, kWarp);
     const int begin = runs * warp / kPrologueWarps * kWarp;
     const int end = runs * (warp + 1) / kPrologueWarps * kWarp;
-    const int first_box = kHalo ? 0 : begin / kBlock;
-    const int middle = kHalo ? end : lesser(end, (first_box + 1) * kBlock);
+    const int first_box = begin / kBlock;
+    const int middle = lesser(end, (first_box + 1) * kBlock);
 
     const auto first_run = run_of(chain, first_box, begin, middle);
     const auto second_run = run_of(chain, first_box + 1, middle, end);
     for_each_stage([&](int position) {
       ring_.full().wait(ring_.parity);
       first_run(position);
-      if (!kHalo) second_run(position);
+      second_run(position);
+      fence_proxy_async();
+      ring_.ready().arrive();
+    });
+  }
+
+  __device__ __forceinline__ void transform_halo(const ChainView& chain, int warp) {
+    const int pack = at_.column_block(tiling_, 0).first_channel / kPack + prologue_pack(kNarrow);
+    const bool has_channels = pack * kPack < chain.channels;
+    const ChainSteps<Access> steps(chain, has_channels ? pack : 0);
+    RunsInTurn runs(tiling_.boxes, warp, kPrologueWarps);
+    for_each_stage([&](int position) {
+      ring_.full().wait(ring_.parity);
+      runs.for_each([&](int line, int lines) {
+        transform_lines(steps, gather_, input_stage() + line * kRowBytes, lines, position + (line << int{kNarrow}), {},
+                        has_channels, kNarrow);
+      });
       fence_proxy_async();
       ring_.ready().arrive();
     });
@@ -180,8 +211,8 @@ class HopperWeightGradient {
     const int out_block = tiling_.out_blocks == 2 ? group : 0;
     const int first_block = tiling_.out_blocks == 2 ? 0 : group * kBlocksPerGroup;
     const int input_offset =
-        kHalo ? gather_.shift(group * gather_.y.offset_step, 0) * kRowBytes : first_block * kBlockBytes;
-    const int block_distance = kHalo ? gather_.x.offset_step * kRowBytes : kBlockBytes;
+        kHalo ? gather_.shift(group * gather_.y.offset_step, 0) * kPixelBytes : first_block * kBlockBytes;
+    const int block_distance = kHalo ? gather_.x.offset_step * kPixelBytes : kBlockBytes;
     const bool waits_for_prologue = kernel_.has_prologue();
     WgmmaAccumulators<T, kWidth> tile;
     BiasSums<T> bias(kernel_, at_, warp % kWarpgroupWarps, !kHalo && group < tiling_.out_blocks);
@@ -190,9 +221,9 @@ class HopperWeightGradient {
       for_each_stage([&](int position) {
         prepare_stage(position);
         ring_.wait_until_usable(waits_for_prologue);
-        tile.template mma_async<kStepPositions / 16, true, true>(
+        tile.template mma_async<kStepPositions / 16, true, true, kPixelBytes>(
             matrix_descriptor(ring_.stage() + out_block * kBlockBytes),
-            matrix_descriptor(input_stage() + input_offset, block_distance));
+            matrix_descriptor<kPixelBytes>(input_stage() + input_offset, block_distance));
         tile.wait_for_earlier();
         if (used.address != 0 && lane_index() == 0) used.arrive();
         used = ring_.empty();
@@ -220,7 +251,8 @@ class HopperWeightGradient {
     const int row = at_.first_out_channel + out_block * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4;
 #pragma unroll
     for (int i = 0; i < kBlocksPerGroup; ++i) {
-      store_partials(kernel_, at_.split, row, at_.column_block(tiling_, first_block + i), tile.accum + i * kBlock / 2);
+      store_partials<kColumns>(kernel_, at_.split, row, at_.column_block(tiling_, first_block + i),
+                               tile.accum + i * kColumns / 2);
     }
   }
 
@@ -247,6 +279,10 @@ __global__ void __launch_bounds__(threads_for(kGroups), 1)
 
 template <class T>
 auto* kernel_for(const WeightTiling& tiling, bool is_smooth) {
+  if (tiling.boxes.is_narrow()) {
+    return is_smooth ? hopper_weight_gradient<T, kNarrowWidth, 3, true>
+                     : hopper_weight_gradient<T, kNarrowWidth, 3, false>;
+  }
   if (tiling.gather.halo)
     return is_smooth ? hopper_weight_gradient<T, 192, 3, true> : hopper_weight_gradient<T, 192, 3, false>;
   if (is_smooth) return hopper_weight_gradient<T, kSmoothWeightWidth, 2, true>;
@@ -263,8 +299,8 @@ void run_on_hopper(const FusedWeightGradient& kernel, GpuStream stream) {
     start_kernel(kernel_for<T>(tiling, kernel.activations.is_smooth()),
                  {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), threads_for(tiling.gather.halo ? 3 : 2),
                   kHopperSharedBytes},
-                 stream, map_pixels(kernel.output_grad, grad_gather, tiling.step_positions),
-                 map_pixels(kernel.activations.source, tiling.gather, tiling.boxes.rows), grad_gather, kernel);
+                 stream, map_pixels(kernel.output_grad, grad_gather, {tiling.step_positions}),
+                 map_pixels(kernel.activations.source, tiling.gather, tiling.boxes), grad_gather, kernel);
   });
 }
 

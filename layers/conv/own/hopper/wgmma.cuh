@@ -6,20 +6,22 @@
 #ifdef HT_HOPPER_KERNELS
 namespace halftone::detail {
 
-/// The wgmma descriptor of an operand with the 128-byte swizzle, which may start at any row. A transposed operand's
-/// rows run along K, and its blocks of 64 columns lie `block_distance` bytes apart.
+/// The wgmma descriptor of an operand whose swizzle is as wide as its rows, and which may start at any row. A
+/// transposed operand's rows run along K, and its blocks of columns, each a row long, lie `block_distance` bytes apart.
+template <int kBytesOfRow = kRowBytes>
 __device__ __forceinline__ std::uint64_t matrix_descriptor(unsigned address, unsigned block_distance = 16) {
-  constexpr std::uint64_t kEightRows = 8 * kRowBytes / 16;
-  constexpr std::uint64_t kSwizzle128 = 1;
-  return kSwizzle128 << 62 | kEightRows << 32 | (block_distance / 16 << 16) | (address / 16 & 0x3FFF);
+  constexpr std::uint64_t kEightRows = 8 * kBytesOfRow / 16;
+  constexpr std::uint64_t kSwizzle = kBytesOfRow == 128 ? 1 : 2;
+  return kSwizzle << 62 | kEightRows << 32 | (block_distance / 16 << 16) | (address / 16 & 0x3FFF);
 }
 
 /// What to add to a descriptor to advance by 16 along K.
-template <bool kTransposed>
-constexpr std::uint64_t kDescriptorStepK = kTransposed ? 16 * kRowBytes / 16 : 16 * 2 / 16;
+template <bool kTransposed, int kBytesOfRow = kRowBytes>
+constexpr std::uint64_t kDescriptorStepK = kTransposed ? 16 * kBytesOfRow / 16 : 16 * 2 / 16;
 
 /// The compiler refuses an N = 256 wgmma in a kernel of four warpgroups, so that issues two of N = 128, this far apart.
-constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
+template <int kBytesOfRow>
+constexpr std::uint64_t kHalfOfWidest = 128 * kBytesOfRow / 16;
 
 // clang-format off
 #define HT_ACCUM_8(i) \
@@ -29,9 +31,9 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
 #define HT_FIRST_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, " \
   "%23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define HT_FIRST_64 HT_FIRST_32 ", " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, " \
-  "%44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define HT_FIRST_48 HT_FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define HT_FIRST_64 HT_FIRST_48 ", " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define HT_FIRST_96 HT_FIRST_64 ", " \
   "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, " \
   "%85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
@@ -44,6 +46,9 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
 #define HT_WGMMA_OF_ANY_WIDTH(type) \
   if constexpr (kWidth == 64) { \
     HT_WGMMA("m64n64k16", type, HT_FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35", HT_ACCUM_32(0)); \
+  } else if constexpr (kWidth == 96) { \
+    HT_WGMMA("m64n96k16", type, HT_FIRST_48 "}, %48, %49, 1, 1, 1, %50, %51", \
+             HT_ACCUM_32(0), HT_ACCUM_8(32), HT_ACCUM_8(40)); \
   } else if constexpr (kWidth == 128) { \
     HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
   } else if constexpr (kWidth == 192) { \
@@ -51,9 +56,9 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kRowBytes / 16;
              HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64)); \
   } else if constexpr (!kTransposeB) { \
     HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
-    b += kHalfOfWidest; \
+    b += kHalfOfWidest<kBytesOfRowB>; \
     HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(64), HT_ACCUM_32(96)); \
-    b -= kHalfOfWidest; \
+    b -= kHalfOfWidest<kBytesOfRowB>; \
   } else { \
     HT_WGMMA("m64n256k16", type, HT_FIRST_128 "}, %128, %129, 1, 1, 1, %130, %131", \
              HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64), HT_ACCUM_32(96)); \
@@ -72,12 +77,12 @@ struct WgmmaAccumulators {
   }
 
   /// Issues kMmasAlongK wgmmas of K = 16, and commits them as one group.
-  template <int kMmasAlongK, bool kTransposeA, bool kTransposeB>
+  template <int kMmasAlongK, bool kTransposeA, bool kTransposeB, int kBytesOfRowB = kRowBytes>
   __device__ __forceinline__ void mma_async(std::uint64_t a, std::uint64_t b) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int mma = 0; mma < kMmasAlongK;
-         ++mma, a += kDescriptorStepK<kTransposeA>, b += kDescriptorStepK<kTransposeB>) {
+         ++mma, a += kDescriptorStepK<kTransposeA>, b += kDescriptorStepK<kTransposeB, kBytesOfRowB>) {
       if constexpr (kIsFp16<T>) {
         HT_WGMMA_OF_ANY_WIDTH("f16")
       } else {
