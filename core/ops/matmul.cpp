@@ -149,9 +149,9 @@ Tensor detail::gemm(std::string_view name, const Tensor& a, const Tensor& b, DTy
   return output;
 }
 
-Tensor detail::exact_gemm(std::string_view name, const Tensor& a, const Tensor& b) {
+Tensor detail::float_gemm(std::string_view name, const Tensor& a, const Tensor& b, bool tf32) {
   Tensor output = new_contiguous(joined(batch_of(a), a.size(-2), b.size(-1)), DType::Float32, a.device());
-  launch_gemm(name, output, a, b, false);
+  launch_gemm(name, output, a, b, tf32);
   return output;
 }
 

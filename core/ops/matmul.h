@@ -10,8 +10,8 @@ namespace halftone::detail {
 /// and `dtype` is that or FP32.
 Tensor gemm(std::string_view name, const Tensor& a, const Tensor& b, DType dtype);
 
-/// The same for FP32, which never becomes TF32.
-Tensor exact_gemm(std::string_view name, const Tensor& a, const Tensor& b);
+/// The same for FP32, in TF32 or not, whatever the user's setting is.
+Tensor float_gemm(std::string_view name, const Tensor& a, const Tensor& b, bool tf32);
 
 /// The same into a contiguous `output`.
 void gemm_into(std::string_view name, const Tensor& output, const Tensor& a, const Tensor& b);

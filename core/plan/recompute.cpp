@@ -25,19 +25,28 @@ struct Policy {
   double least_bytes;          ///< A GiB of traffic takes an H100 about 0.4 ms.
   int64_t smallest_step;       ///< A step that holds less, with its weights and state, fits any card and is left alone.
 
-  /// `cost` is that of the launch which makes the buffer of `bytes`.
-  bool allows(Repeat kind, double bytes, double cost) const {
+  /// A last resort is tried after the others, and only within the allowance of `passes`.
+  enum class Standing : std::uint8_t { Allowed, LastResort, Refused };
+
+  /// `launch` makes the buffer of `bytes`.
+  Standing standing_of(const LaunchRecord& launch, double bytes) const {
     // Any launch takes as long as this much traffic, which makes a small buffer dear.
     constexpr double kCostOfLaunch = 8e6;
-    const double yield = bytes / (cost + kCostOfLaunch);
-    // A convolution that writes much more than it reads, as a stem does, is cheaper than any activation. A strided max
-    // pool is dearer than all of them.
+    const double yield = bytes / (cost_of(launch) + kCostOfLaunch);
+    // A convolution that writes much more than it reads, as a stem does, is cheaper than any activation. One that ends
+    // a bottleneck block costs about as much as one if it has little arithmetic, and a strided max pool is dearer than
+    // all of them.
     constexpr double kYieldOfCheapConvolution = 0.7;
+    constexpr double kYieldOfFairConvolution = 0.36;
     constexpr double kYieldOfDearActivation = 0.2;
-    switch (kind) {
-      case Repeat::Activation: return repeats_all || yield > kYieldOfDearActivation;
-      case Repeat::Convolution: return repeats_all || yield > kYieldOfCheapConvolution;
-      case Repeat::OnlyInSegment: return false;
+    switch (launch.repeat) {
+      case Repeat::Activation:
+        return repeats_all || yield > kYieldOfDearActivation ? Standing::Allowed : Standing::Refused;
+      case Repeat::Convolution:
+        if (repeats_all || yield > kYieldOfCheapConvolution) return Standing::Allowed;
+        return yield > kYieldOfFairConvolution && launch.flops / kFlopsPerByte < bytes ? Standing::LastResort
+                                                                                       : Standing::Refused;
+      case Repeat::OnlyInSegment: return Standing::Refused;
     }
     fail("capture", "unknown kind of launch");
   }
@@ -88,24 +97,28 @@ class DropChooser {
 
     double arithmetic = 0;
     for (const RecordedLaunch& launch : recording_.launches) arithmetic += launch.record.flops / kFlopsPerByte;
-    const double budget =
-        required.added_cost() + std::max({policy.passes * static_cast<double>(peak),
-                                          policy.share_of_arithmetic * arithmetic, policy.least_bytes});
+    const double passes = policy.passes * static_cast<double>(peak);
+    const double allowance = std::max({passes, policy.share_of_arithmetic * arithmetic, policy.least_bytes});
+    const auto standing = [&](std::size_t buffer) {
+      return policy.standing_of(producer(buffer), static_cast<double>(buffers[buffer].bytes));
+    };
+    const auto is_allowed = [&](std::size_t buffer) { return standing(buffer) == Policy::Standing::Allowed; };
     std::vector<std::size_t> candidates;
     for (std::size_t buffer = 0; buffer < buffers.size(); ++buffer) {
       if (producers_[buffer] == kNone || buffers[buffer].segment != 0) continue;
-      const LaunchRecord& launch = producer(buffer);
-      if (!policy.allows(launch.repeat, static_cast<double>(buffers[buffer].bytes), cost_of(launch))) continue;
+      if (standing(buffer) == Policy::Standing::Refused) continue;
       if (facts_[buffer].is_saved) candidates.push_back(buffer);
       // Dropping what backward never reads costs nothing, unless a repeat needs it.
-      dropped[buffer] = !facts_[buffer].is_saved;
+      dropped[buffer] = !facts_[buffer].is_saved && is_allowed(buffer);
     }
     std::stable_sort(candidates.begin(), candidates.end(),
                      [&](std::size_t a, std::size_t b) { return merit(a) > merit(b); });
+    std::ranges::stable_partition(candidates, is_allowed);
 
     RecomputeSchedule trial(recording_, producers_, std::move(dropped));
     for (const std::size_t buffer : candidates) {
       if (!trial.drop(buffer, kMostRepeatsInARow)) continue;
+      const double budget = required.added_cost() + (is_allowed(buffer) ? allowance : passes);
       if (trial.added_cost() <= budget && peak - trial.peak_bytes() > buffers[buffer].bytes / 2) {
         peak = trial.peak_bytes();
       } else {

@@ -40,6 +40,22 @@ struct FoldShape {
   int folded_channels = 0;
   Input input;
   Output output;
+
+  /// Stores the pack that gather(the input's elements, values) fills.
+  template <class Gather>
+  HT_PORTABLE void make_pack(int64_t pack, const Gather& gather) const {
+    float values[kPack];
+    static_assert(kFloatingDTypes == 3, "add a branch for the new type, here and for the output");
+    if (input.dtype == DType::Float32) {
+      gather(input.as<float>(), values);
+    } else if (input.dtype == DType::Float16) {
+      gather(input.as<Float16>(), values);
+    } else {
+      gather(input.as<BFloat16>(), values);
+    }
+    output.dtype == DType::Float16 ? store_pack(output.as<Float16>() + pack * kPack, values)
+                                   : store_pack(output.as<BFloat16>() + pack * kPack, values);
+  }
 };
 
 /// From any strides and type to a dense half tensor. One index writes a pack.
@@ -63,7 +79,7 @@ struct Fold : FoldShape {
     const int first = static_cast<int>(index - pixel * packs) * kPack;
     const int top = static_cast<int>(line - image * height.folded) * height.stride - height.padding;
     const int left = static_cast<int>(pixel - line * width.folded) * width.stride - width.padding;
-    const auto gather = [&](const auto* elements, float(&values)[kPack]) {
+    make_pack(index, [&](const auto* elements, float(&values)[kPack]) {
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
         const auto [place, channel] = by_channels.divide(first + i);
@@ -74,19 +90,46 @@ struct Fold : FoldShape {
         values[i] =
             exists ? to_float(elements[image * stride[0] + channel * stride[1] + y * stride[2] + x * stride[3]]) : 0;
       }
+    });
+  }
+};
+
+/// The same for an image, whose few channels each have their source in a table. One index writes a pixel.
+struct FoldPixels : FoldShape {
+  static constexpr int kMostChannels = 2 * kPack;
+  /// From the cell's first pixel. A channel of padding lies outside every image.
+  struct Source {
+    int down = INT32_MIN;
+    int across = 0;
+    int64_t offset = 0;
+  };
+
+  int64_t stride[4] = {};
+  Divisor by_height;
+  Divisor by_width;
+  Source sources[kMostChannels];
+
+  HT_PORTABLE void operator()(int64_t pixel) const {
+    const auto [line, column] = by_width.divide(static_cast<int>(pixel));
+    const auto [image, row] = by_height.divide(line);
+    const int top = row * height.stride - height.padding;
+    const int left = column * width.stride - width.padding;
+    const int64_t corner = image * stride[0] + top * stride[2] + left * stride[3];
+    const auto is_within = [](int start, int step, int end) {
+      return static_cast<unsigned>(start) + static_cast<unsigned>(step) < static_cast<unsigned>(end);
     };
-    float values[kPack];
-    static_assert(kFloatingDTypes == 3, "add a branch for the new type, here and for the output");
-    if (input.dtype == DType::Float32) {
-      gather(input.as<float>(), values);
-    } else if (input.dtype == DType::Float16) {
-      gather(input.as<Float16>(), values);
-    } else {
-      gather(input.as<BFloat16>(), values);
+    HT_UNROLL
+    for (int first = 0; first < kMostChannels; first += kPack) {
+      if (first >= folded_channels) break;
+      make_pack((pixel * folded_channels + first) / kPack, [&](const auto* elements, float(&values)[kPack]) {
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) {
+          const Source& source = sources[first + i];
+          const bool exists = is_within(top, source.down, height.plain) && is_within(left, source.across, width.plain);
+          values[i] = exists ? to_float(elements[corner + source.offset]) : 0;
+        }
+      });
     }
-    const int64_t offset = int64_t{index} * kPack;
-    output.dtype == DType::Float16 ? store_pack(output.as<Float16>() + offset, values)
-                                   : store_pack(output.as<BFloat16>() + offset, values);
   }
 };
 

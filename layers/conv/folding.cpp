@@ -6,16 +6,38 @@
 
 namespace halftone::detail {
 
+namespace {
+
+FoldPixels fold_by_pixels(const FoldShape& shape, const Shape& strides) {
+  FoldPixels kernel{shape, {}, Divisor(shape.height.folded), Divisor(shape.width.folded), {}};
+  for (int slot = 0; slot < shape.height.cell * shape.width.cell * shape.channels; ++slot) {
+    const int down = slot / shape.channels / shape.width.cell;
+    const int across = slot / shape.channels % shape.width.cell;
+    kernel.sources[slot] = {down, across, slot % shape.channels * strides[1] + down * strides[2] + across * strides[3]};
+  }
+  return kernel;
+}
+
+}  // namespace
+
 Tensor Folding::fold(const Tensor& plain) const {
   if (!changes_shape) return channels_last(plain, dtype);
   Tensor folded = new_channels_last({plain.size(0), shape.folded_channels, shape.height.folded, shape.width.folded},
                                     dtype, plain.device());
-  Launch<Fold> launch("fold_channels", {shape, {}, Divisor(shape.channels), Divisor(shape.width.cell)});
-  launch->count = folded.numel() / kPack;
-  std::copy(plain.strides().begin(), plain.strides().end(), launch->stride);
-  launch.read(launch->input, plain);
-  launch.write(launch->output, folded);
-  launch.run();
+  const auto run = [&]<class Kernel>(const Kernel& kernel, int64_t count) {
+    Launch<Kernel> launch("fold_channels", kernel);
+    launch->count = count;
+    std::ranges::copy(plain.strides(), launch->stride);
+    launch.read(launch->input, plain);
+    launch.write(launch->output, folded);
+    launch.run();
+  };
+  const int64_t pixels = folded.numel() / shape.folded_channels;
+  if (shape.folded_channels <= FoldPixels::kMostChannels && pixels <= INT32_MAX) {
+    run(fold_by_pixels(shape, plain.strides()), pixels);
+  } else {
+    run(Fold{shape, {}, Divisor(shape.channels), Divisor(shape.width.cell)}, folded.numel() / kPack);
+  }
   return folded;
 }
 
@@ -35,8 +57,8 @@ FoldedConv fold_conv(const ConvProblem& plain) {
   FoldedConv conv{plain, {{}, plain.dtype}, {{}, plain.dtype}};
   if (!is_half(plain.dtype) || plain.groups != 1 || plain.in_channels % kPack == 0) return conv;
 
-  // The filter's rows are folded too, if a pixel then still has at most two packs. TMA is slow at rows that are not
-  // whole sectors of 32 bytes, and the tensor cores would multiply mostly zeros.
+  // The filter's rows are folded too, if a pixel then still has at most two packs. With its columns merged as well
+  // (Gather::channels), TMA then loads one row for each result, and the tensor cores multiply fewer zeros.
   const auto fold_axis = [&](ConvAxis& axis, FoldAxis& input, FoldAxis& weight, bool takes_filter) {
     input = {axis.input, axis.input};
     weight = {axis.kernel, axis.kernel};

@@ -4,6 +4,7 @@
 #include "core/launch/kernel_launch.h"
 #include "core/launch/pending.h"
 #include "core/ops/copy.h"
+#include "core/ops/reduce.h"
 
 namespace halftone::detail {
 namespace {
@@ -66,6 +67,9 @@ Tensor Resampling::apply(const std::string& name, const Tensor& input) const {
 }
 
 Tensor Resampling::backward(const std::string& name, const Tensor& grad, DType dtype) const {
+  // A single pixel, as after a global pool, was only repeated.
+  if (height.input == 1 && width.input == 1)
+    return channels_last(sum_to(grad, {grad.size(0), grad.size(1), 1, 1}), dtype);
   // One thread gathers a pixel's whole window, so a large one is taken an axis at a time.
   constexpr int kLargestFactor = 4;
   if (height.output > kLargestFactor * height.input && width.output > kLargestFactor * width.input) {

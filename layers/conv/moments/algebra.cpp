@@ -51,7 +51,7 @@ MeasuredOutput measure_by_moments(const ConvProblem& problem, const Tensor& inpu
   kept.input_sums = new_floats({inputs}, weight);
   sum_over_pixels(square, stored, stored, input_by_input, kept.input_sums);
   kept.transposed_weight = with_strides(view_of(weight, {inputs, outputs}, {1, inputs}), {outputs, 1}, DType::Float32);
-  kept.output_by_input = exact_gemm("output_by_input", kept.transposed_weight.transpose(0, 1), input_by_input);
+  kept.output_by_input = float_gemm("output_by_input", kept.transposed_weight.transpose(0, 1), input_by_input, false);
 
   kept.table = new_floats({kOutputRows, outputs}, weight);
   const Tensor moments = new_floats({outputs, 1, sizeof(Moments) / sizeof(float)}, weight);
@@ -128,7 +128,8 @@ ConvGradients OutputGradient::pass_back(bool to_input, bool to_weight) const {
 }
 
 Tensor OutputGradient::input_gradient(const Tensor& sloped_weight) const {
-  const Tensor feedback = exact_gemm("feedback", kept_.transposed_weight, sloped_weight);
+  // It is about to be rounded to a half type, which has no more digits than TF32.
+  const Tensor feedback = float_gemm("feedback", kept_.transposed_weight, sloped_weight, true);
   ConvProblem problem = kept_.problem;
   problem.out_channels = JoinedOperands{{}, problem.out_channels}.seam() + problem.in_channels;
   const Tensor joined = new_contiguous({problem.in_channels, problem.out_channels}, problem.dtype, grad_.device());

@@ -62,11 +62,16 @@ class Epilogue {
     typename Worker::Loaded loaded[kRowsPerLane];
   };
 
-  __device__ __forceinline__ Epilogue(const FusedConv<Pass>& kernel, const Pass& pass, int first_channel)
+  /// With `joins_bands`, for at most half a block of channels, the lanes that would have none take band 1. Band 0 then
+  /// stands for both, and a slot of partial results for two of half the width.
+  __device__ __forceinline__ Epilogue(const FusedConv<Pass>& kernel, const Pass& pass, int first_channel,
+                                      bool joins_bands = false)
       : kernel_(kernel),
+        pack_(pack_in_row() & (joins_bands ? 3 : 7)),
+        added_rows_(pack_ == pack_in_row() ? 0 : kBandRows),
         first_channel_(first_channel < pass.chain.channels ? first_channel : 0),
-        has_channels_(first_channel + pack_in_row() * kPack < pass.chain.channels),
-        worker_(pass, has_channels_ ? first_channel / kPack + pack_in_row() : 0) {}
+        has_channels_(first_channel + pack_ * kPack < pass.chain.channels),
+        worker_(pass, has_channels_ ? first_channel / kPack + pack_ : 0) {}
 
   /// Lane i gets the result pixel of `position` + i, or -1. A warp's 32 pixels make two bands.
   __device__ __forceinline__ int find_pixels(int position, Gather::Phase phase) const {
@@ -78,10 +83,11 @@ class Epilogue {
   __device__ __forceinline__ Band fetch(int lane_pixel, int which) const {
     Band band;
     const unsigned all_live = __ballot_sync(~0U, lane_pixel >= 0);
-    band.live = has_channels_ ? all_live >> (which * kBandRows + row_in_band(0)) : 0;
+    const int first_row = which * kBandRows | added_rows_;
+    band.live = has_channels_ ? all_live >> (first_row + row_in_band(0)) : 0;
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i) {
-      band.pixels[i] = __shfl_sync(~0U, greater(lane_pixel, 0), which * kBandRows + row_in_band(i));
+      band.pixels[i] = __shfl_sync(~0U, greater(lane_pixel, 0), first_row + row_in_band(i));
       band.loaded[i] = worker_.load(band.pixels[i]);
     }
     return band;
@@ -121,18 +127,18 @@ class Epilogue {
 
   /// Runs the pass on a band whose results are at the shared address `rows`, and stores them if they are kept.
   __device__ __forceinline__ void finish(const Band& band, unsigned rows) {
+    rows += added_rows_ * kRowBytes;
     if constexpr (std::is_same_v<Pass, ChainStatistics>) {
       const int count = __popc(band.live & kBitsOfBand);
       if (rows_ == 0 && count > 0) {
         const int first = __ffs(band.live & kBitsOfBand) - 1 + row_in_band(0);
-        worker_.start(load_shared<T>(pack_address(rows, first, pack_in_row())));
+        worker_.start(load_shared<T>(pack_address(rows, first, pack_)));
       }
       rows_ += count;
     }
     Pack<T> results[kRowsPerLane];
 #pragma unroll
-    for (int i = 0; i < kRowsPerLane; ++i)
-      results[i] = load_shared<T>(pack_address(rows, row_in_band(i), pack_in_row()));
+    for (int i = 0; i < kRowsPerLane; ++i) results[i] = load_shared<T>(pack_address(rows, row_in_band(i), pack_));
     // Keeps the loads together. The compiler would move each to just before its use.
     __syncwarp();
 #pragma unroll
@@ -154,6 +160,8 @@ class Epilogue {
 
  private:
   const FusedConv<Pass>& kernel_;
+  int pack_;
+  int added_rows_;
   int first_channel_;
   bool has_channels_;
   Worker worker_;

@@ -84,6 +84,26 @@ bool allot_stages(ConvTiling& t) {
   return t.weight_stages >= 3 && (t.gather.halo || t.pixel_stages >= 3);
 }
 
+/// The one that leaves the busiest block the fewest filter rows. Over many rounds they even out by themselves.
+int evenest_rotation(ConvTiling t) {
+  constexpr int kMostRounds = 8;
+  if (!t.skips_padding || t.position_tiles > kMostRounds * t.parts) return 0;
+  std::pair best{INT32_MAX, 0};
+  for (t.rotation = 0; t.rotation < t.parts; ++t.rotation) {
+    int most = 0;
+    for (int part = 0; part < t.parts; ++part) {
+      int rows = 0;
+      for (int index = 0; index < t.item_count(part); ++index) {
+        const auto [first, end] = t.filter_rows(t.item(part, index));
+        rows += end - first;
+      }
+      most = greater(most, rows);
+    }
+    best = std::min(best, {most, t.rotation});
+  }
+  return best.second;
+}
+
 std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue, const OwnCard& card) {
   const Gather& gather = t.gather;
   t.tile_positions = t.width * 2 / t.out_blocks;
@@ -93,6 +113,8 @@ std::optional<NamedTiling<ConvTiling>> tile_conv(ConvTiling t, bool has_prologue
   t.phases = Divisor(gather.phases());
   t.skips_padding = !gather.halo && int64_t{-gather.y.lower} * gather.x.positions.value() >= 2 * t.tile_positions;
   if (t.on_hopper && !(suits_tma(gather) && allot_stages(t))) return std::nullopt;
+  t.by_parts = Divisor(t.parts);
+  t.rotation = evenest_rotation(t);
 
   const int blocks = gather.blocks(t.out_blocks);
   const double steps = gather.taps() * blocks;
@@ -158,7 +180,8 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
   const double finish_cycles = kCyclesBetweenTiles + 8 * accumulators / kLoadedBytesPerCycle;
   const int tiles = t.out_tiles * t.column_tiles;
   double best = INFINITY;
-  for (int waves = 1; waves <= 3; ++waves) {
+  // Blocks that skip differ in length, and more of them even that out.
+  for (int waves = 1; waves <= (t.skips_padding ? 4 : 3); ++waves) {
     const int split_k = std::clamp(waves * card.multiprocessors / tiles, 1, t.steps);
     const double cycles =
         ceil_div(tiles * split_k, card.multiprocessors) * (ceil_div(t.steps, split_k) * step_cycles + finish_cycles);

@@ -66,6 +66,9 @@ struct ConvTiling : TileShape {
   int position_tiles = 0;
   int parts = 0;
   Divisor phases;
+  Divisor by_parts;
+  /// In each round, a block takes the tile so many places further on, which evens out tiles that skip more or less.
+  int rotation = 0;
   // Only on Hopper.
   Boxes boxes;
   int pixel_stages = 0;
@@ -88,7 +91,13 @@ struct ConvTiling : TileShape {
     int first_position;
     Gather::Phase phase;
   };
-  HT_PORTABLE int item_count(int part) const { return ceil_div(position_tiles - part, parts) * phases.value(); }
+  HT_PORTABLE int tile_of(int part, int round) const {
+    return round * parts + by_parts.divide(part + round * rotation).remainder;
+  }
+  HT_PORTABLE int item_count(int part) const {
+    const int rounds = by_parts.divide(position_tiles).quotient;
+    return (rounds + (tile_of(part, rounds) < position_tiles ? 1 : 0)) * phases.value();
+  }
   /// The phase's filter rows that matter to an item: [first, end).
   struct FilterRows {
     int first;
@@ -112,7 +121,7 @@ struct ConvTiling : TileShape {
   /// before wrote the last pixels last, and those are still in L2.
   HT_PORTABLE Item item(int part, int index) const {
     const auto [round, phase] = phases.divide(index);
-    return item_of(part + round * parts, phase);
+    return item_of(tile_of(part, round), phase);
   }
   HT_PORTABLE Item item_of(int tile, int phase) const {
     const auto [phase_y, phase_x] = gather.x.phases.divide(phase);

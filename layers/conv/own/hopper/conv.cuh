@@ -273,7 +273,8 @@ class HopperConv {
     constexpr int kStride = kWarpsPerSlab * kWarp;
     const int group = warp / kWarpsPerSlab;
     const int first_row = warp % kWarpsPerSlab * kWarp;
-    Epilogue<Pass, Access> epilogue(kernel_, pass, first_channel_ + block_of(group) * kBlock);
+    const bool joins_bands = !kFarAhead && tiling_.out_channels <= kBlock / 2;
+    Epilogue<Pass, Access> epilogue(kernel_, pass, first_channel_ + block_of(group) * kBlock, joins_bands);
     const auto item_at = [&](int index) { return tiling_.item(part_, greater(index, 0)); };
     const auto pixels_at = [&](const ConvTiling::Item& item, int row) {
       return epilogue.find_pixels(item.first_position + first_row_of(group) + row, item.phase);
@@ -313,7 +314,7 @@ class HopperConv {
         } else {
           epilogue.finish(first_band, rows);
           first_band = epilogue.fetch(pixels, 0);
-          epilogue.finish(second_band, rows + kBandRows * kRowBytes);
+          if (!joins_bands) epilogue.finish(second_band, rows + kBandRows * kRowBytes);
         }
       }
       if constexpr (!kFarAhead) slab_empty(group).arrive();
@@ -328,7 +329,8 @@ class HopperConv {
     meet();
     epilogue.leave_partials(slab(0), thread / kPacksPerRow % slots, tile_channels, block_of(group));
     meet();
-    merge_partials(pass, slab(0), slots, tile_channels, first_channel_, part_, thread);
+    merge_partials(pass, slab(0), slots << int{joins_bands}, tile_channels >> int{joins_bands}, first_channel_, part_,
+                   thread);
   }
 
   const FusedConv<Pass>& kernel_;
