@@ -99,7 +99,7 @@ void add_controls(CLI::App& command, train::Controls& controls) {
 void add_augment_flags(CLI::App& command, train::TrainOptions& options) {
   add_choice(command, "--recipe", options.recipe,
              "finetune suits pretrained weights, and imagenet is torchvision's standard one. A segmenter's default is "
-             "cityscapes on Cityscapes, and else plain. speedrun's is growing",
+             "cityscapes on Cityscapes, and else plain. speedrun's is growing, or plain",
              {"finetune", "imagenet", "cityscapes", "growing", "plain"})
       ->group(kRecipeFlags);
   add_size(command, "--image-size", options.image_size, "Scale and crop a classifier's images to N, or to HxW")
@@ -222,13 +222,15 @@ void add_detector_flags(CLI::App& command, train::DetectorFlags& flags) {
 
 std::string recipe_table() {
   std::string table = "Models and their recipes:\n";
-  for (const train::Recipe& recipe : train::recipes()) {
+  for (train::Recipe recipe : train::recipes()) {
+    if (recipe.speedrun) recipe.use_growing();
     table += fmt::format("  {:<22} {} {}, batch {}, {} epoch(s){}{}\n", recipe.model, recipe.optimizer_name(),
                          recipe.lr, recipe.batch_size, recipe.epochs,
                          recipe.flip ? recipe.shift > 0 ? ", flips and shifts" : ", flips" : "",
                          recipe.image_size > 0 ? fmt::format(", images of {0}x{0}", recipe.image_size) : "");
   }
   return table +
+         "speedrun's images grow to their full size. With --recipe plain, it takes 8 epochs at that size.\n"
          "With --recipe finetune, a model takes AdamW, a cosine schedule, 10 epochs and batches of at most 32.\n"
          "With --recipe imagenet, a classifier takes SGD 0.1, batch 256, 90 epochs, and random resized crops.\n"
          "With --recipe cityscapes, segmenters take SGD 0.01, batch 8, 40000 steps, and scaled and recoloured\ncrops "

@@ -15,9 +15,10 @@ namespace halftone::detail {
 enum class Access : std::uint8_t { Read, Write };
 
 /// In a plan, the other streams' launches run beside the main ones as far as their reads and writes allow. Eager mode
-/// uses only Main.
-enum class StreamId : std::uint8_t { Main, Side, Network };
-constexpr std::size_t kStreams = 3;
+/// uses only Main. Ops ask for Side, and a plan moves some of those launches to OtherSide.
+enum class StreamId : std::uint8_t { Main, Side, OtherSide, Network };
+constexpr std::size_t kStreams = 4;
+constexpr bool is_side(StreamId id) { return id == StreamId::Side || id == StreamId::OtherSide; }
 
 /// A thread borrows one at its first launch and gives it back when it ends. None is ever destroyed, because memory
 /// and queued work outlive the thread.

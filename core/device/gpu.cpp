@@ -103,8 +103,8 @@ const Gpu& the_gpu() {
 
 void make_streams(Context& context) {
   context.gpu_faults = static_cast<FaultSlot*>(allocate_mapped(sizeof(FaultSlot)));
-  for (const StreamId id : {StreamId::Side, StreamId::Network, StreamId::Main})
-    context.streams[static_cast<int>(id)] = new_stream(id == StreamId::Side ? Priority::Lowest : Priority::Highest);
+  for (const StreamId id : {StreamId::Side, StreamId::OtherSide, StreamId::Network, StreamId::Main})
+    context.streams[static_cast<int>(id)] = new_stream(is_side(id) ? Priority::Lowest : Priority::Highest);
 }
 
 /// For destructors. The runtime may be shutting down, and any other error shows at the next call.

@@ -109,16 +109,19 @@ void LaunchBuilder::submit(std::function<void(const Binding&)> function) {
 namespace {
 
 /// Whether the launch should start as a dependent one. That pays between two short kernels on the main stream. Beside a
-/// long one, early blocks crowd onto the multiprocessors that come free first. Under a profiler, part of a kernel's
-/// time would go to the one before.
+/// long one, early blocks crowd onto the multiprocessors that come free first. In backward, the many waiting blocks of
+/// a pass over memory would keep the side streams' launches out. Under a profiler, part of a kernel's time would go to
+/// the one before.
 bool starts_early(const LaunchRecord& record, StreamId stream) {
   // Each takes an H100 about 30 microseconds.
   constexpr int64_t kMostBytes = 75'000'000;
   constexpr double kMostFlops = 15e9;
+  constexpr int64_t kMostBytesOfFewBlocks = 500'000;
   if (stream != StreamId::Main) return false;
   thread_local bool last_was_short = false;
   const bool is_short = record.bytes < kMostBytes && record.flops < kMostFlops;
-  return std::exchange(last_was_short, is_short) && is_short && Profiler::active() == nullptr;
+  const bool would_crowd = record.in_backward && record.flops == 0 && record.bytes > kMostBytesOfFewBlocks;
+  return std::exchange(last_was_short, is_short) && is_short && !would_crowd && Profiler::active() == nullptr;
 }
 
 }  // namespace

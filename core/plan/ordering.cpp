@@ -81,6 +81,20 @@ void hoist_early_launches(Recording& recording) {
   launches = std::move(ordered);
 }
 
+void alternate_side_streams(Recording& recording) {
+  const auto is_beside = [](const RecordedLaunch& launch) { return launch.record.stream == StreamId::Side; };
+  const auto end = recording.launches.end();
+  int turn = 0;
+  for (auto first = std::find_if(recording.launches.begin(), end, is_beside); first != end;) {
+    const std::span run(first, std::find_if_not(first, end, is_beside));
+    if (std::ranges::any_of(run, [](const RecordedLaunch& launch) { return launch.record.flops > 0; }) &&
+        turn++ % 2 == 1) {
+      for (RecordedLaunch& launch : run) launch.record.stream = StreamId::OtherSide;
+    }
+    first = std::find_if(first + std::ssize(run), end, is_beside);
+  }
+}
+
 void merge_agendas(Recording& recording) {
   struct Merged {
     Collective* first = nullptr;

@@ -10,6 +10,10 @@ namespace halftone::detail {
 /// backward pass. Early collectives keep their order, which must be the same on all ranks.
 void hoist_early_launches(Recording& recording);
 
+/// Moves every second run of side launches that has arithmetic to the other side stream. Small weight gradients take as
+/// long as the main launches between them, so that those would otherwise wait.
+void alternate_side_streams(Recording& recording);
+
 /// Ranks compare agendas to detect that they are running different collectives. This gives the first collective on each
 /// communicator one agenda for the whole step, so that a replay compares once.
 void merge_agendas(Recording& recording);

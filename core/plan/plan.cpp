@@ -69,13 +69,19 @@ std::vector<Lifetime> Plan::find_lifetimes() const {
     lifetime.last = std::max(lifetime.last, last);
   };
 
-  // A run of side launches keeps its buffers until the next such run begins. Were they reused sooner, the main
-  // stream would have to wait for them at once, and nothing would overlap.
-  int64_t next_side_run = end;
+  // A run of side launches keeps its buffers until its stream's next run begins, or the other's second. Were they
+  // reused sooner, the main stream would have to wait for them at once, and nothing would overlap.
+  StreamId next_stream = StreamId::Side;
+  int64_t next_run = end;
+  int64_t run_after_next = end;
   for (int64_t index = end - 1; index >= 0; --index) {
-    const bool is_side = launches[index].record.stream == StreamId::Side;
-    for (const BufferUse& use : launches[index].uses) extend(use, index, is_side ? next_side_run - 1 : index);
-    if (is_side && (index == 0 || launches[index - 1].record.stream != StreamId::Side)) next_side_run = index;
+    const StreamId stream = launches[index].record.stream;
+    const int64_t last = !is_side(stream) ? index : (stream == next_stream ? next_run : run_after_next) - 1;
+    for (const BufferUse& use : launches[index].uses) extend(use, index, last);
+    if (is_side(stream) && (index == 0 || launches[index - 1].record.stream != stream)) {
+      next_stream = stream;
+      run_after_next = std::exchange(next_run, index);
+    }
   }
   for (const auto& port : inputs_) {
     if (port) extend(port->use, -1, recording_.buffers[port->use.buffer].written ? end : -1);

@@ -6,9 +6,11 @@
 
 namespace halftone::detail {
 
-/// Gathers, augments and normalises a batch, and gathers its labels. One call makes one output pixel.
+/// Gathers, augments and normalises a batch, and gathers its labels. One call makes a few pixels of an image, which
+/// share its draws. They lie far apart, so that neighbouring threads write neighbouring pixels.
 struct AssembleBatch {
   static constexpr int kLevels = 256;
+  static constexpr int kPixelsPerCall = 4;
 
   int64_t count = 0;
   int64_t channels = 0;
@@ -34,40 +36,61 @@ struct AssembleBatch {
   int64_t* labels = nullptr;  ///< Null for a set with other targets.
 
   HT_PORTABLE void operator()(int64_t index) const {
-    const int64_t image = index / (height * width);
-    const int64_t pixel = index - image * height * width;
+    const int64_t pixels_each = height * width;
+    const int64_t calls = ceil_div<int64_t>(pixels_each, kPixelsPerCall);
+    const int64_t image = index / calls;
+    const int64_t first = index - image * calls;
     int64_t sample = samples[image];
     if (sample < 0 || sample >= set_size) {
       no_such_sample.raise(sample, set_size);
       sample = 0;
     }
-    if (pixel == 0 && labels != nullptr) labels[image] = set_labels[sample];
+    if (first == 0 && labels != nullptr) labels[image] = set_labels[sample];
 
-    int64_t y = pixel / width;
-    int64_t x = pixel - y * width;
-    float brightness = 0;
-    float contrast = 1;
-    if (flip || shift > 0 || jitter > 0) {
-      const int64_t now = epoch != nullptr ? *epoch : known_epoch;
-      const RandomBits bits = RandomState{first_epoch.seed, first_epoch.stream + now}.bits(sample);
-      y = moved(y, bits.word[0], height);
-      x = moved(x, bits.word[1], width);
-      const auto side = flip && alternate_flips ? first_epoch.bits(sample).word[2] + now : bits.word[2];
-      if (flip && (side & 1) != 0) x = width - 1 - x;
-      brightness = jitter * within_one(bits.word[3] >> 16);
-      contrast = fmaf(jitter, within_one(bits.word[3] & 0xFFFF), 1);
+    const Draws draws = flip || shift > 0 || jitter > 0 ? draw(sample) : Draws{};
+    int64_t sources[kPixelsPerCall];  // -1 for padding.
+    HT_UNROLL
+    for (int i = 0; i < kPixelsPerCall; ++i) {
+      const int64_t pixel = lesser(first + i * calls, pixels_each - 1);
+      const int64_t y = moved(pixel / width, draws.down, height);
+      const int64_t x = moved(pixel % width, draws.across, width);
+      const bool inside = y >= 0 && y < height && x >= 0 && x < width;
+      sources[i] = inside ? ((resident ? sample : image) * height + y) * width + (draws.flips ? width - 1 - x : x) : -1;
     }
-    const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-    const int64_t source = (((resident ? sample : image) * height + y) * width + x) * channels;
     for (int64_t c = 0; c < channels; ++c) {
-      images[index * channels + c] = inside ? (levels[c * kLevels + pixels[source + c]] + brightness) * contrast : 0.0F;
+      float values[kPixelsPerCall];
+      HT_UNROLL
+      for (int i = 0; i < kPixelsPerCall; ++i)
+        values[i] = levels[c * kLevels + pixels[greater<int64_t>(sources[i], 0) * channels + c]];
+      HT_UNROLL
+      for (int i = 0; i < kPixelsPerCall; ++i) {
+        if (first + i * calls >= pixels_each) break;
+        images[(image * pixels_each + first + i * calls) * channels + c] =
+            sources[i] >= 0 ? (values[i] + draws.brightness) * draws.contrast : 0.0F;
+      }
     }
   }
 
  private:
-  /// Shifts a coordinate by a distance that is uniform in [-shift, shift].
-  HT_PORTABLE int64_t moved(int64_t place, std::uint32_t bits, int64_t side) const {
-    place += ((bits * (2 * shift + 1)) >> 32) - shift;
+  struct Draws {
+    int64_t down = 0;
+    int64_t across = 0;
+    bool flips = false;
+    float brightness = 0;
+    float contrast = 1;
+  };
+
+  HT_PORTABLE Draws draw(int64_t sample) const {
+    const int64_t now = epoch != nullptr ? *epoch : known_epoch;
+    const RandomBits bits = RandomState{first_epoch.seed, first_epoch.stream + now}.bits(sample);
+    const auto side = flip && alternate_flips ? first_epoch.bits(sample).word[2] + now : bits.word[2];
+    return {distance(bits.word[0]), distance(bits.word[1]), flip && (side & 1) != 0,
+            jitter * within_one(bits.word[3] >> 16), fmaf(jitter, within_one(bits.word[3] & 0xFFFF), 1)};
+  }
+  /// Uniform in [-shift, shift].
+  HT_PORTABLE int64_t distance(std::uint32_t bits) const { return ((bits * (2 * shift + 1)) >> 32) - shift; }
+  HT_PORTABLE int64_t moved(int64_t place, int64_t by, int64_t side) const {
+    place += by;
     return reflect ? lesser(greater(place, -place), 2 * side - 2 - place) : place;
   }
   HT_PORTABLE static float within_one(std::uint32_t sixteen_bits) {

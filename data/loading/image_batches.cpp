@@ -59,19 +59,20 @@ Batch ImageBatches::assemble(const Tensor& samples, const Tensor& pixels, const 
   const Device device = levels_.device();
   const Tensor images = empty({count, height, width, channels}, {.device = device});
   const Tensor labels = set_labels_.defined() ? empty({count}, {.dtype = DType::Int64, .device = device}) : Tensor();
-  Launch<AssembleBatch> launch("assemble_batch", {.count = count * height * width,
-                                                  .channels = channels,
-                                                  .height = height,
-                                                  .width = width,
-                                                  .set_size = source_->size(),
-                                                  .resident = is_resident(),
-                                                  .flip = options_.flip,
-                                                  .alternate_flips = options_.alternate_flips,
-                                                  .shift = options_.shift,
-                                                  .reflect = options_.reflect,
-                                                  .jitter = static_cast<float>(options_.jitter),
-                                                  .first_epoch = augmentation_state(options_.seed, 0),
-                                                  .known_epoch = known_epoch});
+  Launch<AssembleBatch> launch("assemble_batch",
+                               {.count = count * ceil_div<int64_t>(height * width, AssembleBatch::kPixelsPerCall),
+                                .channels = channels,
+                                .height = height,
+                                .width = width,
+                                .set_size = source_->size(),
+                                .resident = is_resident(),
+                                .flip = options_.flip,
+                                .alternate_flips = options_.alternate_flips,
+                                .shift = options_.shift,
+                                .reflect = options_.reflect,
+                                .jitter = static_cast<float>(options_.jitter),
+                                .first_epoch = augmentation_state(options_.seed, 0),
+                                .known_epoch = known_epoch});
   launch.report(launch->no_such_sample, "DataLoader: there is no sample {0} among {1}");
   launch.read(launch->samples, samples);
   launch.read(launch->epoch, epoch);

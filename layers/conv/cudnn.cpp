@@ -245,7 +245,7 @@ std::optional<CudnnEngine> autotune_engine(const ConvProblem& p, ConvPass pass, 
                                            const std::string& key) {
   // A handle cannot be made while a graph is being captured, and any thread may come to replay this engine.
   gpu::before_each_capture([] {
-    for (const StreamId id : {StreamId::Main, StreamId::Side}) handle_for(gpu::stream(id));
+    for (const StreamId id : {StreamId::Main, StreamId::Side, StreamId::OtherSide}) handle_for(gpu::stream(id));
   });
   const std::vector<Configuration> configurations = suggestions(describe_graph(p, pass, epilogue), p, pass);
   std::vector<std::optional<CudnnEngine>> engines(configurations.size());

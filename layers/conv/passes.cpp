@@ -199,12 +199,18 @@ void route_weight_gradient(const ConvOperands& operands, const Tensor& result, c
   };
   const std::string outputs =
       std::string(bias_grad.defined() ? "bias" : "") + (result.dtype() == p.dtype ? "" : "/wide");
-  const Route<Tiling>& route = choose_route<Tiling>(operands.request(outputs), submit_trial);
+  Route<Tiling> route = choose_route<Tiling>(operands.request(outputs), submit_trial);
   // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;
-  const bool is_small = p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside;
-  const ScopedValue stream(current_stream(), is_small && !operands.serves_moments ? StreamId::Side : current_stream());
+  const bool runs_beside =
+      p.output_pixels() <= kMostPixelsBeside && p.flops() <= kMostFlopsBeside && !operands.serves_moments;
+  const ScopedValue stream(current_stream(), runs_beside ? StreamId::Side : current_stream());
+  if constexpr (std::is_same_v<Tiling, WeightTiling>) {
+    // Each of its blocks fills a multiprocessor, and the main stream and the other side need theirs.
+    if (const Card* card = target_card(result.device()); runs_beside && card != nullptr && route.tiling)
+      route.tiling->split_at_most(card->multiprocessors / 3);
+  }
   run_weight_gradient<Kernel>(operands, route, result, bias_grad);
 }
 

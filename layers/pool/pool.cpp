@@ -197,7 +197,9 @@ Tensor max_pool_backward(std::string_view name, const Windows& windows, const Te
 Tensor max_pool(std::string_view name, const Tensor& input, const Windows& windows) {
   const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
   const FusionScope fusing;
-  const std::optional<Chain> pending = loadable_chain(x);
+  // A smooth activation is faster in a pass of its own than in each window that holds a pixel.
+  std::optional<Chain> pending = loadable_chain(x);
+  if (pending && pending->is_smooth()) pending.reset();
   const Chain chain = pending ? *pending : Chain::starting_at(x.detach());
   const Tensor output = new_sized(x, windows.height.output, windows.width.output);
   const DType tap_dtype = windows.has_byte_taps() ? DType::UInt8 : DType::Int32;

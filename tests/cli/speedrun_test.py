@@ -35,6 +35,7 @@ class SpeedrunTest(ProgramTest):
         self.lines(f"{RECIPE} --steps 9 --recipe plain --out old --stop-after 2")
         # Release 0.1.0 named none either.
         self.assertNotIn("recipe", json.loads((self.folder / "old/run.json").read_text())["settings"])
+        self.assert_refused("train --resume old --recipe growing", 'recipe "plain"', '"growing"')
         self.lines(f"train --resume old --device {DEVICE}")
         growing, plain, old = (
             read_safetensors(self.folder / run / "model.safetensors") for run in ("growing", "plain", "old")
@@ -45,4 +46,5 @@ class SpeedrunTest(ProgramTest):
     def test_mistakes_are_named(self) -> None:
         self.assert_refused("train resnet8 --data data --optimizer muon", "muon", "resnet8")
         self.assert_refused("train resnet8 --data data --recipe growing", "speedrun", "--grow")
+        self.assert_refused("train resnet8 --data data --recipe plain", "speedrun", "segmenters")
         self.assert_refused("train speedrun --data data --views 3", "--views")

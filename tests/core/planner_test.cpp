@@ -141,6 +141,23 @@ TEST_CASE("A stream waits for a hazard, and for what is too far back to check", 
   REQUIRE(std::vector(waits.end() - 3, waits.end()) == std::vector<std::vector<std::size_t>>{{4}, {9}, {}});
 }
 
+TEST_CASE("Runs of side launches with arithmetic take turns at the two side streams", "[core][host]") {
+  using enum StreamId;
+  const std::vector<std::pair<StreamId, double>> given{{Side, 1}, {Main, 1}, {Side, 0}, {Main, 0},   {Side, 0},
+                                                       {Side, 1}, {Main, 0}, {Side, 1}, {Network, 0}};
+  Recording recording;
+  for (const auto& [stream, flops] : given) {
+    LaunchRecord& record = recording.launches.emplace_back().record;
+    record.stream = stream;
+    record.flops = flops;
+  }
+  alternate_side_streams(recording);
+  std::vector<StreamId> streams;
+  streams.reserve(given.size());
+  for (const RecordedLaunch& launch : recording.launches) streams.push_back(launch.record.stream);
+  REQUIRE(streams == std::vector{Side, Main, Side, Main, OtherSide, OtherSide, Main, Side, Network});
+}
+
 TEST_CASE("Dropping buffers one by one gives the schedule and peak of dropping them at once", "[core][host]") {
   std::mt19937 random(9);
   for (int trial = 0; trial < 20; ++trial) {

@@ -89,6 +89,7 @@ std::vector<Geometry> geometries() {
     all.push_back({{40, 136, 15, 15}, 520, 1, {}});
     // Whole tiles for which the first or the last row of the filter, or every row, sees only padding.
     all.push_back({{2, 72, 45, 40}, 72, 3, {.padding = 27, .dilation = 27}});
+    all.push_back({{1, 512, 24, 16}, 8, 3, {.padding = 9, .dilation = 9}});
     all.push_back({{2, 72, 30, 50}, 72, 3, {.stride = {2, 1}, .padding = {45, 1}, .dilation = {9, 1}}});
   }
   std::mt19937 random(5);

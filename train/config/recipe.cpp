@@ -167,7 +167,10 @@ void Recipe::use_cityscapes() {
 }
 
 void Recipe::use_growing() {
-  if (!speedrun) detail::fail("--recipe growing", "is for speedrun. {} takes --grow", model);
+  if (!speedrun) {
+    detail::fail("--recipe growing", "is for speedrun, not {}{}", model,
+                 kind == ModelKind::Classifier ? ", which takes --grow" : "");
+  }
   speedrun->growth = {{0.75, 1.0 / 3}, {0.875, 2.0 / 3}};
   epochs = 9;
 }

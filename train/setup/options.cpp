@@ -43,9 +43,10 @@ DataRequest data_request(const TrainOptions& options) {
   Recipe recipe = options.model_recipe();
   apply_flags(options.few_shot, recipe, recipe.few_shot);
   apply_flags(options.detector, recipe, recipe.detector);
+  if (options.recipe == "plain" && !recipe.speedrun && recipe.kind != Segmenter)
+    fail("--recipe plain", "is for segmenters and speedrun, not {}", recipe.model);
   refuse_unless({Segmenter}, recipe,
-                {{"--recipe " + options.recipe,
-                  options.recipe == "cityscapes" || (options.recipe == "plain" && !recipe.speedrun)},
+                {{"--recipe cityscapes", options.recipe == "cityscapes"},
                  {"--auxiliary", options.auxiliary},
                  {"--ohem", options.controls.ohem},
                  {"--dice", options.controls.dice},

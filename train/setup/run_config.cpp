@@ -134,8 +134,8 @@ void RunConfig::fit_recipe_to_data(const TrainOptions& options, const Warn& warn
   const bool augments = has_augmentation(recipe);
   if (augments && (recipe.speedrun || recipe.few_shot || recipe.detector || recipe.segments())) {
     fail(recipe.model,
-         "prepares its batches in its own way, and takes neither the augmentations of a classifier nor "
-         "an --image-size that is not square");
+         "prepares its batches in its own way, and takes neither the augmentations of a classifier, such as "
+         "--grow and --recipe imagenet, nor an --image-size that is not square");
   }
   const char* noun = samples_noun(run);
   if (recipe.few_shot) {

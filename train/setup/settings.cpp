@@ -181,7 +181,8 @@ void require_same_run(const std::string& run, Record before, const Record& now, 
                    extends ? "Finish it first, and then extend it" : "A run cannot be shortened");
     }
     std::string name = key;
-    const auto text = [](const Record& value) { return value.is_null() ? "unset" : to_text(value); };
+    const char* absent = name == "recipe" && config.recipe.speedrun ? "\"plain\"" : "unset";
+    const auto text = [absent](const Record& value) { return value.is_null() ? absent : to_text(value); };
     if (is_fit) std::ranges::replace(name, '-', '_');
     detail::fail(run, "was started with {} {}, and cannot resume with {}. To change the recipe, start a new run{}",
                  name, text(was), text(is), is_fit ? "" : " with --weights");

@@ -260,7 +260,9 @@ struct WeightTile {
   int split;
 
   __device__ explicit WeightTile(const WeightTiling& tiling)
-      : first_out_channel(blockIdx.x * tiling.out_blocks * kBlock), column_tile(blockIdx.y), split(blockIdx.z) {}
+      : first_out_channel(blockIdx.x * tiling.out_blocks * kBlock),
+        column_tile(tiling.column_tile_at(blockIdx.y)),
+        split(blockIdx.z) {}
 
   __device__ __forceinline__ WeightTiling::ColumnBlock column_block(const WeightTiling& tiling, int block) const {
     return tiling.column_block(first_out_channel, column_tile, block);

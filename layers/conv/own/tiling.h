@@ -191,6 +191,8 @@ struct WeightTiling : TileShape {
   bool skips_padding = false;  ///< Skips the steps in which a tile's filter row sees only padding.
 
   bool takes_smooth_steps() const { return on_hopper && (gather.halo || width == kSmoothWeightWidth); }
+  /// Splits K no further than into that many thread blocks in all.
+  void split_at_most(int blocks) { split_k = lesser(split_k, greater(blocks / out_tiles / column_tiles, 1)); }
   /// Whether the kernel can also sum the output's gradient for a bias, and into how many parts: one for each of the
   /// four warps that share a block of channels, in each thread block.
   bool sums_for_bias() const { return on_hopper && !gather.halo; }
@@ -206,6 +208,13 @@ struct WeightTiling : TileShape {
     const auto [row, column] = taps_per_row.divide(tap);
     const int first_channel = gather.k_channels(first_out_channel, out_blocks).first + channel_block * kBlock;
     return {gather.tap({0, 0}, row, column), tap < gather.taps() ? first_channel : gather.channels};
+  }
+  /// The column tile that starts in this place. Blocks that skip fall out of step, so those that read the same channels
+  /// must start together to find each other's loads in L2.
+  HT_PORTABLE int column_tile_at(int place) const {
+    const int taps = gather.taps();
+    if (!skips_padding || blocks_per_tap.value() % tile_blocks != 0) return place;
+    return place % taps * (column_tiles / taps) + place / taps;
   }
   HT_PORTABLE int column_blocks() const { return gather.taps() * blocks_per_tap.value(); }
   HT_PORTABLE int columns() const { return gather.taps() * gather.channels; }
