@@ -1,5 +1,5 @@
+#include "core/base/dependent_launch.h"
 #include "core/base/portable.h"
-#include "core/device/dependent_launch.h"
 
 namespace halftone::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/base/check.h"
-#include "core/device/dependent_launch.h"
+#include "core/base/dependent_launch.h"
 #include "core/device/gpu.h"
 
 namespace halftone::detail {

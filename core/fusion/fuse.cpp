@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
+#include "core/base/dependent_launch.h"
 #include "core/base/files.h"
 #include "core/base/parallel.h"
-#include "core/device/dependent_launch.h"
 #include "core/device/gpu.h"
 #include "core/device/settings.h"
 #include "core/fusion/interpreter.h"

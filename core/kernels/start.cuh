@@ -7,8 +7,8 @@
 #include <map>
 #include <mutex>
 
+#include "core/base/dependent_launch.h"
 #include "core/base/portable.h"
-#include "core/device/dependent_launch.h"
 
 namespace halftone::detail {
 

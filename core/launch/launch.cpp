@@ -1,6 +1,6 @@
 #include <halftone/core/launch.h>
 
-#include "core/device/dependent_launch.h"
+#include "core/base/dependent_launch.h"
 #include "core/device/fault.h"
 #include "core/device/gpu.h"
 #include "core/launch/launch_record.h"

@@ -2,8 +2,8 @@
 // to one pack of channels, whose coefficients stay in its registers.
 #pragma once
 
-#include "core/kernels/predicated.h"
 #include "layers/activation/kernel.h"
+#include "layers/chain/predicated.h"
 
 namespace halftone::detail {
 

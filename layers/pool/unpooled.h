@@ -168,7 +168,7 @@ struct UnpooledCells : Pass {
       return cell;
     }
 
-    HT_PORTABLE const Cell& leading_of(const Cell& cell) const { return cell; }
+    HT_PORTABLE Cell leading_of(const Cell& cell) const { return cell; }
     HT_PORTABLE Loaded load(int64_t /*row*/) const { return {}; }
     HT_PORTABLE void start(const Cell& /*cell*/) {}
 

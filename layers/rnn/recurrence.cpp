@@ -1,7 +1,7 @@
 #include "layers/rnn/recurrence.h"
 
 #include "core/base/check.h"
-#include "core/device/dependent_launch.h"
+#include "core/base/dependent_launch.h"
 #include "core/device/settings.h"
 #include "core/launch/kernel_launch.h"
 #include "layers/rnn/kernels.h"
