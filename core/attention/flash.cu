@@ -4,39 +4,19 @@
 #include "core/device/card.h"
 #include "core/device/tensor_map.h"
 #include "core/kernels/generic.cuh"
+#include "core/kernels/gpu_block.cuh"
 #include "core/kernels/tensor_core.cuh"
 
 namespace halftone::detail {
 
 // Cards without tensor cores are never given these kernels.
 #if __CUDA_ARCH__ >= 750
-struct FlashGpu {
-  __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
-  /// Broadcast, so that the compiler knows it to be uniform.
-  __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0); }
-  __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
-  /// Aligned for the swizzle, whose pattern follows the address.
-  __device__ __forceinline__ static char* shared_memory() {
-    extern __shared__ __align__(1024) char flash_shared[];
-    return flash_shared;
-  }
+struct FlashGpu : GpuBlock {
   __device__ __forceinline__ static unsigned shared_address(int offset) {
     return static_cast<unsigned>(__cvta_generic_to_shared(shared_memory())) + offset;
   }
 
-  /// The compiler moves these in one access.
-  template <class V>
-  using Bits = std::conditional_t<sizeof(V) == 16, uint4, std::conditional_t<sizeof(V) == 8, uint2, unsigned>>;
-
-  template <class V>
-  __device__ __forceinline__ static V load(const void* address) {
-    const Bits<V> bits = *static_cast<const Bits<V>*>(address);
-    return same_bits<V>(bits);
-  }
-  template <class V>
-  __device__ __forceinline__ static void store(void* address, const V& value) {
-    *static_cast<Bits<V>*>(address) = same_bits<Bits<V>>(value);
-  }
+  using GpuBlock::store;
   /// To global memory. The compiler would split a plain store in four.
   template <class T>
   __device__ __forceinline__ static void store(void* address, const Pack<T>& pack) {
@@ -88,7 +68,6 @@ struct FlashGpu {
     return __shfl_xor_sync(~0U, value, bits);
   }
   __device__ __forceinline__ static void sync_warp() { __syncwarp(); }
-  __device__ __forceinline__ static void sync_block() { __syncthreads(); }
 };
 #endif
 

@@ -10,6 +10,7 @@
 
 #include "core/kernels/divisor.h"
 #include "core/kernels/elements.h"
+#include "core/kernels/windows.h"
 
 namespace halftone::detail {
 
@@ -20,14 +21,8 @@ struct FoldAxis {
   int stride = 1;
   int padding = 0;
 
-  /// The cells [first, end) that hold a position.
-  struct Cells {
-    int first;
-    int end;
-  };
-  HT_PORTABLE Cells cells_of(int position) const {
-    const int padded = position + padding;
-    return {padded < cell ? 0 : (padded - cell) / stride + 1, lesser(padded / stride + 1, folded)};
+  HT_PORTABLE IndexRange cells_of(int position) const {
+    return windows_holding(position + padding, cell, stride, folded);
   }
   HT_PORTABLE int place_in(int which, int position) const { return position + padding - which * stride; }
 };
@@ -115,9 +110,6 @@ struct FoldPixels : FoldShape {
     const int top = row * height.stride - height.padding;
     const int left = column * width.stride - width.padding;
     const int64_t corner = image * stride[0] + top * stride[2] + left * stride[3];
-    const auto is_within = [](int start, int step, int end) {
-      return static_cast<unsigned>(start) + static_cast<unsigned>(step) < static_cast<unsigned>(end);
-    };
     HT_UNROLL
     for (int first = 0; first < kMostChannels; first += kPack) {
       if (first >= folded_channels) break;
@@ -125,7 +117,7 @@ struct FoldPixels : FoldShape {
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) {
           const Source& source = sources[first + i];
-          const bool exists = is_within(top, source.down, height.plain) && is_within(left, source.across, width.plain);
+          const bool exists = is_below(top + source.down, height.plain) && is_below(left + source.across, width.plain);
           values[i] = exists ? to_float(elements[corner + source.offset]) : 0;
         }
       });
@@ -141,11 +133,11 @@ struct Unfold : FoldShape {
     const int64_t image = line / height.plain;
     const auto y = static_cast<int>(line - image * height.plain);
     const auto x = static_cast<int>(pixel - line * width.plain);
-    const FoldAxis::Cells down = height.cells_of(y);
-    const FoldAxis::Cells across = width.cells_of(x);
+    const IndexRange down = height.cells_of(y);
+    const IndexRange across = width.cells_of(x);
     float sum = 0;
-    for (int i = down.first; i < down.end; ++i) {
-      for (int j = across.first; j < across.end; ++j) {
+    for (int i = down.begin; i < down.end; ++i) {
+      for (int j = across.begin; j < across.end; ++j) {
         const int place = height.place_in(i, y) * width.cell + width.place_in(j, x);
         sum += input.get(((image * height.folded + i) * width.folded + j) * folded_channels + place * channels + index -
                          pixel * channels);

@@ -2,6 +2,7 @@
 // hold its pixel, so it needs no atomics.
 #pragma once
 
+#include "core/kernels/windows.h"
 #include "layers/chain/view.h"
 
 namespace halftone::detail {
@@ -13,27 +14,20 @@ struct PoolAxis {
   int stride = 0;  ///< 0 for adaptive pooling.
   int padding = 0;
 
-  struct Range {
-    int begin;
-    int end;
-  };
-
   /// Includes the padding.
-  HT_PORTABLE Range window(int position) const {
+  HT_PORTABLE IndexRange window(int position) const {
     if (stride == 0) return scaled(position, input, output);
     const int begin = position * stride - padding;
     return {begin, lesser(begin + kernel, input + padding)};
   }
-  HT_PORTABLE Range clipped(Range range) const { return {greater(range.begin, 0), lesser(range.end, input)}; }
+  HT_PORTABLE IndexRange clipped(IndexRange range) const { return {greater(range.begin, 0), lesser(range.end, input)}; }
   /// The outputs whose windows hold an input position.
-  HT_PORTABLE Range covering(int position) const {
-    if (stride == 0) return scaled(position, output, input);
-    const int padded = position + padding;
-    return {padded < kernel ? 0 : (padded - kernel) / stride + 1, lesser(padded / stride + 1, output)};
+  HT_PORTABLE IndexRange covering(int position) const {
+    return stride == 0 ? scaled(position, output, input) : windows_holding(position + padding, kernel, stride, output);
   }
 
  private:
-  HT_PORTABLE static Range scaled(int64_t position, int64_t to, int64_t from) {
+  HT_PORTABLE static IndexRange scaled(int64_t position, int64_t to, int64_t from) {
     // A global pool is spared the divisions, which would take a GPU longer than the pooling.
     if (to == 1 || from == 1) return {0, static_cast<int>(to)};
     return {static_cast<int>(position * to / from), static_cast<int>(ceil_div((position + 1) * to, from))};
@@ -143,10 +137,10 @@ struct MaxPool : PoolShape {
   HT_PORTABLE void operator()(int64_t index) const {
     const Place at = place(index, height.output, width.output);
     const ChainSteps<Access> steps(chain, at.pack);
-    const PoolAxis::Range rows = height.window(at.y);
-    const PoolAxis::Range columns = width.window(at.x);
-    const PoolAxis::Range ys = height.clipped(rows);
-    const PoolAxis::Range xs = width.clipped(columns);
+    const IndexRange rows = height.window(at.y);
+    const IndexRange columns = width.window(at.x);
+    const IndexRange ys = height.clipped(rows);
+    const IndexRange xs = width.clipped(columns);
     const auto tap_at = [&](int y, int x) { return (y - rows.begin) * width.kernel + x - columns.begin; };
     Maxima maxima(tap_at(ys.begin, xs.begin));
     const auto load = [&](int y, int x) { return steps.load(chain.source, input_pixel(at.image, y, x)); };
@@ -184,8 +178,8 @@ struct MaxPoolBackward : PoolShape {
   HT_PORTABLE void operator()(int64_t index) const {
     const Place at = place(index, height.input, width.input);
     const ChainSteps<Access> steps(chain, at.pack);
-    const PoolAxis::Range ys = height.covering(at.y);
-    const PoolAxis::Range xs = width.covering(at.x);
+    const IndexRange ys = height.covering(at.y);
+    const IndexRange xs = width.covering(at.x);
     float sums[kPack] = {};
     for (int y = ys.begin; y < ys.end; ++y) {
       for (int x = xs.begin; x < xs.end; ++x) {
@@ -209,16 +203,16 @@ struct AveragePool : PoolShape {
   Output output;
 
   HT_PORTABLE float share(int y, int x) const {
-    const PoolAxis::Range rows = counts_padding ? height.window(y) : height.clipped(height.window(y));
-    const PoolAxis::Range columns = counts_padding ? width.window(x) : width.clipped(width.window(x));
+    const IndexRange rows = counts_padding ? height.window(y) : height.clipped(height.window(y));
+    const IndexRange columns = counts_padding ? width.window(x) : width.clipped(width.window(x));
     return 1 / (static_cast<float>(rows.end - rows.begin) * static_cast<float>(columns.end - columns.begin));
   }
 
   HT_PORTABLE void operator()(int64_t index) const {
     const Place at = is_backward ? place(index, height.input, width.input) : place(index, height.output, width.output);
     const ChainSteps<GeneralAccess> steps(chain, at.pack);
-    const PoolAxis::Range ys = is_backward ? height.covering(at.y) : height.clipped(height.window(at.y));
-    const PoolAxis::Range xs = is_backward ? width.covering(at.x) : width.clipped(width.window(at.x));
+    const IndexRange ys = is_backward ? height.covering(at.y) : height.clipped(height.window(at.y));
+    const IndexRange xs = is_backward ? width.covering(at.x) : width.clipped(width.window(at.x));
     const float own_share = is_backward ? 0 : share(at.y, at.x);
     float sums[kPack] = {};
     for (int y = ys.begin; y < ys.end; ++y) {

@@ -153,16 +153,25 @@ class PendingUnpool : public ChainSource {
            (height.kernel == 2 || height.kernel == 3);
   }
 
+  template <class Kernel>
+  Launch<Kernel> start(const PassCall& call) const {
+    const auto axis_of = [](const PoolAxis& axis) {
+      return UnpoolAxis{axis, Divisor(Kernel::walked_extent(axis)), Divisor(axis.stride)};
+    };
+    Launch<Kernel> launch(name_ + "_" + call.name);
+    launch->height = axis_of(windows_.height);
+    launch->width = axis_of(windows_.width);
+    launch.read(launch->leading, grad_);
+    launch.read(launch->winners, winners_);
+    return launch;
+  }
+
   template <int kSide, class Call>
   void launch_on_cells(Call& call) const {
     using Kernel = UnpooledCells<typename Call::Kernel, kSide>;
-    Launch<Kernel> launch(name_ + "_" + call.name);
-    launch->height = typename Kernel::Axis(windows_.height);
-    launch->width = typename Kernel::Axis(windows_.width);
-    launch.read(launch->leading, grad_);
-    launch.read(launch->winners, winners_);
+    Launch<Kernel> launch = start<Kernel>(call);
     ChainView cells = call.chain.outline(call.leading);
-    cells.rows = grad_.size(0) * launch->height.cells.value() * launch->width.cells.value();
+    cells.rows = grad_.size(0) * launch->height.by_walked.value() * launch->width.by_walked.value();
     call.bind(launch, *launch, chain_parts(cells, grad_.device(), Kernel::kLoadsPerRow));
     launch->chain.rows = cells.rows;
     launch.run();
@@ -170,11 +179,7 @@ class PendingUnpool : public ChainSource {
 
   template <int kWindows, class Call>
   void launch_gathering(Call& call) const {
-    Launch<Unpooled<typename Call::Kernel, kWindows>> launch(name_ + "_" + call.name);
-    launch->height = UnpoolAxis(windows_.height);
-    launch->width = UnpoolAxis(windows_.width);
-    launch.read(launch->leading, grad_);
-    launch.read(launch->winners, winners_);
+    auto launch = start<Unpooled<typename Call::Kernel, kWindows>>(call);
     call.bind(launch, *launch);
     launch.run();
   }

@@ -4,24 +4,19 @@
 
 namespace halftone::detail {
 
-template <class Pass, int kWindows>
-void Unpooled<Pass, kWindows>::cpu() const {
-  visit_half(this->chain.dtype, [&]<class T>(T* /*type*/) { walk_on_cpu<PackedAccess<T>>(*this); });
+template <class Kernel, class Pass>
+void UnpoolPass<Kernel, Pass>::cpu() const {
+  visit_half(this->chain.dtype,
+             [&]<class T>(T* /*type*/) { walk_on_cpu<PackedAccess<T>>(static_cast<const Kernel&>(*this)); });
 }
 
-template void Unpooled<ChainGradientSums, 1>::cpu() const;
-template void Unpooled<ChainGradientSums, 2>::cpu() const;
-template void Unpooled<ChainSourceGradient, 1>::cpu() const;
-template void Unpooled<ChainSourceGradient, 2>::cpu() const;
-
-template <class Pass, int kSide>
-void UnpooledCells<Pass, kSide>::cpu() const {
-  visit_half(this->chain.dtype, [&]<class T>(T* /*type*/) { walk_on_cpu<PackedAccess<T>>(*this); });
-}
-
-template void UnpooledCells<ChainGradientSums, 2>::cpu() const;
-template void UnpooledCells<ChainGradientSums, 3>::cpu() const;
-template void UnpooledCells<ChainSourceGradient, 2>::cpu() const;
-template void UnpooledCells<ChainSourceGradient, 3>::cpu() const;
+template void UnpoolPass<Unpooled<ChainGradientSums, 1>, ChainGradientSums>::cpu() const;
+template void UnpoolPass<Unpooled<ChainGradientSums, 2>, ChainGradientSums>::cpu() const;
+template void UnpoolPass<Unpooled<ChainSourceGradient, 1>, ChainSourceGradient>::cpu() const;
+template void UnpoolPass<Unpooled<ChainSourceGradient, 2>, ChainSourceGradient>::cpu() const;
+template void UnpoolPass<UnpooledCells<ChainGradientSums, 2>, ChainGradientSums>::cpu() const;
+template void UnpoolPass<UnpooledCells<ChainGradientSums, 3>, ChainGradientSums>::cpu() const;
+template void UnpoolPass<UnpooledCells<ChainSourceGradient, 2>, ChainSourceGradient>::cpu() const;
+template void UnpoolPass<UnpooledCells<ChainSourceGradient, 3>, ChainSourceGradient>::cpu() const;
 
 }  // namespace halftone::detail

@@ -8,16 +8,9 @@
 
 namespace halftone::detail {
 
-struct UnpoolAxis {
-  Divisor input;
-  Divisor stride;
-  int output = 0;
-  int kernel = 0;
-  int padding = 0;
-
-  UnpoolAxis() = default;
-  explicit UnpoolAxis(const PoolAxis& axis)
-      : input(axis.input), stride(axis.stride), output(axis.output), kernel(axis.kernel), padding(axis.padding) {}
+struct UnpoolAxis : PoolAxis {
+  Divisor by_walked;  ///< The extent that the pass walks: the pool's input, or its cells.
+  Divisor by_stride;
 
   struct Window {
     int position;
@@ -25,24 +18,30 @@ struct UnpoolAxis {
     bool exists;
   };
   /// The last window that starts at or before an input position, or the one `back` windows before that.
-  HT_PORTABLE Window window(int position, int back) const {
-    const auto [last, tap] = stride.divide(position + padding);
-    Window found{last - back, tap + back * stride.value(), false};
-    found.exists = found.position >= 0 && found.position < output && found.tap < kernel;
+  HT_PORTABLE Window window_over(int position, int back) const {
+    const auto [last, tap] = by_stride.divide(position + padding);
+    Window found{last - back, tap + back * stride, false};
+    found.exists = is_below(found.position, output) && found.tap < kernel;
     return found;
   }
 };
 
-/// Along each axis a pixel lies in at most kWindows windows. `leading` is the pool's output gradient, of a half type.
-template <class Pass, int kWindows>
-struct Unpooled : Pass {
-  static constexpr int kLoadsPerRow = kWindows == 1 ? 2 : 4;
+/// `leading` is the pool's output gradient, of a half type.
+template <class Kernel, class Pass>
+struct UnpoolPass : Pass {
   UnpoolAxis height;
   UnpoolAxis width;
   const std::uint64_t* winners = nullptr;  ///< Winners<std::uint8_t>, one for each pack of `leading`.
 
   void cpu() const;
   void gpu(GpuStream stream) const;
+};
+
+/// Along each axis a pixel lies in at most kWindows windows.
+template <class Pass, int kWindows>
+struct Unpooled : UnpoolPass<Unpooled<Pass, kWindows>, Pass> {
+  static constexpr int kLoadsPerRow = kWindows == 1 ? 2 : 4;
+  static int walked_extent(const PoolAxis& axis) { return axis.input; }
 
   template <class Access>
   struct Worker : Pass::template Worker<Access> {
@@ -58,13 +57,13 @@ struct Unpooled : Pass {
     HT_PORTABLE Worker(const Unpooled& owner, int pack) : Base(owner, pack), pool(owner) {}
 
     HT_PORTABLE Lead lead(int64_t row) const {
-      const auto [line, x] = pool.width.input.divide(static_cast<int>(row));
-      const auto [image, y] = pool.height.input.divide(line);
+      const auto [line, x] = pool.width.by_walked.divide(static_cast<int>(row));
+      const auto [image, y] = pool.height.by_walked.divide(line);
       Lead found{};
       HT_UNROLL
       for (int i = 0; i < kWindows * kWindows; ++i) {
-        const UnpoolAxis::Window down = pool.height.window(y, i / kWindows);
-        const UnpoolAxis::Window across = pool.width.window(x, i % kWindows);
+        const UnpoolAxis::Window down = pool.height.window_over(y, i / kWindows);
+        const UnpoolAxis::Window across = pool.width.window_over(x, i % kWindows);
         if (!down.exists || !across.exists) continue;
         const int pixel = (image * pool.height.output + down.position) * pool.width.output + across.position;
         found.grads[i] = this->steps.load(pool.leading, pixel);
@@ -102,27 +101,9 @@ struct Unpooled : Pass {
 /// The chain's rows are cells of 2x2 pixels, each where a window starts. A cell's pixels share their loads, and their
 /// places in the windows are constants.
 template <class Pass, int kSide>
-struct UnpooledCells : Pass {
+struct UnpooledCells : UnpoolPass<UnpooledCells<Pass, kSide>, Pass> {
   static constexpr int kLoadsPerRow = 8;
-  struct Axis {
-    Divisor cells;
-    int input = 0;
-    int output = 0;
-    int padding = 0;
-
-    Axis() = default;
-    explicit Axis(const PoolAxis& axis)
-        : cells(ceil_div(axis.input + axis.padding, 2)),
-          input(axis.input),
-          output(axis.output),
-          padding(axis.padding) {}
-  };
-  Axis height;
-  Axis width;
-  const std::uint64_t* winners = nullptr;
-
-  void cpu() const;
-  void gpu(GpuStream stream) const;
+  static int walked_extent(const PoolAxis& axis) { return ceil_div(axis.input + axis.padding, 2); }
 
   template <class Access>
   struct Worker : Pass::template Worker<Access> {
@@ -142,11 +123,8 @@ struct UnpooledCells : Pass {
     HT_PORTABLE Worker(const UnpooledCells& owner, int pack) : Base(owner, pack), pool(owner) {}
 
     HT_PORTABLE Cell lead(int64_t row) const {
-      const auto is_below = [](int index, int end) {
-        return static_cast<unsigned>(index) < static_cast<unsigned>(end);
-      };
-      const auto [line, cell_x] = pool.width.cells.divide(static_cast<int>(row));
-      const auto [image, cell_y] = pool.height.cells.divide(line);
+      const auto [line, cell_x] = pool.width.by_walked.divide(static_cast<int>(row));
+      const auto [image, cell_y] = pool.height.by_walked.divide(line);
       Cell cell{};
       HT_UNROLL
       for (int i = 0; i < kWindows * kWindows; ++i) {

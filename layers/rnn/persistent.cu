@@ -1,7 +1,7 @@
 // Runs team_block.h on a GPU.
 #include "core/kernels/barrier.cuh"
+#include "core/kernels/gpu_block.cuh"
 #include "core/kernels/tensor_core.cuh"
-#include "layers/rnn/gpu_block.cuh"
 #include "layers/rnn/recurrence.h"
 #include "layers/rnn/team_block.h"
 

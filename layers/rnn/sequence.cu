@@ -1,6 +1,6 @@
 // Runs sequence_block.h on a GPU.
+#include "core/kernels/gpu_block.cuh"
 #include "core/kernels/start.cuh"
-#include "layers/rnn/gpu_block.cuh"
 #include "layers/rnn/recurrence.h"
 #include "layers/rnn/sequence_block.h"
 

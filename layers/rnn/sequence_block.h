@@ -6,9 +6,9 @@
 //
 //              a thread's weights        a board
 //   forward    the row of its gate       the hidden state [kUnits]
-//   backward   a column of its gate's    the gates' gradients [gates, kUnits + 4]. The gap keeps the four on other
-//   banks
+//   backward   a column of its gate's    the gates' gradients [gates, kUnits + 4]
 //
+// The gap of 4 keeps the four gates on different banks.
 // Machine is as in team_block.h.
 #pragma once
 

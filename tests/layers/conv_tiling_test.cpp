@@ -104,7 +104,7 @@ void check_terms(const ConvProblem& p, const WeightTiling& t, const std::vector<
   Terms terms{p};
   std::vector<int> writes(t.columns());
   for (int column = 0; column < t.column_tiles * t.tile_blocks; ++column) {
-    const auto [tap, channel] = t.column_block(0, t.column_tile_at(column / t.tile_blocks), column % t.tile_blocks);
+    const auto [tap, channel] = t.column_block(0, column / t.tile_blocks, column % t.tile_blocks);
     for (int c = channel; c < lesser(channel + kBlock, gather.channels); ++c)
       ++writes.at(tap.index * gather.channels + c);
     for (int split = 0; split < t.split_k && channel == 0; ++split) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernels/barrier.cuh"
+#include "core/kernels/gpu_block.cuh"
 #include "core/kernels/start.cuh"
 #include "core/kernels/tensor_core.cuh"
 #include "layers/conv/depthwise/tile_block.h"
@@ -9,7 +10,7 @@
 
 namespace halftone::detail {
 
-struct DepthwiseGpu {
+struct DepthwiseGpu : GpuBlock {
   using Map = CUtensorMap;
 #if __CUDA_ARCH__ >= 900
   static constexpr bool kHasTma = true;
@@ -46,27 +47,6 @@ struct DepthwiseGpu {
 
   __device__ __forceinline__ static void fence_proxy_async() {}
 #endif
-
-  __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
-  /// Broadcast, so that the compiler knows it to be uniform.
-  __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, thread() / kDepthwiseLanes, 0); }
-  __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
-  __device__ __forceinline__ static void sync_block() { __syncthreads(); }
-  __device__ __forceinline__ static char* shared_memory() {
-    extern __shared__ __align__(1024) char depthwise_shared[];
-    return depthwise_shared;
-  }
-
-  template <class V>
-  __device__ __forceinline__ static V load(const void* address) {
-    // Copied first, or same_bits() would read the memory byte by byte.
-    const Bits<V> bits = *static_cast<const Bits<V>*>(address);
-    return same_bits<V>(bits);
-  }
-  template <class V>
-  __device__ __forceinline__ static void store(void* address, const V& value) {
-    *static_cast<Bits<V>*>(address) = same_bits<Bits<V>>(value);
-  }
 
   /// Copies a pack from global to shared memory. The block with the next channels wants the rest of the line in L2.
   __device__ __forceinline__ static void copy_async(char* target, const void* source) {
@@ -127,9 +107,6 @@ struct DepthwiseGpu {
   }
 
  private:
-  template <class V>
-  using Bits = std::conditional_t<sizeof(V) == 16, uint4, std::conditional_t<sizeof(V) == 4, unsigned, std::uint16_t>>;
-
   __device__ __forceinline__ static unsigned address_of(const char* pointer) {
     return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
   }

@@ -13,7 +13,8 @@ __device__ __forceinline__ int row_in_band(int i) { return i * (kWarp / kPacksPe
 /// `rows` has a bit for each row, counted from the lane's first.
 __device__ __forceinline__ bool has_row(unsigned rows, int i) { return (rows >> i * (kWarp / kPacksPerRow) & 1) != 0; }
 constexpr unsigned kBitsOfBand = 0x1111;
-__device__ __forceinline__ int pack_in_row() { return lane_index() % kPacksPerRow; }
+/// Where rows are narrow, with half a block of channels, eight lanes span two of them.
+__device__ __forceinline__ int pack_in_row(bool is_narrow = false) { return lane_index() & (is_narrow ? 3 : 7); }
 
 template <class Access, class T>
 __device__ __forceinline__ Pack<T> rounded_value(const ChainSteps<Access>& steps, const Pack<T>& source) {
@@ -67,7 +68,7 @@ class Epilogue {
   __device__ __forceinline__ Epilogue(const FusedConv<Pass>& kernel, const Pass& pass, int first_channel,
                                       bool joins_bands = false)
       : kernel_(kernel),
-        pack_(pack_in_row() & (joins_bands ? 3 : 7)),
+        pack_(pack_in_row(joins_bands)),
         added_rows_(pack_ == pack_in_row() ? 0 : kBandRows),
         first_channel_(first_channel < pass.chain.channels ? first_channel : 0),
         has_channels_(first_channel + pack_ * kPack < pass.chain.channels),
@@ -260,9 +261,7 @@ struct WeightTile {
   int split;
 
   __device__ explicit WeightTile(const WeightTiling& tiling)
-      : first_out_channel(blockIdx.x * tiling.out_blocks * kBlock),
-        column_tile(tiling.column_tile_at(blockIdx.y)),
-        split(blockIdx.z) {}
+      : first_out_channel(blockIdx.x * tiling.out_blocks * kBlock), column_tile(blockIdx.y), split(blockIdx.z) {}
 
   __device__ __forceinline__ WeightTiling::ColumnBlock column_block(const WeightTiling& tiling, int block) const {
     return tiling.column_block(first_out_channel, column_tile, block);

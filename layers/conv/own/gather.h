@@ -17,6 +17,7 @@
 #include <optional>
 
 #include "core/kernels/divisor.h"
+#include "core/kernels/windows.h"
 #include "layers/conv/problem.h"
 
 namespace halftone::detail {
@@ -47,9 +48,6 @@ struct GatherAxis {
   HT_PORTABLE int source(int position, int offset) const { return position * stride + lower + offset; }
   /// How far the last position lies past the last pixel: the upper corner of TMA's im2col bounding box.
   int upper() const { return source(positions.value() - 1, 0) + 1 - extent; }
-  HT_PORTABLE bool holds(int coordinate) const {
-    return static_cast<unsigned>(coordinate) < static_cast<unsigned>(extent);
-  }
 };
 
 struct Gather {
@@ -113,7 +111,8 @@ struct Gather {
 
   /// False for padding. It has no branch, so a prologue's other work can hide its latency.
   HT_PORTABLE bool reads_pixel(Place at, Tap tap) const {
-    return (int{at.image < images} & int{y.holds(y.source(at.y, tap.y))} & int{x.holds(x.source(at.x, tap.x))}) != 0;
+    return (int{at.image < images} & int{is_below(y.source(at.y, tap.y), y.extent)} &
+            int{is_below(x.source(at.x, tap.x), x.extent)}) != 0;
   }
   // Pixel indices in the gathered tensor and in the result, or -1 for padding and for a position without a result.
   HT_PORTABLE int source_pixel(Place at, Tap tap) const {

@@ -209,13 +209,6 @@ struct WeightTiling : TileShape {
     const int first_channel = gather.k_channels(first_out_channel, out_blocks).first + channel_block * kBlock;
     return {gather.tap({0, 0}, row, column), tap < gather.taps() ? first_channel : gather.channels};
   }
-  /// The column tile that starts in this place. Blocks that skip fall out of step, so those that read the same channels
-  /// must start together to find each other's loads in L2.
-  HT_PORTABLE int column_tile_at(int place) const {
-    const int taps = gather.taps();
-    if (!skips_padding || blocks_per_tap.value() % tile_blocks != 0) return place;
-    return place % taps * (column_tiles / taps) + place / taps;
-  }
   HT_PORTABLE int column_blocks() const { return gather.taps() * blocks_per_tap.value(); }
   HT_PORTABLE int columns() const { return gather.taps() * gather.channels; }
   HT_PORTABLE int grad_bytes() const { return out_blocks * step_positions * kRowBytes; }

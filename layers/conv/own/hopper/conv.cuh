@@ -196,7 +196,7 @@ class HopperConv {
         pixels_.full().wait(pixels_.parity);
         return pixels_.ready().arrive();
       }
-      const int pack = (k_channel - seam()) / kPack + prologue_pack(is_narrow);
+      const int pack = (k_channel - seam()) / kPack + pack_in_row(is_narrow);
       const bool has_channels = pack * kPack < chain.channels;
       const ChainSteps<Access> steps(chain, has_channels ? pack : 0);
       pixels_.full().wait(pixels_.parity);

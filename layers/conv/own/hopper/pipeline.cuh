@@ -93,9 +93,6 @@ __device__ __forceinline__ void tma_prefetch_weights(const CUtensorMap& map, Con
                "r"(box.filter));
 }
 
-/// The pack of a row's channels that this lane rewrites.
-__device__ __forceinline__ int prologue_pack(bool is_narrow) { return pack_in_row() & (is_narrow ? 3 : 7); }
-
 /// A warp applies the prologue in place to kBands bands of lines, of which the first `lines` exist and were loaded from
 /// `position` on. A line is one row, or two narrow ones (see Boxes).
 template <int kBands = 2, class Access>

@@ -191,7 +191,7 @@ class HopperWeightGradient {
   }
 
   __device__ __forceinline__ void transform_halo(const ChainView& chain, int warp) {
-    const int pack = at_.column_block(tiling_, 0).first_channel / kPack + prologue_pack(kNarrow);
+    const int pack = at_.column_block(tiling_, 0).first_channel / kPack + pack_in_row(kNarrow);
     const bool has_channels = pack * kPack < chain.channels;
     const ChainSteps<Access> steps(chain, has_channels ? pack : 0);
     RunsInTurn runs(tiling_.boxes, warp, kPrologueWarps);

@@ -1,4 +1,5 @@
-// What the LSTM's block kernels all ask of the machine that runs them, on a GPU.
+// The LSTM, attention and depthwise kernels are written against a Machine, so that tests can run them on the host. This
+// is what all three ask of it on a GPU.
 #pragma once
 
 #include "core/kernels/half.h"
@@ -7,9 +8,12 @@ namespace halftone::detail {
 
 struct GpuBlock {
   __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
+  /// Broadcast, so that the compiler knows it to be uniform.
+  __device__ __forceinline__ static int warp() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0); }
   __device__ __forceinline__ static int block() { return static_cast<int>(blockIdx.x); }
+  /// Aligned for TMA's swizzle, whose pattern follows the address.
   __device__ __forceinline__ static char* shared_memory() {
-    extern __shared__ __align__(128) char block_shared[];
+    extern __shared__ __align__(1024) char block_shared[];
     return block_shared;
   }
   __device__ __forceinline__ static void sync_block() { __syncthreads(); }
