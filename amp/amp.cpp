@@ -7,6 +7,7 @@
 
 #include "amp/buffer_backup.h"
 #include "amp/diagnosis.h"
+#include "amp/fp8/control.h"
 #include "amp/level.h"
 #include "amp/numerics.h"
 #include "amp/scaler.h"
@@ -46,6 +47,9 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
   Models models;
   Optimizers optimizers;
   std::shared_ptr<BufferBackup> backup;
+  std::shared_ptr<Fp8Control> fp8;  ///< Null unless the options ask for it.
+  /// The loop has called unscale(), and no step() since. If the next forward pass comes first, it has its own update.
+  bool is_unscaled = false;
 
   std::shared_ptr<Window> window = std::make_shared<Window>(scaler);
   bool has_new_pass = false;  ///< Whether a backward pass has come since the last call of step().
@@ -90,10 +94,17 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
     if (diagnosis) std::exchange(diagnosis, nullptr)->retire();
   }
 
-  void before_forward(bool is_training) const {
+  void before_forward(bool is_training) {
     const Claim using_state = claim(is_training ? Access::Write : Access::Read);
     start_checking();
     if (is_training) backup->take();
+    if (fp8 && observe(shared_from_this(), is_unscaled)) end_fp8_step({}, 0);
+  }
+
+  /// `others` are the optimizers that have not stepped.
+  void end_fp8_step(const Tensor& decision, unsigned others) {
+    assign(shared_from_this(), is_unscaled, false);
+    fp8->end_step(decision, parameters(others), ranks());
   }
 
   bool step_if_scaled(const OptimizerImpl& optimizer) override {
@@ -190,6 +201,7 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
     update(set);
     backup->settle(optimizers[leader]->decision());
     scaler.adjust(optimizers[leader]->decision(), leader, is_first);
+    if (fp8) end_fp8_step(optimizers[leader]->decision(), all_optimizers() & ~set);
     if (Recorder* recorder = Recorder::active()) {
       recorder->after_replay([weak = weak_from_this(), set, in_step = ranks() != nullptr] {
         if (const auto alive = weak.lock()) alive->heed_alarm(set, in_step);
@@ -288,6 +300,11 @@ Amp::Amp(const std::vector<std::reference_wrapper<Module>>& models,
 
   // The models may outlive this object.
   CastPolicy policy;
+  if (options.fp8) {
+    state_->fp8 = std::make_shared<Fp8Control>(state_->models.named(false), state_->scaler,
+                                               state_->optimizers.front()->decision().device());
+    policy.fp8 = state_->fp8->layers();
+  }
   policy.before_forward = [weak = std::weak_ptr(state_)](bool is_training) {
     if (const auto alive = weak.lock()) alive->before_forward(is_training);
   };
@@ -329,6 +346,7 @@ Tensor Amp::backward(const Tensor& loss, const BackwardOptions& options) {
   window.add(parameters, whole, [&](const Tensor& seed, const Tensor& scale) {
     state_->run_pass(value, seed, {options.retain_graph, scale});
   });
+  if (state_->fp8) state_->fp8->note_loss(value);
   if (state_->options.accumulate > 1) assign(state_, state_->has_new_pass, true);
   return std::move(whole.value);
 }
@@ -338,6 +356,7 @@ void Amp::unscale() {
   std::vector<std::vector<Tensor>> by_optimizer;
   for (const auto& optimizer : state_->optimizers) by_optimizer.push_back(optimizer->parameters());
   state_->window->unscale(by_optimizer);
+  if (state_->fp8) assign(state_, state_->is_unscaled, true);
 }
 
 void Amp::flush() {
@@ -364,6 +383,8 @@ std::vector<AmpEvent> Amp::take_events() {
   const Claim claim = state_->claim();
   std::vector<AmpEvent> events = state_->scaler.take_events();
   for (AmpEvent& event : std::exchange(state_->pin_events, {})) events.push_back(std::move(event));
+  for (AmpEvent& event : state_->fp8 ? state_->fp8->take_events() : std::vector<AmpEvent>())
+    events.push_back(std::move(event));
   std::stable_sort(events.begin(), events.end(), [](const auto& a, const auto& b) { return a.step < b.step; });
   return events;
 }
@@ -371,12 +392,15 @@ std::vector<AmpEvent> Amp::take_events() {
 NumericsReport Amp::inspect(const std::function<void()>& steps) {
   const Claim claim = state_->claim();
   state_->end_diagnosis();
-  NumericsReport report = observe_numerics(state_->models.named(false), steps, [this] {
+  std::vector<NumericsReport::Fp8Layer> fp8_layers;
+  const std::function<void()> compared_steps = [&] { fp8_layers = state_->fp8->inspect(steps); };
+  NumericsReport report = observe_numerics(state_->models.named(false), state_->fp8 ? compared_steps : steps, [this] {
     int64_t applied = 0;
     for (const auto& optimizer : state_->optimizers) applied += from_device<StepDecision>(optimizer->decision()).steps;
     return applied;
   });
   report.loss_scale = status().loss_scale;
+  report.fp8_layers = std::move(fp8_layers);
   return report;
 }
 
@@ -391,6 +415,7 @@ StateDict Amp::state_dict() const {
   for (std::size_t index = 0; index < state_->pinned.size(); ++index) {
     state[fmt::format("{}{}", kFloatLayerPrefix, index)] = text_entry(state_->pinned[index]);
   }
+  if (state_->fp8) state_->fp8->save(state);
   return state;
 }
 
@@ -398,6 +423,7 @@ void Amp::load_state_dict(const StateDict& state) {
   forbid_in_capture("Amp::load_state_dict", "loading");
   const Claim claim = state_->claim();
   state_->scaler.load_state_dict(state);
+  if (state_->fp8) state_->fp8->load(state);
   for (const auto& [name, entry] : state) {
     if (name.starts_with(kFloatLayerPrefix)) state_->pin(read_text("Amp::load_state_dict", state, name));
   }

@@ -81,6 +81,7 @@ void apply_level(const Models& models, Level level, const AmpOptions& options, C
   }
 
   policy.half = uses_half(level, options) ? std::optional(options.half) : std::nullopt;
+  if (!options.fp8) policy.fp8.reset();
   policy.widens_input = false;
   policy.overrides = options.casts;
   const auto shared = with_new_id(std::move(policy));

@@ -63,6 +63,26 @@ std::string concern_about(const NumericsReport::Parameter& parameter) {
   return parameter.changed == false ? "never changed: is it in the optimizer, with a rate above 0?" : "";
 }
 
+std::string fp8_table(const std::vector<NumericsReport::Fp8Layer>& layers) {
+  const auto row = [](const auto&... cells) {
+    return fmt::format("{:<26} {:<20} {:>7} {:>7} {:>7} {:>7} {:>9} {:>9}\n", cells...);
+  };
+  std::string text = row("layer", "runs in", "output", "dgrad", "wgrad", "loss", "saturated", "underflow");
+  for (const NumericsReport::Fp8Layer& layer : layers) {
+    using Choice = NumericsReport::Fp8Layer::Choice;
+    const bool is_fp8 = layer.choice == Choice::Fp8;
+    const auto error = [&](double share) {
+      return layer.choice == Choice::NotCalibrated ? "" : fmt::format("{:.1f}%", 100 * share);
+    };
+    const auto count = [&](double share) { return is_fp8 ? fmt::format("{:.3f}%", 100 * share) : ""; };
+    text += row(layer.name, is_fp8 ? "fp8" : fmt::format("fp16: {}", name_of(layer.choice)), error(layer.output_error),
+                error(layer.input_gradient_error), error(layer.weight_gradient_error), error(layer.loss_error),
+                count(layer.saturated), count(layer.underflowing));
+  }
+  return text +
+         "\nThe errors are FP8's against FP16. The last two columns are shares of the values that are not zero.\n";
+}
+
 }  // namespace
 
 NumericsReport observe_numerics(const std::vector<NamedTensor>& parameters, const std::function<void()>& steps,
@@ -88,6 +108,17 @@ NumericsReport observe_numerics(const std::vector<NamedTensor>& parameters, cons
 
 }  // namespace detail
 
+const char* name_of(NumericsReport::Fp8Layer::Choice choice) {
+  using Choice = NumericsReport::Fp8Layer::Choice;
+  switch (choice) {
+    case Choice::Fp8: return "fp8";
+    case Choice::Inaccurate: return "inaccurate";
+    case Choice::Slower: return "slower";
+    case Choice::NotCalibrated: break;
+  }
+  return "not_calibrated";
+}
+
 std::string to_string(const NumericsReport& report) {
   const auto row = [](const auto&... cells) {
     return fmt::format("{:<26} {:<16} {:<5} {:<20} {:<20} {:>7} {:>9} {:>9}\n", cells...);
@@ -102,6 +133,7 @@ std::string to_string(const NumericsReport& report) {
   }
   text += fmt::format("\nThe shares are of the gradients, at a loss scale of {:g}, against FP16's range.\n",
                       report.loss_scale);
+  if (!report.fp8_layers.empty()) text += "\n" + detail::fp8_table(report.fp8_layers);
   std::string concerns;
   for (const NumericsReport::Parameter& parameter : report.parameters) {
     const std::string concern = detail::concern_about(parameter);

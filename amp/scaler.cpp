@@ -44,6 +44,10 @@ AmpOptions with_scale_bounds(Level level, AmpOptions options) {
     fail("Amp", "the loss scale {} must be positive, finite and within its bounds [{}, {}]", options.initial_scale,
          options.min_scale, options.max_scale);
   }
+  if (options.fp8 && (level == Level::O0 || options.half != DType::Float16)) {
+    fail("Amp", "fp8 keeps some tensors in fp16, so it takes O1, O2 or O3 with that half type, and not {}",
+         level == Level::O0 ? "O0" : name_of(options.half));
+  }
   if (options.growth_interval < 1) fail("Amp", "growth_interval must be positive, but is {}", options.growth_interval);
   if (options.accumulate < 1) fail("Amp", "accumulate must be positive, but is {}", options.accumulate);
   if (options.diagnose_after < 1) fail("Amp", "diagnose_after must be positive, but is {}", options.diagnose_after);

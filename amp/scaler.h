@@ -17,6 +17,7 @@ class LossScaler {
 
   /// The gradient that a loss's backward pass starts from.
   Tensor seed_for(const Tensor& loss, const Tensor& targets, bool opens_window) const;
+  const Tensor& on_device() const { return scaler_; }
   // FP32 views of the Scaler.
   Tensor unscale() const;
   Tensor shares() const;

@@ -245,7 +245,9 @@ void ExecutionFlags::add_precision_to(CLI::App& command) {
              "Precision: O0 FP32, O1 half ops, O2 half ops and weights with FP32 masters, O3 all half (default: O2 on "
              "a GPU, O0 on a CPU)",
              {"O0", "O1", "O2", "O3"});
-  add_choice(command, "--dtype", dtype, "The half type of O1 to O3 (default: fp16)", {"fp16", "bf16"});
+  add_choice(command, "--dtype", dtype,
+             "The half type of O1 to O3. fp8 is fp16 with 8 bits for the layers that gain by it (default: fp16)",
+             {"fp16", "bf16", "fp8"});
 }
 
 void ExecutionFlags::add_kernels_to(CLI::App& command) {
@@ -271,15 +273,16 @@ void ExecutionFlags::add_sharing_to(CLI::App& command) {
 
 train::Execution ExecutionFlags::resolve() const {
   const bool on_gpu = device == "cuda" || (device == "auto" && cuda_available());
-  const Level usual = on_gpu ? Level::O2 : Level::O0;
+  const Level usual = on_gpu || dtype == "fp8" ? Level::O2 : Level::O0;
   return {on_gpu ? Device::CUDA : Device::CPU,
           level.empty() ? usual : named(level, {Level::O0, Level::O1, Level::O2, Level::O3}),
-          named(dtype, {DType::Float16, DType::BFloat16}),
+          dtype == "bf16" ? DType::BFloat16 : DType::Float16,
           tf32,
           named(conv, {ConvKernels::Auto, ConvKernels::Own, ConvKernels::Cudnn}),
           named(memory, {MemoryMode::Fast, MemoryMode::Lean}),
           deterministic,
-          sharing};
+          sharing,
+          dtype == "fp8"};
 }
 
 void add_batch_size(CLI::App& command, std::optional<std::int64_t>& value) {

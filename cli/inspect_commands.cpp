@@ -100,6 +100,16 @@ int numerics_command(const train::TrainOptions& options, bool json) {
                                     {"gradient", record_of(each.gradient)},
                                     {"changed", each.changed ? Record(*each.changed) : Record()}});
   }
+  for (const NumericsReport::Fp8Layer& layer : report.fp8_layers) {
+    result["fp8_layers"].push_back({{"layer", layer.name},
+                                    {"choice", name_of(layer.choice)},
+                                    {"output_error", layer.output_error},
+                                    {"input_gradient_error", layer.input_gradient_error},
+                                    {"weight_gradient_error", layer.weight_gradient_error},
+                                    {"loss_error", layer.loss_error},
+                                    {"saturated", layer.saturated},
+                                    {"underflowing", layer.underflowing}});
+  }
   print_line(train::to_text(result));
   return 0;
 }
@@ -108,9 +118,14 @@ int memory_command(train::TrainOptions options, std::optional<std::int64_t> fit_
   const train::RunConfig config = train::config_to_plan(options, [](const std::string& text) { Console().warn(text); });
   train::Execution& execution = options.execution;
   std::vector<Record> results;
-  for (const Level level :
-       at_every_level ? std::vector{Level::O0, Level::O1, Level::O2, Level::O3} : std::vector{execution.level}) {
+  std::vector<std::pair<Level, bool>> columns{{execution.level, execution.fp8}};
+  if (at_every_level) {
+    columns = {{Level::O0, false}, {Level::O1, false}, {Level::O2, false}, {Level::O3, false}};
+    if (execution.half == DType::Float16) columns.emplace_back(Level::O2, true);
+  }
+  for (const auto& [level, fp8] : columns) {
     execution.level = level;
+    execution.fp8 = fp8;
     const train::MemoryEstimate estimate = train::estimate_memory(options, config, fit_bytes);
     Record result{{"model", options.model},
                   {"amp", train::name_of(level)},
@@ -121,6 +136,7 @@ int memory_command(train::TrainOptions options, std::optional<std::int64_t> fit_
                   {"peak_mib", detail::in_mib(estimate.report.peak_bytes)},
                   {"categories", mib_by_name(estimate.report.categories)},
                   {"layers", mib_by_name(estimate.report.layers)}};
+    if (fp8) result["fp8_share"] = train::rounded(estimate.report.fp8_share, 3);
     if (fit_bytes)
       result.update({{"fit_mib", detail::in_mib(*fit_bytes)}, {"largest_batch", estimate.largest_batch.value_or(0)}});
     if (json) print_line(train::to_text(result));

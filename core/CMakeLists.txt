@@ -10,7 +10,7 @@ halftone_add_library(core
     fusion/bundles.cpp fusion/cuda_source.cpp fusion/describe.cpp fusion/fuse.cpp fusion/inlining.cpp
     fusion/interpreter.cpp fusion/kernel_cache.cpp fusion/merge.cpp fusion/neighbours.cpp fusion/program.cpp
     fusion/schedule.cpp fusion/steps.cpp fusion/unrolling.cpp
-    gemm/gemm.cpp gemm/sgemm.cpp
+    fp8/layers.cpp gemm/gemm.cpp gemm/sgemm.cpp
     indexing/gather.cpp indexing/scatter.cpp indexing/sort.cpp
     io/checkpoint.cpp io/dlpack.cpp io/random_state.cpp io/safetensors.cpp io/state.cpp io/stop_signal.cpp
     kernels/transpose.cpp

@@ -12,14 +12,16 @@ halftone_add_library(layers
     composite/activations.cpp composite/conv1d.cpp composite/norms.cpp composite/pixels.cpp composite/sampling.cpp
     loss/composite.cpp resize/resample.cpp resize/resize.cpp rnn/layer.cpp rnn/lstm.cpp rnn/recurrence.cpp
     rnn/route.cpp rnn/teams.cpp conv/depthwise/tiling.cpp attention/attention.cpp norm/siblings.cpp
-    conv/moments/algebra.cpp conv/moments/choice.cpp conv/moments/moments.cpp
+    conv/moments/algebra.cpp conv/moments/choice.cpp conv/moments/moments.cpp chain/quantized.cpp
+    conv/fp8/comparison.cpp conv/fp8/layer.cpp conv/fp8/timing.cpp conv/fp8/weights.cpp
   CUDA_SOURCES
     small_kernels.cu chain/kernels.cu conv/cudnn.cpp pool/kernels.cu pool/unpooled.cu resize/kernels.cu
     rnn/kernels.cu rnn/persistent.cu boxes/kernels.cu roi/kernels.cu conv/deform_kernels.cu
     conv/own/hopper/data_gradient.cu conv/own/hopper/forward.cu conv/own/hopper/statistics.cu
     conv/own/hopper/weight_gradient.cu conv/own/portable.cu conv/own/split_k_reduce.cu conv/own/tensor_map.cpp
     conv/own/hopper/smooth.cu conv/own/hopper/joined.cu conv/own/hopper/cluster_forward.cu
-    conv/own/hopper/cluster_data_gradient.cu
+    conv/own/hopper/cluster_data_gradient.cu conv/own/hopper/fp8_codes.cu conv/own/hopper/fp8_halves.cu
+    conv/own/hopper/fp8_weight_gradient.cu
     rnn/sequence.cu pool/halved.cu vector_kernels.cu
     conv/depthwise/conv.cu conv/depthwise/weight_gradient.cu
   USES core

@@ -2,6 +2,8 @@
 #include "core/kernels/generic.cuh"
 #include "layers/chain/finish.h"
 #include "layers/conv/fold_kernels.h"
+#include "layers/conv/fp8/comparison_kernels.h"
+#include "layers/conv/fp8/weight_kernels.h"
 #include "layers/conv/moments/kernels.h"
 #include "layers/conv/own/spread_groups.h"
 #include "layers/dropout/kernel.h"
@@ -14,6 +16,12 @@ HT_GPU_ROW_KERNEL(MergeMoments);
 HT_GPU_ROW_KERNEL(FinishNorm);
 HT_GPU_ROW_KERNEL(MergeGradientSums);
 HT_GPU_ROW_KERNEL(FinishGradientSums);
+HT_GPU_ELEMENT_KERNEL(FitScale);
+HT_GPU_ROW_KERNEL(QuantizeFilters);
+HT_GPU_ROW_KERNEL(QuantizeTransposedFilters);
+HT_GPU_ELEMENT_KERNEL(DequantizeFilters);
+HT_GPU_ROW_KERNEL(CompareChunks);
+HT_GPU_ROW_KERNEL(AddChunks);
 HT_GPU_ROW_KERNEL(FindRecentring);
 HT_GPU_ROW_KERNEL(MomentsOfOutput);
 HT_GPU_ROW_KERNEL(SumsOfOutputGradient);

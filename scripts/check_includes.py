@@ -26,7 +26,7 @@ FOLDERS = {*MAY_INCLUDE, *PUBLIC_API_ONLY, *UNRESTRICTED}
 
 # Within these folders, a subfolder may include only those before it.
 SUBFOLDER_ORDER = {
-    "core": "base math kernels device tensor launch fusion autotune gemm autograd comm module ops attention "
+    "core": "base math kernels device tensor launch fusion autotune gemm autograd comm module ops fp8 attention "
     "indexing composite io plan",
     "layers": "activation chain boxes resize conv dropout embedding linear loss norm pool rnn roi attention composite",
     "data": "files codecs sources augment formats opening loading",

@@ -19,12 +19,14 @@ Execution execution_for(const FitOptions& options) {
   const detail::Settings& switches = detail::settings();
   const Device device = default_device();
   return {device,
-          options.level.value_or(device == Device::CUDA ? Level::O2 : Level::O0),
+          options.level.value_or(device == Device::CUDA || options.fp8 ? Level::O2 : Level::O0),
           options.half,
           switches.tf32,
           switches.conv_kernels,
           switches.memory_mode,
-          switches.deterministic};
+          switches.deterministic,
+          {},
+          options.fp8};
 }
 
 Recipe fit_recipe(const Optimizer& optimizer, const Dataset& train, const FitOptions& options) {

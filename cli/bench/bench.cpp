@@ -89,8 +89,10 @@ Usage time_steps(const std::function<void()>& step, int64_t parameters, int64_t 
 int64_t arena_mib(const PlanSummary& plan) { return std::llround(detail::in_mib(plan.arena_bytes)); }
 
 Record training_keys(const PlanSummary& plan, const Tensor& loss, Amp& amp) {
-  return {
+  Record keys{
       {"arena_mib", arena_mib(plan)}, {"loss", rounded(loss.item(), 4)}, {"skipped_steps", amp.status().skipped_steps}};
+  if (plan.memory.fp8_share > 0) keys["fp8_share"] = rounded(plan.memory.fp8_share, 3);
+  return keys;
 }
 
 int64_t own_share(int64_t whole_batch) {
@@ -166,7 +168,7 @@ Usage time_detector(const Recipe& recipe, int64_t whole_batch, const BenchOption
   const int64_t count = own_share(whole_batch);
   const std::unique_ptr<models::Detector> model = recipe.build_detector({.classes = kClasses});
   Adam optimizer(model->parameters(), {.lr = 1e-4});
-  Amp amp(*model, optimizer, options.execution.level, {.half = options.execution.half, .initial_scale = 256});
+  Amp amp(*model, optimizer, options.execution.level, options.execution.amp_options(256));
   const Tensor means = tensor(imagenet_normalization().mean).reshape({3, 1, 1});
   const Tensor deviations = tensor(imagenet_normalization().std).reshape({3, 1, 1});
   const Tensor sizes = tensor({kScaledHeight, kScaledWidth}).to(DType::Float32).expand({count, 2}).contiguous();

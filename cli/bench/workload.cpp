@@ -61,7 +61,7 @@ Workload::Workload(const std::string& model_name, const Execution& execution, st
           {.dtype = DType::Int64})),
       model(definition.build({definition.classes, images.size(1), images.size(2), images.size(3)})),
       optimizer(definition.optimizer(*model)),
-      amp(*model, optimizer, execution.level, {.half = execution.half, .initial_scale = 256}),
+      amp(*model, optimizer, execution.level, execution.amp_options(256)),
       step([this](const Tensor& x, const Tensor& y) { return train_on(x, y); }) {
   execution.sharing.apply_to(*model);
 }

@@ -6,6 +6,7 @@
 #include "core/autotune/tuning_cache.h"
 #include "core/autotune/turn.h"
 #include "core/device/gpu.h"
+#include "core/launch/pending.h"
 #include "core/ops/random.h"
 
 namespace halftone::detail {
@@ -17,7 +18,7 @@ class SequenceTimer : public LaunchCollector {
  public:
   void add(LaunchRecord record, const std::vector<Declared>& declared) override;
   /// Milliseconds for the launches of `sequence` on the GPU.
-  double time(const std::function<void()>& sequence);
+  double time(const Sequence& sequence);
 
  private:
   struct Step {
@@ -29,11 +30,15 @@ class SequenceTimer : public LaunchCollector {
     bool holds_noise = false;
   };
 
+  bool computes_pending_ = false;
   std::vector<Step> steps_;
   std::map<std::shared_ptr<Storage>, StandIn> stand_ins_;
 };
 
 void SequenceTimer::add(LaunchRecord record, const std::vector<Declared>& declared) {
+  for (const Declared& each : declared) {
+    if (computes_pending_ && each.access == Access::Read) force_before(*each.storage, Access::Read);
+  }
   const RunNow now;
   Step step{std::move(record), {}};
   for (const Declared& each : declared) {
@@ -52,12 +57,13 @@ void SequenceTimer::add(LaunchRecord record, const std::vector<Declared>& declar
   steps_.push_back(std::move(step));
 }
 
-double SequenceTimer::time(const std::function<void()>& sequence) {
+double SequenceTimer::time(const Sequence& sequence) {
+  computes_pending_ = sequence.owns_tensors;
   steps_.clear();
   std::erase_if(stand_ins_, [](const auto& entry) { return !entry.second.holds_noise; });
   {
     const ScopedValue collecting(active(), this);
-    sequence();
+    sequence.launch();
   }
   const auto run = [this] {
     for (const Step& step : steps_) execute(step.record, step.pointers);
@@ -82,8 +88,9 @@ std::size_t autotune_sequences(const std::string& key, double flops, const std::
   std::vector<double> times;
   try {
     for (const Sequence& sequence : sequences) {
-      times.push_back(timer.time(sequence.launch));
+      times.push_back(timer.time(sequence));
       log_timing(key, sequence.name, times.back());
+      times.back() *= sequence.handicap;
     }
   } catch (const OutOfMemory&) {
     // The step itself may still fit.

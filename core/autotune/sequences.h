@@ -11,6 +11,9 @@ namespace halftone::detail {
 struct Sequence {
   std::string name;              ///< The same in every process, since the cache keeps it.
   std::function<void()> launch;  ///< Submits the launches, and changes nothing else.
+  /// Its tensors are its own, so the pending values among them are computed as usual, and count towards its time.
+  bool owns_tensors = false;
+  double handicap = 1;  ///< Its time is multiplied by this.
 };
 
 /// Returns the winner's index. The most promising come first, and the very first is taken where nothing is timed.

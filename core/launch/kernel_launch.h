@@ -122,6 +122,10 @@ class Launch {
 
   /// For the profile's floor.
   void set_flops(double flops) { builder_.record().flops = flops; }
+  void set_fp8_flops(double flops) {
+    set_flops(flops / 2);
+    builder_.record().arithmetic = DType::Float16;
+  }
   void set_route(std::string_view route) { builder_.record().route = route; }
   void set_needs_all_blocks_running() { builder_.record().needs_all_blocks_running = true; }
   void set_repeat(Repeat repeat) { builder_.record().repeat = repeat; }

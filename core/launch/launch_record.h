@@ -57,7 +57,7 @@ struct LaunchRecord {
   };
   std::optional<Overwrite> overwrite;
   Device device = Device::CPU;
-  double flops = 0;
+  double flops = 0;                   ///< Those of FP8 operands count half, as FP16 ones.
   DType arithmetic = DType::Float32;  ///< That of the FLOPs: half if any operand is.
   int64_t bytes = 0;                  ///< That it reads and writes.
   std::function<void(const Binding&)> function;

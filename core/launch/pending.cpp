@@ -108,8 +108,9 @@ class PendingAccess {
     }
     for (const Tensor& output : outputs) {
       // To whoever saved these tensors, the value has not changed.
-      TensorImpl::of(output).storage->forget_writes();
-      TensorImpl::of(output).storage->set_pending(nullptr);
+      Storage& storage = *TensorImpl::of(output).storage;
+      storage.forget_writes();
+      if (storage.pending().get() == &pending) storage.set_pending(nullptr);
     }
     return true;
   }
@@ -150,10 +151,10 @@ void force(const Tensor& tensor) {
 }
 
 void force_before(Storage& storage, Access access) {
-  if (const std::shared_ptr<Pending> pending = storage.pending()) {
+  while (const std::shared_ptr<Pending> pending = storage.pending()) {
     PendingAccess::run(*pending, nullptr);
     // If it is still there, this is the launch that computes it, which the readers are waiting for.
-    if (storage.pending()) return;
+    if (storage.pending() == pending) return;
   }
   if (access == Access::Read || storage.is_append_only) return;
   // Newest first: computing a value may fuse and free the older ones behind it.

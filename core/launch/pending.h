@@ -110,7 +110,7 @@ void force_profiled();
 void mark_saved(const Tensor& tensor);
 
 /// Ends `tensor`'s wait by running `compute` in place of its own, for a consumer that has a better kernel. False,
-/// without running it, if another thread has computed the value meanwhile.
+/// without running it, if another thread has computed the value meanwhile. `compute` may defer() an output anew.
 [[nodiscard]] bool force_with(const Tensor& tensor, const std::function<void(const std::vector<Tensor>&)>& compute);
 
 /// Two contributions to one gradient. The op that receives it may read both and spare the pass that adds them.

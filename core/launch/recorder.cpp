@@ -42,7 +42,7 @@ BufferUse Recorder::use_of(const Declared& declared) {
   if (is_new) {
     storages_.push_back(declared.storage);
     recording_.buffers.push_back({storage.data() != nullptr ? declared.storage : nullptr, storage.device(),
-                                  storage.bytes(), storage.segment(), storage.use});
+                                  storage.bytes(), storage.segment(), storage.use, false, storage.holds_fp8});
   }
   recording_.buffers[entry->second].written |= declared.access == Access::Write;
   return {entry->second, declared.region, declared.access};

@@ -20,6 +20,7 @@ struct Buffer {
   std::uint64_t segment = 0;  ///< See Storage::segment().
   Use use = Use::Other;
   bool written = false;
+  bool holds_fp8 = false;
 };
 
 struct BufferUse {
@@ -50,6 +51,8 @@ struct Recording {
   OuterHandles handles;
   /// The step keeps tensors where a replay cannot put them again, such as in a growing list.
   bool is_single_use = false;
+  /// The step calibrates FP8 in 16 bits. It gets the lean memory mode, so that it fits where the later steps do.
+  bool is_calibration = false;
 };
 
 class Recorder {
@@ -77,6 +80,7 @@ class Recorder {
   void note_use(const Storage& storage);
   /// See may_outlive_step().
   void expect_to_last(const std::shared_ptr<Storage>& storage) { expected_to_last_.insert(storage); }
+  void note_calibration() { recording_.is_calibration = true; }
   OuterHandles& handles() { return recording_.handles; }
   /// The values that were left pending during this recording, oldest first.
   std::vector<std::weak_ptr<Pending>> deferred;

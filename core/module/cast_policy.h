@@ -5,9 +5,12 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 
 namespace halftone::detail {
+
+class Fp8Layers;
 
 /// How a model's ops choose their types. It never changes: a new level is a new policy.
 struct CastPolicy {
@@ -21,6 +24,8 @@ struct CastPolicy {
   std::function<void()> after_load;
   /// Whether zero_grad() must leave the gradients, because they are being accumulated.
   std::function<bool()> keeps_gradients;
+  /// Set under FP8, for as long as the Amp that updates the scales lives.
+  std::weak_ptr<Fp8Layers> fp8{};
 };
 
 /// That of the innermost running module that has one.

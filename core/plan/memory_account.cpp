@@ -63,6 +63,24 @@ Use use_in_arena(const Recording& recording, std::size_t buffer, const Lifetime&
   return maker.record.in_backward && !is_recomputed ? Use::ActivationGradients : Use::Activations;
 }
 
+/// A buffer that is not FP8 is taken to be FP16. What only one launch uses is no activation, and neither is what no
+/// launch reads.
+double fp8_share_of(const Recording& recording, const std::vector<Lifetime>& lifetimes) {
+  double codes = 0;
+  double halves = 0;
+  for (std::size_t index = 0; index < lifetimes.size(); ++index) {
+    const Buffer& buffer = recording.buffers[index];
+    const Lifetime& lifetime = lifetimes[index];
+    if (buffer.outside || lifetime.first > lifetime.last ||
+        use_in_arena(recording, index, lifetime) != Use::Activations ||
+        recording.launches[lifetime.first].record.in_backward) {
+      continue;
+    }
+    (buffer.holds_fp8 ? codes : halves) += static_cast<double>(buffer.bytes) / (buffer.holds_fp8 ? 1 : 2);
+  }
+  return codes > 0 ? codes / (codes + halves) : 0;
+}
+
 }  // namespace
 
 MemoryReport account_memory(const Recording& recording, const std::vector<Lifetime>& lifetimes, int64_t arena_bytes) {
@@ -92,6 +110,7 @@ MemoryReport account_memory(const Recording& recording, const std::vector<Lifeti
 
   MemoryReport report;
   report.peak_bytes = arena_bytes + (is_pooled ? ceil_div(lasting, kPoolGranule) * kPoolGranule : lasting);
+  report.fp8_share = fp8_share_of(recording, lifetimes);
   // What remains is alignment, gaps in the arena and the pool's rounding.
   count(Use::Other, report.peak_bytes - counted);
   for (int number = 0; const char* name = category_name(static_cast<Use>(number)); ++number) {

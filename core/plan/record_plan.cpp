@@ -90,7 +90,8 @@ std::shared_ptr<Plan> record(const PlanKey& key, const std::vector<Tensor>& inpu
   if (folds_constants()) fold_constants(recording, pinned);
   if (key.settings.fusion) fuse(recording, pinned);
   pinned.resize(recording.buffers.size());
-  add_recomputation(recording, pinned, key.settings.memory_mode);
+  add_recomputation(recording, pinned,
+                    recording.is_calibration ? MemoryMode::Lean : MemoryMode{key.settings.memory_mode});
   overwrite_dead_inputs(recording, pinned);
   alternate_side_streams(recording);
   return std::make_shared<Plan>(std::move(recording), std::move(input_ports), std::move(output_ports));

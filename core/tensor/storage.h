@@ -100,11 +100,12 @@ class Storage {
   Atomic<bool> is_state_copy = false;  ///< A state_dict() returned it.
   /// It is a state copy that the user has written, and nothing has used since. If it ends so, they meant the original.
   Atomic<bool> has_unused_edit = false;
-  // These two are set before any other thread can see the storage.
+  // These three are set before any other thread can see the storage.
   /// Writes only fill bytes that nothing reads yet, so the readers can stay pending.
   bool is_append_only = false;
   /// Threads that write it at the same time wait for each other, where they would otherwise be refused.
   bool takes_turns = false;
+  bool holds_fp8 = false;  ///< For the memory report.
   Attachments attachments;
 
  private:

@@ -73,6 +73,8 @@ class ChainBackward {
       if (needs_correction) correction = new_per_channel(kCorrectionRows);
       if (needs_sums) finish(partial_sums, is_direct ? kBias : kNormBias, correction);
     }
+    if (chain_.fp8 && chain_.fp8->is_calibrating() && (has_norm || keeps_inner_grad))
+      measure_and_quantize(grad_, chain_.fp8->layer.site(Fp8Role::InnerGrad), false);
     grads_[kAddend] = grad_;
     if (is_direct) {
       grads_[kSource] = grad_;
@@ -88,6 +90,8 @@ class ChainBackward {
   }
   Tensor new_grad() const { return new_channels_last(like_.shape(), like_.dtype(), like_.device()); }
 
+  Fp8Site storing_site(Fp8Role role) const { return chain_.fp8 ? chain_.fp8->storing_site(role) : Fp8Site{}; }
+
   /// The sums and the source's gradient are left to the LinearSource, so at most the first pass runs, and sums nothing.
   std::vector<Tensor> run_without_source(const std::string& name) {
     if (second_grad_.defined() || chain_.last) sum_pass(name + "_backward", false, true);
@@ -102,11 +106,12 @@ class ChainBackward {
   }
 
   Tensor sum_pass(const std::string& name, bool needs_sums, bool keeps_inner_grad) {
-    force(second_grad_);
+    settle(second_grad_);
     SumsCall call{{name, chain_, grad_, !keeps_inner_grad, needs_sums, {}}, second_grad_, mask_, {}};
     // The pass would read a norm's source for sums that a frozen one does not need.
     if (!chain_.source.defined()) call.chain.norm = {};
     if (keeps_inner_grad) call.inner_grad = new_grad();
+    call.result_site = storing_site(Fp8Role::InnerGrad);
     run_pass(call);
     if (keeps_inner_grad) {
       grad_ = call.inner_grad;
@@ -120,13 +125,15 @@ class ChainBackward {
     if (!correction.defined() && !chain_.before_norm && !chain_.last) chain_.source = {};
     grads_[kSource] = new_grad();
     SourceGradientCall call{{name, chain_, grad_, needs_[kAddend], needs_[kBias], {}}, correction, {}};
-    if (needs_[kBias]) {
+    call.result_site = storing_site(Fp8Role::OutputGrad);
+    if (needs_[kBias] || call.result_site) {
       call.source_grad = grads_[kSource];
       run_pass(call);
-      return finish(call.partials, kBias, {});
+      if (needs_[kBias]) finish(call.partials, kBias, {});
+      return;
     }
     // Bounds the recursion through pending values.
-    if (!source_behind(grad_)) force(grad_);
+    if (!source_behind(grad_)) settle(grad_);
     defer(std::make_shared<PendingSourceGradient>(call), {grads_[kSource]},
           {grad_, chain_.source, chain_.bias, chain_.norm, correction});
   }
@@ -211,6 +218,7 @@ Tensor attach_chain_backward(const Chain& chain, const Tensor& output, const Ten
   steps.norm_layer = chain.norm_layer;
   steps.norm_ranks = chain.norm_ranks;
   steps.norm_siblings = chain.norm_siblings;
+  steps.fp8 = chain.fp8;
   steps.linear_source.backward = chain.linear_source.backward;
   std::vector<Tensor> tensors{saves ? chain.source : Tensor(), saves ? chain.bias : Tensor(), chain.norm, mask};
   tensors.insert(tensors.end(), chain.linear_source.saved.begin(), chain.linear_source.saved.end());

@@ -65,8 +65,16 @@ Tensor add_to(const Tensor& self, const Tensor& other) {
     return {};
   }
   // Computing any other pending addend now bounds the recursion through pending values.
-  if (!steps_of_addend(chain)) force(chain.addend);
+  if (!steps_of_addend(chain)) settle(chain.addend);
   return chain.defer_in_place_of(self);
+}
+
+/// A layer's output is worth storing as FP8 only if a chain's forward pass reads it, and not a kernel that would have
+/// it dequantised, such as a pool's. So only then does the calibration measure it.
+void note_read_by_pass(const Chain& chain) {
+  if (!chain.fp8 || !chain.fp8->is_calibrating() || in_backward()) return;
+  chain.fp8->after = chain.form();
+  measure_and_quantize(chain.source, chain.fp8->layer.site(Fp8Role::Output), false);
 }
 
 class PendingChain : public Pending {
@@ -74,8 +82,13 @@ class PendingChain : public Pending {
   PendingChain(Chain steps, bool is_on_tape) : chain(std::move(steps)), is_on_tape_(is_on_tape) {}
 
   /// The outputs are the value and, if backward needs one, the last activation's mask.
-  void compute(const std::vector<Tensor>& outputs) override {
+  void compute(const std::vector<Tensor>& outputs) override { compute_at({}, outputs); }
+
+  /// With a site, the value is stored as codes.
+  Stored compute_at(const Fp8Site& site, const std::vector<Tensor>& outputs) const {
     ForwardCall call = forward_call(chain, outputs[0]);
+    call.result_site = site;
+    note_read_by_pass(chain);
     call.keeps_leading = is_on_tape_ && chain.saves_source();
     if (outputs.size() > 1) call.mask = outputs[1];
     call.addend = chain.addend;
@@ -83,10 +96,12 @@ class PendingChain : public Pending {
       call.addend = steps->source;
       call.addend_norm = steps->norm;
       call.addend_relu = static_cast<bool>(steps->last);
+      note_read_by_pass(*steps);
     }
     // Before the pass, because the addend may be the source itself, as in x + x.
-    force(call.addend);
+    settle(call.addend);
     run_pass(call);
+    return call.result;
   }
 
   bool write_into(const Tensor& slice) override {
@@ -119,8 +134,9 @@ std::optional<Chain> Chain::behind(const Tensor& x) {
 
 std::optional<Chain> Chain::behind_view(const Tensor& x) {
   const std::shared_ptr<Pending> value = pending_behind_view(x);
-  if (std::dynamic_pointer_cast<ChainSource>(value)) {
+  if (const auto source = std::dynamic_pointer_cast<ChainSource>(value)) {
     Chain chain;
+    chain.fp8 = source->fp8_call();
     chain.source = viewed_like(x, value->in_own_shape(x));
     return chain;
   }
@@ -186,7 +202,7 @@ std::string Chain::name() const {
 Chain Chain::detached() const {
   return {detach(source),   detach(bias),   before_norm, norm,       {},         {},
           batch_statistics, detach(addend), last,        norm_layer, norm_ranks, is_norm_frozen,
-          norm_siblings,    recentre};
+          norm_siblings,    recentre,       {},          fp8};
 }
 
 ForwardCall forward_call(const Chain& chain, const Tensor& output) {
@@ -209,10 +225,31 @@ Tensor activate_in_chain(const Tensor& x, Activation activation) {
   return chain && chain->add_activation(activation) ? chain->defer_in_place_of(x) : Tensor();
 }
 
-std::optional<Chain> loadable_chain(const Tensor& x) {
+std::optional<Chain> pending_chain(const Tensor& x) {
   const auto pending = pending_with_rows_of<PendingChain>(x);
-  if (!pending || pending->chain.addend.defined()) return std::nullopt;
-  return pending->chain.detached();
+  return pending ? std::optional(pending->chain.detached()) : std::nullopt;
+}
+
+std::optional<Chain> loadable_chain(const Tensor& x) {
+  std::optional<Chain> chain = pending_chain(x);
+  return chain && !chain->addend.defined() ? chain : std::nullopt;
+}
+
+Stored quantize(const Tensor& x, const Fp8Site& site) {
+  const FusionScope fusing;
+  Stored codes;
+  if (const auto pending = pending_with_rows_of<PendingChain>(x)) {
+    const bool is_computed =
+        force_with(x, [&](const std::vector<Tensor>& outputs) { codes = pending->compute_at(site, outputs); });
+    // A pool that takes the chain as its epilogue stores FP16.
+    if (is_computed && codes.site) return {view_of(codes.data, x.shape(), x.strides()), site};
+  }
+  codes = stored_form(x);
+  // Only a gradient may be E5M2.
+  if (codes.site && (codes.site.format == Fp8Format::E4M3 || codes.site.format == site.format)) return codes;
+  codes = storage_for(x, site);
+  convert(stored_form(x, true), codes);
+  return codes;
 }
 
 Tensor cheapest_to_save(const Tensor& x) {

@@ -14,7 +14,9 @@
 
 #include "core/launch/kernel_launch.h"
 #include "core/launch/pending.h"
+#include "layers/chain/fp8_call.h"
 #include "layers/chain/kernels.h"
+#include "layers/chain/quantized.h"
 
 namespace halftone::detail {
 
@@ -52,6 +54,7 @@ struct Chain {
   /// chain is never on the tape, and never extended.
   Tensor recentre{};
   LinearSource linear_source{};
+  std::shared_ptr<Fp8Call> fp8{};  ///< Set if the source is the output of such a call.
 
   /// The chain that will compute `x`, if x is still pending and more steps may be added to it.
   static std::optional<Chain> behind(const Tensor& x);
@@ -78,14 +81,15 @@ struct Chain {
 
   /// The steps, as in "norm_add_relu", for the names of launches.
   std::string name() const;
+  ChainForm form() const { return {bias.defined(), before_norm, norm.defined(), addend.defined(), last}; }
   /// Cut off from the tape.
   Chain detached() const;
 
   /// Describes the chain to a kernel and declares its tensors. The addend is left to the caller.
   template <class Kernel>
-  void bind(Launch<Kernel>& launch, ChainView& view, const Tensor& like) const {
+  void bind(Launch<Kernel>& launch, ChainView& view, const Tensor& like, bool takes_codes = false) const {
     view = outline(like);
-    launch.read(view.source, source);
+    (takes_codes ? stored_form(source, true) : Stored{source}).read_by(launch, view.source, view.source_coding);
     launch.read(view.bias, bias);
     launch.read(view.norm, norm);
     launch.read(view.recentre, recentre);
@@ -122,6 +126,10 @@ class ChainSource : public Pending {
   virtual bool feed(ForwardCall& /*call*/) { return false; }
   virtual bool feed(SumsCall& /*call*/) { return false; }
   virtual bool feed(SourceGradientCall& /*call*/) { return false; }
+
+  /// Computes the value, which is `self`, into codes, or returns false.
+  virtual bool store_as_fp8(const Tensor& /*self*/) { return false; }
+  virtual std::shared_ptr<Fp8Call> fp8_call() const { return nullptr; }
 };
 
 /// What will compute the channels-last `x`, or the same rows and channels under another shape.
@@ -133,6 +141,14 @@ Tensor activate_in_chain(const Tensor& x, Activation activation);
 /// The chain that computes a pending `x`, if a consumer can apply it as a prologue to its loads and so never store x.
 /// Its source has the rows and channels of x, but may have another shape.
 std::optional<Chain> loadable_chain(const Tensor& x);
+
+/// The same for any chain, with or without an addend.
+std::optional<Chain> pending_chain(const Tensor& x);
+
+/// The codes of the channels-last FP16 `x`, for an FP8 GEMM. They are those that it has, if a GEMM can take them in its
+/// place. Otherwise they are made at `site`. A chain that is still pending then stores nothing else, so from now on x
+/// has their values.
+Stored quantize(const Tensor& x, const Fp8Site& site);
 
 /// What an op should save for backward in place of `x`. If x can be recomputed from what the tape keeps anyway, that
 /// is a second pending value, which takes no memory until backward reads it.

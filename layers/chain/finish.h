@@ -1,6 +1,7 @@
 // The small kernels between a chain's passes: a team of threads merges the partial results of one channel.
 #pragma once
 
+#include "core/fp8/records.h"
 #include "core/kernels/fault.h"
 #include "core/kernels/generic.h"
 #include "layers/chain/kernels.h"
@@ -69,6 +70,8 @@ struct FinishNorm {
   float eps = 0;
   bool centred = false;
   float* norm = nullptr;
+  float* frame = nullptr;  ///< If set, it gets the frame (see FrameRow) in which to store the chain's source as FP8.
+  Input source_bias;       ///< The chain's, for that.
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
@@ -78,6 +81,7 @@ struct FinishNorm {
     const float old_mean = running_mean ? running_mean.input().get(channel) : 0;
     const float old_variance = running_variance ? running_variance.input().get(channel) : 0;
     const float lacking = source_offset != nullptr ? source_offset[channel] : 0;
+    const float added = source_bias ? source_bias.get(channel) : 0;
     const bool counts = batches_tracked != nullptr && channel == 0;
     const int64_t batches = counts ? *batches_tracked : 0;
     Moments batch{};
@@ -99,6 +103,10 @@ struct FinishNorm {
     norm[kCentre * count + channel] = centre;
     norm[kMean * count + channel] = mean - lacking;
     norm[kInverseDeviation * count + channel] = inverse_deviation;
+    if (frame != nullptr) {
+      frame[kFrameCentre * count + channel] = mean - lacking - added;
+      frame[kFrameSpread * count + channel] = 1 / inverse_deviation;
+    }
     if (counts) *batches_tracked = batches + 1;
     if (ranks > 0 && batch.count == 1 && channel == 0) lone_value.raise(1, 0);
     if (batch.count < 2) return;
@@ -108,6 +116,15 @@ struct FinishNorm {
 
  private:
   HT_PORTABLE float blend(float running, float value) const { return (1 - momentum) * running + momentum * value; }
+};
+
+/// Comes between the two passes that quantise a tensor whose scale is not known yet.
+struct FitScale {
+  int64_t count = 1;
+  Fp8Format format = Fp8Format::E4M3;
+  Fp8Scale* scale = nullptr;
+
+  HT_PORTABLE void operator()(int64_t /*index*/) const { scale->scale = delayed_scale(scale->observed, format); }
 };
 
 template <class Team>

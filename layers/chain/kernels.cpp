@@ -20,8 +20,8 @@ int chain_parts(const ChainView& chain, Device device, int loads_per_row) {
 
 template <class Kernel, class Partial>
 void ChainPass<Kernel, Partial>::cpu() const {
-  visit_fastest_access(chain,
-                       [this](auto access) { walk_on_cpu<decltype(access)>(static_cast<const Kernel&>(*this)); });
+  const auto& kernel = static_cast<const Kernel&>(*this);
+  visit_access_of(kernel, [&](auto access) { walk_on_cpu<decltype(access)>(kernel); });
 }
 
 template void ChainPass<ChainStatistics, Moments>::cpu() const;

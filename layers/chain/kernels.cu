@@ -4,8 +4,8 @@ namespace halftone::detail {
 
 template <class Kernel, class Partial>
 void ChainPass<Kernel, Partial>::gpu(GpuStream stream) const {
-  visit_fastest_access(chain,
-                       [&](auto access) { walk_on_gpu<decltype(access)>(static_cast<const Kernel&>(*this), stream); });
+  const auto& kernel = static_cast<const Kernel&>(*this);
+  visit_access_of(kernel, [&](auto access) { walk_on_gpu<decltype(access)>(kernel, stream); });
 }
 
 template void ChainPass<ChainStatistics, Moments>::gpu(GpuStream) const;

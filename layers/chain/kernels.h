@@ -5,6 +5,7 @@
 //   load(row)                    reads the other inputs, and only reads, so that several rows can be in flight
 //   start(leading)               sees one row before any is used
 //   use(row, leading, loaded)    computes, stores, and adds to `sums`
+//   finish()                     ends the work on the rows
 //   partial(i, rows)             the result for one channel, from `sums` over that many rows
 //
 // kLoadsPerRow counts the packs that a thread loads for a row; prefetched_input() names up to two inputs to prefetch.
@@ -58,12 +59,21 @@ struct ChainPass {
 
   ChainView chain;
   InputRows leading;
+  Codes codes = Codes::None;
   Partial* partials = nullptr;  ///< Null if the pass sums nothing.
   int parts = 0;
 
   void cpu() const;
   void gpu(GpuStream stream) const;
 };
+
+template <class Kernel, class Visit>
+void visit_access_of(const Kernel& pass, const Visit& visit) {
+  if constexpr (Kernel::kTakesCodes) {
+    if (pass.codes != Codes::None) return pass.codes == Codes::All ? visit(Fp8Access{}) : visit(MixedAccess{});
+  }
+  visit_fastest_access(pass.chain, visit);
+}
 
 template <class Kernel, class Access>
 struct ChainWorker {
@@ -77,6 +87,7 @@ struct ChainWorker {
   HT_PORTABLE Raw lead(int64_t row) const { return steps.load(kernel.leading, row); }
   HT_PORTABLE Raw leading_of(const Raw& lead) const { return lead; }
   HT_PORTABLE void start(const Raw& /*leading*/) {}
+  HT_PORTABLE void finish() const {}
   HT_PORTABLE GradientSums partial(int i, float /*rows*/) const { return {sums[0][i], sums[1][i]}; }
   HT_PORTABLE void add_to_sums(int i, float term, float weight) {
     if constexpr (Access::kPredicated) {
@@ -103,6 +114,7 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
   /// The convolution before this pass wrote the last rows last, so those are still in L2.
   static constexpr bool kBackToFront = true;
   static constexpr int kLoadsPerRow = 1;
+  static constexpr bool kTakesCodes = false;
 
   OutputRows copy;  ///< If set, the source is also copied here: its slice of a concatenation.
 
@@ -110,15 +122,18 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
   struct Worker : ChainWorker<ChainStatistics, Access> {
     using Base = ChainWorker<ChainStatistics, Access>;
     using Base::Base, Base::kernel, Base::steps, Base::sums;
-    using Raw = typename Access::Raw;
     struct Loaded {};
 
     /// Summing deviations from one of the rows' own values keeps a large mean from swamping the variance.
     float pivot[kPack] = {};
 
     HT_PORTABLE Loaded load(int64_t /*row*/) const { return {}; }
-    HT_PORTABLE void start(const Raw& source) { steps.norm_input(source, pivot); }
-    HT_PORTABLE void use(int64_t row, const Raw& source, const Loaded& /*loaded*/) {
+    template <class Leading>
+    HT_PORTABLE void start(const Leading& source) {
+      steps.norm_input(source, pivot);
+    }
+    template <class Leading>
+    HT_PORTABLE void use(int64_t row, const Leading& source, const Loaded& /*loaded*/) {
       float values[kPack];
       if (kernel.copy) {
         unpack(source, values);
@@ -142,11 +157,15 @@ struct ChainStatistics : ChainPass<ChainStatistics, Moments> {
 struct ChainForward : ChainPass<ChainForward, GradientSums> {
   static constexpr bool kBackToFront = false;
   static constexpr int kLoadsPerRow = 2;
+  static constexpr bool kTakesCodes = true;
   Input addend;
+  Fp8Coding addend_coding;
   const float* addend_norm = nullptr;  ///< For an addend that is itself a norm's pending output.
   bool addend_relu = false;            ///< That norm has a ReLU behind it. Never set in an epilogue.
   OutputRows output;
+  Fp8Coding output_coding;       ///< It has a frame only under Codes::Mixed.
   std::uint8_t* mask = nullptr;  ///< [rows, packs].
+  bool keeps_source = false;     ///< In an FP8 epilogue: whether the convolution stores its own result too.
 
   HT_PORTABLE InputRows prefetched_input(int index) const { return {index == 0 ? addend : Input{}, chain.channels}; }
 
@@ -157,28 +176,44 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
     using Raw = typename Access::Raw;
     using Loaded = Raw;
 
+    static constexpr Codes kCodes = Access::kCodes;
+
     NormStep<Access> addend_norm;
+    Reader<kCodes, true> addend;  ///< With codes, it also applies the addend's norm.
+    Writer<kCodes, Fp8Format::E4M3, kCodes == Codes::Mixed> output;
 
     HT_PORTABLE Worker(const ChainForward& owner, int pack)
-        : Base(owner, pack), addend_norm(owner.addend_norm, owner.chain.channels, steps.first) {}
+        : Base(owner, pack),
+          addend_norm(owner.addend_norm, owner.chain.channels, steps.first),
+          addend(owner.addend_coding, owner.chain.channels, steps.first),
+          output(owner.output_coding, owner.chain.channels, steps.first) {
+      if constexpr (kCodes != Codes::None) {
+        if (owner.addend_norm == nullptr) return;
+        addend_norm.apply(addend.to_value.offset);
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i) addend.to_value.gain[i] *= addend_norm.scale.of[i];
+      }
+    }
+    HT_PORTABLE void finish() const { output.finish(); }
     HT_PORTABLE Raw load(int64_t row) const { return kernel.addend ? steps.load(kernel.addend, row) : Raw{}; }
-    HT_PORTABLE void use(int64_t row, const Raw& source, const Raw& loaded) {
+    template <class Leading>
+    HT_PORTABLE void use(int64_t row, const Leading& source, const Raw& loaded) {
       float values[kPack];
       steps.norm_output(source, values);
       if (kernel.addend) {
         float other[kPack];
-        unpack(loaded, other);
-        if (kernel.addend_norm != nullptr) addend_norm.apply(other);
+        addend.unpack(loaded, other);
+        if (kCodes == Codes::None && kernel.addend_norm != nullptr) addend_norm.apply(other);
         if (kernel.addend_relu) Activation{ActivationKind::Relu}.apply<Curves::None>(other);
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) values[i] += other[i];
       }
       if (kernel.mask != nullptr) steps.store_mask(kernel.mask, row, Activation::mask_of(values));
       kernel.chain.last.template apply<Access::kCurves>(values);
-      if constexpr (!Access::kGeneral) {
+      if constexpr (ChainSteps<Access>::kMayRecentre) {
         if (kernel.chain.recentre) unpack(add_packs(Access::rounded(values), steps.recentre), values);
       }
-      steps.store(kernel.output, row, values);
+      output.store(steps, kernel.output, steps.offset(row, kernel.output.pitch), values);
     }
   };
 };
@@ -188,9 +223,13 @@ struct ChainForward : ChainPass<ChainForward, GradientSums> {
 struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
   static constexpr bool kBackToFront = true;
   static constexpr int kLoadsPerRow = 3;
+  static constexpr bool kTakesCodes = true;
   Input second_grad;                   ///< Added to the first.
   const std::uint8_t* mask = nullptr;  ///< Without one, the last activation's input is recomputed.
   Output inner_grad;                   ///< The gradient in front of the last activation, if it is to be kept.
+  Fp8Coding leading_coding;
+  Fp8Coding second_coding;
+  Fp8Coding inner_coding;
 
   HT_PORTABLE bool reads_source() const { return chain.norm != nullptr || (chain.last && mask == nullptr); }
   HT_PORTABLE InputRows prefetched_input(int index) const {
@@ -209,9 +248,17 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
     };
 
     PerChannel mean;
+    Reader<Access::kCodes> first;
+    Reader<Access::kCodes> second;
+    Writer<Access::kCodes> inner;
 
     HT_PORTABLE Worker(const ChainGradientSums& owner, int pack)
-        : Base(owner, pack), mean(Access{}, owner.chain.norm, kMean, owner.chain.channels, steps.first) {}
+        : Base(owner, pack),
+          mean(Access{}, owner.chain.norm, kMean, owner.chain.channels, steps.first),
+          first(owner.leading_coding, 0, 0),
+          second(owner.second_coding, 0, 0),
+          inner(owner.inner_coding, 0, 0) {}
+    HT_PORTABLE void finish() const { inner.finish(); }
     HT_PORTABLE static Loaded with_source(const Raw& source) { return {{}, source, 0}; }
     HT_PORTABLE Loaded load(int64_t row) const {
       Loaded loaded{};
@@ -220,11 +267,21 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
       if (kernel.mask != nullptr) loaded.mask = kernel.mask[steps.pack_index(row)];
       return loaded;
     }
-    HT_PORTABLE void use(int64_t row, const Raw& grad, const Loaded& loaded) {
+    template <class Leading>
+    HT_PORTABLE void use(int64_t row, const Leading& grad, const Loaded& loaded) {
       const ChainView& view = kernel.chain;
       float grads[kPack];
       float values[kPack];
-      unpack(kernel.second_grad ? Access::sum(view.dtype, grad, loaded.second_grad) : grad, grads);
+      if constexpr (Access::kCodes == Codes::None) {
+        unpack(kernel.second_grad ? Access::sum(view.dtype, grad, loaded.second_grad) : grad, grads);
+      } else {
+        first.unpack(grad, grads);
+        if (kernel.second_grad) {
+          second.unpack(loaded.second_grad, values);
+          HT_UNROLL
+          for (int i = 0; i < kPack; ++i) grads[i] += values[i];
+        }
+      }
       steps.norm_input(loaded.source, values);
       float deviations[kPack];
       HT_UNROLL
@@ -235,7 +292,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
         if (view.norm != nullptr) steps.norm.apply(values);
         view.last.backward<Access::kCurves>(values, grads);
       }
-      if (kernel.inner_grad) steps.store(kernel.inner_grad, row, grads);
+      if (kernel.inner_grad) inner.store(steps, kernel.inner_grad, steps.offset(row), grads);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) Base::add_to_sums(i, grads[i], deviations[i]);
     }
@@ -264,9 +321,12 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
     return kernel.chain.source ? steps.load(kernel.chain.source, row) : Raw{};
   }
   HT_PORTABLE void go_back(const Raw& grad, const Raw& source, float (&grads)[kPack]) const {
+    unpack(grad, grads);
+    go_back(source, grads);
+  }
+  HT_PORTABLE void go_back(const Raw& source, float (&grads)[kPack]) const {
     const ChainView& view = kernel.chain;
     float values[kPack];
-    unpack(grad, grads);
     if (view.last) {
       steps.norm_output(source, values);
       view.last.backward<Access::kCurves>(values, grads);
@@ -291,23 +351,33 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
 struct ChainSourceGradient : ChainPass<ChainSourceGradient, GradientSums> {
   static constexpr bool kBackToFront = false;
   static constexpr int kLoadsPerRow = 2;
+  static constexpr bool kTakesCodes = true;
 
   const float* correction = nullptr;
   Output source_grad;
+  Fp8Coding leading_coding;
+  Fp8Coding result_coding;
 
   template <class Access>
   struct Worker : SourceGradientWorker<ChainSourceGradient, Access> {
     using Base = SourceGradientWorker<ChainSourceGradient, Access>;
-    using Base::Base, Base::kernel, Base::steps, Base::sums;
+    using Base::kernel, Base::steps, Base::sums;
     using Raw = typename Access::Raw;
     using Loaded = Raw;
 
+    Reader<Access::kCodes> leading;
+    Writer<Access::kCodes, Fp8Format::E5M2> result;
+
+    HT_PORTABLE Worker(const ChainSourceGradient& owner, int pack)
+        : Base(owner, pack), leading(owner.leading_coding, 0, 0), result(owner.result_coding, 0, 0) {}
+    HT_PORTABLE void finish() const { result.finish(); }
     HT_PORTABLE static Raw with_source(const Raw& source) { return source; }
     HT_PORTABLE Raw load(int64_t row) const { return Base::load_source(row); }
     HT_PORTABLE void use(int64_t row, const Raw& grad, const Raw& source) {
       float grads[kPack];
-      Base::go_back(grad, source, grads);
-      steps.store(kernel.source_grad, row, grads);
+      leading.unpack(grad, grads);
+      Base::go_back(source, grads);
+      result.store(steps, kernel.source_grad, steps.offset(row), grads);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) sums[0][i] += grads[i];
     }

@@ -2,7 +2,7 @@
 // could then not interleave that work with the next row's, which is all that hides latency where few warps run.
 #pragma once
 
-#include "core/kernels/elements.h"
+#include "core/kernels/fp8.h"
 
 namespace halftone::detail {
 
@@ -16,6 +16,16 @@ HT_PORTABLE void store_pack_if(bool condition, T* target, const Pack<T>& pack) {
       "r"(pack.word[0]), "r"(pack.word[1]), "r"(pack.word[2]), "r"(pack.word[3]), "r"(unsigned{condition}));
 #else
   if (condition) store_pack(target, pack);
+#endif
+}
+
+HT_PORTABLE void store_codes_if(bool condition, std::uint8_t* target, const Fp8Pack& codes) {
+#ifdef __CUDA_ARCH__
+  asm volatile(
+      "{\n.reg .pred holds;\nsetp.ne.u32 holds, %3, 0;\n@holds st.global.v2.b32 [%0], {%1, %2};\n}" ::"l"(target),
+      "r"(codes.word[0]), "r"(codes.word[1]), "r"(unsigned{condition}));
+#else
+  if (condition) store_codes(target, codes);
 #endif
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "layers/activation/kernel.h"
+#include "layers/chain/coding.h"
 #include "layers/chain/predicated.h"
 
 namespace halftone::detail {
@@ -19,6 +20,7 @@ struct ChainView {
   int channels = 0;
   DType dtype = DType::Float32;
   InputRows source;
+  Fp8Coding source_coding;
   Input bias;
   Activation before_norm;
   const float* norm = nullptr;
@@ -46,6 +48,7 @@ struct PackedAccess {
   static constexpr bool kPredicated = false;
   static constexpr Curves kCurves = Curves::None;
   static constexpr bool kCentred = std::is_same_v<T, float>;
+  static constexpr Codes kCodes = Codes::None;
 
   HT_PORTABLE static Raw load(const Input& input, int64_t index, int /*width*/) {
     return load_pack(input.as<T>() + index);
@@ -66,7 +69,28 @@ struct GatedAccess : PackedAccess<T> {
   static constexpr Curves kCurves = Curves::Gated;
 };
 
-/// Either of those for a half type, in a kernel that also computes rows that do not exist: see ChainSteps::is_live.
+/// For an FP16 chain without a smooth activation, all of whose tensors are stored as FP8.
+struct Fp8Access : PackedAccess<Float16> {
+  using Raw = Fp8Pack;
+  static constexpr Codes kCodes = Codes::All;
+
+  HT_PORTABLE static Raw load(const Input& input, int64_t index, int /*width*/) {
+    return load_codes(input.as<std::uint8_t>() + index);
+  }
+};
+
+/// For any other FP16 chain that has a tensor in FP8.
+struct MixedAccess : GatedAccess<Float16> {
+  static constexpr Codes kCodes = Codes::Mixed;
+
+  HT_PORTABLE static Raw load(const Input& input, int64_t index, int /*width*/) {
+    if (input.dtype == DType::Float16) return load_pack(input.as<Float16>() + index);
+    const Fp8Pack codes = load_codes(input.as<std::uint8_t>() + index);
+    return {{codes.word[0], codes.word[1], 0, 0}};
+  }
+};
+
+/// Any of those for a half type, in a kernel that also computes rows that do not exist: see ChainSteps::is_live.
 template <class Access>
 struct PredicatedAccess : Access {
   static constexpr bool kPredicated = true;
@@ -78,6 +102,7 @@ struct GeneralAccess {
   static constexpr bool kPredicated = false;
   static constexpr Curves kCurves = Curves::All;
   static constexpr bool kCentred = true;
+  static constexpr Codes kCodes = Codes::None;
 
   HT_PORTABLE static Raw load(const Input& input, int64_t index, int width) {
     Raw raw;
@@ -152,11 +177,14 @@ struct NormStep {
 /// A chain's steps for the pack of channels that starts at `first`.
 template <class Access>
 struct ChainSteps {
+  static constexpr bool kMayRecentre = !Access::kGeneral && Access::kCodes == Codes::None;
+
   const ChainView& chain;
   int first;
   int width;
   PerChannel bias;
   NormStep<Access> norm;
+  Reader<Access::kCodes, true> source_reader;
   typename Access::Raw recentre{};
   bool is_live = true;  ///< Under PredicatedAccess, a row is stored and summed only while this is set.
 
@@ -164,9 +192,10 @@ struct ChainSteps {
       : chain(view),
         first(pack * kPack),
         width(Access::kGeneral ? lesser(kPack, view.channels - first) : kPack),
-        norm(view.norm, view.channels, first) {
+        norm(view.norm, view.channels, first),
+        source_reader(view.source_coding, view.channels, first) {
     if (chain.bias) chain.bias.get_floats(first, width, bias.of);
-    if constexpr (!Access::kGeneral) {
+    if constexpr (kMayRecentre) {
       if (chain.recentre) recentre = load_pack(chain.recentre.as<typename Access::Element>() + first);
     }
   }
@@ -207,22 +236,27 @@ struct ChainSteps {
     store_at(output, offset(row, output.pitch), values);
   }
 
-  HT_PORTABLE void biased(const typename Access::Raw& source, float (&values)[kPack]) const {
-    unpack(source, values);
+  template <class Raw>
+  HT_PORTABLE void biased(const Raw& source, float (&values)[kPack]) const {
+    source_reader.unpack(source, values);
     if (!chain.bias) return;
     HT_UNROLL
     for (int i = 0; i < kPack; ++i) values[i] += bias.of[i];
   }
-  HT_PORTABLE void norm_input(const typename Access::Raw& source, float (&values)[kPack]) const {
+  template <class Raw>
+  HT_PORTABLE void norm_input(const Raw& source, float (&values)[kPack]) const {
     biased(source, values);
     chain.before_norm.apply<Access::kCurves>(values);
   }
-  HT_PORTABLE void norm_output(const typename Access::Raw& source, float (&values)[kPack]) const {
+  template <class Raw>
+  HT_PORTABLE void norm_output(const Raw& source, float (&values)[kPack]) const {
     norm_input(source, values);
     if (chain.norm != nullptr) norm.apply(values);
   }
 
- private:
+  HT_PORTABLE void store_codes(std::uint8_t* target, const Fp8Pack& codes) const {
+    Access::kPredicated ? store_codes_if(is_live, target, codes) : detail::store_codes(target, codes);
+  }
   HT_PORTABLE void store_at(const Output& output, int64_t index, const float (&values)[kPack]) const {
     if constexpr (Access::kPredicated) {
       store_pack_if(is_live, output.as<typename Access::Element>() + index, Access::rounded(values));

@@ -68,6 +68,7 @@ __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiproces
     }
   }
 
+  worker.finish();
   if (kernel.partials == nullptr) return;
   add_across_thread_rows(worker.sums, packs_per_block, thread_rows);
   if (has_work && thread_row == 0) emit_partials(worker, blockIdx.y, static_cast<float>(rows_done));

@@ -19,6 +19,7 @@ void walk_part(const Kernel& shared, int part) {
     typename Kernel::template Worker<Access> worker(kernel, pack);
     worker.start(worker.leading_of(worker.lead(begin)));
     for (int64_t row = begin; row < end; ++row) worker.use(row, worker.leading_of(worker.lead(row)), worker.load(row));
+    worker.finish();
     if (kernel.partials != nullptr) emit_partials(worker, part, static_cast<float>(end - begin));
   }
 }

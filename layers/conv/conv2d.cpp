@@ -10,6 +10,7 @@
 #include "layers/conv/arguments.h"
 #include "layers/conv/depthwise/tiling.h"
 #include "layers/conv/folding.h"
+#include "layers/conv/fp8/layer.h"
 #include "layers/conv/moments/moments.h"
 #include "layers/conv/passes.h"
 #include "layers/default_init.h"
@@ -62,6 +63,8 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
   check_conv_arguments(kConv2d, input, weight, bias, options);
   const DType dtype = op_dtype(Op::Conv, input.dtype(), weight.dtype());
   const FoldedConv conv = fold_conv(make_conv_problem(input.shape(), weight.shape(), options, dtype));
+  if (const Tensor output = try_fp8({kConv2d, conv.problem, input, weight, {}, input.size(0)}); output.defined())
+    return add_conv_bias(kConv2d, output, weight, bias);
   // Otherwise the chain that adds the bias also sums its gradient.
   const bool sums_with_weight = bias.defined() && is_half(dtype) && suits_depthwise_kernels(conv.problem);
   const Tensor output = convolve(input, weight, sums_with_weight ? bias : Tensor(), conv);

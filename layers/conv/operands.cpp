@@ -4,6 +4,7 @@
 #include "core/base/check.h"
 #include "core/device/settings.h"
 #include "core/ops/copy.h"
+#include "layers/conv/passes.h"
 #include "layers/conv/product.h"
 
 namespace halftone::detail {
@@ -131,12 +132,28 @@ void run_product(const ConvOperands& operands, Launch<Gemm> launch) {
   launch.run();
 }
 
+void run_dequantized(const ConvOperands& operands, const Tensor& result) {
+  const ConvProblem& p = operands.problem;
+  const auto widened = [](const Tensor& codes, const Fp8Site& site) {
+    Tensor halves = new_channels_last(codes.shape(), DType::Float16, codes.device());
+    convert({codes, site}, {halves});
+    return halves;
+  };
+  const Tensor activations = widened(operands.activations, operands.activations_site);
+  if (operands.pass == ConvPass::WeightGradient)
+    return conv_weight_gradient(p, activations, widened(operands.other, operands.other_site), result, {});
+  run_half_pass(
+      {p, operands.pass, activations, dequantize_weights(p, operands.pass, {operands.other, operands.weight_scales})},
+      result);
+}
+
 }  // namespace
 
 std::string ConvOperands::name() const {
   constexpr std::string_view kConv = "conv";
-  if (serves_moments) return is_joined() ? "conv_joined_data_gradient" : "conv_pixel_products";
-  return problem.is_linear ? name_of(pass).replace(0, kConv.size(), "linear") : name_of(pass);
+  const std::string type = is_fp8() ? "fp8_" : "";
+  if (serves_moments) return type + (is_joined() ? "conv_joined_data_gradient" : "conv_pixel_products");
+  return type + (problem.is_linear ? name_of(pass).replace(0, kConv.size(), "linear") : name_of(pass));
 }
 
 std::optional<Chain> ConvOperands::prologue() const {
@@ -150,14 +167,18 @@ RouteRequest ConvOperands::request(const std::string& epilogue) const {
   const std::string fusions = (problem.is_linear ? "linear "
                                : serves_moments  ? "moments "
                                                  : "") +
-                              (steps ? steps->name() : "") + ">" + epilogue;
+                              (steps      ? steps->name()
+                               : is_fp8() ? "fp8"
+                                          : "") +
+                              ">" + epilogue;
   return {.problem = problem,
           .pass = pass,
           .device = activations.device(),
           .has_prologue = steps.has_value(),
           .fusions = fusions,
           .has_smooth_prologue = steps && steps->is_smooth(),
-          .serves_moments = serves_moments};
+          .serves_moments = serves_moments,
+          .is_fp8 = is_fp8()};
 }
 
 void ConvOperands::submit_unfused_prologue() const {
@@ -170,6 +191,8 @@ void ConvOperands::submit_unfused_prologue() const {
 void ConvOperands::run_library(const Tensor& result) const {
   if (problem.flops() == 0) {
     result.fill_(0);
+  } else if (is_fp8()) {
+    run_dequantized(*this, result);
   } else if (problem.is_linear) {
     run_product(*this, start_product(*this, name(), result));
   } else if (!is_channels_last(activations) || !is_channels_last(other)) {

@@ -18,7 +18,18 @@ struct ConvOperands {
   // For JoinedOperands, where `activations` is the convolution's input.
   Tensor joined_gradient{};
   Tensor joined_affine{};
+  // In FP8, `activations` and `other` are codes. `other` has a site if it is a gradient, and scales if it is the
+  // weight.
+  Fp8Site activations_site{};
+  Fp8Site other_site{};
+  Tensor weight_scales{};
+  std::shared_ptr<Fp8Call> fp8_call{};
 
+  bool is_fp8() const { return static_cast<bool>(activations_site); }
+  /// All that a pending pass reads.
+  std::vector<Tensor> tensors() const {
+    return {activations, other, joined_gradient, joined_affine, activations_site.scale, weight_scales};
+  }
   bool is_joined() const { return joined_gradient.defined(); }
   /// Of its launches: "conv_data_gradient", or "linear_data_gradient".
   std::string name() const;
@@ -30,6 +41,7 @@ struct ConvOperands {
   /// launch triggers that by reading the pending activations; a trial does not, yet its time must include it.
   void submit_unfused_prologue() const;
 
+  /// In FP8, this dequantises the operands and takes the fastest FP16 route.
   void run_library(const Tensor& result) const;
   /// Whether the library has an engine that applies the call's bias, addend and (for cuDNN) ReLU as its epilogue.
   bool library_can_fuse(const ForwardCall& call) const;
@@ -48,10 +60,13 @@ struct ConvOperands {
     Chain plain;
     plain.source = activations;
     steps.value_or(plain).bind(launch, launch->activations, activations);
+    launch->activations.dtype = problem.dtype;
+    Stored{{}, activations_site}.bind_site(launch, launch->activations.source_coding);
     if constexpr (requires { launch->joined; }) {
       if (is_joined()) launch->joined.gradient_channels = static_cast<int>(joined_gradient.size(1));
       launch.read(launch->joined.gradient, joined_gradient);
       launch.read(launch->joined.affine, joined_affine);
+      launch.read(launch->weight_scales, weight_scales);
     }
     describe(launch, route.name);
     return launch;
@@ -59,7 +74,7 @@ struct ConvOperands {
 
   template <class Kernel>
   void describe(Launch<Kernel>& launch, std::string_view route) const {
-    launch.set_flops(problem.flops());
+    is_fp8() ? launch.set_fp8_flops(problem.flops()) : launch.set_flops(problem.flops());
     launch.set_route(route);
     if (pass == ConvPass::Forward) launch.set_repeat(Repeat::Convolution);
   }

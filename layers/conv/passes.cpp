@@ -42,8 +42,15 @@ class PendingPassOf : public PendingPass {
   explicit PendingPassOf(ConvOperands operands) : operands_(std::move(operands)) {}
 
   void compute(const std::vector<Tensor>& outputs) override {
-    with_idle_epilogue(outputs[0], [&](auto idle) { run_fused(choose(idle), idle, outputs[0]); });
+    with_idle_epilogue(outputs[0], [&](auto idle) { run_fused(choose(idle), idle, {outputs[0]}); });
   }
+
+  bool store_as_fp8(const Tensor& self) override {
+    if (is_forward() || !result_site()) return false;
+    SumsCall idle{{"", {}, self, true, false, {}}, {}, {}, {}};
+    return take(idle);
+  }
+  std::shared_ptr<Fp8Call> fp8_call() const override { return is_forward() ? operands_.fp8_call : nullptr; }
 
   const ConvOperands& operands() const override { return operands_; }
 
@@ -79,12 +86,30 @@ class PendingPassOf : public PendingPass {
   template <class Call>
   bool take(Call& call) const {
     if (!call.chain.is_fusable(call.leading)) return false;
+    // An epilogue's tensors are all FP16, or in an FP8 convolution all FP8.
+    CodeCount count(call);
+    if (call.keeps_leading) count.add(count.may_be_all() ? result_site() : Fp8Site{}, Fp8Format::E4M3);
+    if (operands_.is_fp8() ? count.codes() == Codes::Mixed || call.chain.is_smooth() : count.codes() != Codes::None)
+      return false;
+    call.codes = count.codes();
     const ConvRoute& route = choose(call);
     if (call.keeps_leading || !route.fuses_epilogue()) {
-      return force_with(call.leading, [&](const std::vector<Tensor>& outputs) { run(route, call, outputs[0]); });
+      return force_with(call.leading, [&](const std::vector<Tensor>& outputs) {
+        const Stored result = storage_of(call, outputs[0]);
+        run(route, call, result);
+        let_stand_for(outputs[0], result);
+      });
     }
     run(route, call, {});
     return true;
+  }
+
+  Fp8Site result_site() const {
+    const auto& call = operands_.fp8_call;
+    return call ? call->storing_site(is_forward() ? Fp8Role::Output : Fp8Role::InputGrad) : Fp8Site{};
+  }
+  Stored storage_of(const PassCall& call, const Tensor& result) const {
+    return storage_for(result, call.codes == Codes::All && call.keeps_leading ? result_site() : Fp8Site{});
   }
 
   template <class Call>
@@ -92,32 +117,38 @@ class PendingPassOf : public PendingPass {
     std::string epilogue = call.name + "/" + call.chain.name() + (call.keeps_leading ? "/kept" : "");
     for (const Tensor& tensor : call.optional_tensors()) epilogue += tensor.defined() ? "+" : "-";
     if constexpr (std::is_same_v<Call, ForwardCall>) epilogue += is_channels_last(call.output) ? "" : "/slice";
+    if (call.codes == Codes::All) epilogue += "/fp8";
     RouteRequest request = operands_.request(epilogue);
+    request.takes_statistics = std::is_same_v<Call, StatisticsCall>;
     request.has_smooth_epilogue = call.chain.is_smooth();
     request.side_inputs = side_inputs_of(call);
-    if constexpr (!std::is_same_v<Call, StatisticsCall>) request.library_can_fuse = operands_.library_can_fuse(call);
+    if constexpr (!std::is_same_v<Call, StatisticsCall>)
+      request.library_can_fuse = !operands_.is_fp8() && operands_.library_can_fuse(call);
     return choose_route<Tiling>(request, [&](const ConvRoute& route) {
       Call trial = call;
       if (!route.fuses_prologue) operands_.submit_unfused_prologue();
-      run(route, trial, call.keeps_leading || !route.fuses_epilogue() ? call.leading : Tensor());
+      run(route, trial, call.keeps_leading || !route.fuses_epilogue() ? storage_of(call, call.leading) : Stored{});
     });
   }
 
   template <class Call>
-  void run(const ConvRoute& route, Call& call, const Tensor& result) const {
+  void run(const ConvRoute& route, Call& call, const Stored& result) const {
     if (!route.defers_epilogue) return run_fused(route, call, result);
-    with_idle_epilogue(result, [&](auto idle) { run_fused(route, idle, result); });
+    with_idle_epilogue(result.data, [&](auto idle) { run_fused(route, idle, result); });
     run_alone(call);
   }
 
   template <class Call>
-  void run_fused(const ConvRoute& route, Call& call, const Tensor& result) const {
+  void run_fused(const ConvRoute& route, Call& call, const Stored& result) const {
     if constexpr (!std::is_same_v<Call, StatisticsCall>) {
       if (route.library_fuses_epilogue) return operands_.run_library(call);
     }
     if (!route.tiling) {
-      operands_.run_library(result);
+      // The epilogue sees the result before it is quantised.
+      if (result.site) call.leading = new_like(result.data, operands_.problem.dtype);
+      operands_.run_library(result.site ? call.leading : result.data);
       if (!call.name.empty()) run_alone(call);
+      if (result.site) convert({call.leading}, result);
       return;
     }
     Tensor weight = operands_.other;
@@ -127,7 +158,8 @@ class PendingPassOf : public PendingPass {
     auto launch = operands_.start_own<Kernel<typename Call::Kernel>>(route, call.name);
     launch->runs_epilogue = !call.name.empty();
     launch.read(launch->weight, weight);
-    launch.write(launch->result, result);
+    launch.write(launch->result, result.data);
+    if constexpr (!kIsDepthwise) result.bind_site(launch, launch->result_coding);
     const bool on_gpu = target_card(call.leading.device()) != nullptr;
     call.bind(launch, launch->epilogue, on_gpu ? std::optional(route.tiling->parts) : std::nullopt);
     launch.run();
@@ -139,8 +171,7 @@ class PendingPassOf : public PendingPass {
 Tensor defer_pass(const ConvOperands& operands, const Shape& shape) {
   Tensor result = new_channels_last(operands.problem.is_linear ? Shape{shape[3], shape[1]} : shape,
                                     operands.problem.dtype, operands.other.device());
-  const std::vector<Tensor> inputs{operands.activations, operands.other, operands.joined_gradient,
-                                   operands.joined_affine};
+  const std::vector<Tensor> inputs = operands.tensors();
   suits_depthwise_kernels(operands.problem)
       ? defer(std::make_shared<PendingPassOf<DepthwiseTiling>>(operands), {result}, inputs)
       : defer(std::make_shared<PendingPassOf<ConvTiling>>(operands), {result}, inputs);
@@ -175,6 +206,8 @@ void run_weight_gradient(const ConvOperands& operands, const Route<Tiling>& rout
   auto launch = operands.start_own<Kernel>(route, sums_for_bias ? "bias_sums" : "");
   launch.write(launch->bias_partials, bias_partials);
   launch.read(launch->output_grad, operands.other);
+  if constexpr (requires { launch->grad_coding; })
+    Stored{{}, operands.other_site}.bind_site(launch, launch->grad_coding);
   launch.write(launch->split_k_partials, split_k_partials);
   launch.run();
 
@@ -197,9 +230,12 @@ void route_weight_gradient(const ConvOperands& operands, const Tensor& result, c
     if (!route.fuses_prologue) operands.submit_unfused_prologue();
     run_weight_gradient<Kernel>(operands, route, result, bias_grad);
   };
-  const std::string outputs =
-      std::string(bias_grad.defined() ? "bias" : "") + (result.dtype() == p.dtype ? "" : "/wide");
-  Route<Tiling> route = choose_route<Tiling>(operands.request(outputs), submit_trial);
+  // A variance is the small difference of such sums.
+  const bool is_square = operands.is_fp8() && operands.activations.is_same(operands.other);
+  RouteRequest request = operands.request(std::string(bias_grad.defined() ? "bias" : "") +
+                                          (result.dtype() == p.dtype ? "" : "/wide") + (is_square ? "/exact" : ""));
+  request.needs_exact_sums = is_square;
+  Route<Tiling> route = choose_route<Tiling>(request, submit_trial);
   // A convolution of few pixels leaves most of the card idle, and nothing but the optimizer waits for this.
   constexpr int64_t kMostPixelsBeside = 8192;
   constexpr double kMostFlopsBeside = 5e9;
@@ -214,9 +250,28 @@ void route_weight_gradient(const ConvOperands& operands, const Tensor& result, c
   run_weight_gradient<Kernel>(operands, route, result, bias_grad);
 }
 
+Shape input_shape(const ConvProblem& p) { return {p.batch, p.in_channels, p.height.input, p.width.input}; }
+Shape output_shape(const ConvProblem& p) { return {p.batch, p.out_channels, p.height.output, p.width.output}; }
+
+ConvOperands operands_of(const ConvProblem& p, ConvPass pass, const Stored& activations, const Stored& other,
+                         const std::shared_ptr<Fp8Call>& call = nullptr) {
+  return {.problem = p,
+          .pass = pass,
+          .activations = activations.data,
+          .other = other.data,
+          .activations_site = activations.site,
+          .other_site = other.site,
+          .fp8_call = call};
+}
+
 }  // namespace
 
-Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& weight) {
+void run_half_pass(const ConvOperands& operands, const Tensor& result) {
+  PendingPassOf<ConvTiling>(operands).compute({result});
+}
+
+Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& weight,
+                    const std::shared_ptr<Fp8Call>& calibrated) {
   // The input's chain stays pending, to become this convolution's prologue, and its source is computed now, which
   // bounds the recursion. But if that source is still pending, the chain may be cheaper as its epilogue, and is then
   // computed now too: in inference, and where every tile of channels would repeat much work, as for a smooth
@@ -229,7 +284,7 @@ Tensor conv_forward(const ConvProblem& p, const Tensor& input, const Tensor& wei
       (producer != nullptr && (!grad_enabled() || p.is_linear || producer->operands().problem.is_linear));
   const bool waits = chain && !is_better_epilogue && (!chain->is_smooth() || chain->is_fusable(input));
   force(waits ? chain->source : input);
-  return defer_pass({p, ConvPass::Forward, input, weight}, {p.batch, p.out_channels, p.height.output, p.width.output});
+  return defer_pass(operands_of(p, ConvPass::Forward, {input}, {weight}, calibrated), output_shape(p));
 }
 
 std::optional<ConvOperands> forward_pass_behind(const Tensor& output) {
@@ -237,16 +292,18 @@ std::optional<ConvOperands> forward_pass_behind(const Tensor& output) {
   return pending && pending->operands().pass == ConvPass::Forward ? std::optional(pending->operands()) : std::nullopt;
 }
 
-Tensor joined_data_gradient(const ConvProblem& p, const Tensor& output_grad, const Tensor& input, const Tensor& weight,
-                            const Tensor& affine) {
-  return defer_pass({p, ConvPass::DataGradient, input, weight, true, output_grad, affine},
-                    {p.batch, p.in_channels, p.height.input, p.width.input});
+Tensor joined_data_gradient(const ConvProblem& p, const Stored& output_grad, const Stored& input, const Tensor& weight,
+                            const Tensor& affine, const std::shared_ptr<Fp8Call>& call) {
+  ConvOperands operands = operands_of(p, ConvPass::DataGradient, input, {weight}, call);
+  operands.serves_moments = true;
+  operands.joined_gradient = output_grad.data;
+  operands.joined_affine = affine;
+  return defer_pass(operands, input_shape(p));
 }
 
 Tensor conv_data_gradient(const ConvProblem& p, const Tensor& weight, const Tensor& output_grad) {
   force(output_grad);
-  return defer_pass({p, ConvPass::DataGradient, output_grad, weight},
-                    {p.batch, p.in_channels, p.height.input, p.width.input});
+  return defer_pass({p, ConvPass::DataGradient, output_grad, weight}, input_shape(p));
 }
 
 Tensor conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tensor& output_grad,
@@ -265,10 +322,30 @@ void conv_weight_gradient(const ConvProblem& p, const Tensor& input, const Tenso
                              : route_weight_gradient<FusedWeightGradient>(operands, result, bias_grad);
 }
 
-void sum_over_pixels(const ConvProblem& p, const Tensor& input, const Tensor& output_grad, const Tensor& products,
+void sum_over_pixels(const ConvProblem& p, const Stored& input, const Stored& output_grad, const Tensor& products,
                      const Tensor& sums) {
-  force(output_grad);
-  route_weight_gradient<FusedWeightGradient>({p, ConvPass::WeightGradient, input, output_grad, true}, products, sums);
+  force(output_grad.data);
+  ConvOperands operands = operands_of(p, ConvPass::WeightGradient, input, output_grad);
+  operands.serves_moments = true;
+  route_weight_gradient<FusedWeightGradient>(operands, products, sums);
+}
+
+Tensor fp8_forward(const ConvProblem& p, const Stored& input, const Fp8Weights& weights,
+                   const std::shared_ptr<Fp8Call>& call) {
+  ConvOperands operands = operands_of(p, ConvPass::Forward, input, {weights.codes}, call);
+  operands.weight_scales = weights.scales;
+  return defer_pass(operands, output_shape(p));
+}
+
+Tensor fp8_data_gradient(const ConvProblem& p, const Fp8Weights& weights, const Stored& output_grad,
+                         const std::shared_ptr<Fp8Call>& call) {
+  ConvOperands operands = operands_of(p, ConvPass::DataGradient, output_grad, {weights.codes}, call);
+  operands.weight_scales = weights.scales;
+  return defer_pass(operands, input_shape(p));
+}
+
+void fp8_weight_gradient(const ConvProblem& p, const Stored& input, const Stored& output_grad, const Tensor& result) {
+  route_weight_gradient<FusedWeightGradient>(operands_of(p, ConvPass::WeightGradient, input, output_grad), result, {});
 }
 
 }  // namespace halftone::detail

@@ -10,6 +10,9 @@
 namespace halftone::detail {
 namespace {
 
+/// For FP8 operands where no kernel multiplies them: see ConvOperands::run_library().
+constexpr const char* kDequantizedRoute = "dequantized";
+
 const char* tuning_key_of(ConvKernels kernels) {
   switch (kernels) {
     case ConvKernels::Auto: return "auto";
@@ -27,12 +30,22 @@ bool takes_own_kernels(const RouteRequest& request) {
 template <class Tiling>
 std::vector<NamedTiling<Tiling>> tilings_for(const RouteRequest& request, bool has_prologue, const OwnCard& card) {
   if constexpr (std::is_same_v<Tiling, ConvTiling>) {
-    auto tilings = conv_tilings(request.problem, request.pass, has_prologue, card);
+    auto tilings = request.is_fp8 ? fp8_conv_tilings(request.problem, request.pass, card)
+                                  : conv_tilings(request.problem, request.pass, has_prologue, card);
+    // In FP8 the widest tile is compiled only with the statistics.
+    if (request.is_fp8 && !request.takes_statistics)
+      std::erase_if(tilings, [](const auto& each) { return each.tiling.width == 256; });
     if (request.serves_moments)
       std::erase_if(tilings, [](const auto& each) { return !each.tiling.takes_joined_operands(); });
     return tilings;
   } else {
-    return weight_tilings(request.problem, has_prologue, card);
+    if (!request.is_fp8) return weight_tilings(request.problem, has_prologue, card);
+    auto tilings = fp8_weight_tilings(request.problem, card);
+    std::erase_if(tilings, [&](const auto& each) {
+      return (request.serves_moments && !each.tiling.sums_for_bias()) ||
+             (request.needs_exact_sums && !each.tiling.promotes_every_step());
+    });
+    return tilings;
   }
 }
 
@@ -104,7 +117,9 @@ std::vector<Route<Tiling>> gpu_routes(const RouteRequest& request) {
 
   const bool may_use_library =
       routes.empty() || (settings().conv_kernels != ConvKernels::Own && !request.serves_moments);
-  if (may_use_library && request.problem.is_linear) {
+  if (request.is_fp8) {
+    if (routes.empty() || (is_forced && !request.serves_moments)) routes.push_back({kDequantizedRoute, std::nullopt});
+  } else if (may_use_library && request.problem.is_linear) {
     // Untimed, cuBLASLt is the better guess: it has kernels for few rows, and for few columns.
     routes.insert(routes.begin(), {"cublas", std::nullopt});
     if (request.library_can_fuse) routes.insert(routes.begin(), {"cublas fused", std::nullopt, false, true});

@@ -32,6 +32,9 @@ struct RouteRequest {
   bool has_smooth_epilogue = false;
   int side_inputs = 0;          ///< How many tensors the epilogue reads besides the convolution's result.
   bool serves_moments = false;  ///< As in ConvOperands. A data gradient then has JoinedOperands.
+  bool is_fp8 = false;
+  bool takes_statistics = false;  ///< The epilogue's pass is ChainStatistics.
+  bool needs_exact_sums = false;  ///< An FP8 weight gradient must keep all of FP32's digits.
 };
 
 /// Whether the project's own kernels, or their stand-ins on the CPU, may take the problem under the present settings.

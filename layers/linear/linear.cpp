@@ -12,6 +12,7 @@
 #include "core/tensor/tracer.h"
 #include "layers/chain/backward.h"
 #include "layers/chain/chain.h"
+#include "layers/conv/fp8/layer.h"
 #include "layers/conv/passes.h"
 #include "layers/default_init.h"
 
@@ -41,8 +42,9 @@ ConvProblem linear_problem(const Tensor& rows, const Tensor& weight) {
 
 /// The product without the bias. The bias still gets its gradient from this node: that is the sum of the product's own,
 /// whatever follows, and the kernel for the weight's gradient has it at hand.
-Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t samples) {
   const ConvProblem problem = linear_problem(input, weight);
+  if (Tensor output = try_fp8({kLinear, problem, input, weight, bias, samples}); output.defined()) return output;
   const Tensor x = as_rows(input, problem.dtype);
   const Tensor w = channels_last(weight, problem.dtype);
   const FusionScope fusing;
@@ -70,6 +72,21 @@ Tensor project_rows(const Tensor& input, const Tensor& weight, const Tensor& bia
                        {saved_input, input.requires_grad() ? w : Tensor()}, backward);
 }
 
+/// The rows come from `samples` equal, independent parts.
+Tensor linear_of_rows(const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t samples) {
+  if (input.size(0) > kLongestLinearSide) {
+    const int64_t middle = input.size(0) / 2;
+    return cat(
+        {linear(input.slice(0, 0, middle), weight, bias), linear(input.slice(0, middle, input.size(0)), weight, bias)},
+        0);
+  }
+  Chain chain;
+  chain.source = project_rows(input, weight, bias, samples);
+  if (!bias.defined()) return chain.source;
+  chain.bias = with_strides(bias, {1}, bias.dtype());
+  return chain.defer();
+}
+
 }  // namespace
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
@@ -86,24 +103,11 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   }
   if (greater(weight.size(0), weight.size(1)) > kLongestLinearSide)
     fail(kLinear, "the weight {} has a size above 2^30", text_of(weight.shape()));
-  if (input.dim() != 2) {
-    Shape shape = without(input.shape(), input.dim() - 1);
-    const Tensor rows = input.reshape({element_count(shape), input.size(-1)});
-    shape.push_back(weight.size(0));
-    return linear(rows, weight, bias).reshape(shape);
-  }
-  if (input.size(0) > kLongestLinearSide) {
-    const int64_t middle = input.size(0) / 2;
-    return cat(
-        {linear(input.slice(0, 0, middle), weight, bias), linear(input.slice(0, middle, input.size(0)), weight, bias)},
-        0);
-  }
-
-  Chain chain;
-  chain.source = project_rows(input, weight, bias);
-  if (!bias.defined()) return chain.source;
-  chain.bias = with_strides(bias, {1}, bias.dtype());
-  return chain.defer();
+  if (input.dim() == 2) return linear_of_rows(input, weight, bias, input.size(0));
+  Shape shape = without(input.shape(), input.dim() - 1);
+  const Tensor rows = input.reshape({element_count(shape), input.size(-1)});
+  shape.push_back(weight.size(0));
+  return linear_of_rows(rows, weight, bias, input.dim() > 1 ? input.size(0) : 1).reshape(shape);
 }
 
 Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options) {

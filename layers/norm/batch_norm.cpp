@@ -65,10 +65,11 @@ void check_arguments(const Tensor& input, const NormState& state, bool training)
 
 Tensor as_row(const Tensor& tensor) { return tensor.defined() ? with_strides(tensor, {1}, tensor.dtype()) : tensor; }
 
-/// The coefficients of a norm whose chain starts at `x`. Training, for which there are measurements, also updates the
-/// running statistics.
-Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured, const NormState& state,
-                    std::uint64_t siblings, const BatchNormOptions& options) {
+/// The coefficients of the norm that is about to extend `chain`. Training, for which there are measurements, also
+/// updates the running statistics.
+Tensor compute_norm(const Chain& chain, const std::optional<Measurements>& measured, const NormState& state,
+                    const BatchNormOptions& options) {
+  const Tensor& x = chain.source;
   const int64_t channels = x.size(1);
   Tensor norm = new_contiguous({kNormRows, channels}, DType::Float32, x.device());
 
@@ -87,7 +88,7 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
       launch.report(launch->lone_value,
                     "batch_norm: training needs more than one value in each channel, but all ranks together have {0}");
       launch.read(launch->moments_by_rank,
-                  gather_over(*state.ranks, kBatchNorm, merge_moments(*measured, launch->rows), siblings));
+                  gather_over(*state.ranks, kBatchNorm, merge_moments(*measured, launch->rows), chain.norm_siblings));
     } else {
       launch->length = measured->partials.defined() ? measured->partials.size(1) : 0;
       launch->known_channels = measured->known_channels;
@@ -105,6 +106,11 @@ Tensor compute_norm(const Tensor& x, const std::optional<Measurements>& measured
   launch.read(launch->weight, as_row(state.weight));
   launch.read(launch->bias, as_row(state.bias));
   launch.write(launch->norm, norm);
+  if (chain.fp8) chain.fp8->is_normed = measured.has_value();
+  if (chain.fp8 && !chain.before_norm) {
+    launch.read(launch->source_bias, chain.bias);
+    launch.write(launch->frame, chain.fp8->layer.next_frame);
+  }
   launch.run();
   for (const auto& [given, row] : {std::pair{state.running_mean, mean}, {state.running_var, variance}}) {
     if (measured && given.defined() && !given.is_contiguous()) copy_into(given, row);
@@ -138,7 +144,7 @@ Tensor normalise(const Tensor& input, const NormState& state, bool training, con
     measured = joined ? joined->measured : measure(chain);
   }
   if (state.ranks != nullptr) chain.norm_siblings = siblings_of_norm(x, state.weight);
-  chain.norm = compute_norm(chain.source, measured, state, chain.norm_siblings, options);
+  chain.norm = compute_norm(chain, measured, state, options);
   chain.norm_weight = state.weight;
   chain.norm_bias = state.bias;
   chain.batch_statistics = training;

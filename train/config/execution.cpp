@@ -26,7 +26,7 @@ void Execution::require_types_of(const std::string& card, int capability) const 
 }
 
 std::string Execution::dtype_name() const {
-  if (level != Level::O0) return halftone::name_of(half);
+  if (level != Level::O0) return dtype_flag();
   return tf32 && device == Device::CUDA ? "tf32" : "fp32";
 }
 

@@ -29,12 +29,19 @@ struct Execution {
   MemoryMode memory_mode = MemoryMode::Fast;
   bool deterministic = false;
   Sharing sharing{};
+  bool fp8 = false;
 
   /// Sets the process's default device and switches.
   void activate() const;
   /// Throws UnsupportedType. activate() calls it for the local card. `capability` is 75 for compute capability 7.5.
   void require_types_of(const std::string& card, int capability) const;
-  /// The type that convolutions run in: "fp32", "tf32", "fp16" or "bf16".
+  /// As --dtype spells it, whatever the level.
+  std::string dtype_flag() const { return fp8 ? "fp8" : halftone::name_of(half); }
+  /// The usual options with these types. O0 has no use for --dtype.
+  AmpOptions amp_options(double initial_scale) const {
+    return {.half = half, .initial_scale = initial_scale, .fp8 = fp8 && level != Level::O0};
+  }
+  /// The type that convolutions run in: "fp32", "tf32", "fp16", "bf16" or "fp8".
   std::string dtype_name() const;
 };
 

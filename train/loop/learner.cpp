@@ -47,6 +47,15 @@ Optimizer scheduled(Optimizer optimizer, const RunConfig& config) {
   return optimizer;
 }
 
+AmpOptions amp_options_of(const TrainOptions& options, const Recipe& recipe) {
+  AmpOptions amp = options.execution.amp_options(recipe.loss_scale);
+  amp.float_layers = options.float_layers;
+  amp.growth_interval = options.growth_interval.value_or(amp.growth_interval);
+  amp.accumulate = recipe.accumulate;
+  amp.pin_overflows = options.pin_overflows;
+  return amp;
+}
+
 }  // namespace
 
 Learner::Learner(const TrainOptions& options, const RunConfig& config, const Warn& warn)
@@ -64,13 +73,7 @@ Learner::Learner(const TrainOptions& options, const RunConfig& config, const War
       model_(ready_to_train(own_model_ ? *own_model_ : options.supplied->model, options)),
       optimizer_(
           scheduled(own_model_ ? recipe_.optimizer_for(model_, backbone_) : options.supplied->optimizer, config)),
-      amp_(model_, optimizer_, options.execution.level,
-           {.half = options.execution.half,
-            .float_layers = options.float_layers,
-            .initial_scale = recipe_.loss_scale,
-            .growth_interval = options.growth_interval.value_or(AmpOptions().growth_interval),
-            .accumulate = recipe_.accumulate,
-            .pin_overflows = options.pin_overflows}),
+      amp_(model_, optimizer_, options.execution.level, amp_options_of(options, recipe_)),
       losses_(zeros({2})) {
   if (options.ema > 0) ema_.emplace(model_, optimizer_, EmaOptions{.decay = options.ema, .warm_up = true});
 }

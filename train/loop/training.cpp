@@ -157,11 +157,9 @@ Outcome train_model(TrainOptions options, const TrainObserver& observer) {
 
 std::string compare_levels(TrainOptions options, const TrainObserver& observer,
                            const std::function<void(const Record&)>& level_done) {
-  constexpr std::pair<Level, DType> kLevels[] = {{Level::O0, DType::Float16},
-                                                 {Level::O1, DType::Float16},
-                                                 {Level::O2, DType::Float16},
-                                                 {Level::O3, DType::Float16},
-                                                 {Level::O2, DType::BFloat16}};
+  constexpr std::tuple<Level, DType, bool> kLevels[] = {
+      {Level::O0, DType::Float16, false}, {Level::O1, DType::Float16, false},  {Level::O2, DType::Float16, false},
+      {Level::O3, DType::Float16, false}, {Level::O2, DType::BFloat16, false}, {Level::O2, DType::Float16, true}};
   const Headline headline = options.model_recipe().task->headline();
   const bool is_fresh = options.out.empty() && is_leader();
   const RunFolder folder = is_fresh ? RunFolder::fresh(options.model + "-compare") : RunFolder(options.out);
@@ -176,9 +174,10 @@ std::string compare_levels(TrainOptions options, const TrainObserver& observer,
 
   std::vector<Outcome> runs;
   Execution& execution = options.execution;
-  for (const auto& [level, half] : kLevels) {
+  for (const auto& [level, half, fp8] : kLevels) {
     execution.level = level;
     execution.half = half;
+    execution.fp8 = fp8;
     options.out = folder.path() / (name_of(level) + "-" + execution.dtype_name());
     const auto note_failure = [&](const Error& problem) {
       observer.warn(problem.what());

@@ -31,8 +31,8 @@ struct TrainObserver {
 /// resumes the run that it wrote, whatever the options say.
 Outcome train_model(TrainOptions options, const TrainObserver& observer);
 
-/// Trains at O0 to O3 in FP16 and at O2 in BF16, each in a subfolder, and returns the report's path. A level that
-/// overflows, runs out of memory or is too new for the card has an `error` in its result.
+/// Trains at O0 to O3 in FP16 and at O2 in BF16 and FP8, each in a subfolder, and returns the report's path. A level
+/// that overflows, runs out of memory or is too new for the card has an `error` in its result.
 std::string compare_levels(TrainOptions options, const TrainObserver& observer,
                            const std::function<void(const Record&)>& level_done);
 

@@ -94,6 +94,7 @@ const char* event_name(AmpEvent::Kind kind) {
     case AmpEvent::Kind::BadLoss: return "bad_loss";
     case AmpEvent::Kind::ScaleRaised: return "scale_raised";
     case AmpEvent::Kind::Pinned: return "pinned";
+    case AmpEvent::Kind::Saturated: return "saturated";
   }
   __builtin_unreachable();
 }
@@ -105,6 +106,7 @@ std::string event_text(const Record& event) {
     return fmt::format("skipped, because a gradient was not finite; the loss scale is {:g}", scale);
   if (kind == "bad_loss") return "skipped, because the loss was not finite";
   if (kind == "scale_raised") return fmt::format("the loss scale rose to {:g}", scale);
+  if (kind == "saturated") return fmt::format("layer {} keeps outgrowing its FP8 scale", plain_text(event.at("layer")));
   if (kind != "pinned") return plain_text(kind);
   return fmt::format("layer {} overflowed FP16, and is kept in FP32 from here on", plain_text(event.at("layer")));
 }

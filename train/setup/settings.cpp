@@ -26,7 +26,7 @@ Record control_settings(const Recipe& recipe) {
 
 Record execution_settings(const Execution& execution) {
   Record settings{{"amp", name_of(execution.level)},
-                  {"dtype", halftone::name_of(execution.half)},
+                  {"dtype", execution.dtype_flag()},
                   {"tf32", execution.tf32},
                   {"conv", name_of(execution.conv_kernels)},
                   {"memory", name_of(execution.memory_mode)},

@@ -17,7 +17,7 @@ bool is_bookkeeping(std::string_view key) {
       "lr",       "loss_scale",    "mistakes",   "model",        "parameters", "ranks",         "peak_lr",
       "peak_mib", "run",           "samples",    "seconds",      "seed",       "signal",        "split",
       "step_ms",  "skipped_steps", "steps",      "time",         "train_loss", "train_seconds", "stopped_early",
-      "ways",     "shots",         "unreadable"};
+      "ways",     "shots",         "unreadable", "fp8_share"};
   return keys.contains(key);
 }
 

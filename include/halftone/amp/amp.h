@@ -38,6 +38,11 @@ struct AmpOptions {
   std::int64_t diagnose_after = 8;
   /// If that check finds a layer that overflows FP16, keep it in FP32 and go on instead of throwing.
   bool pin_overflows = false;
+
+  /// Trains convolutions and linear layers with 8-bit products, activations and gradients, at O1 to O3 in FP16. The
+  /// first step runs in FP16, and finds the layers that FP8 would harm or not speed up. Those stay in FP16, as does
+  /// every forward pass that needs no gradient.
+  bool fp8 = false;
 };
 
 struct AmpStatus {
@@ -52,7 +57,8 @@ struct AmpEvent {
     Overflow,  ///< A gradient was not finite: the step was skipped, and the scale lowered if it could be.
     BadLoss,   ///< The loss was not finite: the step was skipped.
     ScaleRaised,
-    Pinned,  ///< `layer` is FP32 from now on.
+    Pinned,     ///< `layer` is FP32 from now on.
+    Saturated,  ///< The FP8 tensors of `layer` have been clipped in many of the latest steps.
   };
 
   std::int64_t step = 0;  ///< From 1, skipped ones included.
@@ -112,7 +118,7 @@ class Amp {
   /// Runs `steps`, which should train for a few steps, op by op, and measures every result and gradient.
   NumericsReport inspect(const std::function<void()>& steps);
 
-  /// The loss scale, the counts and the pinned layers. It loads at any level.
+  /// The loss scale, the counts, the pinned layers, and FP8's choices and scales. It loads at any level.
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state);
 

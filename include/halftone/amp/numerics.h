@@ -38,13 +38,37 @@ struct NumericsReport {
     ValueRange gradient;          ///< Its count is 0 if no gradient arrived.
     std::optional<bool> changed;  ///< Unset if every step was skipped.
   };
+  /// A layer that AmpOptions::fp8 may apply to. The errors are those of FP8 against FP16, as the root mean square of
+  /// the difference over that of the value. For a layer that stays in FP16 they are from its calibration.
+  struct Fp8Layer {
+    enum class Choice : std::uint8_t {
+      Fp8,
+      Inaccurate,
+      Slower,
+      NotCalibrated,  ///< It is frozen, grouped, transposed, in FP32 or not a product, or did not run.
+    };
+
+    std::string name;
+    Choice choice = Choice::NotCalibrated;
+    double output_error = 0;  ///< Before a norm, with each channel normalised.
+    double input_gradient_error = 0;
+    double weight_gradient_error = 0;
+    double loss_error = 0;  ///< How far this layer alone moves a sample's loss, relative to the batch's.
+    // Shares of the values and gradients in FP8 that are not zero.
+    double saturated = 0;
+    double underflowing = 0;
+  };
 
   std::vector<Op> ops;  ///< In the order that they first ran. Ops of one name in one layer are counted together.
   std::vector<Parameter> parameters;
   double loss_scale = 1;
+  std::vector<Fp8Layer> fp8_layers{};
 };
 
-/// A table of the ops, and the parameters that need attention.
+/// "fp8", "inaccurate", "slower" or "not_calibrated".
+const char* name_of(NumericsReport::Fp8Layer::Choice choice);
+
+/// A table of the ops, one of the FP8 layers if there are any, and the parameters that need attention.
 std::string to_string(const NumericsReport& report);
 
 }  // namespace halftone

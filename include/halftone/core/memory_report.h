@@ -20,6 +20,8 @@ struct MemoryReport {
   std::vector<Part> categories;
   /// The activations, by the layer that made them, the largest first.
   std::vector<Part> layers;
+  /// Of the values in the feature maps that the step's forward pass writes, the share that is stored in 8 bits.
+  double fp8_share = 0;
 };
 
 /// A table in MiB.

@@ -57,6 +57,8 @@ struct FitOptions {
   /// Scoring and predicting take only its size, `center_crop` and `bicubic`.
   AugmentOptions augment{};
   BatchTransform transform{};
+
+  bool fp8 = false;  ///< See AmpOptions::fp8. The level is then O2 if it is unset.
 };
 
 struct Result {

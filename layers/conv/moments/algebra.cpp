@@ -31,18 +31,12 @@ Tensor find_recentring(const Chain& chain) {
   return recentre;
 }
 
-}  // namespace
-
-MeasuredOutput measure_by_moments(const ConvProblem& problem, const Tensor& input, const Tensor& weight,
-                                  const Tensor& bias) {
+/// `kept` has its problem, its input, its recentring and its weight. `stored` is a.
+MeasuredOutput measure_stored(InputMoments kept, const Stored& stored, const Tensor& bias) {
+  const ConvProblem& problem = kept.problem;
+  const Tensor& weight = kept.weight;
   const int64_t inputs = problem.in_channels;
   const int64_t outputs = problem.out_channels;
-  Chain chain = steps_behind(input);
-  chain.recentre = find_recentring(chain);
-  // It is both operands of a'a, and only one could have a prologue. Backward makes it again, so this one is soon freed.
-  const Tensor stored = chain.defer();
-  force(stored);
-  InputMoments kept{problem, chain.defer(), chain.recentre, weight};
   mark_saved(kept.input);
 
   ConvProblem square = problem;
@@ -67,7 +61,31 @@ MeasuredOutput measure_by_moments(const ConvProblem& problem, const Tensor& inpu
   launch.write(launch->table, kept.table);
   launch.write(launch->moments, moments);
   launch.run();
-  return {kept, conv_forward(problem, stored, weight), moments, kept.table.select(0, kLacking)};
+  return {kept, {}, moments, kept.table.select(0, kLacking)};
+}
+
+}  // namespace
+
+MeasuredOutput measure_by_moments(const ConvProblem& problem, const Tensor& input, const Tensor& weight,
+                                  const Tensor& bias) {
+  Chain chain = steps_behind(input);
+  chain.recentre = find_recentring(chain);
+  // It is both operands of a'a, and only one could have a prologue. Backward makes it again, so this one is soon freed.
+  const Tensor stored = chain.defer();
+  force(stored);
+  MeasuredOutput measured = measure_stored({problem, chain.defer(), chain.recentre, weight}, {stored}, bias);
+  measured.output = conv_forward(problem, stored, weight);
+  return measured;
+}
+
+MeasuredOutput measure_by_moments(const ConvOperands& conv, const Tensor& output, const Tensor& bias) {
+  const Stored input{conv.activations, conv.activations_site};
+  InputMoments kept{conv.problem, dequantized(input)};
+  kept.weight = dequantize_weights(conv.problem, conv.pass, {conv.other, conv.weight_scales});
+  kept.fp8 = conv.fp8_call;
+  MeasuredOutput measured = measure_stored(std::move(kept), input, bias);
+  measured.output = output.detach();
+  return measured;
 }
 
 OutputGradient::OutputGradient(InputMoments kept, const Chain& chain, Tensor grad,
@@ -76,9 +94,11 @@ OutputGradient::OutputGradient(InputMoments kept, const Chain& chain, Tensor gra
       norm_(chain.norm),
       is_synchronised_(chain.norm_ranks != nullptr),
       grad_(std::move(grad)),
+      stored_grad_(kept_.fp8 ? quantize(grad_, kept_.fp8->layer.site(Fp8Role::InnerGrad)) : Stored{grad_}),
+      stored_input_(kept_.fp8 ? quantize(kept_.input, kept_.fp8->layer.site(Fp8Role::Input)) : Stored{kept_.input}),
       grad_sums_(new_floats({kept_.problem.out_channels}, grad_)),
       grad_by_input_(new_floats(kept_.output_by_input.shape(), grad_)) {
-  sum_over_pixels(kept_.problem, kept_.input, grad_, grad_by_input_, grad_sums_);
+  sum_over_pixels(kept_.problem, stored_input_, stored_grad_, grad_by_input_, grad_sums_);
   const Tensor sums = new_floats({grad_sums_.numel(), 1, sizeof(GradientSums) / sizeof(float)}, grad_);
   Launch<SumsOfOutputGradient> launch("sums_by_moments");
   launch->count = kept_.problem.out_channels;
@@ -94,7 +114,7 @@ OutputGradient::OutputGradient(InputMoments kept, const Chain& chain, Tensor gra
 
 std::vector<Tensor> OutputGradient::tensors() const {
   std::vector<Tensor> all = kept_.tensors();
-  all.insert(all.end(), {norm_, grad_, grad_sums_, grad_by_input_, correction_});
+  all.insert(all.end(), {norm_, grad_, grad_sums_, grad_by_input_, correction_, stored_grad_.site.scale});
   return all;
 }
 
@@ -131,8 +151,10 @@ Tensor OutputGradient::input_gradient(const Tensor& sloped_weight) const {
   // It is about to be rounded to a half type, which has no more digits than TF32.
   const Tensor feedback = float_gemm("feedback", kept_.transposed_weight, sloped_weight, true);
   ConvProblem problem = kept_.problem;
-  problem.out_channels = JoinedOperands{{}, problem.out_channels}.seam() + problem.in_channels;
-  const Tensor joined = new_contiguous({problem.in_channels, problem.out_channels}, problem.dtype, grad_.device());
+  const JoinedOperands operands{{}, problem.out_channels};
+  problem.out_channels = (kept_.fp8 ? operands.fp8_seam() : operands.seam()) + problem.in_channels;
+  const Tensor joined =
+      new_contiguous({problem.in_channels, problem.out_channels}, stored_grad_.data.dtype(), grad_.device());
   const Tensor affine = new_floats({2, problem.in_channels}, grad_);
   Launch<JoinWeights> launch("join_weights");
   launch->count = problem.in_channels;
@@ -140,10 +162,12 @@ Tensor OutputGradient::input_gradient(const Tensor& sloped_weight) const {
   bind_output(launch);
   launch.read(launch->transposed_weight, kept_.transposed_weight);
   launch.read(launch->feedback, feedback);
+  launch.read(launch->grad_scale, stored_grad_.site.scale);
+  launch.read(launch->input_scale, stored_input_.site.scale);
   launch.write(launch->joined, joined);
   launch.write(launch->affine, affine);
   launch.run();
-  return joined_data_gradient(problem, grad_, kept_.input, joined, affine);
+  return joined_data_gradient(problem, stored_grad_, stored_input_, joined, affine, kept_.fp8);
 }
 
 void OutputGradient::write(const Tensor& result) const {

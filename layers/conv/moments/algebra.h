@@ -12,10 +12,13 @@
 //     a's gradient = g (scale * W) + a (W' (slope * W)) + a constant
 //
 // The second is one GEMM over g and a side by side (JoinedOperands). Its small matrix W' (slope * W) is the feedback.
+//
+// In FP8, a and g are codes and W is the rounded weight. Nothing is taken off a: its rounding has already lost what
+// that would keep.
 #pragma once
 
 #include "layers/chain/chain.h"
-#include "layers/conv/problem.h"
+#include "layers/conv/operands.h"
 
 namespace halftone::detail {
 
@@ -29,12 +32,14 @@ struct InputMoments {
   Tensor input_sums{};
   Tensor output_by_input{};  ///< y'a.
   Tensor table{};            ///< See OutputRow.
+  std::shared_ptr<Fp8Call> fp8{};
 
   std::vector<Tensor> tensors() const {
     return {input, recentre, weight, transposed_weight, input_sums, output_by_input, table};
   }
-  static InputMoments from(const ConvProblem& problem, const std::vector<Tensor>& all) {
-    return {problem, all[0], all[1], all[2], all[3], all[4], all[5], all[6]};
+  static InputMoments from(const ConvProblem& problem, const std::vector<Tensor>& all,
+                           const std::shared_ptr<Fp8Call>& fp8) {
+    return {problem, all[0], all[1], all[2], all[3], all[4], all[5], all[6], fp8};
   }
 };
 
@@ -48,6 +53,9 @@ struct MeasuredOutput {
 /// `bias` may be undefined.
 MeasuredOutput measure_by_moments(const ConvProblem& problem, const Tensor& input, const Tensor& weight,
                                   const Tensor& bias);
+
+/// The same for the pending `output` of an FP8 convolution.
+MeasuredOutput measure_by_moments(const ConvOperands& conv, const Tensor& output, const Tensor& bias);
 
 struct ConvGradients {
   Tensor input;  ///< Pending.
@@ -75,6 +83,8 @@ class OutputGradient {
   Tensor norm_;
   bool is_synchronised_;
   Tensor grad_;
+  Stored stored_grad_;
+  Stored stored_input_;
   Tensor grad_sums_;
   Tensor grad_by_input_;
   Tensor correction_;

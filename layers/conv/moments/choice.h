@@ -10,7 +10,8 @@
 namespace halftone::detail {
 
 /// On a GPU both ways are timed, forward and backward, the first time that a problem is large enough to gain.
-bool prefers_moments(const ConvProblem& problem, Device device);
+/// FP8 goes by a forecast.
+bool prefers_moments(const ConvProblem& problem, Device device, bool is_fp8 = false);
 
 /// For tests, which set it while no other thread runs: the answer for every problem that allows both ways.
 std::optional<bool>& forced_moments();

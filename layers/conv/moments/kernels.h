@@ -4,6 +4,7 @@
 
 #include "core/kernels/generic.h"
 #include "layers/chain/kernels.h"
+#include "layers/conv/fp8/weight_kernels.h"
 
 namespace halftone::detail {
 
@@ -90,7 +91,7 @@ struct MomentsOfOutput {
       const float factor = to_float(weight.as<T>()[channel * length + i]);
       sum += factor * input_sums[i];
       squares += factor * output_by_input[channel * length + i];
-      moved += factor * to_float(recentre.as<T>()[i]);
+      moved += recentre ? factor * to_float(recentre.as<T>()[i]) : 0;
     }
     sum = team.reduce(sum, Plus{});
     squares = team.reduce(squares, Plus{});
@@ -175,7 +176,7 @@ struct WeightGradientByMoments {
     const float slope = output.slope(channel);
     const float recentred = output.scale(channel) * grad_by_input[index] + slope * output_by_input[index] +
                             output.offset(channel) * input_sums[input];
-    const float whole = recentred - output.mean(channel) * output.rows * recentre.get(input);
+    const float whole = recentred - (recentre ? output.mean(channel) * output.rows * recentre.get(input) : 0);
     const float sloped = slope * weight.get(index);
     if (weight_grad) weight_grad.set(index, whole);
     if (sloped_weight != nullptr) sloped_weight[index] = sloped;
@@ -193,6 +194,8 @@ struct JoinWeights {
   const float* transposed_weight = nullptr;
   const float* feedback = nullptr;
   const float* input_sums = nullptr;
+  const Fp8Scale* grad_scale = nullptr;  ///< With these two, `joined` gets codes that multiply the operands' codes.
+  const Fp8Scale* input_scale = nullptr;
   Output joined;
   float* affine = nullptr;
 
@@ -204,20 +207,27 @@ struct JoinWeights {
     const auto exact = [&](int64_t k) {
       return k >= seam ? own_feedback[k - seam] : k < output.channels ? output.scale(k) * own_weights[k] : 0;
     };
+    const bool is_fp8 = grad_scale != nullptr;
+    const float units[] = {is_fp8 ? grad_scale->scale : 1, is_fp8 ? input_scale->scale : 1};
+    const auto unit = [&](int64_t k) { return k >= seam ? units[1] : units[0]; };
     float largest = 0;
     HT_UNROLL_SOME
-    for (int64_t k = team.lane(); k < length; k += Team::kSize) largest = Largest{}(largest, fabsf(exact(k)));
-    const float gain = gain_for(team.reduce(largest, Largest{}));
+    for (int64_t k = team.lane(); k < length; k += Team::kSize) largest = Largest{}(largest, fabsf(exact(k) * unit(k)));
+    largest = team.reduce(largest, Largest{});
+    const float gain = is_fp8 ? 1 / scale_of_weights(largest) : gain_for(largest);
 
     // The offset comes from the rounded weights, so that their rounding errors do not add up over the pixels.
     float offset = 0;
     HT_UNROLL_SOME
     for (int64_t k = team.lane(); k < length; k += Team::kSize) {
-      const float rounded = rounded_to(joined.dtype, exact(k) * gain);
+      const float scaled = exact(k) * unit(k) * gain;
+      const std::uint32_t code = encode<Fp8Format::E4M3>(scaled);
+      const float rounded = is_fp8 ? decode<Fp8Format::E4M3>(code) : rounded_to(joined.dtype, scaled);
       const bool is_output = k < output.channels;
       const float operand_sum = k >= seam ? input_sums[k - seam] : is_output ? output.grad_sums[k] : 0;
-      offset += (is_output ? output.mean(k) * own_weights[k] : 0) - rounded / gain * (operand_sum / output.rows);
-      joined.set(input * length + k, rounded);
+      offset +=
+          (is_output ? output.mean(k) * own_weights[k] : 0) - rounded / (gain * unit(k)) * (operand_sum / output.rows);
+      joined.set(input * length + k, is_fp8 ? static_cast<float>(code) : rounded);
     }
     offset = team.reduce(offset, Plus{});
     if (team.lane() != 0) return;

@@ -42,21 +42,27 @@ Tensor in_place_of_source(const Tensor& recentred, const Chain& chain) {
 std::optional<ChainByMoments> try_moments(const Chain& chain) {
   if (chain.before_norm || !needs_tape({chain.source})) return std::nullopt;
   const std::optional<ConvOperands> conv = forward_pass_behind(chain.source);
-  if (!conv || !prefers_moments(conv->problem, chain.source.device())) return std::nullopt;
+  // A calibration compares the convolution's output and that output's gradient, so it needs both.
+  if (!conv || (conv->fp8_call && conv->fp8_call->is_compared) ||
+      !prefers_moments(conv->problem, chain.source.device(), conv->is_fp8())) {
+    return std::nullopt;
+  }
   const MeasuredOutput measured = [&] {
     const NoGrad no_grad;
-    return measure_by_moments(conv->problem, conv->activations, conv->other, chain.bias);
+    return conv->is_fp8() ? measure_by_moments(*conv, chain.source, chain.bias)
+                          : measure_by_moments(conv->problem, conv->activations, conv->other, chain.bias);
   }();
 
   const auto backward = [problem = conv->problem, output = std::weak_ptr(TensorImpl::of(chain.source).storage)](
                             const Chain& saved, const Tensor& grad, const LinearSource::FinishSums& finish) {
-    const OutputGradient parts(InputMoments::from(problem, saved.linear_source.saved), saved, grad, finish);
+    const OutputGradient parts(InputMoments::from(problem, saved.linear_source.saved, saved.fp8), saved, grad, finish);
     Tensor result = new_channels_last(grad.shape(), grad.dtype(), grad.device());
     defer(std::make_shared<PendingOutputGradient>(parts, output), {result}, parts.tensors());
     return result;
   };
   Chain made;
   made.source = in_place_of_source(measured.output, chain);
+  made.fp8 = chain.fp8;
   made.linear_source = {measured.kept.tensors(), backward};
   return ChainByMoments{made, measured.moments, measured.lacking};
 }

@@ -243,12 +243,69 @@ __device__ __forceinline__ void visit_smooth_form(const ChainGradientSums& pass,
   }
 }
 
+// The forms of the epilogues whose tensors are all FP8: those of residual networks, and a bias with a ReLU.
+
+template <class Visit>
+__device__ __forceinline__ void visit_fp8_form(const ChainStatistics& pass, bool is_active, const Visit& visit) {
+  __builtin_assume(!pass.copy);
+  visit_smooth_form(pass, is_active, visit);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_fp8_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
+  ChainForward known = pass;
+  known.addend_relu = false;
+  if (!is_norm_then(ActivationKind::Relu, pass.chain) || !pass.addend || pass.mask == nullptr || pass.keeps_source)
+    return visit(known, Formless());
+  known.keeps_source = false;
+  known.chain.bias = {};
+  known.chain.before_norm = {};
+  known.chain.norm = present(pass.chain.norm);
+  known.chain.last = {ActivationKind::Relu};
+  known.addend = present(pass.addend);
+  known.mask = present(pass.mask);
+  visit(known);
+}
+
+template <class Visit>
+__device__ __forceinline__ void visit_fp8_form(const ChainGradientSums& pass, bool is_active, const Visit& visit) {
+  const ChainView& chain = pass.chain;
+  ChainGradientSums known;
+  known.chain.channels = chain.channels;
+  if (!is_active) return visit(known);
+  const bool is_residual = pass.mask != nullptr && pass.second_grad && pass.inner_grad;
+  const bool is_plain = pass.mask == nullptr && !pass.second_grad && !pass.inner_grad;
+  const auto take_residual = [&] {
+    known.mask = present(pass.mask);
+    known.second_grad = present(pass.second_grad);
+    known.second_coding = pass.second_coding;
+    known.inner_grad = present(pass.inner_grad);
+    known.inner_coding = pass.inner_coding;
+  };
+  known.chain.last = {ActivationKind::Relu};
+  if (is_residual && chain.last.kind == ActivationKind::Relu && chain.norm == nullptr && pass.partials == nullptr) {
+    take_residual();
+    return visit(known);
+  }
+  if (!is_norm_then(ActivationKind::Relu, chain) || !(is_residual || is_plain)) return visit(pass, Formless());
+  known.chain.source = present(chain.source);
+  known.chain.source_coding = chain.source_coding;
+  known.chain.norm = present(chain.norm);
+  known.partials = pass.partials;
+  known.parts = pass.parts;
+  if (is_plain) return visit(known);
+  take_residual();
+  visit(known);
+}
+
 template <class T, bool kSmooth>
 using FusedAccess = std::conditional_t<kSmooth, GatedAccess<T>, PackedAccess<T>>;
 
-template <bool kSmooth, class... Arguments>
+template <class Access, class... Arguments>
 __device__ __forceinline__ void visit_form_for(const Arguments&... arguments) {
-  if constexpr (kSmooth) {
+  if constexpr (Access::kCodes == Codes::All) {
+    visit_fp8_form(arguments...);
+  } else if constexpr (Access::kCurves != Curves::None) {
     visit_smooth_form(arguments...);
   } else {
     visit_form(arguments...);

@@ -72,7 +72,8 @@ class Epilogue {
         added_rows_(pack_ == pack_in_row() ? 0 : kBandRows),
         first_channel_(first_channel < pass.chain.channels ? first_channel : 0),
         has_channels_(first_channel + pack_ * kPack < pass.chain.channels),
-        worker_(pass, has_channels_ ? first_channel / kPack + pack_ : 0) {}
+        worker_(pass, has_channels_ ? first_channel / kPack + pack_ : 0),
+        result_(kernel.result_coding, pass.chain.channels, worker_.steps.first) {}
 
   /// Lane i gets the result pixel of `position` + i, or -1. A warp's 32 pixels make two bands.
   __device__ __forceinline__ int find_pixels(int position, Gather::Phase phase) const {
@@ -118,8 +119,8 @@ class Epilogue {
     for (int index = 0; index < 2; ++index) {
       const InputRows input = pass.prefetched_input(index);
       if (!input) continue;
-      ask(input.as<Pack<T>>() + pack_at(input.pitch));
-      ask(input.as<Pack<T>>() + (pack_at(input.pitch) + second_half));
+      ask(input.as<typename Access::Raw>() + pack_at(input.pitch));
+      ask(input.as<typename Access::Raw>() + (pack_at(input.pitch) + second_half));
     }
     if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
       if (pass.mask != nullptr) ask(pass.mask + pack_at(pass.chain.channels));
@@ -145,10 +146,22 @@ class Epilogue {
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i) {
       worker_.steps.is_live = has_row(band.live, i);
-      store_pack_if(has_row(kernel_.result ? band.live : 0, i),
-                    kernel_.result.template as<T>() + worker_.steps.offset(band.pixels[i]), results[i]);
+      const int64_t index = worker_.steps.offset(band.pixels[i]);
+      if constexpr (Access::kCodes == Codes::None) {
+        store_pack_if(has_row(kernel_.result ? band.live : 0, i), kernel_.result.template as<T>() + index, results[i]);
+      } else if (keeps_codes()) {
+        float values[kPack];
+        unpack(results[i], values);
+        result_.store(worker_.steps, kernel_.result, index, values);
+      }
       worker_.use(band.pixels[i], results[i], band.loaded[i]);
     }
+  }
+
+  /// Comes after the last band.
+  __device__ __forceinline__ void finish() const {
+    worker_.finish();
+    result_.finish();
   }
 
   /// Leaves this thread's sums in a table [slots, channels of the tile] for merge_partials().
@@ -160,12 +173,20 @@ class Epilogue {
   }
 
  private:
+  /// Whether an FP8 result is stored. For the forms, this is known as they are compiled.
+  __device__ __forceinline__ bool keeps_codes() const {
+    if constexpr (std::is_same_v<Pass, ChainStatistics>) return true;
+    if constexpr (std::is_same_v<Pass, ChainGradientSums>) return !worker_.kernel.inner_grad;
+    if constexpr (std::is_same_v<Pass, ChainForward>) return worker_.kernel.keeps_source;
+  }
+
   const FusedConv<Pass>& kernel_;
   int pack_;
   int added_rows_;
   int first_channel_;
   bool has_channels_;
   Worker worker_;
+  Writer<Access::kCodes, Fp8Format::E4M3, !std::is_same_v<Pass, ChainGradientSums>> result_;
   int rows_ = 0;
 };
 

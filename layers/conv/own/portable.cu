@@ -246,6 +246,10 @@ void FusedConv<Pass>::gpu(GpuStream stream) const {
   if constexpr (std::is_same_v<Pass, ChainGradientSums>) {
     if (joined.gradient) return run_joined_on_hopper(*this, stream);
   }
+  if (is_fp8()) {
+    return epilogue.codes == Codes::All ? run_fp8_on_hopper<Codes::All>(*this, stream)
+                                        : run_fp8_on_hopper<Codes::None>(*this, stream);
+  }
   if (tiling.is_clustered()) return run_in_clusters(*this, stream);
   if (tiling.on_hopper) return is_smooth() ? run_on_hopper<true>(*this, stream) : run_on_hopper<false>(*this, stream);
   visit_half(problem.dtype, [&]<class T>(T* /*type*/) {
@@ -259,6 +263,7 @@ template void FusedConv<ChainForward>::gpu(GpuStream) const;
 template void FusedConv<ChainGradientSums>::gpu(GpuStream) const;
 
 void FusedWeightGradient::gpu(GpuStream stream) const {
+  if (is_fp8()) return run_fp8_on_hopper(*this, stream);
   if (tiling.on_hopper) return run_on_hopper(*this, stream);
   visit_half(problem.dtype, [&]<class T>(T* /*type*/) {
     start_kernel(weight_gradient<T>,

@@ -37,14 +37,16 @@ CUtensorMap map_pixels(const InputRows& pixels, const Gather& gather, const Boxe
   static auto* const encode = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
   const cuuint64_t sizes[] = {wide(gather.channels), wide(gather.x.extent), wide(gather.y.extent), wide(gather.images)};
   // With merged taps, neighbouring pixels overlap.
-  const cuuint64_t pixel = pixels.pitch * kElementBytes;
+  const cuuint64_t element_bytes = size_of(pixels.dtype);
+  const cuuint64_t pixel = pixels.pitch * element_bytes;
   const cuuint64_t strides[] = {pixel, pixel * gather.row_pixels, pixel * gather.row_pixels * gather.y.extent};
   const int lower[] = {gather.x.lower, gather.y.lower};
   const int upper[] = {gather.x.upper(), gather.y.upper()};
   const cuuint32_t steps[] = {1, static_cast<cuuint32_t>(gather.x.stride), static_cast<cuuint32_t>(gather.y.stride), 1};
   CUtensorMap map;
-  check(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(pixels.data), sizes, strides, lower, upper,
-               boxes.row_bytes / kElementBytes, boxes.rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+  check(encode(&map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
+               const_cast<void*>(pixels.data), sizes, strides, lower, upper, boxes.row_bytes / element_bytes,
+               boxes.rows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                boxes.is_narrow() ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;

@@ -20,10 +20,10 @@ constexpr double kPortableSlowdown = 10;  ///< Puts the portable kernels last.
 constexpr int kLargestGridY = 65535;
 
 /// A box has whole groups of eight lines, which is the period of the swizzle.
-Boxes boxes_for(int rows, const Gather& gather) {
+Boxes boxes_for(int rows, bool is_narrow) {
   constexpr int kMostBoxRows = 256;
   const int count = ceil_div(rows, kMostBoxRows);
-  const int row_bytes = gather.is_narrow() ? kRowBytes / 2 : kRowBytes;
+  const int row_bytes = is_narrow ? kRowBytes / 2 : kRowBytes;
   const int period = 8 * kRowBytes / row_bytes;
   return {ceil_div(rows, period * count) * period, count, row_bytes};
 }
@@ -62,7 +62,7 @@ void sort_by_forecast(std::vector<NamedTiling<Tiling>>& tilings) {
 
 /// Divides shared memory between the two pipelines. False if too few stages fit to keep the tensor cores fed.
 bool allot_stages(ConvTiling& t) {
-  t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather), t.gather);
+  t.boxes = boxes_for(t.tile_positions + halo_rows(t.gather), t.gather.is_narrow());
   const int weight_bytes = t.out_blocks * kBlockBytes;
   const int room = kHopperSharedBytes - kBarrierBytes - 2 * t.width * kRowBytes;
   if (t.gather.halo) {
@@ -158,14 +158,16 @@ std::optional<NamedTiling<ConvTiling>> tile_in_clusters(ConvTiling t, bool has_p
 
 std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_prologue, const OwnCard& card) {
   const Gather& gather = t.gather;
-  t.blocks_per_tap = Divisor(gather.blocks(t.out_blocks));
+  const bool is_fp8 = t.element_bytes == 1;
+  t.blocks_per_tap = Divisor(is_fp8 ? ceil_div(gather.channels, t.block_channels) : gather.blocks(t.out_blocks));
   t.tile_blocks = gather.halo ? gather.taps() : t.width * 2 / t.out_blocks / kBlock;
   t.column_tiles = ceil_div(t.column_blocks(), t.tile_blocks);
   t.out_tiles = ceil_div(t.out_channels, t.out_blocks * kBlock);
   t.step_positions = gather.halo ? 2 * kBlock : kBlock;
   t.steps = ceil_div(gather.positions, t.step_positions);
   t.taps_per_row = Divisor(gather.x.kernel);
-  t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather), gather) : Boxes{kBlock, t.tile_blocks};
+  t.boxes = gather.halo ? boxes_for(t.step_positions + halo_rows(gather), is_fp8 || gather.is_narrow())
+                        : Boxes{kBlock, t.tile_blocks, t.block_channels * t.element_bytes};
   // Every warp tests every step, so this must spare a good share of them.
   t.skips_padding = !gather.halo && int64_t{-gather.y.lower} * gather.x.positions.value() >= 2 * t.step_positions &&
                     -gather.y.lower >= gather.y.extent / 8;
@@ -173,9 +175,10 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
   t.stages = lesser((kHopperSharedBytes - kBarrierBytes) / stage_bytes, kMostStages);
   if (t.column_tiles > kLargestGridY || (t.on_hopper && (!suits_tma(gather) || t.stages < 3))) return std::nullopt;
 
-  const double accumulators = t.out_blocks * t.tile_blocks * kBlock * (t.boxes.row_bytes / 2.0);
-  const double step_cycles =
-      cycles_for(accumulators * t.step_positions, stage_bytes, has_prologue ? t.boxes.bytes() : 0);
+  const double accumulators =
+      t.out_blocks * t.tile_blocks * kBlock * (t.boxes.row_bytes / static_cast<double>(t.element_bytes));
+  const double step_cycles = cycles_for(accumulators * t.step_positions * t.element_bytes / 2, stage_bytes,
+                                        has_prologue ? t.boxes.bytes() : 0);
   // Each split's accumulators are written as FP32 and read again by SplitKReduce.
   const double finish_cycles = kCyclesBetweenTiles + 8 * accumulators / kLoadedBytesPerCycle;
   const int tiles = t.out_tiles * t.column_tiles;
@@ -187,7 +190,7 @@ std::optional<NamedTiling<WeightTiling>> tile_weights(WeightTiling t, bool has_p
         ceil_div(tiles * split_k, card.multiprocessors) * (ceil_div(t.steps, split_k) * step_cycles + finish_cycles);
     if (cycles < best) std::tie(best, t.split_k) = std::pair{cycles, split_k};
   }
-  return NamedTiling<WeightTiling>{name_of(t, t.tile_blocks * kBlock, gather), t, best};
+  return NamedTiling<WeightTiling>{name_of(t, t.tile_blocks * t.block_channels, gather), t, best};
 }
 
 }  // namespace
@@ -242,6 +245,39 @@ std::vector<NamedTiling<WeightTiling>> weight_tilings(const ConvProblem& problem
     if (problem.height.kernel == 3 && problem.width.kernel == 3) add({true, 3 * kBlock, 1}, true);
   }
   add({}, false);
+  sort_by_forecast(tilings);
+  return tilings;
+}
+
+std::vector<NamedTiling<ConvTiling>> fp8_conv_tilings(const ConvProblem& problem, ConvPass pass, const OwnCard& card) {
+  ConvProblem in_pairs = problem;
+  (pass == ConvPass::Forward ? in_pairs.in_channels : in_pairs.out_channels) /= 2;
+  std::vector<NamedTiling<ConvTiling>> tilings = conv_tilings(in_pairs, pass, false, card);
+  std::erase_if(tilings, [](const auto& each) { return !each.tiling.on_hopper || each.tiling.is_clustered(); });
+  for (auto& each : tilings) each.tiling.transposes_weights = false;
+  return tilings;
+}
+
+std::vector<NamedTiling<WeightTiling>> fp8_weight_tilings(const ConvProblem& problem, const OwnCard& card) {
+  std::vector<NamedTiling<WeightTiling>> tilings;
+  const auto add = [&](int out_blocks, int groups, int block_channels, bool halo) {
+    const std::optional<Gather> gather = make_gather(problem, ConvPass::WeightGradient, halo, false);
+    const bool has_idle_half = (out_blocks == 2 && problem.out_channels <= kBlock) ||
+                               (block_channels > kBlock && problem.in_channels <= kBlock);
+    if (!gather || has_idle_half || !card.runs_hopper_kernels) return;
+    WeightTiling tiling;
+    static_cast<TileShape&>(tiling) = {true, groups * out_blocks * kBlock / 2, out_blocks};
+    tiling.gather = *gather;
+    tiling.out_channels = problem.out_channels;
+    tiling.block_channels = block_channels;
+    tiling.element_bytes = 1;
+    if (auto made = tile_weights(tiling, false, card)) tilings.push_back(std::move(*made));
+  };
+  add(2, 3, 2 * kBlock, false);
+  for (const int out_blocks : {2, 1}) {
+    for (const int block_channels : {2 * kBlock, kBlock}) add(out_blocks, 2, block_channels, false);
+  }
+  if (problem.height.kernel == 3 && problem.width.kernel == 3) add(1, 3, kBlock, true);
   sort_by_forecast(tilings);
   return tilings;
 }

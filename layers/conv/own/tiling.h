@@ -189,14 +189,18 @@ struct WeightTiling : TileShape {
   Boxes boxes;  ///< Of the input.
   int stages = 0;
   bool skips_padding = false;  ///< Skips the steps in which a tile's filter row sees only padding.
+  /// The FP8 kernel has blocks of 64 or 128 input channels, which are as many bytes. Each consumer takes one of a
+  /// tile's.
+  int block_channels = kBlock;
+  int element_bytes = 2;
 
   bool takes_smooth_steps() const { return on_hopper && (gather.halo || width == kSmoothWeightWidth); }
   /// Splits K no further than into that many thread blocks in all.
   void split_at_most(int blocks) { split_k = lesser(split_k, greater(blocks / out_tiles / column_tiles, 1)); }
   /// Whether the kernel can also sum the output's gradient for a bias, and into how many parts: one for each of the
-  /// four warps that share a block of channels, in each thread block.
-  bool sums_for_bias() const { return on_hopper && !gather.halo; }
-  HT_PORTABLE int bias_parts() const { return split_k * column_tiles * 4; }
+  /// warps that share a block of channels, in each thread block. The FP8 kernel can sum only E4M3.
+  bool sums_for_bias() const { return on_hopper && (element_bytes == 1 ? fp8_groups() == 2 : !gather.halo); }
+  HT_PORTABLE int bias_parts() const { return split_k * column_tiles * (element_bytes == 1 ? 3 : 4); }
 
   struct ColumnBlock {
     Gather::Tap tap;
@@ -206,12 +210,20 @@ struct WeightTiling : TileShape {
     auto [tap, channel_block] =
         gather.halo ? Divisor::Result{block, tile} : blocks_per_tap.divide(tile * tile_blocks + block);
     const auto [row, column] = taps_per_row.divide(tap);
-    const int first_channel = gather.k_channels(first_out_channel, out_blocks).first + channel_block * kBlock;
+    const int first_channel = gather.k_channels(first_out_channel, out_blocks).first + channel_block * block_channels;
     return {gather.tap({0, 0}, row, column), tap < gather.taps() ? first_channel : gather.channels};
   }
   HT_PORTABLE int column_blocks() const { return gather.taps() * blocks_per_tap.value(); }
   HT_PORTABLE int columns() const { return gather.taps() * gather.channels; }
-  HT_PORTABLE int grad_bytes() const { return out_blocks * step_positions * kRowBytes; }
+  HT_PORTABLE int grad_bytes() const { return out_blocks * step_positions * kBlock * element_bytes; }
+  /// Whether the step at `position` can be skipped by a tile all of whose taps have this offset along y.
+  HT_PORTABLE bool is_idle(int position, int offset_y) const {
+    return gather.reads_only_padding(gather.place(position), gather.place(position + step_positions - 1), offset_y);
+  }
+  /// The FP8 kernel's consumer warpgroups.
+  HT_PORTABLE int fp8_groups() const { return gather.halo ? 3 : tile_blocks; }
+  /// Whether that kernel has the registers to add every step's products to FP32 sums, and to sum the gradient.
+  bool promotes_every_step() const { return fp8_groups() == 2 && out_blocks * block_channels <= 2 * kBlock; }
 };
 
 struct OwnCard {
@@ -231,5 +243,8 @@ std::vector<NamedTiling<ConvTiling>> conv_tilings(const ConvProblem& problem, Co
                                                   const OwnCard& card);
 std::vector<NamedTiling<WeightTiling>> weight_tilings(const ConvProblem& problem, bool has_prologue,
                                                       const OwnCard& card);
+// The same on Hopper for FP8 operands, which have one group and multiples of 16 channels.
+std::vector<NamedTiling<ConvTiling>> fp8_conv_tilings(const ConvProblem& problem, ConvPass pass, const OwnCard& card);
+std::vector<NamedTiling<WeightTiling>> fp8_weight_tilings(const ConvProblem& problem, const OwnCard& card);
 
 }  // namespace halftone::detail

@@ -8,6 +8,9 @@
 //
 // Shared memory is [mbarriers, two slabs, weight stages, pixel stages]. Weights and pixels have separate pipelines,
 // because with a halo one stage of pixels serves all taps, and because a short K lets the weights stay for good.
+//
+// With kFp8, two codes count as one channel of K, so that the tiling, the loads and the layouts are those of a half
+// type.
 #pragma once
 
 #include <utility>
@@ -18,7 +21,7 @@
 namespace halftone::detail {
 
 #ifdef HT_HOPPER_KERNELS
-template <class Pass, class T, int kWidth, bool kSmooth, bool kJoined = false>
+template <class Pass, class Access, int kWidth, bool kJoined = false, bool kFp8 = false>
 class HopperConv {
  public:
   __device__ __forceinline__ explicit HopperConv(const FusedConv<Pass>& kernel)
@@ -52,10 +55,14 @@ class HopperConv {
     const int warp = warp_index();
     if (warp < 2 * kWarpgroupWarps) {
       set_warpgroup_registers<kMultiplyRegisters>();
-      gather_.is_narrow() ? multiply<kRowBytes / 2>(warp) : multiply<kRowBytes>(warp);
+      if (kFp8 && kIsBackward && kernel_.activations.source_coding.format == Fp8Format::E5M2) {
+        multiply_rows<Fp8Format::E5M2>(warp);
+      } else {
+        multiply_rows<Fp8Format::E4M3>(warp);
+      }
     } else if (warp < 3 * kWarpgroupWarps) {
       set_warpgroup_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
-      visit_form_for<kSmooth>(kernel_.epilogue, kernel_.runs_epilogue, [&](const Pass& pass, auto... formless) {
+      visit_form_for<Access>(kernel_.epilogue, kernel_.runs_epilogue, [&](const Pass& pass, auto... formless) {
         finish_tiles<kHasRoomAhead && sizeof...(formless) == 0>(pass, warp % kWarpgroupWarps);
       });
     } else {
@@ -65,26 +72,30 @@ class HopperConv {
         if (elect_one()) has_one_loader() ? load_both(weight_map, pixel_map) : load_weights(weight_map, [] {});
       } else if (role == 1 && !has_one_loader()) {
         if (elect_one()) load_pixels(pixel_map, gradient_map);
-      } else if (has_prologue()) {
-        visit_form_for<kSmooth>(kernel_.activations,
-                                [&](const ChainView& chain) { transform_pixels(chain, kWarpgroupWarps - 1 - role); });
+      } else if constexpr (!kFp8) {
+        if (!has_prologue()) return;
+        visit_form_for<Access>(kernel_.activations,
+                               [&](const ChainView& chain) { transform_pixels(chain, kWarpgroupWarps - 1 - role); });
       }
     }
   }
 
  private:
-  using Access = FusedAccess<T, kSmooth>;
+  using T = typename Access::Element;
+  static constexpr bool kSmooth = Access::kCurves != Curves::None;
   /// Joined operands are multiplied as in a forward pass, whatever the epilogue.
   static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums> && !kJoined;
   static constexpr int kWarpsPerSlab = kWarpgroupWarps / 2;
   static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
   static constexpr bool kHasRoomAhead = !std::is_same_v<Pass, ChainStatistics> && !kSmooth && kWidth < 256;
-  static constexpr int kLoadRegisters = kIsBackward ? 32 : kJoined ? 96 : kWidth == 256 ? 88 : 104;
+  static constexpr int kLoadRegisters = kIsBackward || kFp8 ? 32 : kJoined ? 96 : kWidth == 256 ? 88 : 104;
 
-  __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && kernel_.has_prologue(); }
+  __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && !kFp8 && kernel_.has_prologue(); }
   __device__ __forceinline__ bool has_one_loader() const { return !kJoined && has_prologue() && gather_.halo; }
   __device__ __forceinline__ int prologue_warps() const { return has_one_loader() ? 3 : 2; }
-  __device__ __forceinline__ int seam() const { return kJoined ? kernel_.joined.seam() : 0; }
+  __device__ __forceinline__ int seam() const {
+    return !kJoined ? 0 : kFp8 ? kernel_.joined.fp8_seam() / 2 : kernel_.joined.seam();
+  }
   __device__ __forceinline__ static unsigned slab(int group) {
     return shared_memory() + kBarrierBytes + group * kWidth * kRowBytes;
   }
@@ -130,18 +141,18 @@ class HopperConv {
   template <class Then>
   __device__ __forceinline__ void load_weights(const CUtensorMap& map, const Then& after_each_step) {
     for (int index = tiling_.keeps_weights ? 0 : items_ - 1; index >= 0; --index) {
-      for_each_step(tiling_.item(part_, index),
-                    [&](int k_channel, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
-                      weights_.start_loading(weights_.stage_bytes);
+      for_each_step(
+          tiling_.item(part_, index), [&](int k_channel, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
+            weights_.start_loading(weights_.stage_bytes);
 #pragma unroll 1
-                      for (int block = 0; block < tiling_.out_blocks; ++block) {
-                        tma_load_weights(weights_.stage() + block * kBlockBytes, map,
-                                         tiling_.weight_box<kIsBackward>(first_channel_ + block * kBlock, k_channel),
-                                         tap.index, weights_.full());
-                      }
-                      weights_.advance();
-                      after_each_step();
-                    });
+            for (int block = 0; block < tiling_.out_blocks; ++block) {
+              tma_load_weights(weights_.stage() + block * kBlockBytes, map,
+                               tiling_.weight_box < kIsBackward && !kFp8 > (first_channel_ + block * kBlock, k_channel),
+                               tap.index, weights_.full());
+            }
+            weights_.advance();
+            after_each_step();
+          });
     }
   }
 
@@ -209,9 +220,17 @@ class HopperConv {
     });
   }
 
-  template <int kPixelBytes>
+  /// kFormat is that of the pixels, if they are codes.
+  template <Fp8Format kFormat>
+  __device__ __forceinline__ void multiply_rows(int warp) {
+    gather_.is_narrow() ? multiply<kRowBytes / 2, kFormat>(warp) : multiply<kRowBytes, kFormat>(warp);
+  }
+
+  template <int kPixelBytes, Fp8Format kFormat>
   __device__ __forceinline__ void multiply(int warp) {
     const int group = warp / kWarpgroupWarps;
+    const RowAffine affine(*this,
+                           first_channel_ + block_of(group) * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4);
     const bool waits_for_prologue = has_prologue();
     const auto free_stage = [](Barrier barrier) {
       if (barrier.address != 0 && lane_index() == 0) barrier.arrive();
@@ -226,9 +245,13 @@ class HopperConv {
         if (is_first || !gather_.halo) pixels_.wait_until_usable(waits_for_prologue);
         weights_.wait_until_usable(false);
         const int row = first_row_of(group) + (gather_.halo ? gather_.shift(tap.y, tap.x) : 0);
-        tile.template mma_async<kPixelBytes / 32, kIsBackward, false, kPixelBytes>(
-            matrix_descriptor(weights_.stage() + block_of(group) * kBlockBytes),
-            matrix_descriptor<kPixelBytes>(pixels_.stage() + row * kPixelBytes));
+        const std::uint64_t a = matrix_descriptor(weights_.stage() + block_of(group) * kBlockBytes);
+        const std::uint64_t b = matrix_descriptor<kPixelBytes>(pixels_.stage() + row * kPixelBytes);
+        if constexpr (kFp8) {
+          tile.template fp8_mma_async<kPixelBytes / 32, kFormat, kPixelBytes>(a, b);
+        } else {
+          tile.template mma_async<kPixelBytes / 32, kIsBackward, false, kPixelBytes>(a, b);
+        }
         tile.wait_for_earlier();
         free_stage(std::exchange(used_weights, weights_.empty()));
         free_stage(std::exchange(used_pixels, {}));
@@ -241,29 +264,37 @@ class HopperConv {
       tile.wait_for_all();
       free_stage(used_weights);
       free_stage(used_pixels);
-      if constexpr (kJoined)
-        apply_affine(tile.accum,
-                     first_channel_ + block_of(group) * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4);
+      if constexpr (kJoined || kFp8) affine.apply(tile.accum);
       slab_empty(group).wait((items_ - index) & 1);
       tile.leave_in_slab(slab(group), warp % kWarpgroupWarps);
       slab_full(group).arrive();
     }
   }
 
-  /// See JoinedOperands::affine. `channel` is that of the thread's upper row.
-  __device__ __forceinline__ void apply_affine(float (&accum)[kWidth / 2], int channel) const {
+  /// Turns the accumulators of a thread's two rows into results: see JoinedOperands::affine, or else the FP8 scales.
+  struct RowAffine {
+    float scale[2] = {};
+    float offset[2] = {};
+
+    /// `upper` is the channel of the upper row.
+    __device__ __forceinline__ RowAffine(const HopperConv& conv, int upper) {
+      const FusedConv<Pass>& kernel = conv.kernel_;
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float* affine = kernel_.joined.affine + lesser(channel + 8 * row, tiling_.out_channels - 1);
-      const float scale = affine[0];
-      const float offset = affine[tiling_.out_channels];
-#pragma unroll
-      for (int i = 0; i < kWidth / 4; ++i) {
-        float& sum = accum[i / 2 * 4 + 2 * row + i % 2];
-        sum = fmaf(sum, scale, offset);
+      for (int row = 0; row < 2; ++row) {
+        const int channel = lesser(upper + 8 * row, kernel.tiling.out_channels - 1);
+        if constexpr (kJoined) {
+          scale[row] = kernel.joined.affine[channel];
+          offset[row] = kernel.joined.affine[kernel.tiling.out_channels + channel];
+        } else if constexpr (kFp8) {
+          scale[row] = kernel.weight_scales[channel] * kernel.activations.source_coding.scale->scale;
+        }
       }
     }
-  }
+    __device__ __forceinline__ void apply(float (&accum)[kWidth / 2]) const {
+#pragma unroll
+      for (int i = 0; i < kWidth / 2; ++i) accum[i] = fmaf(accum[i], scale[i / 2 % 2], offset[i / 2 % 2]);
+    }
+  };
 
   /// The epilogue's warpgroup. A warp takes two bands at a time. Their global loads are prefetched into L2 one tile
   /// ahead, and issued one band ahead. Even L2's latency is more than a band takes, so if the registers allow
@@ -320,6 +351,7 @@ class HopperConv {
       if constexpr (!kFarAhead) slab_empty(group).arrive();
       item = next_item;
     }
+    epilogue.finish();
     if (pass.partials == nullptr) return;
 
     const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroupThreads) : "memory"); };
@@ -346,13 +378,16 @@ class HopperConv {
 
 constexpr int kHopperConvThreads = 512;
 
+/// Codes, as the FP8 kernels' tiling counts them.
+inline InputRows in_pairs(const InputRows& codes) { return {{codes.data, DType::Float16}, codes.pitch / 2}; }
+
 template <class Pass, class T, int kWidth, bool kSmooth>
 __global__ void __launch_bounds__(kHopperConvThreads, 1)
     hopper_conv([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap weights,
                 [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
                 [[maybe_unused]] const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
 #ifdef HT_HOPPER_KERNELS
-  HopperConv<Pass, T, kWidth, kSmooth>(kernel).run(weights, pixels, pixels);
+  HopperConv<Pass, FusedAccess<T, kSmooth>, kWidth>(kernel).run(weights, pixels, pixels);
 #endif
 }
 

@@ -92,7 +92,7 @@ class HopperWeightGradient {
         if (elect_one()) load(grad_map, input_map, grad_gather);
       } else if constexpr (!kConsumersTransform) {
         if (kernel_.has_prologue())
-          visit_form_for<kSmooth>(kernel_.activations, [&](const ChainView& chain) {
+          visit_form_for<Access>(kernel_.activations, [&](const ChainView& chain) {
             kHalo ? transform_halo(chain, role) : transform(chain, role);
           });
       }
@@ -127,10 +127,7 @@ class HopperWeightGradient {
 #pragma unroll 1
     for (int step = at_.split; step < tiling_.steps; step += tiling_.split_k) {
       const int position = step * kStepPositions;
-      if (skips &&
-          gather_.reads_only_padding(gather_.place(position), gather_.place(position + kStepPositions - 1), offset_y)) {
-        continue;
-      }
+      if (skips && tiling_.is_idle(position, offset_y)) continue;
       visit(position);
       ring_.advance();
     }

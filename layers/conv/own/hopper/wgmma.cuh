@@ -63,7 +63,36 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kBytesOfRow / 16;
     HT_WGMMA("m64n256k16", type, HT_FIRST_128 "}, %128, %129, 1, 1, 1, %130, %131", \
              HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64), HT_ACCUM_32(96)); \
   }
+#define HT_FP8_WGMMA(shape, types, operands, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." types " {" operands ", 1, 1, 1;" \
+               : __VA_ARGS__ : "l"(a), "l"(b))
+#define HT_FP8_WGMMA_OF_ANY_WIDTH(types) \
+  if constexpr (kWidth == 192) { \
+    HT_FP8_WGMMA("m64n192k32", types, HT_FIRST_96 "}, %96, %97", HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64)); \
+  } else { \
+    HT_FP8_WGMMA("m64n128k32", types, HT_FIRST_64 "}, %64, %65", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
+    if constexpr (kWidth == 256) { \
+      b += kHalfOfWidest<kBytesOfRowB>; \
+      HT_FP8_WGMMA("m64n128k32", types, HT_FIRST_64 "}, %64, %65", HT_ACCUM_32(64), HT_ACCUM_32(96)); \
+      b -= kHalfOfWidest<kBytesOfRowB>; \
+    } \
+  }
+#define HT_FP8_WGMMA_FROM_REGISTERS(types) \
+  if constexpr (kWidth == 64) { \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k32.f32." types " {" HT_FIRST_32 \
+                 "}, {%32, %33, %34, %35}, %36, %37, 1, 1;" \
+                 : HT_ACCUM_32(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdds})); \
+  } else { \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32." types " {" HT_FIRST_64 \
+                 "}, {%64, %65, %66, %67}, %68, %69, 1, 1;" \
+                 : HT_ACCUM_32(0), HT_ACCUM_32(32) \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdds})); \
+  }
 // clang-format on
+
+/// Comes before a group of wgmmas, once their registers have been written.
+__device__ __forceinline__ void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 /// Of every 8 columns, a thread holds two adjacent ones in row 16 * warp + lane / 4, then the same two 8 rows below.
 template <class T, int kWidth>
@@ -79,7 +108,7 @@ struct WgmmaAccumulators {
   /// Issues kMmasAlongK wgmmas of K = 16, and commits them as one group.
   template <int kMmasAlongK, bool kTransposeA, bool kTransposeB, int kBytesOfRowB = kRowBytes>
   __device__ __forceinline__ void mma_async(std::uint64_t a, std::uint64_t b) {
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    begin_wgmmas();
 #pragma unroll
     for (int mma = 0; mma < kMmasAlongK;
          ++mma, a += kDescriptorStepK<kTransposeA>, b += kDescriptorStepK<kTransposeB, kBytesOfRowB>) {
@@ -89,7 +118,32 @@ struct WgmmaAccumulators {
         HT_WGMMA_OF_ANY_WIDTH("bf16")
       }
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    commit_wgmmas();
+  }
+
+  /// The same for K = 32 codes, of which A's are E4M3. FP8 operands cannot be transposed.
+  template <int kMmasAlongK, Fp8Format kFormatB, int kBytesOfRowB>
+  __device__ __forceinline__ void fp8_mma_async(std::uint64_t a, std::uint64_t b) {
+    begin_wgmmas();
+#pragma unroll
+    for (int mma = 0; mma < kMmasAlongK; ++mma, a += kDescriptorStepK<false>, b += kDescriptorStepK<false>) {
+      if constexpr (kFormatB == Fp8Format::E4M3) {
+        HT_FP8_WGMMA_OF_ANY_WIDTH("e4m3.e4m3")
+      } else {
+        HT_FP8_WGMMA_OF_ANY_WIDTH("e4m3.e5m2")
+      }
+    }
+    commit_wgmmas();
+  }
+
+  /// Issues one wgmma whose A is in registers, laid out as for mma.m16n8k32. Without kAdds it overwrites.
+  template <Fp8Format kFormatB, bool kAdds>
+  __device__ __forceinline__ void fp8_mma(const unsigned (&a)[4], std::uint64_t b) {
+    if constexpr (kFormatB == Fp8Format::E4M3) {
+      HT_FP8_WGMMA_FROM_REGISTERS("e4m3.e4m3")
+    } else {
+      HT_FP8_WGMMA_FROM_REGISTERS("e4m3.e5m2")
+    }
   }
 
   /// Waits until only the last committed group may still be running.

@@ -1,0 +1,30 @@
+// Which layers run in FP8, from what the calibration has measured.
+#pragma once
+
+#include <vector>
+
+#include "core/fp8/layers.h"
+
+namespace halftone::detail {
+
+/// Relative errors against FP16, as root mean squares. See NumericsReport::Fp8Layer.
+struct Fp8Errors {
+  float output = 0;
+  float input_gradient = 0;
+  float weight_gradient = 0;
+  float loss = 0;
+
+  bool are_finite() const { return is_finite(output + input_gradient + weight_gradient + loss); }
+};
+
+/// `loss` is the root of the sum of the squares of the compared passes' losses, times the loss scale.
+Fp8Errors errors_of(const Fp8Comparison& comparison, double loss);
+
+struct Fp8Candidate {
+  Fp8Errors errors;
+  bool is_slower = false;
+};
+
+std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates);
+
+}  // namespace halftone::detail
