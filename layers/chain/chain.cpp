@@ -216,6 +216,15 @@ ForwardCall forward_call(const Chain& chain, const Tensor& output) {
 
 std::shared_ptr<ChainSource> source_behind(const Tensor& x) { return pending_with_rows_of<ChainSource>(x); }
 
+Tensor add_bias(const Tensor& output, const Tensor& bias) {
+  const FusionScope fusing;
+  Chain chain;
+  chain.source = output;
+  chain.bias = bias;
+  if (const auto source = source_behind(output)) chain.fp8 = source->fp8_call();
+  return chain.defer();
+}
+
 Tensor activate_in_chain(const Tensor& x, Activation activation) {
   const FusionScope fusing;
   std::optional<Chain> chain = Chain::behind_view(x);

@@ -135,6 +135,9 @@ class ChainSource : public Pending {
 /// What will compute the channels-last `x`, or the same rows and channels under another shape.
 std::shared_ptr<ChainSource> source_behind(const Tensor& x);
 
+/// Starts a chain at a layer's output with its dense bias.
+Tensor add_bias(const Tensor& output, const Tensor& bias);
+
 /// The activation of `x` as one more step of the chain behind it, or undefined if there is none with room for it.
 Tensor activate_in_chain(const Tensor& x, Activation activation);
 

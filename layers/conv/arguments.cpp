@@ -83,10 +83,7 @@ Tensor add_conv_bias(std::string_view op, const Tensor& output, const Tensor& we
   if (bias.shape() != Shape{output.size(1)} || !is_floating(bias.dtype())) {
     fail(op, "the bias {} does not fit the weight {}", text_of(bias), text_of(weight));
   }
-  Chain chain;
-  chain.source = output;
-  chain.bias = bias.contiguous();
-  return chain.defer();
+  return add_bias(output, bias.contiguous());
 }
 
 Tensor new_conv_weight(std::string_view op, int64_t channels, int64_t filters, Size2d kernel, int64_t groups) {

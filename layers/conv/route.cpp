@@ -41,10 +41,8 @@ std::vector<NamedTiling<Tiling>> tilings_for(const RouteRequest& request, bool h
   } else {
     if (!request.is_fp8) return weight_tilings(request.problem, has_prologue, card);
     auto tilings = fp8_weight_tilings(request.problem, card);
-    std::erase_if(tilings, [&](const auto& each) {
-      return (request.serves_moments && !each.tiling.sums_for_bias()) ||
-             (request.needs_exact_sums && !each.tiling.promotes_every_step());
-    });
+    std::erase_if(tilings,
+                  [&](const auto& each) { return request.needs_exact_sums && !each.tiling.promotes_every_step(); });
     return tilings;
   }
 }

@@ -80,11 +80,8 @@ Tensor linear_of_rows(const Tensor& input, const Tensor& weight, const Tensor& b
         {linear(input.slice(0, 0, middle), weight, bias), linear(input.slice(0, middle, input.size(0)), weight, bias)},
         0);
   }
-  Chain chain;
-  chain.source = project_rows(input, weight, bias, samples);
-  if (!bias.defined()) return chain.source;
-  chain.bias = with_strides(bias, {1}, bias.dtype());
-  return chain.defer();
+  const Tensor output = project_rows(input, weight, bias, samples);
+  return bias.defined() ? add_bias(output, with_strides(bias, {1}, bias.dtype())) : output;
 }
 
 }  // namespace

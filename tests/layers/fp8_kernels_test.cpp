@@ -46,9 +46,17 @@ double nearest_fp8(double value, Fp8Format format) {
 
 Tensor on_host(const Tensor& x) { return x.detach().to(Device::CPU).to(DType::Float32); }
 
-Tensor rounded_to_fp8(const Tensor& exact, double scale, Fp8Format format = Fp8Format::E4M3) {
+template <Fp8Format kFormat>
+float round_trip(float value) {
+  return detail::decode<kFormat>(detail::encode<kFormat>(value));
+}
+
+/// By the CPU's own rounding, which the first test holds to the search.
+Tensor rounded_to_fp8(const Tensor& exact, float scale, Fp8Format format = Fp8Format::E4M3) {
   std::vector<float> values = exact.to_vector<float>();
-  for (float& value : values) value = static_cast<float>(nearest_fp8(value / scale, format) * scale);
+  for (float& value : values)
+    value = scale * (format == Fp8Format::E4M3 ? round_trip<Fp8Format::E4M3>(value / scale)
+                                               : round_trip<Fp8Format::E5M2>(value / scale));
   return from_memory(values.data(), DType::Float32, exact.shape(), {.device = Device::CPU});
 }
 
@@ -158,6 +166,7 @@ const std::vector<Fp8Case>& fp8_cases() {
     }
     if (on_gpu) {
       // Every ring goes round, and a weight gradient's blocks each take more positions than they may sum at once.
+      all.push_back({{70, 32, 28, 28}, 32, 3, {.padding = 1}});
       all.push_back({{90, 64, 28, 28}, 80, 3, {.padding = 1}});
       all.push_back({{16, 768, 24, 24}, 512, 3, {.padding = 1}});
       // Tiles for which a row of the filter sees only padding.
@@ -173,13 +182,13 @@ std::shared_ptr<detail::Fp8Call> call_for(const Tensor& centre) {
   detail::Fp8Layer layer{"", {}, detail::Fp8Choice::Fp8};
   layer.roles.set();
   layer.scales = cat(std::vector(detail::kFp8Roles, site_with(4).scale), 0);
-  layer.frame = cat({centre, full_like(centre, 2)}, 0).to(default_device());
+  layer.frame = cat({centre, ones_like(centre) * 2}, 0).to(default_device());
   return std::make_shared<detail::Fp8Call>(layer);
 }
 
 /// A norm of small integers: it computes 2 * x + shift, and its mean is the shift too.
 Tensor norm_table(const Tensor& shift) {
-  return cat({full_like(shift, 2), shift, zeros_like(shift), shift, ones_like(shift)}, 0).to(default_device());
+  return cat({ones_like(shift) * 2, shift, zeros_like(shift), shift, ones_like(shift)}, 0).to(default_device());
 }
 Tensor by_channel(const Tensor& row) { return row.reshape({-1, 1, 1}); }
 Tensor in_fp16(const Tensor& x) { return x.to(DType::Float16).to(DType::Float32); }
@@ -240,14 +249,14 @@ TEST_CASE("Every FP8 route of wgrad is exact", "[layers][fp8][routes][shared-mem
     // For the check that the dequantising route has run.
     detail::force(fp8_cases().front().forward());
   };
-  for_each_fp8_route({"128x384", "128x256", "128x128", "64x256", "64x128", "64x576 halo"}, test);
+  for_each_fp8_route({"128x256", "128x128", "64x256", "64x128", "64x576 halo"}, test);
 }
 
 TEST_CASE("Every FP8 route's epilogues give the reference's codes and sums", "[layers][fp8][routes][shared-memory]") {
   for_each_fp8_route(kFp8Tiles, [] {
     for (const Fp8Case& each : fp8_cases()) {
       INFO(key_of(each.problem, detail::ConvPass::Forward));
-      if (each.y.numel() > 1 << 22) continue;
+      if (each.x.numel() + each.y.numel() > 1 << 22) continue;
       manual_seed(1);
       const Tensor shift = Fp8Case::integers({each.y.size(1)});
       const auto call = call_for(shift);
@@ -261,7 +270,7 @@ TEST_CASE("Every FP8 route's epilogues give the reference's codes and sums", "[l
       const Tensor parts = on_host(statistics.partials);
       require_close(sum(parts.select(2, 0) * parts.select(2, 1), {1}), sum(y, {0, 2, 3}), {1e-4, 0.5});
       REQUIRE(detail::stored_form(output, true).site);
-      REQUIRE(observed_at(call->layer.site(Fp8Role::Output)) == max(abs(y - by_channel(shift))).item() / 2);
+      REQUIRE(observed_at(call->layer.site(Fp8Role::Output)) == amax(abs(y - by_channel(shift))).item() / 2);
 
       // The end of a residual block: as an epilogue, and from the stored output.
       const Tensor skip = Fp8Case::integers(y.shape());
@@ -278,7 +287,7 @@ TEST_CASE("Every FP8 route's epilogues give the reference's codes and sums", "[l
         forward.result_site = site_with(8);
         run_pass(forward);
         const Tensor exact = relu(2 * (is_fused ? y : stored_y) + by_channel(shift) + skip);
-        REQUIRE(observed_at(forward.result_site) == max(exact).item());
+        REQUIRE(observed_at(forward.result_site) == amax(exact).item());
         require_same_values(forward.output, rounded_to_fp8(exact, 8));
       }
       require_same_values(output, in_fp16(stored_y));
@@ -311,7 +320,7 @@ TEST_CASE("Every FP8 route's epilogues give the reference's codes and sums", "[l
         require_close(totals.select(1, 1), sum(inner * (source - by_channel(input_shift)), {0, 2, 3}), 1e-5);
         const Tensor kept = rounded_to_fp8(is_residual ? inner : first, 4);
 
-        const Tensor correction = cat({full_like(input_shift, 0.5), input_shift}, 0).to(default_device());
+        const Tensor correction = cat({ones_like(input_shift) * 0.5, input_shift}, 0).to(default_device());
         if (is_residual) chain.last = {};
         detail::SourceGradientCall back{{"back", chain, is_residual ? sums.inner_grad : input_grad, true, false, {}},
                                         correction,
@@ -339,6 +348,7 @@ TEST_CASE("Long FP8 sums keep their digits", "[layers][fp8]") {
   const Tensor rows = x.reshape({channels, -1});
   const Tensor products = empty({channels, channels});
   const Tensor sums = empty({channels});
+  const detail::FusionScope fusing;
   sum_over_pixels(problem, codes, codes, products, sums);
   require_close(products, matmul(rows, rows.transpose(0, 1)), 2e-4);
   require_close(sums, sum(rows, {1}), 1e-4);

@@ -260,24 +260,23 @@ std::vector<NamedTiling<ConvTiling>> fp8_conv_tilings(const ConvProblem& problem
 
 std::vector<NamedTiling<WeightTiling>> fp8_weight_tilings(const ConvProblem& problem, const OwnCard& card) {
   std::vector<NamedTiling<WeightTiling>> tilings;
-  const auto add = [&](int out_blocks, int groups, int block_channels, bool halo) {
+  const auto add = [&](int out_blocks, int block_channels, bool halo) {
     const std::optional<Gather> gather = make_gather(problem, ConvPass::WeightGradient, halo, false);
     const bool has_idle_half = (out_blocks == 2 && problem.out_channels <= kBlock) ||
                                (block_channels > kBlock && problem.in_channels <= kBlock);
     if (!gather || has_idle_half || !card.runs_hopper_kernels) return;
     WeightTiling tiling;
-    static_cast<TileShape&>(tiling) = {true, groups * out_blocks * kBlock / 2, out_blocks};
+    static_cast<TileShape&>(tiling) = {true, out_blocks * kBlock, out_blocks};
     tiling.gather = *gather;
     tiling.out_channels = problem.out_channels;
     tiling.block_channels = block_channels;
     tiling.element_bytes = 1;
     if (auto made = tile_weights(tiling, false, card)) tilings.push_back(std::move(*made));
   };
-  add(2, 3, 2 * kBlock, false);
   for (const int out_blocks : {2, 1}) {
-    for (const int block_channels : {2 * kBlock, kBlock}) add(out_blocks, 2, block_channels, false);
+    for (const int block_channels : {2 * kBlock, kBlock}) add(out_blocks, block_channels, false);
   }
-  if (problem.height.kernel == 3 && problem.width.kernel == 3) add(1, 3, kBlock, true);
+  if (problem.height.kernel == 3 && problem.width.kernel == 3) add(1, kBlock, true);
   sort_by_forecast(tilings);
   return tilings;
 }

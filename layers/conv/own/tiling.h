@@ -199,7 +199,7 @@ struct WeightTiling : TileShape {
   void split_at_most(int blocks) { split_k = lesser(split_k, greater(blocks / out_tiles / column_tiles, 1)); }
   /// Whether the kernel can also sum the output's gradient for a bias, and into how many parts: one for each of the
   /// warps that share a block of channels, in each thread block. The FP8 kernel can sum only E4M3.
-  bool sums_for_bias() const { return on_hopper && (element_bytes == 1 ? fp8_groups() == 2 : !gather.halo); }
+  bool sums_for_bias() const { return on_hopper && !gather.halo; }
   HT_PORTABLE int bias_parts() const { return split_k * column_tiles * (element_bytes == 1 ? 3 : 4); }
 
   struct ColumnBlock {
@@ -220,10 +220,8 @@ struct WeightTiling : TileShape {
   HT_PORTABLE bool is_idle(int position, int offset_y) const {
     return gather.reads_only_padding(gather.place(position), gather.place(position + step_positions - 1), offset_y);
   }
-  /// The FP8 kernel's consumer warpgroups.
-  HT_PORTABLE int fp8_groups() const { return gather.halo ? 3 : tile_blocks; }
-  /// Whether that kernel has the registers to add every step's products to FP32 sums, and to sum the gradient.
-  bool promotes_every_step() const { return fp8_groups() == 2 && out_blocks * block_channels <= 2 * kBlock; }
+  /// Whether the FP8 kernel has the registers to add every step's products to FP32 sums.
+  bool promotes_every_step() const { return !gather.halo && out_blocks * block_channels <= 2 * kBlock; }
 };
 
 struct OwnCard {

@@ -6,7 +6,7 @@
 //   B, the output's gradient (N)       three warps of the last warpgroup rewrite it in place. The fourth issues the
 //   loads
 //
-// Without a halo, each consumer takes one block of 64 or 128 input channels at one tap.
+// Without a halo, each of two consumers takes one block of 64 or 128 input channels at one tap.
 //
 // An FP8 wgmma keeps only about 14 bits of its sums. Where registers allow, each step's products are added to FP32
 // sums. Otherwise the accumulators are added to the thread block's partial result every kMostPositions, and start
@@ -61,7 +61,7 @@ __device__ __forceinline__ float sum_of_codes(unsigned first, unsigned second) {
 }
 
 /// kInputs and kOutputs are the channels in a row of each operand's stage.
-template <int kGroups, int kInputs, int kOutputs, bool kHalo>
+template <int kInputs, int kOutputs, bool kHalo>
 class Fp8WeightGradient {
  public:
   __device__ __forceinline__ explicit Fp8WeightGradient(const FusedWeightGradient& kernel)
@@ -83,11 +83,11 @@ class Fp8WeightGradient {
 
     const int role = warp_index() - kGroups * kWarpgroupWarps;
     if (role < 0) {
-      set_warpgroup_registers<kGroups == 3 ? 152 : 208>();
+      set_warpgroup_registers<kHalo ? 152 : 208>();
       kernel_.grad_coding.format == Fp8Format::E4M3 ? multiply<Fp8Format::E4M3>(warp_index())
                                                     : multiply<Fp8Format::E5M2>(warp_index());
     } else {
-      set_warpgroup_registers<kGroups == 3 ? 56 : 88>();
+      set_warpgroup_registers<kHalo ? 56 : 88>();
       if (role < kTransposingWarps) {
         transpose(role);
       } else if (elect_one()) {
@@ -97,12 +97,13 @@ class Fp8WeightGradient {
   }
 
  private:
+  static constexpr int kGroups = kHalo ? 3 : 2;
   static constexpr int kTransposingWarps = 3;
   static constexpr int kStepPositions = kHalo ? 2 * kBlock : kBlock;
   static constexpr int kGradBytes = kStepPositions * kOutputs;
   /// A consumer's tiles of 64 input channels: its filter row's taps, or the halves of its block.
   static constexpr int kTiles = kHalo ? 3 : kInputs / kBlock;
-  static constexpr bool kPromotes = kGroups == 2 && kTiles * kOutputs <= 2 * kBlock;
+  static constexpr bool kPromotes = !kHalo && kTiles * kOutputs <= 2 * kBlock;
   using Tile = WgmmaAccumulators<Float16, kOutputs>;
 
   /// Boxes past the last column are not loaded, and their consumers idle.
@@ -159,7 +160,7 @@ class Fp8WeightGradient {
     constexpr int kFragments = kOutputs / kFragment;
     constexpr int kRuns = kStepPositions / kDepth;
     const int lane = lane_index();
-    const bool sums_for_bias = kGroups == 2 && kernel_.bias_partials != nullptr;
+    const bool sums_for_bias = !kHalo && kernel_.bias_partials != nullptr;
     float sums[kFragments][2] = {};
     int stages_to_skip = at_.column_tile;
     int run = warp;
@@ -252,8 +253,7 @@ class Fp8WeightGradient {
   /// `offsets` are those of the thread's addresses for each tile's first fragment.
   template <Fp8Format kGradFormat>
   __device__ __forceinline__ void multiply_stage(Tile* tiles, const unsigned (&offsets)[kTiles]) const {
-    // Three consumers have too few registers for two runs of the widest tile.
-    constexpr int kRuns = kGroups == 3 && !kHalo ? 1 : 2;
+    constexpr int kRuns = 2;
 #pragma unroll
     for (int first = 0; first < kStepPositions; first += kRuns * kDepth) {
       unsigned fragments[kRuns * kTiles][4];
@@ -315,24 +315,22 @@ class Fp8WeightGradient {
 };
 #endif
 
-template <int kGroups, int kInputs, int kOutputs, bool kHalo = false>
-__global__ void __launch_bounds__((kGroups + 1) * 128, 1)
+template <int kInputs, int kOutputs, bool kHalo = false>
+__global__ void __launch_bounds__(kHalo ? 512 : 384, 1)
     hopper_fp8_weight_gradient([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap grad,
                                [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap input,
                                [[maybe_unused]] const HT_GRID_CONSTANT Gather grad_gather,
                                [[maybe_unused]] const HT_GRID_CONSTANT FusedWeightGradient kernel) {
 #ifdef HT_HOPPER_KERNELS
-  Fp8WeightGradient<kGroups, kInputs, kOutputs, kHalo>(kernel).run(grad, input, grad_gather);
+  Fp8WeightGradient<kInputs, kOutputs, kHalo>(kernel).run(grad, input, grad_gather);
 #endif
 }
 
 auto* fp8_kernel_for(const WeightTiling& tiling) {
-  if (tiling.gather.halo) return hopper_fp8_weight_gradient<3, 64, 64, true>;
-  if (tiling.fp8_groups() == 3) return hopper_fp8_weight_gradient<3, 128, 128>;
+  if (tiling.gather.halo) return hopper_fp8_weight_gradient<64, 64, true>;
   if (tiling.out_blocks == 2)
-    return tiling.block_channels == 128 ? hopper_fp8_weight_gradient<2, 128, 128>
-                                        : hopper_fp8_weight_gradient<2, 64, 128>;
-  return tiling.block_channels == 128 ? hopper_fp8_weight_gradient<2, 128, 64> : hopper_fp8_weight_gradient<2, 64, 64>;
+    return tiling.block_channels == 128 ? hopper_fp8_weight_gradient<128, 128> : hopper_fp8_weight_gradient<64, 128>;
+  return tiling.block_channels == 128 ? hopper_fp8_weight_gradient<128, 64> : hopper_fp8_weight_gradient<64, 64>;
 }
 
 }  // namespace
@@ -340,12 +338,11 @@ auto* fp8_kernel_for(const WeightTiling& tiling) {
 void run_fp8_on_hopper(const FusedWeightGradient& kernel, GpuStream stream) {
   const WeightTiling& tiling = kernel.tiling;
   const Gather grad_gather = tiling.gather.over_result(tiling.out_channels);
-  start_kernel(fp8_kernel_for(tiling),
-               {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), (tiling.fp8_groups() + 1) * 128,
-                kHopperSharedBytes},
-               stream,
-               map_pixels(kernel.output_grad, grad_gather, {tiling.step_positions, 1, tiling.out_blocks * kBlock}),
-               map_pixels(kernel.activations.source, tiling.gather, tiling.boxes), grad_gather, kernel);
+  start_kernel(
+      fp8_kernel_for(tiling),
+      {dim3(tiling.out_tiles, tiling.column_tiles, tiling.split_k), tiling.gather.halo ? 512 : 384, kHopperSharedBytes},
+      stream, map_pixels(kernel.output_grad, grad_gather, {tiling.step_positions, 1, tiling.out_blocks * kBlock}),
+      map_pixels(kernel.activations.source, tiling.gather, tiling.boxes), grad_gather, kernel);
 }
 
 }  // namespace halftone::detail
