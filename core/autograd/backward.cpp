@@ -28,7 +28,9 @@ Tensor add_contribution(Tensor earlier, Tensor later) {
   if (Tensor merged = merge_part_gradients(earlier, later); merged.defined()) return merged;
   // Sums are not nested while pending, because each level would keep its terms in memory.
   for (const Tensor* part : {&earlier, &later}) {
-    if (pending_as<PendingSum>(*part)) force(*part);
+    const auto sum = pending_as<PendingSum>(*part);
+    if (sum && !force_with(*part, [&](const std::vector<Tensor>& outputs) { sum->add(outputs[0], true); }))
+      force(*part);
   }
   Tensor sum = new_like(later, earlier.dtype() == later.dtype() ? later.dtype() : DType::Float32);
   defer(std::make_shared<PendingSum>(earlier, later), {sum}, {earlier, later});

@@ -197,23 +197,22 @@ bool force_with(const Tensor& tensor, const Compute& compute) {
   return pending && PendingAccess::run(*pending, compute);
 }
 
-void PendingSum::compute(const std::vector<Tensor>& outputs) {
+void PendingSum::add(const Tensor& sum, bool is_partial) const {
   if (earlier_.dtype() == later_.dtype()) {
     for (const auto& [self, other] : {std::pair{later_, earlier_}, std::pair{earlier_, later_}}) {
-      const Tensor& sum = outputs.front();
       if (const std::shared_ptr<Pending> part = pending_of(self)) {
-        if (part->add_into(sum, self, other)) return;
+        if (part->add_into(sum, self, other, is_partial)) return;
       } else if (const std::shared_ptr<Pending> viewed = pending_behind_view(self)) {
         const bool are_alike = same_layout(sum.shape(), sum.strides(), self.strides()) &&
                                same_layout(sum.shape(), sum.strides(), other.strides());
-        if (are_alike &&
-            viewed->add_into(viewed->in_own_shape(sum), viewed->in_own_shape(self), viewed->in_own_shape(other))) {
+        if (are_alike && viewed->add_into(viewed->in_own_shape(sum), viewed->in_own_shape(self),
+                                          viewed->in_own_shape(other), is_partial)) {
           return;
         }
       }
     }
   }
-  map_into("add", Arithmetic::Add, outputs.front(), {earlier_, later_});
+  map_into("add", Arithmetic::Add, sum, {earlier_, later_});
 }
 
 }  // namespace halftone::detail

@@ -26,8 +26,11 @@ class Pending {
   /// value or a view of all of it, and `other` has its shape, type and device.
   virtual Tensor plus(const Tensor& /*self*/, const Tensor& /*other*/) const { return {}; }
 
-  /// Writes `self + other` to `sum` without storing this value, if this kind can.
-  virtual bool add_into(const Tensor& /*sum*/, const Tensor& /*self*/, const Tensor& /*other*/) { return false; }
+  /// Writes `self + other` to `sum` without storing this value, if this kind can. A partial sum, which only another
+  /// addition will read, may be left pending on a smaller form of itself.
+  virtual bool add_into(const Tensor& /*sum*/, const Tensor& /*self*/, const Tensor& /*other*/, bool /*is_partial*/) {
+    return false;
+  }
 
   /// Writes this value to `slice`, which has aligned rows, if this kind can. The value stays pending.
   virtual bool write_into(const Tensor& /*slice*/) { return false; }
@@ -117,7 +120,8 @@ void mark_saved(const Tensor& tensor);
 class PendingSum : public Pending {
  public:
   PendingSum(Tensor earlier, Tensor later) : earlier_(std::move(earlier)), later_(std::move(later)) {}
-  void compute(const std::vector<Tensor>& outputs) override;
+  void compute(const std::vector<Tensor>& outputs) override { add(outputs.front(), false); }
+  void add(const Tensor& sum, bool is_partial) const;
 
   const Tensor& earlier() const { return earlier_; }
   const Tensor& later() const { return later_; }

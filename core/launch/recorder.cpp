@@ -59,6 +59,12 @@ void Recorder::add(LaunchRecord record, const std::vector<Declared>& declared) {
   recording_.launches.push_back(std::move(launch));
 }
 
+void Recorder::add_to_launch(std::size_t index, const Tensor& tensor, Access access) {
+  RecordedLaunch& launch = recording_.launches[index];
+  launch.uses.push_back(use_of({TensorImpl::of(tensor).storage, region_of(tensor), access, tensor}));
+  launch.record.bytes += byte_count(tensor);
+}
+
 void Recorder::depend_on(const std::shared_ptr<TensorImpl>& tensor) {
   if (knows(tensor.get())) return;
   expect_to_last(tensor->storage);

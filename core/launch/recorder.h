@@ -75,6 +75,8 @@ class Recorder {
   std::uint64_t id() const { return id_; }
 
   void add(LaunchRecord record, const std::vector<Declared>& declared);
+  /// Declares one more tensor for a launch that has been added. The caller answers for the launches since then.
+  void add_to_launch(std::size_t index, const Tensor& tensor, Access access);
   std::span<RecordedLaunch> launches() { return recording_.launches; }
   BufferUse use_of(const Declared& declared);
   void note_use(const Storage& storage);

@@ -23,8 +23,12 @@ constexpr std::string_view kAdviceOnMisses =
     "changing, or each call leaves new gradients to the next: end it with an optimizer's step(), or call "
     "amp.unscale() and zero_grad() around an update of your own";
 
-std::vector<Tensor> run_observed(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
+void release_arenas() {
   for (const Device device : {Device::CPU, Device::CUDA}) ArenaPool::of(device)->release();
+}
+
+std::vector<Tensor> run_observed(const std::vector<Tensor>& inputs, const PlanCache::Body& body) {
+  release_arenas();
   try {
     std::vector<Tensor> outputs = body(inputs);
     for (Tensor& output : outputs) output = output.defined() ? output.detach().clone() : output;
@@ -96,7 +100,14 @@ std::vector<Tensor> PlanCache::run(const std::vector<Tensor>& inputs, const Body
   } catch (const OutOfMemory& error) {
     throw OutOfMemory(error.what() + advice_on_memory(inputs, body));
   }
-  return is_observed ? run_observed(inputs, body) : plan->replay(inputs, arenas);
+  if (is_observed) return run_observed(inputs, body);
+  std::vector<Tensor> outputs = plan->replay(inputs, arenas);
+  if (plan->is_calibration()) {
+    // An arena never shrinks by itself, and the steps to come need less.
+    arenas = {};
+    release_arenas();
+  }
+  return outputs;
 }
 
 PlanSummary PlanCache::last_plan() const {

@@ -41,6 +41,7 @@ class Plan {
   Guard check_variables() const;
   /// Whether a variable has dropped a tensor that the step read, which makes check() fail too.
   bool reads_a_dropped_tensor() const { return recording_.handles.has_dropped_a_tensor(); }
+  bool is_calibration() const { return recording_.is_calibration; }
   void run_preludes() const;
   /// Nothing has changed if it runs out of memory.
   Arenas reserve_memory() const;

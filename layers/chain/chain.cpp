@@ -166,7 +166,7 @@ bool Chain::add_activation(Activation activation) {
 Tensor Chain::defer() const {
   // A source that backward needs after all is stored by itself, so that the steps can go into a prologue or be
   // repeated.
-  if (linear_source && saves_source()) force(source);
+  if (linear_source && saves_source()) settle(source);
   std::vector<Tensor> outputs{new_channels_last(source.shape(), source.dtype(), source.device())};
   const bool is_on_tape = needs_tape(chain_inputs(*this));
   if (is_on_tape && addend.defined() && last) {

@@ -28,6 +28,7 @@ struct Fp8Call {
   std::optional<ChainForm> before{};
   bool before_follows_layer = false;  ///< Its source may be in FP8 too.
   bool before_is_epilogue = false;    ///< In FP16 it takes no pass of its own.
+  bool shares_input = false;          ///< With an earlier layer, which has it quantised.
   std::optional<ChainForm> after{};
   bool is_normed = false;
 

@@ -29,8 +29,7 @@ __device__ inline void add_across_thread_rows(float (&sums)[2][kPack], int packs
 }
 
 template <class Kernel, class Access>
-__global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
-    chain_pass(const HT_GRID_CONSTANT Kernel kernel, int packs_per_block) {
+__device__ __forceinline__ void walk_rows(const Kernel& kernel, int packs_per_block) {
   constexpr int kRows = Access::kGeneral ? 1 : rows_in_flight(sizeof(typename Access::Raw), Kernel::kLoadsPerRow);
   const int64_t rows = kernel.chain.rows;
   const int thread_rows = kChainBlockThreads / packs_per_block;
@@ -72,6 +71,47 @@ __global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiproces
   if (kernel.partials == nullptr) return;
   add_across_thread_rows(worker.sums, packs_per_block, thread_rows);
   if (has_work && thread_row == 0) emit_partials(worker, blockIdx.y, static_cast<float>(rows_done));
+}
+
+/// In FP8 a pass has so few bytes to move that its branches would be what it waits for. So a norm, with a ReLU or
+/// nothing after it, gets code of its own.
+template <class Kernel>
+__device__ __forceinline__ void walk_codes(const Kernel& kernel, int packs_per_block) {
+  const ChainView& chain = kernel.chain;
+  constexpr bool kSums = std::is_same_v<Kernel, ChainGradientSums>;
+  const bool has_relu = chain.last.kind == ActivationKind::Relu;
+  if (chain.norm == nullptr || chain.bias || chain.before_norm || (chain.last && !has_relu) ||
+      (!kSums && kernel.partials != nullptr)) {
+    return walk_rows<Kernel, Fp8Access>(kernel, packs_per_block);
+  }
+  Kernel known = kernel;
+  __builtin_assume(known.chain.norm != nullptr);
+  known.chain.bias = {};
+  known.chain.before_norm = {};
+  if constexpr (!kSums) known.partials = nullptr;
+  if (!has_relu) {
+    known.chain.last = {};
+    return walk_rows<Kernel, Fp8Access>(known, packs_per_block);
+  }
+  known.chain.last = {ActivationKind::Relu};
+  if constexpr (std::is_same_v<Kernel, ChainForward>) {
+    if (!kernel.addend && kernel.mask == nullptr) {
+      known.addend = {};
+      known.mask = nullptr;
+      return walk_rows<Kernel, Fp8Access>(known, packs_per_block);
+    }
+  }
+  walk_rows<Kernel, Fp8Access>(known, packs_per_block);
+}
+
+template <class Kernel, class Access>
+__global__ void __launch_bounds__(kChainBlockThreads, kChainBlocksPerMultiprocessor)
+    chain_pass(const HT_GRID_CONSTANT Kernel kernel, int packs_per_block) {
+  if constexpr (Access::kCodes == Codes::All) {
+    walk_codes(kernel, packs_per_block);
+  } else {
+    walk_rows<Kernel, Access>(kernel, packs_per_block);
+  }
 }
 
 template <class Access, class Kernel>

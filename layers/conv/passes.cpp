@@ -46,9 +46,9 @@ class PendingPassOf : public PendingPass {
   }
 
   bool store_as_fp8(const Tensor& self) override {
-    if (is_forward() || !result_site()) return false;
-    SumsCall idle{{"", {}, self, true, false, {}}, {}, {}, {}};
-    return take(idle);
+    bool is_stored = false;
+    if (result_site()) with_idle_epilogue(self, [&](auto idle) { is_stored = take(idle); });
+    return is_stored;
   }
   std::shared_ptr<Fp8Call> fp8_call() const override { return is_forward() ? operands_.fp8_call : nullptr; }
 
@@ -59,11 +59,15 @@ class PendingPassOf : public PendingPass {
   bool feed(ForwardCall& call) override { return is_forward() && take(call); }
   bool feed(SumsCall& call) override { return !is_forward() && take(call); }
 
-  bool add_into(const Tensor& sum, const Tensor& self, const Tensor& other) override {
+  bool add_into(const Tensor& sum, const Tensor& self, const Tensor& other, bool is_partial) override {
     if (is_forward() || !is_channels_last(sum) || !is_channels_last(other) || alignment_of(other) < 16) return false;
-    force(other);
-    SumsCall call{{"add", {}, self, false, false, {}}, other, {}, sum};
-    return pending_of(self) && take(call);
+    const Fp8Site site = is_partial ? result_site() : Fp8Site{};
+    site ? settle(other) : force(other);
+    SumsCall call{
+        {"add", {}, self, false, false, {}, site}, site ? dequantized(quantize(other, site)) : other, {}, sum};
+    if (!pending_of(self) || !take(call)) return false;
+    let_stand_for(sum, call.result);
+    return true;
   }
 
  private:
@@ -162,6 +166,10 @@ class PendingPassOf : public PendingPass {
     if constexpr (!kIsDepthwise) result.bind_site(launch, launch->result_coding);
     const bool on_gpu = target_card(call.leading.device()) != nullptr;
     call.bind(launch, launch->epilogue, on_gpu ? std::optional(route.tiling->parts) : std::nullopt);
+    if constexpr (std::is_same_v<Call, SumsCall> && !kIsDepthwise) {
+      if (call.second_grad.defined() && call.inner_grad.defined())
+        launch.allow_overwrite(launch->epilogue.second_grad, launch->epilogue.inner_grad);
+    }
     launch.run();
   }
 

@@ -36,10 +36,43 @@ std::vector<Tensor> start_gradients(const Backward& context, const Tensor& grad)
   return grads;
 }
 
+/// Attached to a storage that a layer has read, for the next one that reads it.
+struct ReadByLayer {
+  std::uint64_t time = Storage::now();
+  std::weak_ptr<Storage> saved{};  ///< What the layer has saved of it, which is pending on its codes.
+  Shape shape{};
+
+  static std::shared_ptr<ReadByLayer> of(const Tensor& x) {
+    Storage& storage = *TensorImpl::of(x).storage;
+    auto found = storage.attachments.find<ReadByLayer>();
+    const bool is_whole = is_channels_last(x) && byte_count(x) == storage.bytes();
+    return found && is_whole && found->shape == x.shape() && !storage.written_since(found->time, region_of(x))
+               ? found
+               : nullptr;
+  }
+  static void note(const Tensor& x, const Tensor& saved) {
+    Storage& storage = *TensorImpl::of(x).storage;
+    if (!is_channels_last(x) || byte_count(x) != storage.bytes() || storage.is_exported) return;
+    storage.attachments.set(std::make_shared<ReadByLayer>(Storage::now(), TensorImpl::of(saved).storage, x.shape()));
+  }
+};
+
+/// Layers that read the same FP16 tensor share its codes.
+Stored quantize_input(const Tensor& x, const Fp8Site& site) {
+  const auto earlier = ReadByLayer::of(x);
+  if (const std::shared_ptr<Storage> storage = earlier ? earlier->saved.lock() : nullptr) {
+    const Tensor saved = new_like(x, x.dtype());
+    TensorImpl::of(saved).storage = storage;
+    if (Stored codes = stored_form(saved); codes.site) return codes;
+  }
+  return quantize(x, site);
+}
+
 Tensor run_in_fp8(const ProductArguments& given, const std::shared_ptr<Fp8Call>& call) {
   const ConvProblem& p = given.problem;
   const Tensor w = channels_last(given.weight, p.dtype);
-  const Stored x = quantize(as_rows(given.input, p.dtype), call->layer.site(Fp8Role::Input));
+  const Tensor input = as_rows(given.input, p.dtype);
+  const Stored x = quantize_input(input, call->layer.site(Fp8Role::Input));
   const Tensor output = fp8_forward(p, x, quantize_weights(p, ConvPass::Forward, w), call);
 
   const auto backward = [p, call, own = std::weak_ptr(TensorImpl::of(output).storage)](const Backward& context) {
@@ -60,7 +93,10 @@ Tensor run_in_fp8(const ProductArguments& given, const std::shared_ptr<Fp8Call>&
   };
   // A tensor of its own, so that it stays in FP8 if another reader has the input dequantised.
   const Tensor saved_input = given.weight.requires_grad() ? dequantized(x) : Tensor();
-  if (saved_input.defined()) mark_saved(saved_input);
+  if (saved_input.defined()) {
+    mark_saved(saved_input);
+    ReadByLayer::note(input, saved_input);
+  }
   return with_backward(given.op, output, {given.input, given.weight, given.bias},
                        {saved_input, given.input.requires_grad() ? w : Tensor()}, backward);
 }
@@ -79,7 +115,9 @@ Tensor run_and_compare(const ProductArguments& given, const std::shared_ptr<Fp8C
   const Tensor w = channels_last(given.weight, p.dtype);
   const Tensor x = channels_last(given.input, p.dtype);
   note_chain_before(*call, x, p);
+  call->shares_input = ReadByLayer::of(x) != nullptr;
   force(x);
+  ReadByLayer::note(x, x);
   if (Recorder* recorder = Recorder::active()) recorder->note_calibration();
 
   const auto backward = [p, call, layers, index, samples = given.samples](const Backward& context) {

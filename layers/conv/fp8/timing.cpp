@@ -23,12 +23,14 @@ class LayerTrial {
         new_channels_last(p_.is_linear ? Shape{p_.out_channels, p_.in_channels}
                                        : Shape{p_.out_channels, p_.in_channels, p_.height.kernel, p_.width.kernel},
                           p_.dtype, device_);
+    // A step quantises all its weights together, in next to no time for each.
+    const Fp8Weights weights{new_contiguous({p_.weight_count()}, DType::UInt8, device_),
+                             new_contiguous({greater(p_.in_channels, p_.out_channels)}, DType::Float32, device_)};
     const Chain before = found_.before ? chain_of(*found_.before, new_input(found_.before_follows_layer)) : Chain();
     const bool computes_before = found_.before && (call_ || !found_.before_is_epilogue);
-    const Tensor input = computes_before ? before.defer() : new_input(false);
+    const Tensor input = computes_before ? before.defer() : new_input(found_.shares_input);
     const Stored codes = call_ ? quantize(input, site(Fp8Role::Input)) : Stored{};
-    const Tensor output = call_ ? fp8_forward(p_, codes, quantize_weights(p_, ConvPass::Forward, weight), call_)
-                                : conv_forward(p_, input, weight);
+    const Tensor output = call_ ? fp8_forward(p_, codes, weights, call_) : conv_forward(p_, input, weight);
     submit_after(output);
 
     const Tensor grad = output_gradient(output);
@@ -38,8 +40,7 @@ class LayerTrial {
           : conv_weight_gradient(p_, input, grad, weight_grad, {});
     if (!has_data_gradient) return;
     const Tensor input_grad =
-        call_ ? fp8_data_gradient(p_, quantize_weights(p_, ConvPass::DataGradient, weight), grad_codes, call_)
-              : conv_data_gradient(p_, weight, grad);
+        call_ ? fp8_data_gradient(p_, weights, grad_codes, call_) : conv_data_gradient(p_, weight, grad);
     if (!before.norm.defined() && !before.is_smooth()) return force(input_grad);
     SumsCall sums{{"backward_sums", before, input_grad, true, true, {}}, {}, {}, {}};
     sums.chain.addend = {};
@@ -116,17 +117,18 @@ std::string text_of(const std::optional<ChainForm>& form) {
 
 bool is_faster_in_fp8(const Fp8Call& call, const ConvProblem& problem, Device device, bool has_data_gradient) {
   if (!runs_on_gpu(device) || settings().deterministic) return true;
-  const std::string key = fmt::format("{} fp8 or not {} {} {:d}{:d}{:d}{:d}{:d} {}", key_of(problem, ConvPass::Forward),
-                                      text_of(call.before), text_of(call.after), call.before_follows_layer,
-                                      call.before_is_epilogue, call.is_normed, has_data_gradient, problem.is_linear,
-                                      static_cast<int>(ConvKernels{settings().conv_kernels}));
+  const std::string key = fmt::format(
+      "{} fp8 or not {} {} {:d}{:d}{:d}{:d}{:d}{:d} {}", key_of(problem, ConvPass::Forward), text_of(call.before),
+      text_of(call.after), call.before_follows_layer, call.shares_input, call.before_is_epilogue, call.is_normed,
+      has_data_gradient, problem.is_linear, static_cast<int>(ConvKernels{settings().conv_kernels}));
   return choose_once(key, [&] {
     const auto submit = [&](bool in_fp8) { LayerTrial(call, problem, device, in_fp8).submit(has_data_gradient); };
-    // The trial cannot see what a neighbour that stays in FP16 loses, so FP8 must win by a margin.
-    constexpr double kHandicap = 1.08;
+    // The trial leaves out the conversions between a layer and neighbours of the other precision. So a layer with such
+    // neighbours leans to FP8, and one that stands alone must win by a margin.
+    const double handicap = call.before_follows_layer || call.shares_input ? 0.97 : 1.08;
     return autotune_sequences(
                key, problem.flops(),
-               {{"fp16", [&] { submit(false); }, true}, {"fp8", [&] { submit(true); }, true, kHandicap}}) == 1;
+               {{"fp16", [&] { submit(false); }, true}, {"fp8", [&] { submit(true); }, true, handicap}}) == 1;
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/kernels/fp8.h"
 #include "core/kernels/generic.h"
+#include "core/kernels/tensor_list.h"
 
 namespace halftone::detail {
 
@@ -13,9 +14,6 @@ HT_PORTABLE float scale_of_weights(float amax) { return is_finite(amax) ? scale_
 
 /// A row is a filter, and `length` counts its packs.
 struct QuantizeFilters {
-  static constexpr bool kHasFewRows = true;
-  static constexpr bool kHasLongRows = true;
-
   int64_t count = 0;
   int64_t length = 0;
   const Float16* weight = nullptr;
@@ -47,9 +45,6 @@ struct QuantizeFilters {
 
 /// Writes [channels, taps, filters]. A row is a pack of channels, and `length` counts the taps of all filters.
 struct QuantizeTransposedFilters {
-  static constexpr bool kHasFewRows = true;
-  static constexpr bool kHasLongRows = true;
-
   int64_t count = 0;
   int64_t length = 0;
   int taps = 0;
@@ -89,6 +84,19 @@ struct QuantizeTransposedFilters {
             encode_four<Fp8Format::E4M3>(four);
       }
     }
+  }
+};
+
+/// Either of those for several layers. A filter gets a warp, and a pack of channels a block.
+template <class Kernel>
+struct QuantizeLayers : TensorList<Kernel> {
+  static constexpr bool kHasLongRows = true;
+  static constexpr int64_t length = std::is_same_v<Kernel, QuantizeFilters> ? 1024 : 4096;
+
+  template <class Team>
+  HT_PORTABLE void row(int64_t index, Team team) const {
+    const Kernel& layer = this->locate(index);
+    layer.row(index, team);
   }
 };
 

@@ -111,10 +111,8 @@ bool prefers_moments(const ConvProblem& problem, Device device, bool is_fp8) {
   if (!allows_moments(problem, device)) return false;
   if (const std::optional<bool> forced = forced_moments()) return *forced;
   const double forecast = forecast_gain_by_cost(problem);
-  // The passes that are spared move half the bytes.
-  if (is_fp8) return forecast > 2;
   constexpr double kLeastWorthTiming = 0.5;
-  if (!runs_on_gpu(device) || forecast < kLeastWorthTiming) return forecast > 1;
+  if (is_fp8 || !runs_on_gpu(device) || forecast < kLeastWorthTiming) return forecast > 1;
   const std::string key = key_of(problem, ConvPass::Forward) + " and its norm";
   return choose_once(key, [&] {
     const NoGrad no_grad;

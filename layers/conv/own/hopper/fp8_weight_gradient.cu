@@ -214,13 +214,10 @@ class Fp8WeightGradient {
   template <Fp8Format kGradFormat>
   __device__ __forceinline__ void multiply(int warp) {
     const int group = warp / kWarpgroupWarps;
-    const auto free_stage = [&] {
-      if (lane_index() == 0) ring_.empty().arrive();
-    };
     if (!kHalo && group >= box_count()) {
       return for_each_stage([&](int /*position*/) {
         ring_.wait_until_usable(true);
-        free_stage();
+        if (lane_index() == 0) ring_.empty().arrive();
       });
     }
     unsigned offsets[kTiles];
@@ -235,42 +232,49 @@ class Fp8WeightGradient {
     for (int first = at_.split; first < tiling_.steps; first += span) {
       Tile sums[kTiles];
       Tile products[kPromotes ? kTiles : 1];
+      Tile* tiles = kPromotes ? products : sums;
+      // A run's fragments are loaded while the run before it is multiplied.
+      unsigned fragments[2][kTiles][4];
+      Barrier used;
+      const auto finish_stage = [&] {
+        if (used.address != 0 && lane_index() == 0) used.arrive();
+        used = {};
+      };
       for_each_stage(first, lesser(first + span, tiling_.steps), [&](int /*position*/) {
         ring_.wait_until_usable(true);
-        multiply_stage<kGradFormat>(kPromotes ? products : sums, offsets);
-        free_stage();
+#pragma unroll
+        for (int run = 0; run < kStepPositions / kDepth; ++run) {
+#pragma unroll
+          for (int i = 0; i < kTiles; ++i)
+            load_transposed(fragments[run % 2][i], ring_.stage() + offsets[i] + run * kDepth * kInputs);
+          const std::uint64_t grad = transposed_descriptor(ring_.stage() + run * kDepth * kOutputs);
+          begin_wgmmas();
+#pragma unroll
+          for (int i = 0; i < kTiles; ++i) {
+            run == 0 ? tiles[i].template fp8_mma<kGradFormat, !kPromotes>(fragments[0][i], grad)
+                     : tiles[i].template fp8_mma<kGradFormat, true>(fragments[run % 2][i], grad);
+          }
+          commit_wgmmas();
+          if constexpr (!kPromotes) {
+            Tile::wait_for_earlier();
+            if (run == 0) finish_stage();
+          }
+        }
+        used = ring_.empty();
         if constexpr (kPromotes) {
+#pragma unroll
+          for (Tile& tile : products) tile.wait_for_all();
+          finish_stage();
 #pragma unroll
           for (int i = 0; i < kTiles * kOutputs / 2; ++i)
             sums[i / (kOutputs / 2)].accum[i % (kOutputs / 2)] +=
                 products[i / (kOutputs / 2)].accum[i % (kOutputs / 2)];
         }
       });
+#pragma unroll
+      for (Tile& tile : sums) tile.wait_for_all();
+      finish_stage();
       store(sums, warp, first != at_.split);
-    }
-  }
-
-  /// `offsets` are those of the thread's addresses for each tile's first fragment.
-  template <Fp8Format kGradFormat>
-  __device__ __forceinline__ void multiply_stage(Tile* tiles, const unsigned (&offsets)[kTiles]) const {
-    constexpr int kRuns = 2;
-#pragma unroll
-    for (int first = 0; first < kStepPositions; first += kRuns * kDepth) {
-      unsigned fragments[kRuns * kTiles][4];
-#pragma unroll
-      for (int i = 0; i < kRuns * kTiles; ++i)
-        load_transposed(fragments[i], ring_.stage() + offsets[i % kTiles] + (first + i / kTiles * kDepth) * kInputs);
-      const std::uint64_t grad = transposed_descriptor(ring_.stage() + first * kOutputs);
-      begin_wgmmas();
-#pragma unroll
-      for (int i = 0; i < kTiles; ++i) tiles[i].template fp8_mma<kGradFormat, !kPromotes>(fragments[i], grad);
-#pragma unroll
-      for (int i = kTiles; i < kRuns * kTiles; ++i)
-        tiles[i % kTiles].template fp8_mma<kGradFormat, true>(fragments[i], grad + kDepth * kOutputs / 16);
-      commit_wgmmas();
-      // The other consumers keep the tensor cores busy meanwhile.
-#pragma unroll
-      for (int i = 0; i < kTiles; ++i) tiles[i].wait_for_all();
     }
   }
 
