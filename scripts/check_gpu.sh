@@ -70,7 +70,7 @@ cli_tests() {
 
 stage_tests() {
   for folder in "${folders[@]}"; do job "tests-$folder" "${tests[@]}" "[$folder]" & done
-  for topic in commands explain resume few_shot speedrun own_models validation controls augment zoo; do
+  for topic in commands explain resume few_shot speedrun own_models validation controls augment zoo fp8; do
     job "tests-$topic" cli_tests "${topic}_test" &
   done
   job tests-releases python3 -B tests/cli/main.py "$program" cuda -s tests/releases -k test_interface -k test_stopped_run &

@@ -11,7 +11,10 @@ namespace {
 const float kMostOutputError = getenv("HT_OUT") ? atof(getenv("HT_OUT")) : 0.2F;
 const float kMostGradientError = getenv("HT_GRAD") ? atof(getenv("HT_GRAD")) : 0.5F;
 /// For all layers together, whose changes add as independent noise does.
-const float kMostLossChange = getenv("HT_LOSS") ? atof(getenv("HT_LOSS")) : 0.1F;
+const float kMostLossChange = getenv("HT_LOSS") ? atof(getenv("HT_LOSS")) : 1.0F;
+
+const float kPlainOutputError = getenv("HT_PLAIN") ? atof(getenv("HT_PLAIN")) : 0.075F;
+const float kMostOwnLossChange = getenv("HT_OWN") ? atof(getenv("HT_OWN")) : 0.2F;
 
 float ratio(double error, double signal) { return error == 0 ? 0 : static_cast<float>(std::sqrt(error / signal)); }
 
@@ -38,6 +41,7 @@ std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates
     const float with_this = squares + errors.loss * errors.loss;
     const bool is_accurate = errors.output <= kMostOutputError &&
                              std::max(errors.input_gradient, errors.weight_gradient) <= kMostGradientError &&
+                             (errors.output <= kPlainOutputError || errors.loss <= kMostOwnLossChange) &&
                              with_this <= kMostLossChange * kMostLossChange;
     choices[index] = is_slower ? Fp8Choice::Slower : is_accurate ? Fp8Choice::Fp8 : Fp8Choice::Inaccurate;
     if (choices[index] == Fp8Choice::Fp8) squares = with_this;

@@ -42,6 +42,14 @@ struct Affine {
       offset[i] *= -gain[i];
     }
   }
+  /// Turns `x * slope + constant` into the same function of what this takes.
+  HT_PORTABLE void fold_into(float (&slope)[kPack], float (&constant)[kPack]) const {
+    HT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      constant[i] = fmaf(offset[i], slope[i], constant[i]);
+      slope[i] *= gain[i];
+    }
+  }
   HT_PORTABLE float operator()(int i, float value) const {
     if constexpr (kFramed) return fmaf(value, gain[i], offset[i]);
     return value * gain[0];
@@ -56,11 +64,11 @@ struct Reader {
   HT_PORTABLE Reader(const Fp8Coding& given, int channels, int first)
       : coding(given), to_value(given, channels, first) {}
 
-  HT_PORTABLE void unpack(const Fp8Pack& codes, float (&values)[kPack]) const {
+  /// Without `to_value`.
+  HT_PORTABLE static void decode(const Fp8Pack& codes, float (&values)[kPack]) {
     decode_pack<Fp8Format::E4M3>(codes, values);
-    finish(values);
   }
-  HT_PORTABLE void unpack(const Pack<Float16>& pack, float (&values)[kPack]) const {
+  HT_PORTABLE void decode(const Pack<Float16>& pack, float (&values)[kPack]) const {
     if (kCodes == Codes::All || !coding) {
       detail::unpack(pack, values);
     } else if (coding.format == Fp8Format::E4M3) {
@@ -68,13 +76,15 @@ struct Reader {
     } else {
       decode_pack<Fp8Format::E5M2>({{pack.word[0], pack.word[1]}}, values);
     }
-    if constexpr (kCodes == Codes::Mixed) finish(values);
   }
 
- private:
-  HT_PORTABLE void finish(float (&values)[kPack]) const {
-    HT_UNROLL
-    for (int i = 0; i < kPack; ++i) values[i] = to_value(i, values[i]);
+  template <class Raw>
+  HT_PORTABLE void unpack(const Raw& raw, float (&values)[kPack]) const {
+    decode(raw, values);
+    if constexpr (kCodes == Codes::Mixed || std::is_same_v<Raw, Fp8Pack>) {
+      HT_UNROLL
+      for (int i = 0; i < kPack; ++i) values[i] = to_value(i, values[i]);
+    }
   }
 };
 

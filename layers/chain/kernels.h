@@ -258,7 +258,20 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
           first(owner.leading_coding, 0, 0),
           second(owner.second_coding, 0, 0),
           inner(owner.inner_coding, 0, 0) {}
-    HT_PORTABLE void finish() const { inner.finish(); }
+    HT_PORTABLE void finish() {
+      inner.finish();
+      if constexpr (Access::kCodes != Codes::None) {
+        if (!steps.takes_codes) return;
+        // The weighted sums are of codes so far. What that takes is loaded only now, to spare the registers.
+        const ChainView& view = kernel.chain;
+        const Affine<true> to_value(view.source_coding, view.channels, steps.first);
+        const PerChannel means(Access{}, view.norm, kMean, view.channels, steps.first);
+        auto& [plain, weighted] = Base::sums;
+        HT_UNROLL
+        for (int i = 0; i < kPack; ++i)
+          weighted[i] = weighted[i] * to_value.gain[i] + plain[i] * (to_value.offset[i] - means.of[i]);
+      }
+    }
     HT_PORTABLE static Loaded with_source(const Raw& source) { return {{}, source, 0}; }
     HT_PORTABLE Loaded load(int64_t row) const {
       Loaded loaded{};
@@ -285,7 +298,7 @@ struct ChainGradientSums : ChainPass<ChainGradientSums, GradientSums> {
       steps.norm_input(loaded.source, values);
       float deviations[kPack];
       HT_UNROLL
-      for (int i = 0; i < kPack; ++i) deviations[i] = values[i] - mean.of[i];
+      for (int i = 0; i < kPack; ++i) deviations[i] = steps.takes_codes ? values[i] : values[i] - mean.of[i];
       if (kernel.mask != nullptr) {
         view.last.backward(loaded.mask, grads);
       } else if (view.last) {
@@ -311,11 +324,17 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
 
   PerChannel slope;
   PerChannel offset;
+  PerChannel scale = steps.norm.scale;
 
   HT_PORTABLE SourceGradientWorker(const Kernel& owner, int pack)
       : Base(owner, pack),
         slope(Access{}, owner.correction, kSlope, owner.chain.channels, steps.first),
-        offset(Access{}, owner.correction, kOffset, owner.chain.channels, steps.first) {}
+        offset(Access{}, owner.correction, kOffset, owner.chain.channels, steps.first) {
+    if constexpr (Access::kCodes != Codes::None) {
+      scale = PerChannel(Access{}, owner.chain.norm, kScale, owner.chain.channels, steps.first);
+      if (steps.takes_codes) steps.source_reader.to_value.fold_into(slope.of, offset.of);
+    }
+  }
 
   HT_PORTABLE Raw load_source(int64_t row) const {
     return kernel.chain.source ? steps.load(kernel.chain.source, row) : Raw{};
@@ -335,8 +354,7 @@ struct SourceGradientWorker : ChainWorker<Kernel, Access> {
       steps.norm_input(source, values);
       HT_UNROLL
       for (int i = 0; i < kPack; ++i) {
-        grads[i] =
-            fmaf(grads[i], steps.norm.scale.of[i], fmaf(steps.norm.centred(i, values[i]), slope.of[i], offset.of[i]));
+        grads[i] = fmaf(grads[i], scale.of[i], fmaf(steps.norm.centred(i, values[i]), slope.of[i], offset.of[i]));
       }
     }
     if (view.before_norm) {

@@ -185,6 +185,9 @@ struct ChainSteps {
   PerChannel bias;
   NormStep<Access> norm;
   Reader<Access::kCodes, true> source_reader;
+  /// The norm comes straight after a source that may be codes, and takes them as they are. `norm` then includes their
+  /// frame and scale, and norm_input() leaves those out.
+  bool takes_codes = false;
   typename Access::Raw recentre{};
   bool is_live = true;  ///< Under PredicatedAccess, a row is stored and summed only while this is set.
 
@@ -195,6 +198,11 @@ struct ChainSteps {
         norm(view.norm, view.channels, first),
         source_reader(view.source_coding, view.channels, first) {
     if (chain.bias) chain.bias.get_floats(first, width, bias.of);
+    if constexpr (Access::kCodes != Codes::None) {
+      takes_codes = chain.norm != nullptr && !chain.bias && !chain.before_norm &&
+                    (Access::kCodes == Codes::All || chain.source_coding);
+      if (takes_codes) source_reader.to_value.fold_into(norm.scale.of, norm.shift.of);
+    }
     if constexpr (kMayRecentre) {
       if (chain.recentre) recentre = load_pack(chain.recentre.as<typename Access::Element>() + first);
     }
@@ -238,6 +246,9 @@ struct ChainSteps {
 
   template <class Raw>
   HT_PORTABLE void biased(const Raw& source, float (&values)[kPack]) const {
+    if constexpr (Access::kCodes != Codes::None) {
+      if (takes_codes) return source_reader.decode(source, values);
+    }
     source_reader.unpack(source, values);
     if (!chain.bias) return;
     HT_UNROLL

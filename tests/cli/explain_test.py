@@ -39,8 +39,9 @@ class ExplainTest(ProgramTest):
             for level in self.lines(f"memory resnet50 --batch-size {batch}"):
                 self.assertAlmostEqual(sum(level["categories"].values()), level["peak_mib"])
                 self.assertGreaterEqual(min(level["categories"].values()), 0)
-                peaks[batch, level["amp"]] = level["peak_mib"]
+                peaks[batch, "fp8" if level["dtype"] == "fp8" else level["amp"]] = level["peak_mib"]
         self.assertLessEqual(max(peaks[256, "O1"], peaks[256, "O2"]), 0.55 * peaks[256, "O0"])
+        self.assertLessEqual(peaks[256, "fp8"], 0.7 * peaks[256, "O2"])
         self.assertLessEqual(peaks[1, "O1"], 1.02 * peaks[1, "O0"])
         (fitting,) = self.lines("memory resnet8 --amp O2 --fit 1GiB")
         for extra in (0, 1):
@@ -51,12 +52,13 @@ class ExplainTest(ProgramTest):
     def test_compare_trains_every_level(self) -> None:
         results = self.lines(f"compare resnet8 --data data --device {DEVICE} --batch-size 16 --epochs 4 --out all")
         levels = [(result["amp"], result["dtype"]) for result in results]
-        self.assertEqual(levels, [("O0", "fp32"), ("O1", "fp16"), ("O2", "fp16"), ("O3", "fp16"), ("O2", "bf16")])
+        halves = [("O1", "fp16"), ("O2", "fp16"), ("O3", "fp16"), ("O2", "bf16")]
+        self.assertEqual(levels, [("O0", "fp32"), *halves, ("O2", "fp8")])
         for result in results:
             self.assertGreater(result["accuracy"], 90)
             self.assertGreater(result["data_ms"], 0)
             self.assertAlmostEqual(result["data_ms"] + result["compute_ms"], result["step_ms"], 2)
-        self.assertEqual(Page(self.folder / "all" / "report.html").count("path"), 4 * 5)
+        self.assertEqual(Page(self.folder / "all" / "report.html").count("path"), 4 * 6)
 
     def test_the_report_stands_alone_and_keeps_names_as_text(self) -> None:
         name = "<script>&amp;"

@@ -32,7 +32,7 @@ class OwnModelsAndTasksTest(OwnModelsTest):
         for line in self.lines(f"predict parts pets {ON_DEVICE}"):
             self.assertEqual(line["classes"][0]["class"], line["image"].split("/")[1])
         levels = self.lines(f"compare my_net --data pets --steps 1 --device {DEVICE} --deterministic {ranks}")
-        self.assertEqual([line["amp"] for line in levels], ["O0", "O1", "O2", "O3", "O2"])
+        self.assertEqual([line["amp"] for line in levels], ["O0", "O1", "O2", "O3", "O2", "O2"])
         (memory,) = self.lines("memory my_net --data pets --batch-size 8 --amp O0")
         self.assertEqual((memory["batch_size"], memory["input_shape"], memory["classes"]), (8, [1, 8, 8], 3))
         self.assertAlmostEqual(memory["categories"]["weights"] * 2**20 / 4 / whole["parameters"], 1, delta=0.1)

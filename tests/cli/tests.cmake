@@ -1,6 +1,6 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(cuda_topics commands explain resume ranks segmentation few_shot detection speedrun own_models validation controls
-                augment machines zoo)
+                augment machines zoo fp8)
 set(cpu_topics ${cuda_topics} archives download faults hub labels scheduler)
 foreach(device cpu cuda)
   foreach(topic ${${device}_topics})

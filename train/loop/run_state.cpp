@@ -99,7 +99,7 @@ void RunState::write_best() {
 
 void RunState::write_logs_and_report(const std::string& status) {
   outcome.result["peak_mib"] = std::llround(detail::in_mib(outcome.memory.peak_bytes));
-  if (outcome.memory.fp8_share > 0) outcome.result["fp8_share"] = rounded(outcome.memory.fp8_share, 3);
+  if (outcome.result.value("dtype", "") == "fp8") outcome.result["fp8_share"] = rounded(outcome.memory.fp8_share, 3);
   folder_.extend_logs(outcome.history);
   // Release 0.1.0 kept a finished run's timings only in its report.
   const bool is_unchanged = learner_.steps_done() == restored_steps_ && restored_steps_ == config_.steps;

@@ -60,12 +60,13 @@ std::string opening_note(const TrainOptions& options, const RunConfig& config, s
                                 : "mixed sizes";
   const std::size_t classes = run.class_names.size() - (run.detector ? 1 : 0);
   return fmt::format(
-      "{} {} at {} ({}) on {}{}: {} {} of {}{}, {} steps of {}{}{}, into {}",
+      "{} {}{} at {} ({}) on {}{}: {} {} of {}{}, {} steps of {}{}{}, into {}",
       options.resume ? fmt::format("Resuming after step {} of", steps_done) : "Training", options.model,
-      name_of(execution.level), execution.dtype_name(), hardware_name(execution.device),
-      ranks > 1 ? fmt::format(", {} ranks", ranks) : "", config.data.train.size(), samples_noun(run), shape,
-      classes > 0 ? fmt::format(" in {} classes", classes) : "", config.steps,
-      config.recipe.accumulate > 1 ? fmt::format("{} x ", config.recipe.accumulate) : "", config.recipe.batch_size,
+      options.recipe.empty() ? "" : fmt::format(" by the {} recipe", options.recipe), name_of(execution.level),
+      execution.dtype_name(), hardware_name(execution.device), ranks > 1 ? fmt::format(", {} ranks", ranks) : "",
+      config.data.train.size(), samples_noun(run), shape, classes > 0 ? fmt::format(" in {} classes", classes) : "",
+      config.steps, config.recipe.accumulate > 1 ? fmt::format("{} x ", config.recipe.accumulate) : "",
+      config.recipe.batch_size,
       run.few_shot ? fmt::format(" {}-way {}-shot episodes", run.few_shot->ways, run.few_shot->shots) : "",
       folder.path().string());
 }
@@ -152,6 +153,11 @@ Outcome train_model(TrainOptions options, const TrainObserver& observer) {
 
   observer.note(opening_note(options, config, learner.steps_done(), folder));
   run_steps(options, config, learner, scorer, state, observer, std::move(take_folder));
+  if (options.execution.dtype_name() == "fp8" && state.outcome.memory.peak_bytes > 0) {
+    observer.note(
+        fmt::format("The last step stored {:.0f}% of its activations in FP8. `numerics` shows each layer's choice",
+                    100 * state.outcome.memory.fp8_share));
+  }
   return std::move(state.outcome);
 }
 

@@ -159,7 +159,7 @@ class Epilogue {
   }
 
   /// Comes after the last band.
-  __device__ __forceinline__ void finish() const {
+  __device__ __forceinline__ void finish() {
     worker_.finish();
     result_.finish();
   }

@@ -9,16 +9,21 @@
 // Shared memory is [mbarriers, two slabs, weight stages, pixel stages]. Weights and pixels have separate pipelines,
 // because with a halo one stage of pixels serves all taps, and because a short K lets the weights stay for good.
 //
+// An epilogue whose tensors are FP8 has half the time for more work, so with the narrowest tile it gets two warpgroups.
+//
 // With kFp8, two codes count as one channel of K, so that the tiling, the loads and the layouts are those of a half
 // type.
 #pragma once
 
-#include <utility>
-
 #include "core/kernels/start.cuh"
-#include "layers/conv/own/hopper/wgmma.cuh"
+#include "layers/conv/own/hopper/products.cuh"
 
 namespace halftone::detail {
+
+constexpr int epilogue_warpgroups(Codes codes, int width) { return codes == Codes::All && width == 128 ? 2 : 1; }
+constexpr int hopper_conv_threads(Codes codes = Codes::None, int width = 0) {
+  return (3 + epilogue_warpgroups(codes, width)) * 128;
+}
 
 #ifdef HT_HOPPER_KERNELS
 template <class Pass, class Access, int kWidth, bool kJoined = false, bool kFp8 = false>
@@ -54,19 +59,19 @@ class HopperConv {
 
     const int warp = warp_index();
     if (warp < 2 * kWarpgroupWarps) {
-      set_warpgroup_registers<kMultiplyRegisters>();
+      set_warpgroup_registers<kMultiplyRegisters, kFirstRegisters>();
       if (kFp8 && kIsBackward && kernel_.activations.source_coding.format == Fp8Format::E5M2) {
         multiply_rows<Fp8Format::E5M2>(warp);
       } else {
         multiply_rows<Fp8Format::E4M3>(warp);
       }
-    } else if (warp < 3 * kWarpgroupWarps) {
-      set_warpgroup_registers<lesser(4 * kEqualRegisters - 2 * kMultiplyRegisters - kLoadRegisters, 224)>();
+    } else if (warp < (2 + kEpilogues) * kWarpgroupWarps) {
+      set_warpgroup_registers<kEpilogueRegisters, kFirstRegisters>();
       visit_form_for<Access>(kernel_.epilogue, kernel_.runs_epilogue, [&](const Pass& pass, auto... formless) {
-        finish_tiles<kHasRoomAhead && sizeof...(formless) == 0>(pass, warp % kWarpgroupWarps);
+        finish_tiles<kHasRoomAhead && sizeof...(formless) == 0>(pass, warp - 2 * kWarpgroupWarps);
       });
     } else {
-      set_warpgroup_registers<kLoadRegisters>();
+      set_warpgroup_registers<kLoadRegisters, kFirstRegisters>();
       const int role = warp % kWarpgroupWarps;
       if (role == 0) {
         if (elect_one()) has_one_loader() ? load_both(weight_map, pixel_map) : load_weights(weight_map, [] {});
@@ -85,10 +90,15 @@ class HopperConv {
   static constexpr bool kSmooth = Access::kCurves != Curves::None;
   /// Joined operands are multiplied as in a forward pass, whatever the epilogue.
   static constexpr bool kIsBackward = std::is_same_v<Pass, ChainGradientSums> && !kJoined;
-  static constexpr int kWarpsPerSlab = kWarpgroupWarps / 2;
+  static constexpr int kEpilogues = epilogue_warpgroups(Access::kCodes, kWidth);
+  static constexpr int kWarpsPerSlab = kEpilogues * kWarpgroupWarps / 2;
   static constexpr int kMultiplyRegisters = kWidth / 2 + 32;
-  static constexpr bool kHasRoomAhead = !std::is_same_v<Pass, ChainStatistics> && !kSmooth && kWidth < 256;
+  static constexpr bool kHasRoomAhead =
+      !std::is_same_v<Pass, ChainStatistics> && !kSmooth && kWidth < 256 && kEpilogues == 1;
   static constexpr int kLoadRegisters = kIsBackward || kFp8 ? 32 : kJoined ? 96 : kWidth == 256 ? 88 : 104;
+  static constexpr int kFirstRegisters = kEpilogues == 1 ? kEqualRegisters : 96;
+  static constexpr int kEpilogueRegisters =
+      lesser(((3 + kEpilogues) * kFirstRegisters - 2 * kMultiplyRegisters - kLoadRegisters) / kEpilogues, 224);
 
   __device__ __forceinline__ bool has_prologue() const { return !kIsBackward && !kFp8 && kernel_.has_prologue(); }
   __device__ __forceinline__ bool has_one_loader() const { return !kJoined && has_prologue() && gather_.halo; }
@@ -106,7 +116,7 @@ class HopperConv {
   __device__ __forceinline__ int block_of(int group) const { return tiling_.out_blocks == 2 ? group : 0; }
   __device__ __forceinline__ int first_row_of(int group) const { return tiling_.out_blocks == 2 ? 0 : group * kWidth; }
 
-  /// The loop over K: calls visit(first of 64 channels, tap, is their first tap, is their last tap).
+  /// The loop over K: calls visit(first of 64 channels, tap, is their first tap).
   template <class Visit>
   __device__ __forceinline__ void for_each_step(const ConvTiling::Item& item, const Visit& visit) const {
     const Gather::Phase phase = item.phase;
@@ -119,7 +129,7 @@ class HopperConv {
       for (int i = rows.first; i < rows.end; ++i) {
 #pragma unroll 1
         for (int j = 0; j < across; ++j) {
-          visit(k_channel, gather_.tap(phase, i, j), i == rows.first && j == 0, i == rows.end - 1 && j == across - 1);
+          visit(k_channel, gather_.tap(phase, i, j), i == rows.first && j == 0);
         }
       }
     }
@@ -130,7 +140,7 @@ class HopperConv {
   __device__ __forceinline__ void for_each_pixel_stage(const Visit& visit) {
     for (int index = items_ - 1; index >= 0; --index) {
       const ConvTiling::Item item = tiling_.item(part_, index);
-      for_each_step(item, [&](int k_channel, Gather::Tap tap, bool is_first, bool /*is_last*/) {
+      for_each_step(item, [&](int k_channel, Gather::Tap tap, bool is_first) {
         if (gather_.halo && !is_first) return;
         visit(item.first_position, k_channel, gather_.halo ? Gather::Tap{} : tap);
         pixels_.advance();
@@ -141,18 +151,17 @@ class HopperConv {
   template <class Then>
   __device__ __forceinline__ void load_weights(const CUtensorMap& map, const Then& after_each_step) {
     for (int index = tiling_.keeps_weights ? 0 : items_ - 1; index >= 0; --index) {
-      for_each_step(
-          tiling_.item(part_, index), [&](int k_channel, Gather::Tap tap, bool /*is_first*/, bool /*is_last*/) {
-            weights_.start_loading(weights_.stage_bytes);
+      for_each_step(tiling_.item(part_, index), [&](int k_channel, Gather::Tap tap, bool /*is_first*/) {
+        weights_.start_loading(weights_.stage_bytes);
 #pragma unroll 1
-            for (int block = 0; block < tiling_.out_blocks; ++block) {
-              tma_load_weights(weights_.stage() + block * kBlockBytes, map,
-                               tiling_.weight_box < kIsBackward && !kFp8 > (first_channel_ + block * kBlock, k_channel),
-                               tap.index, weights_.full());
-            }
-            weights_.advance();
-            after_each_step();
-          });
+        for (int block = 0; block < tiling_.out_blocks; ++block) {
+          tma_load_weights(weights_.stage() + block * kBlockBytes, map,
+                           tiling_.weight_box < kIsBackward && !kFp8 > (first_channel_ + block * kBlock, k_channel),
+                           tap.index, weights_.full());
+        }
+        weights_.advance();
+        after_each_step();
+      });
     }
   }
 
@@ -231,39 +240,22 @@ class HopperConv {
     const int group = warp / kWarpgroupWarps;
     const RowAffine affine(*this,
                            first_channel_ + block_of(group) * kBlock + warp % kWarpgroupWarps * 16 + lane_index() / 4);
-    const bool waits_for_prologue = has_prologue();
-    const auto free_stage = [](Barrier barrier) {
-      if (barrier.address != 0 && lane_index() == 0) barrier.arrive();
+    using Tile = WgmmaAccumulators<T, kWidth>;
+    const auto issue = [](Tile& tile, std::uint64_t a, std::uint64_t b) {
+      if constexpr (kFp8) {
+        tile.template fp8_mma_async<kPixelBytes / 32, kFormat, kPixelBytes>(a, b);
+      } else {
+        tile.template mma_async<kPixelBytes / 32, kIsBackward, false, kPixelBytes>(a, b);
+      }
     };
+    ConvProducts<kPixelBytes, decltype(issue)> products(
+        tiling_, gather_.blocks(1),
+        {weights_, matrix_descriptor(weights_.stage() + block_of(group) * kBlockBytes), false},
+        {pixels_, matrix_descriptor<kPixelBytes>(pixels_.stage() + first_row_of(group) * kPixelBytes), has_prologue()},
+        issue);
     for (int index = items_ - 1; index >= 0; --index) {
-      // Kept weights complete only the first phase of their barriers.
-      if (tiling_.keeps_weights) weights_.parity = 0;
-      WgmmaAccumulators<T, kWidth> tile;
-      Barrier used_weights;
-      Barrier used_pixels;
-      for_each_step(tiling_.item(part_, index), [&](int /*k_channel*/, Gather::Tap tap, bool is_first, bool is_last) {
-        if (is_first || !gather_.halo) pixels_.wait_until_usable(waits_for_prologue);
-        weights_.wait_until_usable(false);
-        const int row = first_row_of(group) + (gather_.halo ? gather_.shift(tap.y, tap.x) : 0);
-        const std::uint64_t a = matrix_descriptor(weights_.stage() + block_of(group) * kBlockBytes);
-        const std::uint64_t b = matrix_descriptor<kPixelBytes>(pixels_.stage() + row * kPixelBytes);
-        if constexpr (kFp8) {
-          tile.template fp8_mma_async<kPixelBytes / 32, kFormat, kPixelBytes>(a, b);
-        } else {
-          tile.template mma_async<kPixelBytes / 32, kIsBackward, false, kPixelBytes>(a, b);
-        }
-        tile.wait_for_earlier();
-        free_stage(std::exchange(used_weights, weights_.empty()));
-        free_stage(std::exchange(used_pixels, {}));
-        weights_.advance();
-        if (is_last || !gather_.halo) {
-          used_pixels = pixels_.empty();
-          pixels_.advance();
-        }
-      });
-      tile.wait_for_all();
-      free_stage(used_weights);
-      free_stage(used_pixels);
+      Tile tile;
+      products.add(tile, tiling_.item(part_, index));
       if constexpr (kJoined || kFp8) affine.apply(tile.accum);
       slab_empty(group).wait((items_ - index) & 1);
       tile.leave_in_slab(slab(group), warp % kWarpgroupWarps);
@@ -354,9 +346,10 @@ class HopperConv {
     epilogue.finish();
     if (pass.partials == nullptr) return;
 
-    const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroupThreads) : "memory"); };
-    const int thread = threadIdx.x % kWarpgroupThreads;
-    const int slots = kWarpgroupThreads / kPacksPerRow / tiling_.out_blocks;
+    constexpr int kThreads = kEpilogues * kWarpgroupThreads;
+    const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory"); };
+    const int thread = threadIdx.x % kThreads;
+    const int slots = kThreads / kPacksPerRow / tiling_.out_blocks;
     const int tile_channels = tiling_.out_blocks * kBlock;
     meet();
     epilogue.leave_partials(slab(0), thread / kPacksPerRow % slots, tile_channels, block_of(group));
@@ -376,13 +369,11 @@ class HopperConv {
 };
 #endif
 
-constexpr int kHopperConvThreads = 512;
-
 /// Codes, as the FP8 kernels' tiling counts them.
 inline InputRows in_pairs(const InputRows& codes) { return {{codes.data, DType::Float16}, codes.pitch / 2}; }
 
 template <class Pass, class T, int kWidth, bool kSmooth>
-__global__ void __launch_bounds__(kHopperConvThreads, 1)
+__global__ void __launch_bounds__(hopper_conv_threads(), 1)
     hopper_conv([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap weights,
                 [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
                 [[maybe_unused]] const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
@@ -409,7 +400,7 @@ void run_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
   const Gather& gather = tiling.gather;
   visit_half(kernel.problem.dtype, [&]<class T>(T* /*type*/) {
     start_kernel(hopper_conv_of_width<Pass, T, kSmooth>(tiling.width),
-                 {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
+                 {dim3(tiling.channel_tiles, tiling.parts), hopper_conv_threads(), kHopperSharedBytes}, stream,
                  map_weights(kernel.weight.data, kernel.problem.out_channels, gather.taps(), tiling.weight_channels()),
                  map_pixels(kernel.activations.source, gather, tiling.boxes), kernel);
   });

@@ -7,7 +7,7 @@
 namespace halftone::detail {
 
 template <class Pass, Codes kCodes, int kWidth>
-__global__ void __launch_bounds__(kHopperConvThreads, 1)
+__global__ void __launch_bounds__(hopper_conv_threads(kCodes, kWidth), 1)
     hopper_fp8_conv([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap weights,
                     [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
                     [[maybe_unused]] const HT_GRID_CONSTANT FusedConv<Pass> kernel) {
@@ -24,9 +24,11 @@ void run_fp8_on_hopper(const FusedConv<Pass>& kernel, GpuStream stream) {
   if constexpr (std::is_same_v<Pass, ChainStatistics>) {
     if (tiling.width == 256) function = hopper_fp8_conv<Pass, kCodes, 256>;
   }
-  start_kernel(function, {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
-               map_weights(kernel.weight.data, tiling.out_channels, tiling.gather.taps(), tiling.weight_channels()),
-               map_pixels(in_pairs(kernel.activations.source), tiling.gather, tiling.boxes), kernel);
+  start_kernel(
+      function,
+      {dim3(tiling.channel_tiles, tiling.parts), hopper_conv_threads(kCodes, tiling.width), kHopperSharedBytes}, stream,
+      map_weights(kernel.weight.data, tiling.out_channels, tiling.gather.taps(), tiling.weight_channels()),
+      map_pixels(in_pairs(kernel.activations.source), tiling.gather, tiling.boxes), kernel);
 }
 
 }  // namespace halftone::detail

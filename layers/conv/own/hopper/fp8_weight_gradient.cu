@@ -20,7 +20,7 @@ namespace {
 #ifdef HT_HOPPER_KERNELS
 constexpr int kDepth = 32;     ///< The positions of one wgmma.
 constexpr int kFragment = 16;  ///< The channels that a warp loads at once.
-constexpr int kMostPositions = 4096;
+constexpr int kMostPositions = 8192;
 
 /// The address of a fragment's channels in a row of a swizzled tile.
 template <int kBytesOfRow>

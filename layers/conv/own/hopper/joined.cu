@@ -5,7 +5,7 @@ namespace halftone::detail {
 namespace {
 
 template <class Access, bool kFp8>
-__global__ void __launch_bounds__(kHopperConvThreads, 1)
+__global__ void __launch_bounds__(hopper_conv_threads(Access::kCodes, kJoinedWidth), 1)
     hopper_joined([[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap weights,
                   [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap pixels,
                   [[maybe_unused]] const HT_GRID_CONSTANT CUtensorMap gradient,
@@ -29,8 +29,10 @@ void run_joined_on_hopper(const FusedConv<ChainGradientSums>& kernel, GpuStream 
                    : !is_fp8                               ? hopper_joined<PackedAccess<Float16>, false>
                    : kernel.epilogue.codes == Codes::All   ? hopper_joined<Fp8Access, true>
                                                            : hopper_joined<PackedAccess<Float16>, true>;
-  start_kernel(function, {dim3(tiling.channel_tiles, tiling.parts), kHopperConvThreads, kHopperSharedBytes}, stream,
-               map_weights(kernel.weight.data, tiling.out_channels, 1, tiling.gather.channels),
+  start_kernel(function,
+               {dim3(tiling.channel_tiles, tiling.parts), hopper_conv_threads(kernel.epilogue.codes, kJoinedWidth),
+                kHopperSharedBytes},
+               stream, map_weights(kernel.weight.data, tiling.out_channels, 1, tiling.gather.channels),
                map_part(kernel.activations.source, kernel.activations.channels),
                map_part(kernel.joined.gradient, kernel.joined.gradient_channels), kernel);
 }

@@ -19,7 +19,8 @@ constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarp;
 /// One warp's cursor in a ring of stages. A stage has three mbarriers: `full` completes when TMA has loaded it, `ready`
 /// when the prologue, if any, has rewritten it, and `empty` when the consumers have finished with it.
 struct Ring {
-  static constexpr int kBytesOfBarriers = kMostStages * 3 * 8;
+  static constexpr int kBytesOfStageBarriers = 3 * 8;
+  static constexpr int kBytesOfBarriers = kMostStages * kBytesOfStageBarriers;
 
   unsigned first_stage;
   int stage_bytes;
@@ -30,9 +31,9 @@ struct Ring {
 
   __device__ __forceinline__ unsigned stage() const { return first_stage + index * stage_bytes; }
   __device__ __forceinline__ unsigned end() const { return first_stage + stages * stage_bytes; }
-  __device__ __forceinline__ Barrier full() const { return {barriers + index * 24}; }
-  __device__ __forceinline__ Barrier ready() const { return {barriers + index * 24 + 8}; }
-  __device__ __forceinline__ Barrier empty() const { return {barriers + index * 24 + 16}; }
+  __device__ __forceinline__ Barrier full() const { return {barriers + index * kBytesOfStageBarriers}; }
+  __device__ __forceinline__ Barrier ready() const { return {barriers + index * kBytesOfStageBarriers + 8}; }
+  __device__ __forceinline__ Barrier empty() const { return {barriers + index * kBytesOfStageBarriers + 16}; }
 
   __device__ __forceinline__ void init(int stage, int prologue_threads, int multiplying_warps) {
     index = stage;

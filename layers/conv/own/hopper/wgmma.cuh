@@ -15,13 +15,20 @@ __device__ __forceinline__ std::uint64_t matrix_descriptor(unsigned address, uns
   return kSwizzle << 62 | kEightRows << 32 | (block_distance / 16 << 16) | (address / 16 & 0x3FFF);
 }
 
+/// Adds to a descriptor's address, without the carry that would cost as much again.
+__device__ __forceinline__ void advance(std::uint64_t& descriptor, int offset) {
+  asm("{\n.reg .b32 low, high;\nmov.b64 {low, high}, %0;\nadd.s32 low, low, %1;\nmov.b64 %0, {low, high};\n}"
+      : "+l"(descriptor)
+      : "r"(offset));
+}
+
 /// What to add to a descriptor to advance by 16 along K.
 template <bool kTransposed, int kBytesOfRow = kRowBytes>
-constexpr std::uint64_t kDescriptorStepK = kTransposed ? 16 * kBytesOfRow / 16 : 16 * 2 / 16;
+constexpr int kDescriptorStepK = kTransposed ? 16 * kBytesOfRow / 16 : 16 * 2 / 16;
 
 /// The compiler refuses an N = 256 wgmma in a kernel of four warpgroups, so that issues two of N = 128, this far apart.
 template <int kBytesOfRow>
-constexpr std::uint64_t kHalfOfWidest = 128 * kBytesOfRow / 16;
+constexpr int kHalfOfWidest = 128 * kBytesOfRow / 16;
 
 // clang-format off
 #define HT_ACCUM_8(i) \
@@ -56,9 +63,9 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kBytesOfRow / 16;
              HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64)); \
   } else if constexpr (!kTransposeB) { \
     HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
-    b += kHalfOfWidest<kBytesOfRowB>; \
+    advance(b, kHalfOfWidest<kBytesOfRowB>); \
     HT_WGMMA("m64n128k16", type, HT_FIRST_64 "}, %64, %65, 1, 1, 1, %66, %67", HT_ACCUM_32(64), HT_ACCUM_32(96)); \
-    b -= kHalfOfWidest<kBytesOfRowB>; \
+    advance(b, -kHalfOfWidest<kBytesOfRowB>); \
   } else { \
     HT_WGMMA("m64n256k16", type, HT_FIRST_128 "}, %128, %129, 1, 1, 1, %130, %131", \
              HT_ACCUM_32(0), HT_ACCUM_32(32), HT_ACCUM_32(64), HT_ACCUM_32(96)); \
@@ -72,9 +79,9 @@ constexpr std::uint64_t kHalfOfWidest = 128 * kBytesOfRow / 16;
   } else { \
     HT_FP8_WGMMA("m64n128k32", types, HT_FIRST_64 "}, %64, %65", HT_ACCUM_32(0), HT_ACCUM_32(32)); \
     if constexpr (kWidth == 256) { \
-      b += kHalfOfWidest<kBytesOfRowB>; \
+      advance(b, kHalfOfWidest<kBytesOfRowB>); \
       HT_FP8_WGMMA("m64n128k32", types, HT_FIRST_64 "}, %64, %65", HT_ACCUM_32(64), HT_ACCUM_32(96)); \
-      b -= kHalfOfWidest<kBytesOfRowB>; \
+      advance(b, -kHalfOfWidest<kBytesOfRowB>); \
     } \
   }
 #define HT_FP8_WGMMA_FROM_REGISTERS(types) \
@@ -111,7 +118,7 @@ struct WgmmaAccumulators {
     begin_wgmmas();
 #pragma unroll
     for (int mma = 0; mma < kMmasAlongK;
-         ++mma, a += kDescriptorStepK<kTransposeA>, b += kDescriptorStepK<kTransposeB, kBytesOfRowB>) {
+         ++mma, advance(a, kDescriptorStepK<kTransposeA>), advance(b, kDescriptorStepK<kTransposeB, kBytesOfRowB>)) {
       if constexpr (kIsFp16<T>) {
         HT_WGMMA_OF_ANY_WIDTH("f16")
       } else {
@@ -126,7 +133,8 @@ struct WgmmaAccumulators {
   __device__ __forceinline__ void fp8_mma_async(std::uint64_t a, std::uint64_t b) {
     begin_wgmmas();
 #pragma unroll
-    for (int mma = 0; mma < kMmasAlongK; ++mma, a += kDescriptorStepK<false>, b += kDescriptorStepK<false>) {
+    for (int mma = 0; mma < kMmasAlongK;
+         ++mma, advance(a, kDescriptorStepK<false>), advance(b, kDescriptorStepK<false>)) {
       if constexpr (kFormatB == Fp8Format::E4M3) {
         HT_FP8_WGMMA_OF_ANY_WIDTH("e4m3.e4m3")
       } else {
@@ -181,10 +189,10 @@ struct WgmmaAccumulators {
 /// The registers that each of 512 threads starts with. setmaxnreg then moves them from the producers to the others.
 constexpr int kEqualRegisters = 128;
 
-template <int kRegisters>
+template <int kRegisters, int kFirst = kEqualRegisters>
 __device__ __forceinline__ void set_warpgroup_registers() {
-  if constexpr (kRegisters > kEqualRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-  if constexpr (kRegisters < kEqualRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  if constexpr (kRegisters > kFirst) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  if constexpr (kRegisters < kFirst) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 }  // namespace halftone::detail
