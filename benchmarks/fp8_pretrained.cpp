@@ -41,8 +41,6 @@ void score(const ht::Dataset& set, const std::string& weights, bool fp8, std::ui
       100 * right / static_cast<double>(set.size()),
       std::ranges::count(layers, ht::NumericsReport::Fp8Layer::Choice::Fp8, &ht::NumericsReport::Fp8Layer::choice),
       step.last_plan().memory.fp8_share);
-  if (getenv("HT_SHOW"))
-    std::puts(to_string(ht::NumericsReport{.ops = {}, .parameters = {}, .fp8_layers = layers}).c_str());
 }
 
 }  // namespace

@@ -6,15 +6,16 @@
 namespace halftone::detail {
 namespace {
 
-// Rounding alone gives an output an error of about 0.05, and a gradient 0.06. Much more comes from cancellation, as
-// where an input has a large mean.
-const float kMostOutputError = getenv("HT_OUT") ? atof(getenv("HT_OUT")) : 0.2F;
-const float kMostGradientError = getenv("HT_GRAD") ? atof(getenv("HT_GRAD")) : 0.5F;
-/// For all layers together, whose changes add as independent noise does.
-const float kMostLossChange = getenv("HT_LOSS") ? atof(getenv("HT_LOSS")) : 1.0F;
-
-const float kPlainOutputError = getenv("HT_PLAIN") ? atof(getenv("HT_PLAIN")) : 0.075F;
-const float kMostOwnLossChange = getenv("HT_OWN") ? atof(getenv("HT_OWN")) : 0.2F;
+// Rounding alone gives an output an error of about 0.05, and a gradient 0.06. More comes from cancellation, as where an
+// input has a large mean.
+constexpr float kMostOutputError = 0.2F;
+constexpr float kMostGradientError = 0.5F;
+// Neither a larger error nor a large effect on the loss harms by itself. A new deep network has the second in its early
+// layers, and trains well. The few layers that cost a pretrained ResNet-50 five points have both.
+constexpr float kUsualOutputError = 0.075F;
+constexpr float kMostOwnLossError = 0.2F;
+/// For all layers together, whose effects add as independent noise does.
+constexpr float kMostLossError = 1;
 
 float ratio(double error, double signal) { return error == 0 ? 0 : static_cast<float>(std::sqrt(error / signal)); }
 
@@ -41,8 +42,8 @@ std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates
     const float with_this = squares + errors.loss * errors.loss;
     const bool is_accurate = errors.output <= kMostOutputError &&
                              std::max(errors.input_gradient, errors.weight_gradient) <= kMostGradientError &&
-                             (errors.output <= kPlainOutputError || errors.loss <= kMostOwnLossChange) &&
-                             with_this <= kMostLossChange * kMostLossChange;
+                             (errors.output <= kUsualOutputError || errors.loss <= kMostOwnLossError) &&
+                             with_this <= kMostLossError * kMostLossError;
     choices[index] = is_slower ? Fp8Choice::Slower : is_accurate ? Fp8Choice::Fp8 : Fp8Choice::Inaccurate;
     if (choices[index] == Fp8Choice::Fp8) squares = with_this;
   }

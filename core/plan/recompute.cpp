@@ -55,7 +55,7 @@ struct Policy {
 Policy policy_of(MemoryMode mode, const Recording& recording) {
   if (mode == MemoryMode::Fast && std::ranges::any_of(recording.buffers, &Buffer::holds_fp8)) {
     // FP8 has no prologues, so it stores activations that FP16 does not, and even a small step repeats some.
-    const double kShareOfCost = getenv("HT_POL") ? atof(getenv("HT_POL")) : 0.045;
+    constexpr double kShareOfCost = 0.045;
     double cost = 0;
     for (const RecordedLaunch& launch : recording.launches) cost += cost_of(launch.record);
     return {false, 0.3, 0, kShareOfCost * cost, int64_t{640} << 20};
@@ -179,15 +179,6 @@ class DropChooser {
 
 void add_recomputation(Recording& recording, const std::vector<bool>& pinned, MemoryMode mode) {
   DropChooser(recording, pinned).choose(policy_of(mode, recording)).apply(recording);
-  if (getenv("HT_LIST")) {
-    double t = 0;
-    for (auto& l : recording.launches)
-      if (l.record.name.ends_with("again")) {
-        t += cost_of(l.record) + 8e6;
-        fprintf(stderr, "%s/%s/%d ", l.record.name.c_str(), l.record.layer.c_str(), int(l.record.bytes >> 20));
-      }
-    fprintf(stderr, "\ncost %.0f us\n", t / 2.5e6);
-  }
 }
 
 }  // namespace halftone::detail

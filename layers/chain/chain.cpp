@@ -257,7 +257,14 @@ Stored quantize(const Tensor& x, const Fp8Site& site) {
   // Only a gradient may be E5M2.
   if (codes.site && (codes.site.format == Fp8Format::E4M3 || codes.site.format == site.format)) return codes;
   codes = storage_for(x, site);
-  convert(stored_form(x, true), codes);
+  if (const auto broadcast = pending_as<PendingBroadcast>(x)) {
+    const int64_t packs = x.size(1) / kPack;
+    const Shape shape{x.size(0), x.size(2) * x.size(3), packs};
+    const Tensor pixel = reinterpret(quantize(broadcast->pixel(), site).data, DType::Int64);
+    copy_into(reinterpret(codes.data, DType::Int64).reshape(shape), view_of(pixel, shape, {packs, 0, 1}));
+  } else {
+    convert(stored_form(x, true), codes);
+  }
   return codes;
 }
 

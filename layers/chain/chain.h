@@ -132,6 +132,13 @@ class ChainSource : public Pending {
   virtual std::shared_ptr<Fp8Call> fp8_call() const { return nullptr; }
 };
 
+/// A pending value that is the same at all of an image's pixels, as a global pool's gradient is.
+class PendingBroadcast : public Pending {
+ public:
+  /// [N, C, 1, 1].
+  virtual Tensor pixel() const = 0;
+};
+
 /// What will compute the channels-last `x`, or the same rows and channels under another shape.
 std::shared_ptr<ChainSource> source_behind(const Tensor& x);
 

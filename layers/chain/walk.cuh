@@ -100,6 +100,11 @@ __device__ __forceinline__ void walk_codes(const Kernel& kernel, int packs_per_b
       known.mask = nullptr;
       return walk_rows<Kernel, Fp8Access>(known, packs_per_block);
     }
+    if (!kernel.addend || kernel.mask == nullptr || kernel.addend_relu)
+      return walk_rows<Kernel, Fp8Access>(kernel, packs_per_block);
+    __builtin_assume(known.addend.data != nullptr);
+    __builtin_assume(known.mask != nullptr);
+    known.addend_relu = false;
   }
   walk_rows<Kernel, Fp8Access>(known, packs_per_block);
 }

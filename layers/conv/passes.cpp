@@ -62,7 +62,8 @@ class PendingPassOf : public PendingPass {
   bool add_into(const Tensor& sum, const Tensor& self, const Tensor& other, bool is_partial) override {
     if (is_forward() || !is_channels_last(sum) || !is_channels_last(other) || alignment_of(other) < 16) return false;
     const Fp8Site site = is_partial ? result_site() : Fp8Site{};
-    site ? settle(other) : force(other);
+    if (!site) force(other);
+    if (source_behind(other)) settle(other);
     SumsCall call{
         {"add", {}, self, false, false, {}, site}, site ? dequantized(quantize(other, site)) : other, {}, sum};
     if (!pending_of(self) || !take(call)) return false;

@@ -263,6 +263,29 @@ Tensor run_average(std::string_view name, const Tensor& x, const Windows& window
   return result;
 }
 
+/// The gradient of a global average's input.
+class PendingSpread : public PendingBroadcast {
+ public:
+  PendingSpread(std::string name, Tensor grad, int64_t pixels)
+      : name_(std::move(name)), grad_(std::move(grad)), share_(1.0 / static_cast<double>(pixels)) {
+    // Bounds the recursion through pending values.
+    force(grad_);
+  }
+
+  void compute(const std::vector<Tensor>& outputs) override { write(outputs[0]); }
+  Tensor pixel() const override { return write(new_sized(grad_, 1, 1)); }
+
+ private:
+  Tensor write(const Tensor& result) const {
+    map_into(name_, Arithmetic::Mul, result, {grad_, share_});
+    return result;
+  }
+
+  std::string name_;
+  Tensor grad_;
+  double share_;
+};
+
 Tensor average_pool(std::string_view name, const Tensor& input, const Windows& windows, bool counts_padding) {
   const Tensor x = input.to(op_dtype(Op::Pool, input.dtype()));
   const auto is_whole = [](const PoolAxis& axis) {
@@ -273,8 +296,8 @@ Tensor average_pool(std::string_view name, const Tensor& input, const Windows& w
     return with_backward(name, mean_as(name, x.detach(), {2, 3}, x.dtype()), {x}, {}, [=](const Backward& context) {
       const Tensor input_grad = new_sized(context.grad, windows.height.input, windows.width.input);
       const int64_t pixels = int64_t{windows.height.input} * windows.width.input;
-      map_into(std::string(name) + "_backward", Arithmetic::Mul, input_grad,
-               {context.grad, 1.0 / static_cast<double>(pixels)});
+      defer(std::make_shared<PendingSpread>(std::string(name) + "_backward", context.grad, pixels), {input_grad},
+            {context.grad});
       return std::vector{input_grad};
     });
   }

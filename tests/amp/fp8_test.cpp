@@ -244,6 +244,45 @@ TEST_CASE("The calibration keeps a layer in FP16 whose input has a large mean", 
   REQUIRE((layer.output_error > 1) == (offset != 0));
 }
 
+TEST_CASE("FP8 adds up the gradients of many branches", "[amp][fp8]") {
+  struct Pyramid : Module {
+    ModuleList<Conv2d>& branches = add("branches", ModuleList<Conv2d>());
+    Conv2d& first = add("first", Conv2d(32, 32, 1));
+
+    Pyramid() {
+      for (const int64_t dilation : {1, 2, 3})
+        branches.append(Conv2d(32, 32, 3, {.padding = dilation, .dilation = dilation}));
+    }
+    Tensor forward(const Tensor& images) override {
+      const Tensor x = relu(first(images));
+      std::vector<Tensor> parts;
+      for (Conv2d& branch : branches) parts.push_back(branch(x));
+      parts.push_back(adaptive_avg_pool2d(x, 1).expand(x.shape()));
+      return cat(parts, 1);
+    }
+  };
+  const detail::ScopedValue<detail::Atomic<bool>> deterministic(detail::settings().deterministic, true);
+  std::vector<Tensor> gradients;
+  for (const bool fp8 : {false, true}) {
+    manual_seed(4);
+    Pyramid net;
+    SGD optimizer(net.parameters(), {.lr = 0});
+    Amp amp(net, optimizer, Level::O2, {.loss_scale = 1024, .fp8 = fp8});
+    const Tensor images = randn({4, 32, 8, 8});
+    auto pass = capture([&] {
+      amp.backward(mean(pow(net(images) + 1, 2)));
+      amp.unscale();
+      const Tensor gradient = net.first.parameters().front().grad().clone();
+      amp.step();
+      return gradient;
+    });
+    for (int step = 0; step < 2; ++step) pass();
+    gradients.push_back(pass());
+    REQUIRE(std::ranges::count(pass.last_plan().launches, "fp8_conv_data_gradient_add") == (fp8 ? 2 : 0));
+  }
+  require_close_in_norm(gradients[1], gradients[0], 0.12);
+}
+
 TEST_CASE("An inspection gives each FP8 layer's errors", "[amp][fp8]") {
   Training training;
   training.run(0, 2);

@@ -18,7 +18,10 @@ void quantize_with_others(std::string_view name, const Kernel& kernel, const Ten
     std::uint64_t time = 0;
     std::weak_ptr<QuantizeLayers<Kernel>> list{};
     std::set<const Storage*> weights{};
+    int64_t bytes = 0;
   };
+  // All of a launch's codes are held from then on, and backward starts when the step holds most.
+  constexpr int64_t kMostBytes = 12 << 20;
   thread_local Shared shared;
   Recorder* recorder = LaunchCollector::active() == nullptr ? Recorder::active() : nullptr;
   const Storage& storage = *TensorImpl::of(weight).storage;
@@ -26,10 +29,11 @@ void quantize_with_others(std::string_view name, const Kernel& kernel, const Ten
       {weight, Access::Read}, {made.codes, Access::Write}, {made.scales, Access::Write}};
   // A weight that comes again starts another pass, whose codes would otherwise be held all through this one.
   if (const auto list = shared.list.lock();
-      list && !list->is_full() && recorder != nullptr && recorder->id() == shared.recording &&
-      storage.data() != nullptr && !storage.pending() && !storage.written_since(shared.time, region_of(weight)) &&
-      shared.weights.insert(&storage).second) {
+      list && !list->is_full() && shared.bytes + made.codes.numel() <= kMostBytes && recorder != nullptr &&
+      recorder->id() == shared.recording && storage.data() != nullptr && !storage.pending() &&
+      !storage.written_since(shared.time, region_of(weight)) && shared.weights.insert(&storage).second) {
     list->append(kernel.count) = kernel;
+    shared.bytes += made.codes.numel();
     for (const auto& [tensor, access] : operands) recorder->add_to_launch(shared.launch, tensor, access);
     return;
   }
@@ -46,7 +50,8 @@ void quantize_with_others(std::string_view name, const Kernel& kernel, const Ten
     }
     binding.device == Device::CUDA ? run_on_gpu(bound, binding.stream) : run_on_cpu(bound);
   });
-  if (recorder != nullptr) shared = {recorder->id(), recorder->launches().size() - 1, Storage::now(), list, {&storage}};
+  if (recorder != nullptr)
+    shared = {recorder->id(), recorder->launches().size() - 1, Storage::now(), list, {&storage}, made.codes.numel()};
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ __device__ __forceinline__ Pack<T> apply_prologue(const ChainSteps<Access>& step
 
 /// One thread's share of a chain's pass (chain/kernels.h), run on a tile of results in shared memory. One warp has a
 /// scheduler to itself here, so each branch costs it as much as several instructions. A row without a result therefore
-/// stands in for pixel 0, and only its stores and sums are left out.
+/// takes the inputs of another pixel, and only its stores and sums are left out.
 template <class Pass, class Access>
 class Epilogue {
  public:
@@ -86,10 +86,12 @@ class Epilogue {
     Band band;
     const unsigned all_live = __ballot_sync(~0U, lane_pixel >= 0);
     const int first_row = which * kBandRows | added_rows_;
+    // If all warps took the same pixel, they would wait for the one slice of L2 that holds it.
+    const int stand_in = __shfl_sync(~0U, greater(lane_pixel, 0), __ffs(all_live) - 1);
     band.live = has_channels_ ? all_live >> (first_row + row_in_band(0)) : 0;
 #pragma unroll
     for (int i = 0; i < kRowsPerLane; ++i) {
-      band.pixels[i] = __shfl_sync(~0U, greater(lane_pixel, 0), first_row + row_in_band(i));
+      band.pixels[i] = __shfl_sync(~0U, lane_pixel >= 0 ? lane_pixel : stand_in, first_row + row_in_band(i));
       band.loaded[i] = worker_.load(band.pixels[i]);
     }
     return band;
@@ -108,10 +110,14 @@ class Epilogue {
 
   /// Prefetches into L2 what fetch() will load for both bands.
   __device__ __forceinline__ void prefetch(int lane_pixel) const {
-    const auto ask = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
+    const auto ask = [lane_pixel](const void* address) {
+      asm volatile(
+          "{\n.reg .pred exists;\nsetp.ge.s32 exists, %1, 0;\n@exists prefetch.global.L2 [%0];\n}" ::"l"(address),
+          "r"(lane_pixel));
+    };
     const Pass& pass = worker_.kernel;
     const auto pack_at = [&](int pitch) {
-      return static_cast<unsigned>(greater(lane_pixel, 0)) * (static_cast<unsigned>(pitch) / kPack) +
+      return static_cast<unsigned>(lane_pixel) * (static_cast<unsigned>(pitch) / kPack) +
              static_cast<unsigned>(first_channel_) / kPack;
     };
     const int second_half = first_channel_ + kBlock / 2 < pass.chain.channels ? kPacksPerRow / 2 : 0;

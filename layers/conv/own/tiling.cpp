@@ -271,7 +271,20 @@ std::vector<NamedTiling<WeightTiling>> fp8_weight_tilings(const ConvProblem& pro
     tiling.out_channels = problem.out_channels;
     tiling.block_channels = block_channels;
     tiling.element_bytes = 1;
-    if (auto made = tile_weights(tiling, false, card)) tilings.push_back(std::move(*made));
+    const auto made = tile_weights(tiling, false, card);
+    if (!made) return;
+    tilings.push_back(*made);
+    // Where tiles are about as many as multiprocessors, the forecast cannot tell the best split.
+    const int tiles = made->tiling.out_tiles * made->tiling.column_tiles;
+    if (tiles * 4 < card.multiprocessors || tiles > 2 * card.multiprocessors) return;
+    for (int waves = 1, last = 0; waves <= 5; ++waves) {
+      NamedTiling<WeightTiling> other = *made;
+      other.tiling.split_k = std::clamp(waves * card.multiprocessors / tiles, 1, other.tiling.steps);
+      other.name += fmt::format("/{}", other.tiling.split_k);
+      other.cycles += 1;
+      if (other.tiling.split_k != last && other.tiling.split_k != made->tiling.split_k) tilings.push_back(other);
+      last = other.tiling.split_k;
+    }
   };
   for (const int out_blocks : {2, 1}) {
     for (const int block_channels : {2 * kBlock, kBlock}) add(out_blocks, block_channels, false);
