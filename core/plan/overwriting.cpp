@@ -26,7 +26,7 @@ void overwrite_dead_inputs(Recording& recording, const std::vector<bool>& pinned
       const BufferUse& result = launch.uses[overwrite->result];
       if (is_temporary(input.buffer) && is_temporary(result.buffer) && last_user[input.buffer] == &launch &&
           first_user[result.buffer] == &launch && input.region.begin == result.region.begin &&
-          buffers[input.buffer].bytes == buffers[result.buffer].bytes &&
+          buffers[moved_to[input.buffer]].bytes == buffers[result.buffer].bytes &&
           std::ranges::count(launch.uses, input.buffer, &BufferUse::buffer) == 1) {
         moved_to[result.buffer] = moved_to[input.buffer];
         buffers[result.buffer].bytes = 0;
