@@ -13,7 +13,7 @@ halftone_add_library(core
     fp8/layers.cpp gemm/gemm.cpp gemm/sgemm.cpp
     indexing/gather.cpp indexing/scatter.cpp indexing/sort.cpp
     io/checkpoint.cpp io/dlpack.cpp io/random_state.cpp io/safetensors.cpp io/state.cpp io/stop_signal.cpp
-    kernels/transpose.cpp
+    kernels/reorder/transpose.cpp
     launch/launch.cpp launch/observer.cpp launch/outer_handles.cpp launch/pending.cpp launch/profiler.cpp
     launch/recorder.cpp launch/runtime.cpp
     module/call.cpp module/cast_policy.cpp module/master.cpp module/module.cpp
@@ -28,7 +28,7 @@ halftone_add_library(core
     launch/constants.cpp tensor/tracer.cpp
   CUDA_SOURCES
     device/capability.cu device/driver.cpp device/gpu.cpp fusion/nvrtc.cpp gemm/cublas.cpp
-    kernels/basic.cu kernels/elementwise.cu kernels/sort.cu kernels/transpose.cu
+    kernels/basic.cu kernels/elementwise.cu kernels/reorder/sort.cu kernels/reorder/transpose.cu
     attention/flash.cu device/tensor_map.cpp
   NO_CUDA_SOURCES device/no_gpu.cpp
   PACKAGES Eigen3::Eigen OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json dlpack::dlpack ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -27,11 +27,8 @@ Tensor add_contribution(Tensor earlier, Tensor later) {
   const FusionScope fusing;
   if (Tensor merged = merge_part_gradients(earlier, later); merged.defined()) return merged;
   // Sums are not nested while pending, because each level would keep its terms in memory.
-  for (const Tensor* part : {&earlier, &later}) {
-    const auto sum = pending_as<PendingSum>(*part);
-    if (sum && !force_with(*part, [&](const std::vector<Tensor>& outputs) { sum->add(outputs[0], true); }))
-      force(*part);
-  }
+  add_partially(earlier);
+  add_partially(later);
   Tensor sum = new_like(later, earlier.dtype() == later.dtype() ? later.dtype() : DType::Float32);
   defer(std::make_shared<PendingSum>(earlier, later), {sum}, {earlier, later});
   return sum;

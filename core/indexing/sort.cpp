@@ -1,7 +1,7 @@
 #include "core/indexing/sort.h"
 
 #include "core/base/check.h"
-#include "core/kernels/sort.h"
+#include "core/kernels/reorder/sort.h"
 #include "core/launch/kernel_launch.h"
 #include "core/tensor/tensor_impl.h"
 

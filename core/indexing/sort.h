@@ -1,4 +1,4 @@
-// Sorting rows, without the tape. See core/kernels/sort.h for the keys.
+// Sorting rows, without the tape. See core/kernels/reorder/sort.h for the keys.
 #pragma once
 
 #include <halftone/core/tensor.h>

@@ -215,4 +215,9 @@ void PendingSum::add(const Tensor& sum, bool is_partial) const {
   map_into("add", Arithmetic::Add, sum, {earlier_, later_});
 }
 
+void add_partially(const Tensor& grad) {
+  const auto sum = pending_as<PendingSum>(grad);
+  if (sum && !force_with(grad, [&](const std::vector<Tensor>& outputs) { sum->add(outputs[0], true); })) force(grad);
+}
+
 }  // namespace halftone::detail

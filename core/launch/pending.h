@@ -26,8 +26,8 @@ class Pending {
   /// value or a view of all of it, and `other` has its shape, type and device.
   virtual Tensor plus(const Tensor& /*self*/, const Tensor& /*other*/) const { return {}; }
 
-  /// Writes `self + other` to `sum` without storing this value, if this kind can. A partial sum, which only another
-  /// addition will read, may be left pending on a smaller form of itself.
+  /// Writes `self + other` to `sum` without storing this value, if this kind can. A partial sum, whose reader is
+  /// known to take any form of it, may be left pending on a smaller form of itself.
   virtual bool add_into(const Tensor& /*sum*/, const Tensor& /*self*/, const Tensor& /*other*/, bool /*is_partial*/) {
     return false;
   }
@@ -130,5 +130,8 @@ class PendingSum : public Pending {
   Tensor earlier_;
   Tensor later_;
 };
+
+/// If `grad` is a PendingSum, adds it up as a partial sum (see Pending::add_into).
+void add_partially(const Tensor& grad);
 
 }  // namespace halftone::detail

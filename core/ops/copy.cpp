@@ -7,7 +7,7 @@
 #include "core/device/fault.h"
 #include "core/device/memory.h"
 #include "core/fusion/describe.h"
-#include "core/kernels/transpose.h"
+#include "core/kernels/reorder/transpose.h"
 #include "core/launch/recorder.h"
 #include "core/module/master.h"
 #include "core/ops/elementwise.h"

@@ -6,7 +6,7 @@
 #include "core/kernels/fault.h"
 #include "core/kernels/generic.h"
 #include "core/kernels/philox.h"
-#include "core/kernels/sort.h"
+#include "core/kernels/reorder/sort.h"
 #include "layers/boxes/box.h"
 
 namespace halftone::detail {

@@ -29,6 +29,21 @@ class PendingSourceGradient : public Pending {
   SourceGradientCall call_;
 };
 
+/// Has an FP8 dgrad add up a pending sum of its result and other codes. That halves the bytes for a chain that keeps
+/// its own gradients in FP16, as a stem's does, and so cannot be that kernel's epilogue.
+void add_in_fp8(const Tensor& grad) {
+  const auto sum = pending_as<PendingSum>(grad);
+  if (!sum) return;
+  const auto can_store_codes = [](const Tensor& term) {
+    const auto source = source_behind(term);
+    return source && source->result_site();
+  };
+  const auto suits = [&](const Tensor& first, const Tensor& second) {
+    return can_store_codes(first) && (can_store_codes(second) || stored_form(second).site);
+  };
+  if (suits(sum->later(), sum->earlier()) || suits(sum->earlier(), sum->later())) add_partially(grad);
+}
+
 /// A chain's backward, in at most two passes over memory: one reduces the per-channel sums that the norm and the bias
 /// need, and one computes the source's gradient from them.
 class ChainBackward {
@@ -36,6 +51,7 @@ class ChainBackward {
   ChainBackward(Chain chain, const Tensor& mask, const Backward& context)
       : chain_(std::move(chain)), mask_(mask), needs_(context.needs_grad), like_(context.grad), grads_(kInputCount) {
     const DType dtype = like_.dtype();
+    if (!storing_site(Fp8Role::InnerGrad)) add_in_fp8(context.grad);
     const auto sum = pending_as<PendingSum>(context.grad);
     if (sum && sum->earlier().dtype() == dtype && sum->later().dtype() == dtype) {
       grad_ = channels_last(sum->later(), dtype);

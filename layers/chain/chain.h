@@ -127,6 +127,8 @@ class ChainSource : public Pending {
   virtual bool feed(SumsCall& /*call*/) { return false; }
   virtual bool feed(SourceGradientCall& /*call*/) { return false; }
 
+  /// Where the value would be stored as codes, if it can be.
+  virtual Fp8Site result_site() const { return {}; }
   /// Computes the value, which is `self`, into codes, or returns false.
   virtual bool store_as_fp8(const Tensor& /*self*/) { return false; }
   virtual std::shared_ptr<Fp8Call> fp8_call() const { return nullptr; }

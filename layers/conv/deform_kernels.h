@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/kernels/generic.h"
-#include "core/kernels/sort.h"
+#include "core/kernels/reorder/sort.h"
 #include "layers/conv/problem.h"
 
 namespace halftone::detail {

@@ -45,6 +45,10 @@ class PendingPassOf : public PendingPass {
     with_idle_epilogue(outputs[0], [&](auto idle) { run_fused(choose(idle), idle, {outputs[0]}); });
   }
 
+  Fp8Site result_site() const override {
+    const auto& call = operands_.fp8_call;
+    return call ? call->storing_site(is_forward() ? Fp8Role::Output : Fp8Role::InputGrad) : Fp8Site{};
+  }
   bool store_as_fp8(const Tensor& self) override {
     bool is_stored = false;
     if (result_site()) with_idle_epilogue(self, [&](auto idle) { is_stored = take(idle); });
@@ -109,10 +113,6 @@ class PendingPassOf : public PendingPass {
     return true;
   }
 
-  Fp8Site result_site() const {
-    const auto& call = operands_.fp8_call;
-    return call ? call->storing_site(is_forward() ? Fp8Role::Output : Fp8Role::InputGrad) : Fp8Site{};
-  }
   Stored storage_of(const PassCall& call, const Tensor& result) const {
     return storage_for(result, call.codes == Codes::All && call.keeps_leading ? result_site() : Fp8Site{});
   }

@@ -336,6 +336,48 @@ TEST_CASE("Every FP8 route's epilogues give the reference's codes and sums", "[l
   });
 }
 
+TEST_CASE("Every FP8 route's epilogues apply a bias or a frozen norm, and add branches", "[layers][fp8][routes]") {
+  for_each_fp8_route(kFp8Tiles, [] {
+    for (const Fp8Case& each : fp8_cases()) {
+      INFO(key_of(each.problem, detail::ConvPass::Forward));
+      if (each.x.numel() + each.y.numel() > 1 << 20) continue;
+      manual_seed(2);
+      const Tensor shift = Fp8Case::integers({each.y.size(1)});
+      const auto call = call_for(zeros_like(shift));
+      const Tensor y = in_fp16(each.y);
+      for (const bool has_norm : {false, true}) {
+        detail::Chain chain;
+        chain.source = each.forward(call);
+        (has_norm ? chain.norm : chain.bias) = has_norm ? norm_table(shift) : shift.to(default_device());
+        (has_norm ? chain.last : chain.before_norm) = {detail::ActivationKind::Relu};
+        detail::ForwardCall forward = forward_call(chain, detail::new_like(chain.source, DType::Float16));
+        forward.result_site = site_with(8);
+        run_pass(forward);
+        require_same_values(forward.output, rounded_to_fp8(relu((has_norm ? 2 * y : y) + by_channel(shift)), 8));
+        require_same_values(chain.source, rounded_to_fp8(y, 8));
+      }
+
+      const Tensor bias = Fp8Case::integers({each.x.size(1)});
+      const Tensor other = Fp8Case::integers(each.x.shape());
+      const Tensor first = in_fp16(each.x_grad);
+      for (const bool only_adds : {false, true}) {
+        const Tensor input_grad = each.backward(Fp8Format::E5M2, call);
+        detail::SumsCall sums{{"sums", {}, input_grad, false, !only_adds, {}, site_with(4)}, {}, {}, {}};
+        sums.inner_grad = detail::new_like(input_grad, DType::Float16);
+        (only_adds ? sums.second_grad : sums.chain.source) = dequantized(as_codes(other, site_with(1)));
+        if (!only_adds) {
+          sums.chain.bias = bias.to(default_device());
+          sums.chain.last = {detail::ActivationKind::Relu};
+        }
+        run_pass(sums);
+        const Tensor inner = only_adds ? first + other : where(other + by_channel(bias) > 0, first, 0);
+        require_same_values(sums.inner_grad, rounded_to_fp8(inner, 4));
+        if (!only_adds) require_close(sum(on_host(sums.partials), {1}).select(1, 0), sum(inner, {0, 2, 3}), 1e-5);
+      }
+    }
+  });
+}
+
 TEST_CASE("Long FP8 sums keep their digits", "[layers][fp8]") {
   manual_seed(2);
   const bool on_gpu = default_device() == Device::CUDA;

@@ -243,7 +243,8 @@ __device__ __forceinline__ void visit_smooth_form(const ChainGradientSums& pass,
   }
 }
 
-// The forms of the epilogues whose tensors are all FP8: those of residual networks, and a bias with a ReLU.
+// The forms of the epilogues whose tensors are all FP8: those of residual networks, a bias with a ReLU, and the sum of
+// two branches' gradients. These have so little time that a pass without a form takes three times as long.
 
 template <class Visit>
 __device__ __forceinline__ void visit_fp8_form(const ChainStatistics& pass, bool is_active, const Visit& visit) {
@@ -253,18 +254,35 @@ __device__ __forceinline__ void visit_fp8_form(const ChainStatistics& pass, bool
 
 template <class Visit>
 __device__ __forceinline__ void visit_fp8_form(const ChainForward& pass, bool /*is_active*/, const Visit& visit) {
-  ChainForward known = pass;
-  known.addend_relu = false;
-  if (!is_norm_then(ActivationKind::Relu, pass.chain) || !pass.addend || pass.mask == nullptr || pass.keeps_source)
-    return visit(known, Formless());
-  known.keeps_source = false;
-  known.chain.bias = {};
-  known.chain.before_norm = {};
-  known.chain.norm = present(pass.chain.norm);
-  known.chain.last = {ActivationKind::Relu};
-  known.addend = present(pass.addend);
-  known.mask = present(pass.mask);
-  visit(known);
+  const ChainView& chain = pass.chain;
+  ChainForward known;
+  known.chain.channels = chain.channels;
+  known.output = pass.output;
+  known.output_coding = pass.output_coding;
+  if (is_norm_then(ActivationKind::Relu, chain) && pass.addend && pass.mask != nullptr && !pass.keeps_source) {
+    known.chain.norm = present(chain.norm);
+    known.chain.last = {ActivationKind::Relu};
+    known.addend = present(pass.addend);
+    known.addend_coding = pass.addend_coding;
+    known.addend_norm = pass.addend_norm;
+    known.mask = present(pass.mask);
+    visit(known);
+  } else if (is_norm_then(ActivationKind::Relu, chain) && !pass.addend && pass.keeps_source) {
+    known.chain.norm = present(chain.norm);
+    known.chain.last = {ActivationKind::Relu};
+    known.keeps_source = true;
+    visit(known);
+  } else if (chain.bias && chain.before_norm.kind == ActivationKind::Relu && chain.norm == nullptr && !pass.addend &&
+             !chain.last && pass.keeps_source) {
+    known.chain.bias = present(chain.bias);
+    known.chain.before_norm = {ActivationKind::Relu};
+    known.keeps_source = true;
+    visit(known);
+  } else {
+    known = pass;
+    known.addend_relu = false;
+    visit(known, Formless());
+  }
 }
 
 template <class Visit>
@@ -274,28 +292,50 @@ __device__ __forceinline__ void visit_fp8_form(const ChainGradientSums& pass, bo
   known.chain.channels = chain.channels;
   if (!is_active) return visit(known);
   const bool is_residual = pass.mask != nullptr && pass.second_grad && pass.inner_grad;
-  const bool is_plain = pass.mask == nullptr && !pass.second_grad && !pass.inner_grad;
-  const auto take_residual = [&] {
-    known.mask = present(pass.mask);
-    known.second_grad = present(pass.second_grad);
-    known.second_coding = pass.second_coding;
+  const bool has_one_input = pass.mask == nullptr && !pass.second_grad;
+  const auto take_result = [&] {
     known.inner_grad = present(pass.inner_grad);
     known.inner_coding = pass.inner_coding;
   };
-  known.chain.last = {ActivationKind::Relu};
-  if (is_residual && chain.last.kind == ActivationKind::Relu && chain.norm == nullptr && pass.partials == nullptr) {
-    take_residual();
+  const auto take_second = [&] {
+    known.second_grad = present(pass.second_grad);
+    known.second_coding = pass.second_coding;
+    take_result();
+  };
+  const auto take_source = [&] {
+    known.chain.source = present(chain.source);
+    known.chain.source_coding = chain.source_coding;
+    known.partials = pass.partials;
+    known.parts = pass.parts;
+  };
+  const bool only_adds = chain.norm == nullptr && pass.partials == nullptr && pass.second_grad && pass.inner_grad;
+  if (only_adds && !chain.last) {
+    take_second();
     return visit(known);
   }
-  if (!is_norm_then(ActivationKind::Relu, chain) || !(is_residual || is_plain)) return visit(pass, Formless());
-  known.chain.source = present(chain.source);
-  known.chain.source_coding = chain.source_coding;
-  known.chain.norm = present(chain.norm);
-  known.partials = pass.partials;
-  known.parts = pass.parts;
-  if (is_plain) return visit(known);
-  take_residual();
-  visit(known);
+
+  known.chain.last = {ActivationKind::Relu};
+  const bool has_relu = chain.last.kind == ActivationKind::Relu;
+  if (only_adds && has_relu && is_residual) {
+    known.mask = present(pass.mask);
+    take_second();
+    visit(known);
+  } else if (is_norm_then(ActivationKind::Relu, chain) && (is_residual || (has_one_input && !pass.inner_grad))) {
+    known.chain.norm = present(chain.norm);
+    take_source();
+    if (!is_residual) return visit(known);
+    known.mask = present(pass.mask);
+    take_second();
+    visit(known);
+  } else if (has_relu && chain.bias && !chain.before_norm && chain.norm == nullptr && has_one_input &&
+             pass.inner_grad) {
+    known.chain.bias = present(chain.bias);
+    take_source();
+    take_result();
+    visit(known);
+  } else {
+    visit(pass, Formless());
+  }
 }
 
 template <class T, bool kSmooth>

@@ -1,5 +1,5 @@
 #include "core/kernels/generic.cuh"
-#include "core/kernels/sort.h"
+#include "core/kernels/reorder/sort.h"
 
 namespace halftone::detail {
 

@@ -1,5 +1,5 @@
+#include "core/kernels/reorder/transpose.h"
 #include "core/kernels/start.cuh"
-#include "core/kernels/transpose.h"
 
 namespace halftone::detail {
 namespace {

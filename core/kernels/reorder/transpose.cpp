@@ -1,4 +1,4 @@
-#include "core/kernels/transpose.h"
+#include "core/kernels/reorder/transpose.h"
 
 #include "core/base/parallel.h"
 
