@@ -33,6 +33,7 @@ namespace {
 using Optimizers = std::vector<std::shared_ptr<OptimizerImpl>>;
 
 constexpr std::string_view kFloatLayerPrefix = "float_layer.";
+constexpr const char* kAdviceOnFp8 = "FP8 may have led up to this, so first try without it. ";
 
 }  // namespace
 
@@ -153,6 +154,7 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
       if (impl.storage->use == Use::Weights && !in_models.contains(&impl)) strays.push_back(leaf);
       return true;
     };
+    const ScopedValue<const Fp8Layers*> scaled(Fp8Layers::being_trained(), fp8 ? fp8->layers().get() : nullptr);
     run_backward(loss, seed.reshape(loss.shape()), settings);
     window->note_other_leaves(others);
     if (strays.empty()) return;
@@ -261,14 +263,15 @@ struct Amp::State : StepOwner, std::enable_shared_from_this<State> {
     const std::string skips = fmt::format("Amp::step: {} steps in a row were skipped after step {}. ",
                                           now.hopeless_skips[std::countr_zero(set)], steps);
     if (!finding) {
-      throw NotFinite(skips +
+      throw NotFinite(skips + (fp8 ? kAdviceOnFp8 : "") +
                           "No op gave a value that is not finite, so the gradients' norm is too large for FP32 or a "
                           "running statistic was spoilt earlier. Lower the learning rate",
                       "", "", true);
     }
     const bool can_pin = options.pin_overflows && finding->cause == Finding::Cause::Overflow && !finding->layer.empty();
     if (!can_pin || !pin(finding->layer))
-      throw NotFinite(skips + finding->text, finding->op, finding->layer, finding->in_backward, finding->rank);
+      throw NotFinite(skips + (fp8 ? kAdviceOnFp8 : "") + finding->text, finding->op, finding->layer,
+                      finding->in_backward, finding->rank);
     pin_events.push_back({now.attempts, AmpEvent::Kind::Pinned, now.scale, finding->layer});
   }
 
@@ -393,7 +396,7 @@ NumericsReport Amp::inspect(const std::function<void()>& steps) {
   const Claim claim = state_->claim();
   state_->end_diagnosis();
   std::vector<NumericsReport::Fp8Layer> fp8_layers;
-  const std::function<void()> compared_steps = [&] { fp8_layers = state_->fp8->inspect(steps); };
+  const std::function<void()> compared_steps = [&] { fp8_layers = state_->fp8->inspect(state_->models, steps); };
   NumericsReport report = observe_numerics(state_->models.named(false), state_->fp8 ? compared_steps : steps, [this] {
     int64_t applied = 0;
     for (const auto& optimizer : state_->optimizers) applied += from_device<StepDecision>(optimizer->decision()).steps;

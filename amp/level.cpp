@@ -102,6 +102,8 @@ void set_precision(Module& model, Level level, const AmpOptions& options) {
   // A part of a model that is being trained keeps its ties to the Amp.
   detail::ModuleImpl& module = detail::ModuleImpl::of(model);
   const auto present = detail::observe(module.shared_from_this(), module.policy);
+  if (options.fp8 && (!present || present->fp8.expired()))
+    detail::warn("set_precision", "fp8 has no effect here, because only an Amp that is made with it turns it on");
   detail::apply_level(detail::Models({model}), level, options, present ? *present : detail::CastPolicy{});
 }
 

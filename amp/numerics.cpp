@@ -2,6 +2,7 @@
 
 #include <halftone/core/ops.h>
 
+#include "amp/fp8/choice.h"
 #include "amp/measure.h"
 #include "core/launch/observer.h"
 #include "core/launch/recorder.h"
@@ -79,8 +80,14 @@ std::string fp8_table(const std::vector<NumericsReport::Fp8Layer>& layers) {
                 error(layer.input_gradient_error), error(layer.weight_gradient_error), error(layer.loss_error),
                 count(layer.saturated), count(layer.underflowing));
   }
-  return text +
-         "\nThe errors are FP8's against FP16. The last two columns are shares of the values that are not zero.\n";
+  text += "\nThe errors are FP8's against FP16. The last two columns are shares of the values that are not zero.\n";
+  for (const NumericsReport::Fp8Layer& layer : layers) {
+    const Fp8Errors errors{static_cast<float>(layer.output_error), static_cast<float>(layer.input_gradient_error),
+                           static_cast<float>(layer.weight_gradient_error)};
+    if (layer.choice == NumericsReport::Fp8Layer::Choice::Fp8 && !errors.are_tolerable())
+      text += fmt::format("{} has become too inaccurate for FP8: calibrate again, or keep it in FP16\n", layer.name);
+  }
+  return text;
 }
 
 }  // namespace
@@ -134,6 +141,7 @@ std::string to_string(const NumericsReport& report) {
   text += fmt::format("\nThe shares are of the gradients, at a loss scale of {:g}, against FP16's range.\n",
                       report.loss_scale);
   if (!report.fp8_layers.empty()) text += "\n" + detail::fp8_table(report.fp8_layers);
+  if (report.ops.empty()) return text;
   std::string concerns;
   for (const NumericsReport::Parameter& parameter : report.parameters) {
     const std::string concern = detail::concern_about(parameter);

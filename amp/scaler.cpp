@@ -45,7 +45,7 @@ AmpOptions with_scale_bounds(Level level, AmpOptions options) {
          options.min_scale, options.max_scale);
   }
   if (options.fp8 && (level == Level::O0 || options.half != DType::Float16)) {
-    fail("Amp", "fp8 keeps some tensors in fp16, so it takes O1, O2 or O3 with that half type, and not {}",
+    fail("Amp", "fp8 does not go with {}: it needs O1, O2 or O3, and fp16 for the tensors that it keeps in 16 bits",
          level == Level::O0 ? "O0" : name_of(options.half));
   }
   if (options.growth_interval < 1) fail("Amp", "growth_interval must be positive, but is {}", options.growth_interval);

@@ -246,7 +246,7 @@ void ExecutionFlags::add_precision_to(CLI::App& command) {
              "a GPU, O0 on a CPU)",
              {"O0", "O1", "O2", "O3"});
   add_choice(command, "--dtype", dtype,
-             "The half type of O1 to O3. fp8 is fp16 with 8 bits for the layers that gain by it (default: fp16)",
+             "The half type of O1 to O3. fp8 is fp16 that trains in 8 bits the layers that gain by it (default: fp16)",
              {"fp16", "bf16", "fp8"});
 }
 

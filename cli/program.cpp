@@ -229,7 +229,7 @@ int run(int argc, char** argv) {
   if ((*train || *compare || *numerics) && train::has_augmentation(training)) detail::ask_for_more_queues();
   training.execution = evaluation.execution = prediction.execution = benchmark.execution = execution.resolve();
   if (training.execution.fp8 && training.execution.level == Level::O0) {
-    detail::warn("--dtype fp8", "has no effect at O0, which runs in fp32");
+    detail::warn("--dtype fp8", "has no effect at O0, which runs in fp32. Add --amp O2");
   } else if (training.execution.fp8 && (*eval || *predict || benchmark.inference)) {
     detail::warn("--dtype fp8", "is for training, so this runs in fp16");
     evaluation.execution.fp8 = prediction.execution.fp8 = benchmark.execution.fp8 = false;

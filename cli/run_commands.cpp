@@ -29,9 +29,9 @@ std::string score_text(const train::Outcome& outcome) {
     scores += fmt::format("{} {}{} and ", printable(headline.name),
                           headline.text_of(number_in(result, headline.key.c_str())), other_precisions(result));
   }
-  return fmt::format("{} at {}: {}loss {:.4f} on {} {} {}", text_of(result["model"]), text_of(result["amp"]), scores,
-                     number_in(result, "loss"), text_of(result["samples"]), text_of(result["split"]),
-                     is_few_shot ? "queries" : outcome.noun);
+  return fmt::format("{} at {}{}: {}loss {:.4f} on {} {} {}", text_of(result["model"]), text_of(result["amp"]),
+                     result.value("dtype", "") == "fp8" ? " (fp8)" : "", scores, number_in(result, "loss"),
+                     text_of(result["samples"]), text_of(result["split"]), is_few_shot ? "queries" : outcome.noun);
 }
 
 std::string result_text(const train::Outcome& outcome) {

@@ -18,6 +18,7 @@ constexpr const char* kFit = "fit";
 Execution execution_for(const FitOptions& options) {
   const detail::Settings& switches = detail::settings();
   const Device device = default_device();
+  if (options.fp8 && options.level == Level::O0) detail::warn(kFit, "fp8 has no effect at O0, which runs in fp32");
   return {device,
           options.level.value_or(device == Device::CUDA || options.fp8 ? Level::O2 : Level::O0),
           options.half,

@@ -21,14 +21,18 @@ float ratio(double error, double signal) { return error == 0 ? 0 : static_cast<f
 
 }  // namespace
 
-Fp8Errors errors_of(const Fp8Comparison& comparison, double loss) {
+bool Fp8Errors::are_tolerable() const {
+  return output <= kMostOutputError && std::max(input_gradient, weight_gradient) <= kMostGradientError;
+}
+
+Fp8Errors errors_of(const Fp8Comparison& comparison) {
   // A signal of zeros must not look like an overflow.
   constexpr double kTiny = 1e-30;
   const auto relative = [](const Fp8Difference& difference) {
     return ratio(difference.error, difference.signal + kTiny);
   };
   return {relative(comparison.output), relative(comparison.input_grad), relative(comparison.weight_grad),
-          ratio(comparison.output.effect, loss * loss + kTiny)};
+          ratio(comparison.output.effect, comparison.loss_squares + kTiny)};
 }
 
 std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates) {
@@ -40,8 +44,7 @@ std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates
   for (const std::size_t index : order) {
     const auto& [errors, is_slower] = candidates[index];
     const float with_this = squares + errors.loss * errors.loss;
-    const bool is_accurate = errors.output <= kMostOutputError &&
-                             std::max(errors.input_gradient, errors.weight_gradient) <= kMostGradientError &&
+    const bool is_accurate = errors.are_tolerable() &&
                              (errors.output <= kUsualOutputError || errors.loss <= kMostOwnLossError) &&
                              with_this <= kMostLossError * kMostLossError;
     choices[index] = is_slower ? Fp8Choice::Slower : is_accurate ? Fp8Choice::Fp8 : Fp8Choice::Inaccurate;

@@ -15,10 +15,11 @@ struct Fp8Errors {
   float loss = 0;
 
   bool are_finite() const { return is_finite(output + input_gradient + weight_gradient + loss); }
+  /// Whether they are below the limits that hold whatever the effect on the loss.
+  bool are_tolerable() const;
 };
 
-/// `loss` is the root of the sum of the squares of the compared passes' losses, times the loss scale.
-Fp8Errors errors_of(const Fp8Comparison& comparison, double loss);
+Fp8Errors errors_of(const Fp8Comparison& comparison);
 
 struct Fp8Candidate {
   Fp8Errors errors;

@@ -9,6 +9,7 @@
 #include "core/io/state.h"
 #include "core/launch/kernel_launch.h"
 #include "core/launch/recorder.h"
+#include "core/module/module_impl.h"
 #include "core/ops/copy.h"
 
 namespace halftone::detail {
@@ -48,16 +49,17 @@ Fp8Control::Fp8Control(const std::vector<NamedTensor>& parameters, const LossSca
     : layers_(std::make_shared<Fp8Layers>(parameters, device)),
       scaler_(scaler),
       errors_(layers_->all.size()),
-      loss_squares_(zeros({}, {.device = device})),
       alarms_(new_host_flags(device, static_cast<int>(layers_->all.size()) + 1)) {}
 
 void Fp8Control::note_loss(const Tensor& loss) {
-  if (!layers_->is_inspected &&
-      std::ranges::none_of(layers_->all, [&](const Fp8Layer& layer) { return layers_->is_to_be_calibrated(layer); }))
-    return;
+  const auto is_compared = [&](const Fp8Layer& layer) {
+    return layers_->is_inspected || layers_->is_to_be_calibrated(layer);
+  };
+  if (std::ranges::none_of(layers_->all, is_compared)) return;
   const NoGrad no_grad;
   const Tensor scaled = loss.reshape({}) / scaler_.unscale().reshape({});
-  loss_squares_.add_(scaled * scaled);
+  const Tensor records = layers_->comparisons.reshape({std::ssize(layers_->all), -1});
+  records.select(1, offsetof(Fp8Comparison, loss_squares) / sizeof(float)).add_(scaled * scaled);
 }
 
 void Fp8Control::update_scales(const Tensor& decision, Communicator* ranks) const {
@@ -99,28 +101,24 @@ void Fp8Control::end_step(const Tensor& decision, const std::vector<Tensor>& wai
   recorder != nullptr ? recorder->after_replay(finish) : finish();
 }
 
-std::vector<std::pair<Fp8Comparison, Fp8Errors>> Fp8Control::take_comparisons() const {
-  const double loss = std::sqrt(loss_squares_.item());
-  std::vector<std::pair<Fp8Comparison, Fp8Errors>> found;
-  for (const Fp8Comparison& each : read_records<Fp8Comparison>(layers_->comparisons))
-    found.emplace_back(each, errors_of(each, loss));
-  layers_->comparisons.fill_(0);
-  loss_squares_.fill_(0);
-  return found;
-}
-
 void Fp8Control::conclude(const Tensor& decision, const std::vector<bool>& is_due, Communicator* ranks) {
-  const auto found = take_comparisons();
+  const std::vector<Fp8Comparison> found = read_records<Fp8Comparison>(layers_->comparisons);
   const std::vector<Fp8Scale> scales = read_records<Fp8Scale>(layers_->scales);
   bool is_sound = !decision.defined() || from_device<StepDecision>(decision).skip == 0;
   std::vector<std::size_t> compared;
   std::vector<Fp8Candidate> candidates;
   for (std::size_t index = 0; index < found.size(); ++index) {
-    if (!is_due[index] || found[index].first.input.signal == 0) continue;
-    is_sound &= decision.defined() || found[index].second.are_finite();
+    if (!is_due[index]) continue;
+    // The other layers' comparisons wait for their own optimizer's step.
+    layers_->all[index].comparison.fill_(0);
+    if (found[index].calls == 0) continue;
     compared.push_back(index);
-    candidates.push_back({found[index].second, layers_->is_slower[index]});
+    candidates.push_back({errors_of(found[index]), layers_->is_slower[index]});
+    is_sound &= decision.defined() || candidates.back().errors.are_finite();
   }
+  // A batch of zeros, as in a warm-up, shows nothing.
+  is_sound &= compared.empty() ||
+              std::ranges::any_of(compared, [&](std::size_t index) { return found[index].input.signal > 0; });
   // A character for each layer's choice, or none at all if the next step is to calibrate again.
   std::string choices(is_sound ? found.size() : 0, static_cast<char>(Fp8Choice::Unused));
   const std::vector<Fp8Choice> chosen = choose_layers(candidates);
@@ -134,7 +132,7 @@ void Fp8Control::conclude(const Tensor& decision, const std::vector<bool>& is_du
     // A frozen layer gets another chance when it is unfrozen.
     if (!is_due[index] || (choice == Fp8Choice::Unused && !layer.weight.requires_grad())) continue;
     layer.choice = choice;
-    errors_[index] = found[index].second;
+    errors_[index] = errors_of(found[index]);
     for (int role = 0; role < kFp8Roles; ++role) layer.roles[role] = scales[index * kFp8Roles + role].amax > 0;
   }
   layers_->note_new_choices(true);
@@ -161,20 +159,29 @@ std::vector<AmpEvent> Fp8Control::take_events() {
   return std::exchange(events_, {});
 }
 
-std::vector<NumericsReport::Fp8Layer> Fp8Control::inspect(const std::function<void()>& steps) {
+std::vector<NumericsReport::Fp8Layer> Fp8Control::inspect(const Models& models, const std::function<void()>& steps) {
+  layers_->comparisons.fill_(0);
   {
     const ScopedValue inspecting(layers_->is_inspected, true);
     steps();
   }
   std::vector<NumericsReport::Fp8Layer> rows;
-  for (const auto& [comparison, latest] : take_comparisons()) {
+  for (const Fp8Comparison& comparison : read_records<Fp8Comparison>(layers_->comparisons)) {
     const Fp8Layer& layer = layers_->all[rows.size()];
-    const Fp8Errors& errors = comparison.input.signal > 0 ? latest : errors_[rows.size()];
+    const Fp8Errors errors = comparison.calls > 0 ? errors_of(comparison) : errors_[rows.size()];
     const Fp8Difference all = comparison.input + comparison.output + comparison.output_grad + comparison.input_grad;
     const double nonzero = std::max(all.nonzero, 1.0F);
     rows.push_back({layer_name(layer), public_choice(layer.choice), errors.output, errors.input_gradient,
                     errors.weight_gradient, errors.loss, all.saturated / nonzero, all.underflowing / nonzero});
   }
+  layers_->comparisons.fill_(0);
+  // These have been given another precision since.
+  models.visit([&](const ModuleImpl& module) {
+    if (module.policy && module.policy->half && module.policy->fp8.lock() == layers_) return;
+    for (const auto& [name, parameter] : module.parameters) {
+      if (const std::optional<std::size_t> index = layers_->find(parameter)) rows[*index] = {rows[*index].name};
+    }
+  });
   return rows;
 }
 
@@ -249,11 +256,15 @@ void Fp8Control::load(const StateDict& state) {
 
   const auto is_alike = [](const Fp8Layer& a, const Fp8Layer& b) { return a.choice == b.choice && a.roles == b.roles; };
   const bool keeps_plans = std::ranges::equal(loaded, layers_->all, is_alike);
-  layers_->all = std::move(loaded);
+  // Assigning the tensors too would have every captured step warn that its variables have changed.
+  for (std::size_t index = 0; index < loaded.size(); ++index) {
+    layers_->all[index].choice = loaded[index].choice;
+    layers_->all[index].roles = loaded[index].roles;
+  }
   errors_ = std::move(errors);
   write_from_host(layers_->scales, scales.data());
   write_from_host(layers_->next_frames, frames.data());
-  take_comparisons();
+  layers_->comparisons.fill_(0);
   update_scales({}, nullptr);
   const auto is_decided = [](const Fp8Layer& layer) { return layer.choice != Fp8Choice::Undecided; };
   if (!keeps_plans) layers_->note_new_choices(std::ranges::any_of(layers_->all, is_decided));

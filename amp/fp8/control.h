@@ -4,6 +4,7 @@
 #include <halftone/amp/amp.h>
 
 #include "amp/fp8/choice.h"
+#include "amp/models.h"
 #include "amp/scaler.h"
 #include "core/comm/collective.h"
 
@@ -25,7 +26,7 @@ class Fp8Control : public std::enable_shared_from_this<Fp8Control> {
   /// The layers whose saturation has become lasting since the last call.
   std::vector<AmpEvent> take_events();
   /// Runs `steps` with every FP8 layer compared with FP16.
-  std::vector<NumericsReport::Fp8Layer> inspect(const std::function<void()>& steps);
+  std::vector<NumericsReport::Fp8Layer> inspect(const Models& models, const std::function<void()>& steps);
 
   void save(StateDict& state) const;
   /// Comes after the scaler's own state. Layers that `state` lacks are calibrated anew.
@@ -34,14 +35,11 @@ class Fp8Control : public std::enable_shared_from_this<Fp8Control> {
  private:
   void update_scales(const Tensor& decision, Communicator* ranks) const;
   void conclude(const Tensor& decision, const std::vector<bool>& is_due, Communicator* ranks);
-  /// Reads what has been compared, and clears it.
-  std::vector<std::pair<Fp8Comparison, Fp8Errors>> take_comparisons() const;
   void heed_alarms();
 
   std::shared_ptr<Fp8Layers> layers_;
   const LossScaler& scaler_;
   std::vector<Fp8Errors> errors_;  ///< Each layer's, from its calibration.
-  Tensor loss_squares_;            ///< Of the passes that have been compared, with the loss scale.
   std::shared_ptr<volatile int[]> alarms_;
   std::vector<AmpEvent> events_;
 };

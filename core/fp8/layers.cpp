@@ -61,6 +61,11 @@ Fp8Layers::Fp8Layers(const std::vector<NamedTensor>& parameters, Device device) 
   }
 }
 
+const Fp8Layers*& Fp8Layers::being_trained() {
+  thread_local const Fp8Layers* layers = nullptr;
+  return layers;
+}
+
 void Fp8Layers::guard_recording() {
   if (Recorder* recorder = Recorder::active(); recorder != nullptr && !recorder->knows(this)) {
     recorder->note_read(this, shared_from_this(), [this, seen = generation_.load()] {

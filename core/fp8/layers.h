@@ -51,6 +51,9 @@ class Fp8Layers : public std::enable_shared_from_this<Fp8Layers> {
   /// Takes those of the parameters that are the weights of layers with a multiple of 16 channels, from 32 up.
   Fp8Layers(const std::vector<NamedTensor>& parameters, Device device);
 
+  /// Those of the Amp whose backward() this thread is in, or null.
+  static const Fp8Layers*& being_trained();
+
   // A plan that is recorded with either of the first two holds until the third is called.
   /// The index of the layer that has this weight.
   std::optional<std::size_t> find(const Tensor& weight);

@@ -27,7 +27,7 @@ HT_PORTABLE float delayed_scale(float amax, Fp8Format format) {
 
 /// A tensor in FP16 beside the same tensor from FP8 operands. All are sums over its elements.
 struct Fp8Difference {
-  float error = 0;   ///< Of the squared differences. This and the signal are taken in the tensor's frame.
+  float error = 0;   ///< Of the squared differences. For an output, this and the signal are as its norm scales them.
   float signal = 0;  ///< Of the squares.
   /// For an output: the sum over the samples of (their difference times their gradient)^2, times their number. That is
   /// the mean square of the change in a sample's loss, to first order and with the loss scale.
@@ -49,6 +49,8 @@ struct Fp8Comparison {
   Fp8Difference output_grad;
   Fp8Difference input_grad;
   Fp8Difference weight_grad;
+  float calls = 0;
+  float loss_squares = 0;  ///< Of the backward passes meanwhile, with the loss scale.
 };
 
 }  // namespace halftone::detail

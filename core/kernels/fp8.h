@@ -137,8 +137,9 @@ struct Fp8Scale {
   float saturation = 0;  ///< The share of recent steps in which `observed` did not fit.
 };
 
-/// The rows of a frame, an FP32 table [kFrameRows, channels]. In one, a value is centre + spread * code * scale.
-enum FrameRow : std::uint8_t { kFrameCentre, kFrameSpread, kFrameRows };
+/// The rows of a frame, an FP32 table [kFrameRows, channels]. In one, a value is centre + spread * code * scale. The
+/// weight is that of the batches which it has been fitted to (see FinishNorm), and 0 before the first.
+enum FrameRow : std::uint8_t { kFrameCentre, kFrameSpread, kFrameWeight, kFrameRows };
 
 /// How a kernel's operand is quantised. With no scale it is not.
 struct Fp8Coding {

@@ -89,7 +89,8 @@ class ChainBackward {
       if (needs_correction) correction = new_per_channel(kCorrectionRows);
       if (needs_sums) finish(partial_sums, is_direct ? kBias : kNormBias, correction);
     }
-    if (chain_.fp8 && chain_.fp8->is_calibrating() && (has_norm || keeps_inner_grad))
+    if (chain_.fp8 && chain_.fp8->is_calibrating() && chain_.fp8->has_scaled_gradients() &&
+        (has_norm || keeps_inner_grad))
       measure_and_quantize(grad_, chain_.fp8->layer.site(Fp8Role::InnerGrad), false);
     grads_[kAddend] = grad_;
     if (is_direct) {

@@ -70,8 +70,11 @@ struct FinishNorm {
   float eps = 0;
   bool centred = false;
   float* norm = nullptr;
-  float* frame = nullptr;  ///< If set, it gets the frame (see FrameRow) in which to store the chain's source as FP8.
-  Input source_bias;       ///< The chain's, for that.
+  /// If set, the frame (see FrameRow) in which later steps store the chain's source as FP8. This batch is merged into
+  /// it.
+  float* frame = nullptr;
+  float* own_frame = nullptr;  ///< If set too, it gets the frame of this batch alone.
+  Input source_bias;           ///< The chain's, for those.
 
   template <class Team>
   HT_PORTABLE void row(int64_t channel, Team team) const {
@@ -82,6 +85,9 @@ struct FinishNorm {
     const float old_variance = running_variance ? running_variance.input().get(channel) : 0;
     const float lacking = source_offset != nullptr ? source_offset[channel] : 0;
     const float added = source_bias ? source_bias.get(channel) : 0;
+    float history[kFrameRows] = {};
+    HT_UNROLL
+    for (int row = 0; row < kFrameRows; ++row) history[row] = frame != nullptr ? frame[row * count + channel] : 0;
     const bool counts = batches_tracked != nullptr && channel == 0;
     const int64_t batches = counts ? *batches_tracked : 0;
     Moments batch{};
@@ -103,10 +109,8 @@ struct FinishNorm {
     norm[kCentre * count + channel] = centre;
     norm[kMean * count + channel] = mean - lacking;
     norm[kInverseDeviation * count + channel] = inverse_deviation;
-    if (frame != nullptr) {
-      frame[kFrameCentre * count + channel] = mean - lacking - added;
-      frame[kFrameSpread * count + channel] = 1 / inverse_deviation;
-    }
+    if (frame != nullptr) fit_frame(frame + channel, history, mean - lacking - added, variance + eps);
+    if (own_frame != nullptr) fit_frame(own_frame + channel, {}, mean - lacking - added, variance + eps);
     if (counts) *batches_tracked = batches + 1;
     if (ranks > 0 && batch.count == 1 && channel == 0) lone_value.raise(1, 0);
     if (batch.count < 2) return;
@@ -115,6 +119,18 @@ struct FinishNorm {
   }
 
  private:
+  /// Rounding's error grows with the distance from the centre, and the norm divides it by the batch's deviation. So the
+  /// centre that suits the recent batches best weighs each one's mean by its inverse variance. That matters where they
+  /// differ, as for a layer that is called on several inputs. The spread covers the widest of them.
+  HT_PORTABLE void fit_frame(float* column, const float (&history)[kFrameRows], float mean, float variance) const {
+    const float kept = 0.75F * history[kFrameWeight];
+    const float total = kept + 1 / variance;
+    const float distance = (history[kFrameCentre] - mean) * (kept / total);
+    const float fading = kept > 0 ? 0.95F * history[kFrameSpread] : 0;
+    column[kFrameCentre * count] = mean + distance;
+    column[kFrameSpread * count] = greater(sqrtf(variance + distance * distance), fading);
+    column[kFrameWeight * count] = total;
+  }
   HT_PORTABLE float blend(float running, float value) const { return (1 - momentum) * running + momentum * value; }
 };
 

@@ -21,6 +21,7 @@ struct ChainForm {
 struct Fp8Call {
   /// As it was then. A plan that is recorded only for its memory takes an undecided layer to be in FP8.
   Fp8Layer layer;
+  const Fp8Layers* owner = nullptr;  ///< Only to tell its Amp's backward passes from others.
   /// The pass runs in FP16, and backward compares it with FP8.
   bool is_compared = false;
 
@@ -31,9 +32,15 @@ struct Fp8Call {
   bool shares_input = false;          ///< With an earlier layer, which has it quantised.
   std::optional<ChainForm> after{};
   bool is_normed = false;
+  Tensor own_frame{};  ///< The norm's, for this batch alone.
 
   bool is_calibrating() const { return layer.choice == Fp8Choice::Undecided; }
-  Fp8Site storing_site(Fp8Role role) const { return is_compared ? Fp8Site{} : layer.storing_site(role); }
+  /// The gradients' scales suit only those of the layer's own Amp, which have its loss scale. Any other backward pass,
+  /// such as grad()'s, stores FP16 and leaves the scales alone.
+  bool has_scaled_gradients() const { return owner == nullptr || owner == Fp8Layers::being_trained(); }
+  Fp8Site storing_site(Fp8Role role) const {
+    return is_compared || (is_gradient(role) && !has_scaled_gradients()) ? Fp8Site{} : layer.storing_site(role);
+  }
 };
 
 }  // namespace halftone::detail

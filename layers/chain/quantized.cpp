@@ -1,5 +1,7 @@
 #include "layers/chain/quantized.h"
 
+#include <halftone/core/ops.h>
+
 #include "layers/chain/chain.h"
 #include "layers/chain/finish.h"
 
@@ -21,6 +23,12 @@ class PendingDequantization : public Pending {
  private:
   Stored codes_;
 };
+
+void fit_scale(const Fp8Site& site) {
+  Launch<FitScale> launch("fit_scale", {.format = site.format});
+  launch.update(launch->scale, site.scale);
+  launch.run();
+}
 
 }  // namespace
 
@@ -75,11 +83,17 @@ Stored measure_and_quantize(const Tensor& x, const Fp8Site& site, bool fits_scal
   Stored codes = storage_for(x, site);
   convert({x}, codes);
   if (!fits_scale) return codes;
-  Launch<FitScale> launch("fit_scale", {.format = site.format});
-  launch.update(launch->scale, site.scale);
-  launch.run();
+  fit_scale(site);
   convert({x}, codes);
   return codes;
+}
+
+Stored quantize_gradient(const Tensor& grad, const Fp8Call& call, Fp8Role role) {
+  Fp8Site site = call.layer.site(role);
+  if (call.has_scaled_gradients()) return quantize(grad, site);
+  site.scale = zeros(site.scale.shape(), {.device = grad.device()});
+  fit_scale(site);
+  return measure_and_quantize(grad, site, true);
 }
 
 }  // namespace halftone::detail

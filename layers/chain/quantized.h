@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "core/fp8/layers.h"
 #include "core/launch/kernel_launch.h"
+#include "layers/chain/fp8_call.h"
 
 namespace halftone::detail {
 
@@ -51,5 +51,8 @@ void settle(const Tensor& x);
 
 /// For the calibration: notes the maximum of `x` at its site, and if `fits_scale` also sets the site's scale from that.
 Stored measure_and_quantize(const Tensor& x, const Fp8Site& site, bool fits_scale);
+
+/// The codes of a gradient that a layer multiplies by. Where its delayed scale does not apply, one is measured now.
+Stored quantize_gradient(const Tensor& grad, const Fp8Call& call, Fp8Role role);
 
 }  // namespace halftone::detail

@@ -109,7 +109,9 @@ Tensor compute_norm(const Chain& chain, const std::optional<Measurements>& measu
   if (chain.fp8) chain.fp8->is_normed = measured.has_value();
   if (chain.fp8 && !chain.before_norm) {
     launch.read(launch->source_bias, chain.bias);
-    launch.write(launch->frame, chain.fp8->layer.next_frame);
+    launch.update(launch->frame, chain.fp8->layer.next_frame);
+    if (chain.fp8->is_compared)
+      launch.write(launch->own_frame, chain.fp8->own_frame = new_like(chain.fp8->layer.next_frame, DType::Float32));
   }
   launch.run();
   for (const auto& [given, row] : {std::pair{state.running_mean, mean}, {state.running_var, variance}}) {

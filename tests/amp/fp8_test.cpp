@@ -345,6 +345,114 @@ TEST_CASE("FP8 calibrates a layer when it is unfrozen, and serves a loop with it
   REQUIRE(own.choices().at("c4") == Choice::Fp8);
 }
 
+TEST_CASE("Gradients that lack the Amp's loss scale are right in FP8, and leave its scales alone", "[amp][fp8]") {
+  const detail::ScopedValue<std::optional<bool>> forced(detail::forced_moments(), GENERATE(false, true));
+  Training narrow({.initial_scale = 8192, .fp8 = true}, false, 0);
+  Training undisturbed({.initial_scale = 8192, .fp8 = true}, false, 0);
+  for (Training* each : {&narrow, &undisturbed}) {
+    for (int64_t number = 0; number < 3; ++number) {
+      auto [images, labels] = Training::batch(number);
+      const Tensor loss = cross_entropy(each->net(images.set_requires_grad()), labels);
+      const Tensor saliency = each == &narrow ? grad({loss}, {images}, {.retain_graph = true})[0] : Tensor();
+      each->amp.backward(loss);
+      each->amp.unscale();
+      // Both passes share their ReLUs' signs, and differ only in how they round.
+      if (saliency.defined()) require_close_in_norm(saliency, images.grad(), 0.25);
+      each->amp.step();
+    }
+  }
+  REQUIRE(narrow.choices().at("c4") == Choice::Fp8);
+  require_equal(fp8_entries(narrow.amp), fp8_entries(undisturbed.amp));
+}
+
+TEST_CASE("FP8 serves a convolution whose inputs differ in size, and not one whose inputs lie far apart",
+          "[amp][fp8]") {
+  struct Shared : Module {
+    Conv2d& conv = add("conv", Conv2d(32, 32, 3, {.bias = false}));
+    BatchNorm2d &first = add("first", BatchNorm2d(32)), &second = add("second", BatchNorm2d(32));
+  };
+  const detail::ScopedValue<detail::Atomic<bool>> deterministic(detail::settings().deterministic, true);
+  // Two calls in a step, or one in each of two steps.
+  const auto [gain, offset, alternates] = GENERATE(std::tuple{100.0, 0.0, false}, std::tuple{0.01, 0.0, false},
+                                                   std::tuple{100.0, 0.0, true}, std::tuple{1.0, 1.0, false});
+  CAPTURE(gain, offset, alternates);
+  std::vector<Tensor> gradients;
+  for (const bool fp8 : {false, true}) {
+    manual_seed(2);
+    Shared net;
+    // With these weights, an offset in the input moves the output far more than its deviation.
+    net.conv.weight().detach().add_(offset * 0.05);
+    SGD optimizer(net.parameters(), {.lr = 0});
+    Amp amp(net, optimizer, Level::O2, {.loss_scale = 256, .fp8 = fp8});
+    for (int step = 0; step < 7; ++step) {
+      const Tensor x = offset == 0 ? relu(randn({8, 32, 8, 8})) : randn({8, 32, 8, 8});
+      const Tensor other = x * gain + offset * 2;
+      Tensor y = relu(net.first(net.conv(alternates && step % 2 == 1 ? other : x)));
+      if (!alternates) y = y + relu(net.second(net.conv(other)));
+      amp.backward(mse_loss(y, randn(y.shape())));
+      amp.unscale();
+      if (step == 6) gradients.push_back(net.conv.weight().grad().clone());
+      amp.step();
+    }
+    if (fp8) REQUIRE(amp.inspect([] {}).fp8_layers.at(0).choice == (offset == 0 ? Choice::Fp8 : Choice::Inaccurate));
+  }
+  require_close_in_norm(gradients[1], gradients[0], 0.3);
+}
+
+TEST_CASE("FP8 calibrates after a batch of zeros, and for each optimizer of one captured step", "[amp][fp8]") {
+  const detail::ScopedValue<detail::Atomic<bool>> deterministic(detail::settings().deterministic, true);
+  manual_seed(3);
+  Linear first(32, 32);
+  Linear second(32, 32);
+  SGD first_optimizer(first.parameters(), {.lr = 0.01});
+  SGD second_optimizer(second.parameters(), {.lr = 0.01});
+  Amp amp({first, second}, {first_optimizer, second_optimizer}, Level::O2, {.loss_scale = 64, .fp8 = true});
+  auto step = capture([&](const Tensor& x) {
+    amp.backward(mse_loss(first(x), x + 1));
+    amp.step(first_optimizer);
+    amp.backward(mse_loss(second(x), x + 1));
+    amp.step(second_optimizer);
+  });
+  const auto count_in_fp8 = [&] {
+    return std::ranges::count(amp.inspect([] {}).fp8_layers, Choice::Fp8, &NumericsReport::Fp8Layer::choice);
+  };
+  step(zeros({16, 32}));
+  REQUIRE(count_in_fp8() == 0);
+  for (int i = 0; i < 2; ++i) step(randn({16, 32}));
+  REQUIRE(count_in_fp8() == 2);
+
+  const Warnings warnings;
+  const int64_t recordings = step.recordings();
+  amp.load_state_dict(amp.state_dict());
+  step(randn({16, 32}));
+  REQUIRE(step.recordings() == recordings);
+  set_precision(second, Level::O2);
+  REQUIRE(count_in_fp8() == 1);
+  set_precision(second, Level::O2, {.fp8 = true});
+  warnings.require_one("only an Amp");
+}
+
+TEST_CASE("An inspection names a layer that the data has made too inaccurate, and FP8 calibrates again", "[amp][fp8]") {
+  const detail::ScopedValue<detail::Atomic<bool>> deterministic(detail::settings().deterministic, true);
+  manual_seed(1);
+  Sequential net(Conv2d(32, 32, 1), BatchNorm2d(32));
+  SGD optimizer(net.parameters(), {.lr = 0});
+  Amp amp(net, optimizer, Level::O2, {.loss_scale = 64, .fp8 = true});
+  const auto step = [&](double offset) {
+    amp.backward(mse_loss(net(randn({8, 32, 6, 6}) + offset), randn({8, 32, 6, 6})));
+    amp.step();
+  };
+  step(0);
+  REQUIRE_THAT(to_string(amp.inspect([&] { step(0); })), !Contains("too inaccurate"));
+  step(30);
+  REQUIRE_THAT(to_string(amp.inspect([&] { step(30); })), Contains("0 has become too inaccurate"));
+  StateDict state = amp.state_dict();
+  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("fp8."); });
+  amp.load_state_dict(state);
+  step(30);
+  REQUIRE(amp.inspect([] {}).fp8_layers.at(0).choice == Choice::Inaccurate);
+}
+
 TEST_CASE("FP8 refuses the levels and types that it cannot go with", "[amp][fp8]") {
   throws_with([] { Training({.fp8 = true}, false, 0, Level::O0); }, {"fp8", "O0"});
   throws_with([] { Training({.half = DType::BFloat16, .fp8 = true}); }, {"fp8", "bf16"});

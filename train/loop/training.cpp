@@ -155,8 +155,7 @@ Outcome train_model(TrainOptions options, const TrainObserver& observer) {
   run_steps(options, config, learner, scorer, state, observer, std::move(take_folder));
   if (options.execution.dtype_name() == "fp8" && state.outcome.memory.peak_bytes > 0) {
     observer.note(
-        fmt::format("The last step stored {:.0f}% of its activations in FP8. `numerics` shows each layer's choice",
-                    100 * state.outcome.memory.fp8_share));
+        fmt::format("The last step stored {:.0f}% of its activations in FP8", 100 * state.outcome.memory.fp8_share));
   }
   return std::move(state.outcome);
 }

@@ -1,5 +1,7 @@
 #include "layers/conv/fp8/comparison.h"
 
+#include <halftone/core/ops.h>
+
 #include "core/launch/observer.h"
 #include "layers/chain/quantized.h"
 #include "layers/conv/fp8/comparison_kernels.h"
@@ -14,6 +16,7 @@ struct Compared {
   Tensor from_fp8{};
   Fp8Site site{};
   Tensor gradient{};  ///< Only for the output, which is also rounded.
+  Tensor own_frame{};
 };
 
 void add_difference(const Fp8Layer& layer, int64_t samples, const Compared& compared) {
@@ -29,6 +32,7 @@ void add_difference(const Fp8Layer& layer, int64_t samples, const Compared& comp
   launch.read(launch->exact, exact);
   launch.read(launch->from_fp8, compared.from_fp8);
   launch.read(launch->gradient, compared.gradient);
+  launch.read(launch->own_frame, compared.own_frame);
   Stored{{}, compared.site}.bind_site(launch, launch->coding);
   launch.write(launch->parts, parts);
   launch.run();
@@ -45,6 +49,7 @@ void add_difference(const Fp8Layer& layer, int64_t samples, const Compared& comp
 void compare_with_fp8(const Fp8Call& call, const ConvProblem& p, int64_t samples, const HalfPasses& half) {
   const ScopedValue<Observer*> unobserved(Observer::active(), nullptr);
   const Fp8Layer& layer = call.layer;
+  view_of(layer.comparison, {1}, {1}, offsetof(Fp8Comparison, calls) / sizeof(float)).add_(1);
   const auto add = [&](int64_t parts, const Compared& compared) { add_difference(layer, parts, compared); };
   const auto quantize_operand = [&](const Tensor& x, Fp8Role role, std::size_t offset) {
     Stored codes = measure_and_quantize(x, layer.site(role), call.is_calibrating());
@@ -58,7 +63,7 @@ void compare_with_fp8(const Fp8Call& call, const ConvProblem& p, int64_t samples
   output_site.scale = layer.storing_site(Fp8Role::Output).scale;
   add(samples, {offsetof(Fp8Comparison, output), conv_forward(p, half.input, half.weight),
                 fp8_forward(p, input, quantize_weights(p, ConvPass::Forward, half.weight), nullptr), output_site,
-                half.output_grad});
+                half.output_grad, call.own_frame});
   if (half.input_grad.defined()) {
     if (call.is_calibrating()) measure_and_quantize(half.input_grad, layer.site(Fp8Role::InputGrad), false);
     add(samples, {offsetof(Fp8Comparison, input_grad), half.input_grad,

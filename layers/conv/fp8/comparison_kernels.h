@@ -18,6 +18,8 @@ struct CompareChunks {
   Input exact;
   Input from_fp8;  ///< May be null, and likewise the next.
   Input gradient;
+  /// If set, the error and the signal are taken in this frame, and not in the coding's.
+  const float* own_frame = nullptr;
   Fp8Coding coding;     ///< With a scale, the values that do not fit it are counted.
   bool rounds = false;  ///< `from_fp8` has yet to be rounded as storing it would.
   Fp8Difference* parts = nullptr;
@@ -30,16 +32,16 @@ struct CompareChunks {
     Fp8Difference sum;
     for (int64_t index = start + first + team.lane(); index < start + lesser(first + length, sample_size);
          index += Team::kSize) {
-      const bool has_frame = coding.frame != nullptr;
-      const float centre = has_frame ? coding.frame[kFrameCentre * channels + index % channels] : 0;
-      const float spread = has_frame ? coding.frame[kFrameSpread * channels + index % channels] : 1;
+      const auto [centre, spread] = place_in(coding.frame, index);
+      const auto [own_centre, own_spread] = place_in(own_frame != nullptr ? own_frame : coding.frame, index);
+      const float signal = (exact.get(index) - own_centre) / own_spread;
       const float value = (exact.get(index) - centre) / spread;
       const float other = from_fp8 ? (from_fp8.get(index) - centre) / spread : value;
-      const float error = (rounds ? with_e4m3_digits(other) : other) - value;
+      const float error = ((rounds ? with_e4m3_digits(other) : other) - value) * spread;
       const float size = fabsf(value);
-      sum = sum + Fp8Difference{error * error,
-                                value * value,
-                                gradient ? error * spread * gradient.get(index) : 0,
+      sum = sum + Fp8Difference{error / own_spread * (error / own_spread),
+                                signal * signal,
+                                gradient ? error * gradient.get(index) : 0,
                                 coding && size > 0 ? 1.0F : 0.0F,
                                 coding && size > largest_of(coding.format) * scale ? 1.0F : 0.0F,
                                 size > 0 && size <= smallest_of(coding.format) / 2 * scale ? 1.0F : 0.0F};
@@ -49,6 +51,14 @@ struct CompareChunks {
   }
 
  private:
+  struct Place {
+    float centre = 0;
+    float spread = 1;
+  };
+  HT_PORTABLE Place place_in(const float* frame, int64_t index) const {
+    if (frame == nullptr) return {};
+    return {frame[kFrameCentre * channels + index % channels], frame[kFrameSpread * channels + index % channels]};
+  }
   HT_PORTABLE static float with_e4m3_digits(float value) {
     const auto bits = same_bits<std::uint32_t>(value);
     return same_bits<float>((bits + 0x7FFFF + (bits >> 20 & 1)) & 0xFFF00000);

@@ -81,7 +81,7 @@ Tensor run_in_fp8(const ProductArguments& given, const std::shared_ptr<Fp8Call>&
     if (const auto found = gradients_by_moments(context.grad, own, to_input, to_weight))
       return std::vector{found->input, found->weight, Tensor()};
     const Tensor rows = as_rows(context.grad, p.dtype);
-    const Stored grad = quantize(rows, call->layer.site(Fp8Role::OutputGrad));
+    const Stored grad = quantize_gradient(rows, *call, Fp8Role::OutputGrad);
     std::vector<Tensor> grads = start_gradients(context, rows);
     if (to_input)
       grads[0] = fp8_data_gradient(p, quantize_weights(p, ConvPass::DataGradient, context.saved[1]), grad, call);
@@ -128,6 +128,7 @@ Tensor run_and_compare(const ProductArguments& given, const std::shared_ptr<Fp8C
       grads[1] = new_weight_grad(p, grad.device());
       conv_weight_gradient(p, context.saved[0], grad, grads[1], {});
     }
+    if (!call->has_scaled_gradients()) return grads;
     compare_with_fp8(*call, p, samples, {context.saved[0], context.saved[1], grad, grads[0], grads[1]});
     if (call->is_calibrating() && !is_faster_in_fp8(*call, p, grad.device(), context.needs_grad[0]))
       layers->is_slower[index] = true;
@@ -147,7 +148,7 @@ Tensor try_fp8(const ProductArguments& given) {
   if (!index || (Observer::active() != nullptr && !layers->is_inspected)) return {};
   const Fp8Layer& layer = layers->all[*index];
   if (layer.choice != Fp8Choice::Fp8 && !layers->is_to_be_calibrated(layer)) return {};
-  const auto call = std::make_shared<Fp8Call>(layer);
+  const auto call = std::make_shared<Fp8Call>(layer, layers.get());
   if (call->is_calibrating() && assumed_card() != nullptr) {
     call->layer.choice = Fp8Choice::Fp8;
     call->layer.roles.set();

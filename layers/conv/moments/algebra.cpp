@@ -94,7 +94,7 @@ OutputGradient::OutputGradient(InputMoments kept, const Chain& chain, Tensor gra
       norm_(chain.norm),
       is_synchronised_(chain.norm_ranks != nullptr),
       grad_(std::move(grad)),
-      stored_grad_(kept_.fp8 ? quantize(grad_, kept_.fp8->layer.site(Fp8Role::InnerGrad)) : Stored{grad_}),
+      stored_grad_(kept_.fp8 ? quantize_gradient(grad_, *kept_.fp8, Fp8Role::InnerGrad) : Stored{grad_}),
       stored_input_(kept_.fp8 ? quantize(kept_.input, kept_.fp8->layer.site(Fp8Role::Input)) : Stored{kept_.input}),
       grad_sums_(new_floats({kept_.problem.out_channels}, grad_)),
       grad_by_input_(new_floats(kept_.output_by_input.shape(), grad_)) {
