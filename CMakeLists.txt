@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(halftone VERSION 0.1.0 LANGUAGES CXX)
+project(halftone VERSION 0.2.0 LANGUAGES CXX)
 
 set(HALFTONE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc and cuDNN are found")
 set(HALFTONE_MPI AUTO CACHE STRING "Build with Open MPI, for ranks on CPUs: ON, OFF, or AUTO for wherever it is found")

@@ -251,3 +251,10 @@ struct Lion : ht::Optimizer {
           average.lerp_(u.grad, 0.01);
         }) {}
 };
+
+void calibrate_fp8_again(ht::Module& model, ht::Optimizer& optimizer) {
+  ht::Amp amp(model, optimizer, ht::Level::O2, {.fp8 = true});
+  ht::StateDict state = amp.state_dict();
+  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("fp8."); });
+  amp.load_state_dict(state);
+}

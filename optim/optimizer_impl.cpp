@@ -311,7 +311,7 @@ void OptimizerImpl::set_schedule(const Schedule& schedule) {
   forbid_in_capture("set_schedule", "setting a schedule");
   const Claim changing = claim();
   schedule_ = tensor(schedule.factors(), {.device = device_});
-  momenta_ = schedule.momenta().empty() ? Tensor() : tensor(schedule.momenta(), {.device = device_});
+  momenta_ = schedule.momenta_.empty() ? Tensor() : tensor(schedule.momenta_, {.device = device_});
 }
 
 void OptimizerImpl::set_max_grad_norm(double max_norm) {

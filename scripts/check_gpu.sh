@@ -10,6 +10,8 @@
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
+#   fp8        the FP8 rows of docs/performance.md: times, into OUT/bench.jsonl; accuracy beside FP16's on the folders
+#              $CIFAR and $CAMVID, into OUT/fp8.jsonl; and that of $BACKBONE on the class folders $IMAGENET
 #   own        examples/own_networks, as the program $OWN_NETWORKS or this build's, trained, resumed and timed
 #   families   the two networks of benchmarks/other_families, timed and profiled, and PyTorch's times for them
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl and OUT/compare.jsonl
@@ -140,6 +142,29 @@ stage_bench() {
   done
   job bench-buckets record ranks.jsonl bench resnet50 --nproc 1 --profile
   job bench-sync-bn record ranks.jsonl bench resnet50 --nproc 1 --sync-bn --profile
+}
+
+stage_fp8() {
+  local dtype seed
+  for dtype in fp16 fp8; do
+    job "bench-$dtype" record bench.jsonl bench resnet18_cifar resnet50 deeplabv3 convnext_tiny vit_small --dtype "$dtype"
+  done
+  # train_seed NAME ARGUMENT...
+  train_seed() {
+    job "$1-$dtype-$seed" record fp8.jsonl train "${@:2}" --dtype "$dtype" --seed "$seed" --deterministic \
+      --out "$runs/$1-$dtype-$seed"
+  }
+  for dtype in fp16 fp8; do
+    for seed in {0..4}; do train_seed cifar resnet18_cifar --data "${CIFAR:?set CIFAR to the data folder}"; done
+    for seed in {0..2}; do
+      train_seed camvid deeplabv3 --data "${CAMVID:?set CAMVID to the data folder}"
+      train_seed camvid-pretrained deeplabv3 --data "$CAMVID" --weights "${BACKBONE:?set BACKBONE to a ResNet-50}"
+    done
+  done
+  for seed in {0..5}; do
+    job "pretrained-$seed" "$builds/release/benchmarks/fp8_pretrained" "${IMAGENET:?set IMAGENET to class folders}" \
+      "$BACKBONE" "$seed"
+  done
 }
 
 stage_own() {

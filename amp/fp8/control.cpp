@@ -213,7 +213,7 @@ void Fp8Control::save(StateDict& state) const {
 }
 
 void Fp8Control::load(const StateDict& state) {
-  constexpr std::string_view kLoad = "Amp::load_state_dict";
+  constexpr std::string_view kOp = "Amp::load_state_dict";
   std::vector<Fp8Layer> loaded = layers_->all;
   std::vector<Fp8Errors> errors(loaded.size());
   std::vector<Fp8Scale> scales(loaded.size() * kFp8Roles);
@@ -222,17 +222,17 @@ void Fp8Control::load(const StateDict& state) {
     Fp8Layer& layer = loaded[index];
     const auto floats = [&](std::string_view part, int64_t count, int64_t first_positive) {
       const std::string name = entry_name(layer, part);
-      std::vector<float> values = read_entry(kLoad, state, name, {count}).to_vector<float>();
+      std::vector<float> values = read_entry(kOp, state, name, {count}).to_vector<float>();
       for (int64_t i = 0; i < count; ++i) {
         if (part != "errors" && (!is_finite(values[i]) || (i >= first_positive && values[i] < 0)))
-          fail(kLoad, "the state's \"{}\" holds {}", name, values[i]);
+          fail(kOp, "the state's \"{}\" holds {}", name, values[i]);
       }
       return values;
     };
     const std::string choice_name = entry_name(layer, "choice");
-    const int64_t choice = state.contains(choice_name) ? read_count(kLoad, state, choice_name) : 0;
+    const int64_t choice = state.contains(choice_name) ? read_count(kOp, state, choice_name) : 0;
     if (choice > static_cast<int>(Fp8Choice::Unused))
-      fail(kLoad, "the state's \"{}\" is no choice: {}", choice_name, choice);
+      fail(kOp, "the state's \"{}\" is no choice: {}", choice_name, choice);
     layer.choice = static_cast<Fp8Choice>(choice);
     layer.roles.reset();
     const int64_t channels = layer.weight.size(0);

@@ -22,7 +22,7 @@ namespace {
 constexpr const char* kGradients = "the same tape or the same parameters' gradients";
 
 /// The sum stays pending, so that whoever receives it can fuse the addition.
-Tensor add_contribution(Tensor earlier, Tensor later) {
+Tensor add_contribution(const Tensor& earlier, Tensor later) {
   if (!earlier.defined()) return later;
   const FusionScope fusing;
   if (Tensor merged = merge_part_gradients(earlier, later); merged.defined()) return merged;
@@ -232,7 +232,7 @@ class BackwardPass {
         fail(node.name, "backward returned {} for input {}, which has shape {}", text_of(gradient), index,
              text_of(edge.shape));
       }
-      sum.gradient = add_contribution(std::move(sum.gradient), std::move(gradient));
+      sum.gradient = add_contribution(sum.gradient, std::move(gradient));
     }
     if (!edge.leaf || --sum.consumers_left > 0 || !sum.gradient.defined()) return;
     if (!edge.leaf->hooks.empty()) sum.gradient = run_hooks(edge.leaf->hooks, sum.gradient.to(DType::Float32));

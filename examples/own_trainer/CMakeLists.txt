@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 project(own_trainer LANGUAGES CXX)
 
 if(NOT TARGET halftone::trainer)
-  find_package(halftone 0.1 REQUIRED COMPONENTS trainer)
+  find_package(halftone 0.2 REQUIRED COMPONENTS trainer)
 endif()
 
 add_executable(own_trainer main.cpp)

@@ -39,8 +39,8 @@ struct Net : Module {
 
 /// Where nothing is timed, every layer that is accurate runs in FP8.
 struct Training {
-  explicit Training(AmpOptions options = {.initial_scale = 1024, .fp8 = true}, bool captured = false, double lr = 0.005,
-                    Level level = Level::O2)
+  explicit Training(const AmpOptions& options = {.initial_scale = 1024, .fp8 = true}, bool captured = false,
+                    double lr = 0.005, Level level = Level::O2)
       : optimizer(net.parameters(), {.lr = lr, .momentum = 0.9}),
         amp(net, optimizer, level, options),
         step(maybe_captured(captured, [this](const Tensor& x, const Tensor& y) {

@@ -93,6 +93,10 @@ class Probe(ProgramTest):
         commands = {"stopped": scoring, "resumed": f"train --resume run {ON_DEVICE}", "finished": scoring}
         found = {name: self.lines(arguments) for name, arguments in commands.items()}
         found |= {path.name: records_in(path) for path in sorted((self.folder / "run").glob("*.json*"))}
+        if (self.folder / "fp8_run").exists():
+            # A step that had to calibrate again would store nothing in FP8.
+            result = self.lines(f"train --resume fp8_run {ON_DEVICE}")[-1]
+            found["fp8"] = [{"loss": result["loss"], "steps": result["steps"], "in_fp8": result["fp8_share"] > 0}]
         # TensorBoard's file has the time in its name.
         files = {re.sub(r"\d+", "N", path.name): True for path in (self.folder / "run").iterdir()}
         return found | {"files": [dict(sorted(files.items()))]}

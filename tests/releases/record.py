@@ -8,8 +8,8 @@ Put these there first, starting from the last release's:
   interface_gpu.txt   the keys that only a GPU shows
 This script adds:
   interface.txt       commands, flags and JSON keys
-  stopped_run.tar.xz  a run that the release stopped halfway
-  expected.json       what the release made of that run, and the examples' checksum
+  stopped_run.tar.xz  a run that the release stopped halfway, and one in FP8 that it stopped before its last step
+  expected.json       what the release made of those runs, and the examples' checksum
 """
 
 import json
@@ -31,6 +31,8 @@ from program import BUILD, HAS_RANKS  # noqa: E402
 # leaves no path in the run. Frozen weights have no moments and equal their average, which keeps the archive small.
 RUN = "train resnet8 --data synthetic --image-size 8 --batch-size 128 --steps 40 --stop-after 20 --amp O2 --ema 0.9"
 RUN += f" --optimizer adam --lr 0.01 --growth-interval 16 --freeze layer2,layer3 --out run {ON_DEVICE}"
+FP8_RUN = "train resnet8 --data synthetic --image-size 8 --batch-size 128 --steps 4 --stop-after 3 --dtype fp8"
+FP8_RUN += f" --lr 0.01 --freeze layer2,layer3 --out fp8_run {ON_DEVICE}"
 # These depend on the clock or the machine, or may improve.
 UNPINNED_VALUES = ("time", "seconds", "second", "_ms", "_mib", "gpu")
 # Without a GPU or CUDA these are null, so their types are in interface_gpu.txt.
@@ -70,8 +72,10 @@ probe.setUp()
 try:
     (release / "interface.txt").write_text(listing(probe.flags() | probe.keys(release)))
     probe.lines(RUN)
+    probe.lines(FP8_RUN)
     with tarfile.open(release / "stopped_run.tar.xz", "w:xz") as archive:
-        archive.add(probe.folder / "run", "run", filter=anonymous)
+        for name in ("run", "fp8_run"):
+            archive.add(probe.folder / name, name, filter=anonymous)
     run = {name: [pinned(record) for record in records] for name, records in probe.finish_run(release).items()}
     (release / "expected.json").write_text(json.dumps({"examples": checksum_of_examples(release), "run": run}) + "\n")
 finally:

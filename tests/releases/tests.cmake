@@ -1,6 +1,6 @@
 # Each subfolder holds what one release promised. record.py describes its files.
 file(GLOB examples CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR} ${CMAKE_CURRENT_LIST_DIR}/*/examples/*)
-list(FILTER examples EXCLUDE REGEX "CMakeLists.txt$")
+list(FILTER examples EXCLUDE REGEX "(CMakeLists.txt|/ports)$")
 foreach(example ${examples})
   string(REGEX MATCH "^[^/]+" release ${example})
   cmake_path(GET example STEM name)
@@ -18,7 +18,11 @@ foreach(example ${examples})
     target_compile_definitions(${target} PRIVATE WITH_KERNEL)
   endif()
   # These are built as a user's programs are: they see only the public headers, and a new warning does not stop them.
-  target_link_libraries(${target} PRIVATE halftone::halftone)
+  if(name MATCHES "^(fit|own_tasks|own_trainer|serve)$")
+    target_link_libraries(${target} PRIVATE halftone::trainer)
+  else()
+    target_link_libraries(${target} PRIVATE halftone::halftone)
+  endif()
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_LIST_DIR}/${release})
   target_compile_options(${target} PRIVATE "$<IF:$<COMPILE_LANGUAGE:CUDA>,-std=c++20;-Wno-deprecated-gpu-targets,-O0>")
   # clang-tidy reads the compile commands.

@@ -41,7 +41,7 @@ struct AmpOptions {
 
   /// Trains convolutions and linear layers with 8-bit products, activations and gradients, at O1 to O3 in FP16. The
   /// first step runs in FP16, and finds the layers that FP8 would harm or not speed up. Those stay in FP16, as does
-  /// every forward pass that needs no gradient.
+  /// every forward pass under NoGrad.
   bool fp8 = false;
 };
 

@@ -45,7 +45,7 @@ struct NumericsReport {
       Fp8,
       Inaccurate,
       Slower,
-      NotCalibrated,  ///< It is frozen, grouped, transposed, in FP32 or not a product, or did not run.
+      NotCalibrated,  ///< It is grouped, transposed, at another precision or not a product, or had no backward pass.
     };
 
     std::string name;

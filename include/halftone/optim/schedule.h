@@ -8,6 +8,10 @@
 
 namespace halftone {
 
+namespace detail {
+class OptimizerImpl;
+}
+
 struct OneCycleOptions {
   double pct_start = 0.3;         ///< The share of the steps in which the rate rises.
   double div_factor = 25;         ///< The peak over the first rate.
@@ -33,11 +37,12 @@ class Schedule {
   static Schedule one_cycle(std::int64_t steps, const OneCycleOptions& options = {});
 
   const std::vector<float>& factors() const { return factors_; }
-  /// One for each step, in place of the optimizer's momentum or beta1. Empty unless the schedule sets them.
-  const std::vector<float>& momenta() const { return momenta_; }
 
  private:
+  friend class detail::OptimizerImpl;
+
   std::vector<float> factors_;
+  /// One for each step, in place of the optimizer's momentum or beta1. Empty unless the schedule sets them.
   std::vector<float> momenta_;
 };
 

@@ -17,6 +17,6 @@ struct ProductArguments {
 };
 
 /// The product, if the weight's layer runs in FP8 or is being calibrated. Otherwise undefined.
-Tensor try_fp8(const ProductArguments& arguments);
+Tensor try_fp8(const ProductArguments& given);
 
 }  // namespace halftone::detail
