@@ -104,6 +104,11 @@ struct FoldPixels : FoldShape {
   Divisor by_width;
   Source sources[kMostChannels];
 
+  /// The sum may wrap around, for a channel of padding.
+  HT_PORTABLE static int row_of(int top, const Source& source) {
+    return static_cast<int>(static_cast<unsigned>(top) + static_cast<unsigned>(source.down));
+  }
+
   HT_PORTABLE void operator()(int64_t pixel) const {
     const auto [line, column] = by_width.divide(static_cast<int>(pixel));
     const auto [image, row] = by_height.divide(line);
@@ -117,7 +122,8 @@ struct FoldPixels : FoldShape {
         HT_UNROLL
         for (int i = 0; i < kPack; ++i) {
           const Source& source = sources[first + i];
-          const bool exists = is_below(top + source.down, height.plain) && is_below(left + source.across, width.plain);
+          const bool exists =
+              is_below(row_of(top, source), height.plain) && is_below(left + source.across, width.plain);
           values[i] = exists ? to_float(elements[corner + source.offset]) : 0;
         }
       });
