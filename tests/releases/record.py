@@ -35,6 +35,8 @@ FP8_RUN = "train resnet8 --data synthetic --image-size 8 --batch-size 128 --step
 FP8_RUN += f" --lr 0.01 --freeze layer2,layer3 --out fp8_run {ON_DEVICE}"
 # These depend on the clock or the machine, or may improve.
 UNPINNED_VALUES = ("time", "seconds", "second", "_ms", "_mib", "gpu")
+# These change with the roundings of another processor.
+UNPINNED_VALUES += ("mistakes", "confusion", "class_accuracy")
 # Without a GPU or CUDA these are null, so their types are in interface_gpu.txt.
 NULLABLE = ("gpu:", "cuda_architectures:", "cuda_runtime:", "cuda_driver:", "cudnn:", "cublas:")
 HEADING = """# Written by record.py. Each place in the margin has all the facts that are indented below it.

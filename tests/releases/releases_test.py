@@ -16,7 +16,7 @@ from program import BUILD, DEVICE, HAS_RANKS, PROGRAM
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 assert RELEASES, "no release is pinned"
 # Other FP16 roundings, as another processor gives, move a loss by about 0.0002. Losing Adam's moments moves it by 0.1.
-TOLERANCES = {"loss": 0.005, "train_loss": 0.005, "accuracy": 2, "lr": 1e-7}
+TOLERANCES = {"loss": 0.005, "train_loss": 0.005, "accuracy": 2, "best_score": 2, "lr": 1e-7}
 
 
 def read_facts(path: Path) -> Facts:
