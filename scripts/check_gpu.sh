@@ -35,7 +35,8 @@
 #              into OUT/penn_fudan.jsonl, and torchvision's once. $EPOCHS is 12 unless it is set
 #   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
 #
-# Run one stage at a time: jobs that wait for the card many times get on slowly among too many others.
+# Run one stage at a time: jobs that wait for the card many times get on slowly among too many others. On 16 cores,
+# `tests` takes about 8 minutes, the last half of them in one job, and the accuracy runs of `fp8` about 9.
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
 out=$(realpath -m "${1:?usage: check_gpu.sh OUT STAGE...}")
@@ -126,11 +127,20 @@ stage_sanitize() {
   job memcheck-confusion "${sanitizer[@]}" "$program" train densenet121_seg --data synthetic --crop 32 --batch-size 2 \
     --steps 1 --deterministic --out "$runs" &
   job memcheck-custom_op compute-sanitizer --error-exitcode 1 "$builds/release/examples/custom_op" &
-  job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]" &
-  # These tests cover every kernel that uses shared memory.
-  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[lstm]~[moments]" &
-  job racecheck-lstm racecheck_beside_cublas "${tests[@]}" "[shared-memory][lstm]" &
-  job racecheck-moments racecheck_beside_cublas "${tests[@]}" "[shared-memory][moments]" &
+  # The routes take longest, so they run in parts. The tests tagged [shared-memory] cover every kernel that uses it.
+  local tag others=
+  for tag in fp8 depthwise linear gpu; do
+    job "memcheck-routes-$tag" "${sanitizer[@]}" "${tests[@]}" "[routes][${tag}]" &
+    others+="~[${tag}]"
+  done
+  job memcheck-routes "${sanitizer[@]}" "${tests[@]}" "[routes]$others" &
+  others=
+  for tag in lstm moments attention linear; do
+    job "racecheck-$tag" racecheck_beside_cublas "${tests[@]}" "[shared-memory][${tag}]" &
+    others+="~[${tag}]"
+  done
+  job racecheck-routes "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory][routes]$others" &
+  job racecheck "${sanitizer[@]}" --tool racecheck "${tests[@]}" "[shared-memory]~[routes]$others" &
   wait
 }
 
