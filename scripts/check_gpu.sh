@@ -10,8 +10,8 @@
 #   sanitize   compute-sanitizer's memcheck and racecheck
 #   bench      the main rows of docs/performance.md, into OUT/bench.jsonl, and the profiles that
 #              project_scaling.py reads, into OUT/ranks.jsonl
-#   fp8        the FP8 rows of docs/performance.md: times, into OUT/bench.jsonl; accuracy beside FP16's on the folders
-#              $CIFAR and $CAMVID, into OUT/fp8.jsonl; and that of $BACKBONE on the class folders $IMAGENET
+#   fp8        FP8's accuracy beside FP16's on the folders $CIFAR and $CAMVID, into OUT/fp8.jsonl, and that of $BACKBONE
+#              on the class folders $IMAGENET
 #   own        examples/own_networks, as the program $OWN_NETWORKS or this build's, trained, resumed and timed
 #   families   the two networks of benchmarks/other_families, timed and profiled, and PyTorch's times for them
 #   accuracy   the CIFAR-10 recipes at every level on the folder $CIFAR, into OUT/accuracy.jsonl and OUT/compare.jsonl
@@ -36,7 +36,7 @@
 #   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
 #
 # Run one stage at a time: jobs that wait for the card many times get on slowly among too many others. On 16 cores,
-# `tests` takes about 8 minutes, the last half of them in one job, and the accuracy runs of `fp8` about 9.
+# `tests` takes up to 8 minutes, the last half of them in one job, and `fp8` about 9.
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
 out=$(realpath -m "${1:?usage: check_gpu.sh OUT STAGE...}")
@@ -146,6 +146,7 @@ stage_sanitize() {
 
 stage_bench() {
   job bench record bench.jsonl bench
+  job bench-fp8 record bench.jsonl bench resnet18_cifar resnet50 deeplabv3 convnext_tiny vit_small --dtype fp8
   local variant
   for variant in conv=own conv=cudnn memory=lean dtype=bf16 amp=O1 amp=O0 deterministic; do
     job "bench-$variant" record bench.jsonl bench small_cnn resnet18_cifar resnet50 "--$variant"
@@ -156,9 +157,6 @@ stage_bench() {
 
 stage_fp8() {
   local dtype seed
-  for dtype in fp16 fp8; do
-    job "bench-$dtype" record bench.jsonl bench resnet18_cifar resnet50 deeplabv3 convnext_tiny vit_small --dtype "$dtype"
-  done
   # train_seed NAME ARGUMENT...
   train_seed() {
     job "$1-$dtype-$seed" record fp8.jsonl train "${@:2}" --dtype "$dtype" --seed "$seed" --deterministic \
