@@ -153,11 +153,7 @@ Tensor gradients(unsigned seed, Arithmetic arithmetic) {
   const Step step = maybe_captured(fp8 && seed / 2 % 2 == 0, [&](const Tensor& x, const Tensor&) {
     amp.backward(net(x));
     amp.unscale();
-    std::vector<Tensor> parts;
-    for (const Tensor& parameter : net.parameters()) {
-      if (parameter.grad().defined()) parts.push_back(parameter.grad().to(DType::Float32).reshape({-1}));
-    }
-    const Tensor all = cat(parts, 0).clone();
+    const Tensor all = all_gradients(net);
     amp.step();
     return all;
   });
@@ -175,13 +171,12 @@ Tensor gradients(unsigned seed, Arithmetic arithmetic) {
 TEST_CASE("FP8 moves a random network's gradients about as far as noise on its products does", "[amp][fp8]") {
   const unsigned seed = GENERATE(range(0U, 16U));
   CAPTURE(seed);
-  const detail::ScopedValue<detail::Atomic<bool>> deterministic(detail::settings().deterministic, true);
+  const detail::ScopedValue deterministic(detail::settings().deterministic, true);
   const Tensor exact = gradients(seed, Arithmetic::Exact);
-  const auto error_of = [&](Arithmetic arithmetic) {
-    return std::sqrt((sum(pow(gradients(seed, arithmetic) - exact, 2)) / sum(exact * exact)).item());
-  };
+  const Tensor noise = gradients(seed, Arithmetic::Noisy) - exact;
+  const double noise_error = std::sqrt((sum(noise * noise) / sum(exact * exact)).item());
   // The noise leaves out the rounding of the gradients themselves, which adds a few per cent.
-  REQUIRE(error_of(Arithmetic::Fp8) < 1.5 * (error_of(Arithmetic::Noisy) + 0.03));
+  require_close_in_norm(gradients(seed, Arithmetic::Fp8), exact, 1.5 * (noise_error + 0.03));
 }
 
 }  // namespace halftone::test::fp8_random_networks

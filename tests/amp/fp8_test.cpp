@@ -88,12 +88,6 @@ struct Training {
 
 StateDict fp8_entries(const Amp& amp) { return with_prefix(amp.state_dict(), "fp8."); }
 
-Tensor all_gradients(const Module& model) {
-  std::vector<Tensor> parts;
-  for (const Tensor& parameter : model.parameters()) parts.push_back(parameter.grad().to(DType::Float32).reshape({-1}));
-  return cat(parts, 0);
-}
-
 }  // namespace
 
 TEST_CASE("FP8 gives FP32's loss and gradients, up to its rounding", "[amp][fp8]") {

@@ -61,6 +61,15 @@ inline std::int64_t launches_with(const PlanSummary& plan, std::string_view part
 
 inline void give_gradient(const Tensor& parameter, const Tensor& gradient) { sum(parameter * gradient).backward(); }
 
+/// A copy of the gradients of the parameters that have one, end to end in FP32.
+inline Tensor all_gradients(const Module& model) {
+  std::vector<Tensor> parts;
+  for (const Tensor& parameter : model.parameters()) {
+    if (parameter.grad().defined()) parts.push_back(parameter.grad().to(DType::Float32).reshape({-1}));
+  }
+  return cat(parts, 0).clone();
+}
+
 /// Computes the dot product of its input with `weights`, whose gradient is therefore the input.
 inline Linear dot_product(const std::vector<double>& weights) {
   Linear layer(static_cast<std::int64_t>(weights.size()), 1, {.bias = false});
