@@ -36,7 +36,7 @@
 #   speedrun   that recipe with 20 seeds on the folder $CIFAR, into OUT/speedrun.jsonl, and the whole process's time
 #
 # Run one stage at a time: jobs that wait for the card many times get on slowly among too many others. On 16 cores,
-# `tests` takes up to 8 minutes, the last half of them in one job, and `fp8` about 9.
+# `tests` takes up to 8 minutes, the last half of them in one job.
 # $BUILDS is the folder that holds the presets' builds (default: build).
 set -uo pipefail
 out=$(realpath -m "${1:?usage: check_gpu.sh OUT STAGE...}")
