@@ -16,6 +16,9 @@ constexpr float kUsualOutputError = 0.075F;
 constexpr float kMostOwnLossError = 0.2F;
 /// For all layers together, whose effects add as independent noise does.
 constexpr float kMostLossError = 1;
+/// The share of all the candidates' time that the chosen ones must save. Each is timed as if its neighbours were in FP8
+/// too, so a few that are scattered through a network promise a small gain and bring a loss.
+constexpr double kLeastGain = 0.08;
 
 float ratio(double error, double signal) { return error == 0 ? 0 : static_cast<float>(std::sqrt(error / signal)); }
 
@@ -41,15 +44,19 @@ std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates
   std::ranges::stable_sort(order, {}, [&](std::size_t index) { return candidates[index].errors.loss; });
   std::vector<Fp8Choice> choices(candidates.size());
   float squares = 0;
+  Fp8Times network;
   for (const std::size_t index : order) {
-    const auto& [errors, is_slower] = candidates[index];
+    const auto& [errors, times] = candidates[index];
+    const bool is_slower = times && times->fp8 >= times->fp16;
     const float with_this = squares + errors.loss * errors.loss;
     const bool is_accurate = errors.are_tolerable() &&
                              (errors.output <= kUsualOutputError || errors.loss <= kMostOwnLossError) &&
                              with_this <= kMostLossError * kMostLossError;
     choices[index] = is_slower ? Fp8Choice::Slower : is_accurate ? Fp8Choice::Fp8 : Fp8Choice::Inaccurate;
     if (choices[index] == Fp8Choice::Fp8) squares = with_this;
+    if (times) network = network + Fp8Times{times->fp16, choices[index] == Fp8Choice::Fp8 ? times->fp8 : times->fp16};
   }
+  if (network.fp8 > (1 - kLeastGain) * network.fp16) std::ranges::replace(choices, Fp8Choice::Fp8, Fp8Choice::Slower);
   return choices;
 }
 

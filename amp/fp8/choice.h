@@ -23,7 +23,7 @@ Fp8Errors errors_of(const Fp8Comparison& comparison);
 
 struct Fp8Candidate {
   Fp8Errors errors;
-  bool is_slower = false;
+  std::optional<Fp8Times> times{};
 };
 
 std::vector<Fp8Choice> choose_layers(const std::vector<Fp8Candidate>& candidates);

@@ -83,7 +83,10 @@ void Fp8Control::update_scales(const Tensor& decision, Communicator* ranks) cons
 }
 
 void Fp8Control::end_step(const Tensor& decision, const std::vector<Tensor>& waiting_weights, Communicator* ranks) {
-  if (layers_->all.empty()) return;
+  const auto has_scales = [&](const Fp8Layer& layer) {
+    return layers_->is_to_be_calibrated(layer) || layer.choice == Fp8Choice::Fp8;
+  };
+  if (std::ranges::none_of(layers_->all, has_scales)) return;
   update_scales(decision, ranks);
   // This depends only on what all ranks know, so they end a calibration together.
   std::vector<bool> is_due;
@@ -113,7 +116,7 @@ void Fp8Control::conclude(const Tensor& decision, const std::vector<bool>& is_du
     layers_->all[index].comparison.fill_(0);
     if (found[index].calls == 0) continue;
     compared.push_back(index);
-    candidates.push_back({errors_of(found[index]), layers_->is_slower[index]});
+    candidates.push_back({errors_of(found[index]), layers_->times[index]});
     is_sound &= decision.defined() || candidates.back().errors.are_finite();
   }
   // A batch of zeros, as in a warm-up, shows nothing.
@@ -132,6 +135,7 @@ void Fp8Control::conclude(const Tensor& decision, const std::vector<bool>& is_du
     // A frozen layer gets another chance when it is unfrozen.
     if (!is_due[index] || (choice == Fp8Choice::Unused && !layer.weight.requires_grad())) continue;
     layer.choice = choice;
+    layers_->times[index].reset();
     errors_[index] = errors_of(found[index]);
     for (int role = 0; role < kFp8Roles; ++role) layer.roles[role] = scales[index * kFp8Roles + role].amax > 0;
   }

@@ -1,6 +1,10 @@
 #include "core/autotune/sequences.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <iterator>
+#include <sstream>
 
 #include "core/autotune/autotune.h"
 #include "core/autotune/tuning_cache.h"
@@ -72,6 +76,22 @@ double SequenceTimer::time(const Sequence& sequence) {
   return time_as_graph(run, time_once(run));
 }
 
+/// Empty if there is no memory for the trial. The step itself may still fit.
+std::vector<double> time_each(const std::string& key, const std::vector<Sequence>& sequences) {
+  const AutotuneScope tuning;
+  SequenceTimer timer;
+  std::vector<double> times;
+  try {
+    for (const Sequence& sequence : sequences) {
+      times.push_back(timer.time(sequence));
+      log_timing(key, sequence.name, times.back());
+    }
+  } catch (const OutOfMemory&) {
+    return {};
+  }
+  return times;
+}
+
 }  // namespace
 
 std::size_t autotune_sequences(const std::string& key, double flops, const std::vector<Sequence>& sequences) {
@@ -82,23 +102,24 @@ std::size_t autotune_sequences(const std::string& key, double flops, const std::
   for (std::size_t index = 0; index < sequences.size(); ++index) {
     if (sequences[index].name == known) return index;
   }
-
-  const AutotuneScope tuning;
-  SequenceTimer timer;
-  std::vector<double> times;
-  try {
-    for (const Sequence& sequence : sequences) {
-      times.push_back(timer.time(sequence));
-      log_timing(key, sequence.name, times.back());
-      times.back() *= sequence.handicap;
-    }
-  } catch (const OutOfMemory&) {
-    // The step itself may still fit.
-    return 0;
-  }
+  const std::vector<double> times = time_each(key, sequences);
+  if (times.empty()) return 0;
   const std::size_t winner = std::min_element(times.begin(), times.end()) - times.begin();
   cache.store(key, sequences[winner].name);
   return winner;
+}
+
+std::vector<double> time_sequences(const std::string& key, double flops, const std::vector<Sequence>& sequences) {
+  if (!is_worth_timing(flops)) return {};
+  TuningCache& cache = TuningCache::of_gpu();
+  const std::unique_ptr<Preparation> turn = turn_to_tune(key);
+  std::istringstream known(cache.find(key).value_or(""));
+  known.imbue(std::locale::classic());
+  std::vector<double> times(std::istream_iterator<double>(known), {});
+  if (times.size() == sequences.size()) return times;
+  times = time_each(key, sequences);
+  if (!times.empty()) cache.store(key, fmt::format("{}", fmt::join(times, " ")));
+  return times;
 }
 
 }  // namespace halftone::detail

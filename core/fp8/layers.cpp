@@ -48,7 +48,7 @@ Fp8Layers::Fp8Layers(const std::vector<NamedTensor>& parameters, Device device) 
   frames = from_memory(identities.data(), DType::Float32, {std::ssize(identities)}, {.device = device});
   next_frames = frames.clone();
   comparisons = zeros({count * kFloatsOfComparison}, {.device = device});
-  is_slower.resize(count);
+  times.resize(count);
   int64_t first = 0;
   for (int64_t index = 0; index < count; ++index) {
     Fp8Layer& layer = all[index];

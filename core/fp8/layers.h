@@ -25,6 +25,14 @@ struct Fp8Site {
 /// The numbers are those of checkpoints.
 enum class Fp8Choice : std::uint8_t { Undecided = 0, Fp8 = 1, Inaccurate = 2, Slower = 3, Unused = 4 };
 
+/// The milliseconds of a layer's passes and those of the chains around it, over all its calls.
+struct Fp8Times {
+  double fp16 = 0;
+  double fp8 = 0;
+
+  Fp8Times operator+(const Fp8Times& other) const { return {fp16 + other.fp16, fp8 + other.fp8}; }
+};
+
 struct Fp8Layer {
   std::string name;  ///< Its weight's.
   Tensor weight;
@@ -67,7 +75,7 @@ class Fp8Layers : public std::enable_shared_from_this<Fp8Layers> {
   Tensor next_frames;  ///< What the norms have found since.
   Tensor comparisons;  ///< Fp8Comparison [layers], as floats.
 
-  std::vector<bool> is_slower;  ///< What the calibration's timing has found for each layer.
+  std::vector<std::optional<Fp8Times>> times;  ///< Each layer's, while it is calibrated with timing.
   /// While this is set, the layers in FP8 run as they did to be calibrated.
   bool is_inspected = false;
 

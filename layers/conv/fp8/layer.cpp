@@ -130,8 +130,9 @@ Tensor run_and_compare(const ProductArguments& given, const std::shared_ptr<Fp8C
     }
     if (!call->has_scaled_gradients()) return grads;
     compare_with_fp8(*call, p, samples, {context.saved[0], context.saved[1], grad, grads[0], grads[1]});
-    if (call->is_calibrating() && !is_faster_in_fp8(*call, p, grad.device(), context.needs_grad[0]))
-      layers->is_slower[index] = true;
+    if (!call->is_calibrating()) return grads;
+    if (const std::optional<Fp8Times> times = time_with_fp8(*call, p, grad.device(), context.needs_grad[0]))
+      layers->times[index] = layers->times[index].value_or(Fp8Times{}) + *times;
     return grads;
   };
   return with_backward(given.op, conv_forward(p, x, w, call), {given.input, given.weight, given.bias}, {x, w},

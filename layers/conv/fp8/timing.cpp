@@ -2,6 +2,7 @@
 
 #include "core/autotune/autotune.h"
 #include "core/autotune/sequences.h"
+#include "core/device/gpu.h"
 #include "layers/chain/calls.h"
 #include "layers/conv/passes.h"
 
@@ -23,7 +24,7 @@ class LayerTrial {
         new_channels_last(p_.is_linear ? Shape{p_.out_channels, p_.in_channels}
                                        : Shape{p_.out_channels, p_.in_channels, p_.height.kernel, p_.width.kernel},
                           p_.dtype, device_);
-    // A step quantises all its weights together, in next to no time for each.
+    // A step quantises many layers' weights in one launch, so time_with_fp8() counts only their bytes.
     const Fp8Weights weights{new_contiguous({p_.weight_count()}, DType::UInt8, device_),
                              new_contiguous({greater(p_.in_channels, p_.out_channels)}, DType::Float32, device_)};
     const Chain before = found_.before ? chain_of(*found_.before, new_input(found_.before_follows_layer)) : Chain();
@@ -115,20 +116,24 @@ std::string text_of(const std::optional<ChainForm>& form) {
 
 }  // namespace
 
-bool is_faster_in_fp8(const Fp8Call& call, const ConvProblem& problem, Device device, bool has_data_gradient) {
-  if (!runs_on_gpu(device) || settings().deterministic) return true;
+std::optional<Fp8Times> time_with_fp8(const Fp8Call& call, const ConvProblem& problem, Device device,
+                                      bool has_data_gradient) {
+  if (!runs_on_gpu(device) || settings().deterministic) return std::nullopt;
   const std::string key = fmt::format(
       "{} fp8 or not {} {} {:d}{:d}{:d}{:d}{:d}{:d} {}", key_of(problem, ConvPass::Forward), text_of(call.before),
       text_of(call.after), call.before_follows_layer, call.shares_input, call.before_is_epilogue, call.is_normed,
       has_data_gradient, problem.is_linear, static_cast<int>(ConvKernels{settings().conv_kernels}));
   return choose_once(key, [&] {
     const auto submit = [&](bool in_fp8) { LayerTrial(call, problem, device, in_fp8).submit(has_data_gradient); };
+    const std::vector<double> times = time_sequences(
+        key, problem.flops(), {{"fp16", [&] { submit(false); }, true}, {"fp8", [&] { submit(true); }, true}});
+    if (times.empty()) return Fp8Times{};
     // The trial leaves out the conversions between a layer and neighbours of the other precision. So a layer with such
     // neighbours leans to FP8, and one that stands alone must win by a margin.
     const double handicap = call.before_follows_layer || call.shares_input ? 0.97 : 1.08;
-    return autotune_sequences(
-               key, problem.flops(),
-               {{"fp16", [&] { submit(false); }, true}, {"fp8", [&] { submit(true); }, true, handicap}}) == 1;
+    // Each copy of a weight's codes reads two bytes and writes one.
+    const auto weight_bytes = static_cast<double>(3 * problem.weight_count() * (has_data_gradient ? 2 : 1));
+    return Fp8Times{times[0], handicap * times[1] + 1000 * weight_bytes / gpu::properties().bytes_per_second};
   });
 }
 

@@ -5,8 +5,9 @@
 
 namespace halftone::detail {
 
-/// Whether FP8 clearly shortens the layer's passes, together with those of the chains around it. True on a CPU and in
-/// deterministic mode, where nothing is timed, and false for a problem that is too small to time.
-bool is_faster_in_fp8(const Fp8Call& call, const ConvProblem& problem, Device device, bool has_data_gradient);
+/// Nothing on a CPU and in deterministic mode, where nothing is timed, and zeros for a problem that is too small to
+/// time.
+std::optional<Fp8Times> time_with_fp8(const Fp8Call& call, const ConvProblem& problem, Device device,
+                                      bool has_data_gradient);
 
 }  // namespace halftone::detail
