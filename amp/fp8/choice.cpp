@@ -18,7 +18,7 @@ constexpr float kMostOwnLossError = 0.2F;
 constexpr float kMostLossError = 1;
 /// The share of all the candidates' time that the chosen ones must save. Each is timed as if its neighbours were in FP8
 /// too, so a few that are scattered through a network promise a small gain and bring a loss.
-constexpr double kLeastGain = 0.08;
+constexpr double kLeastGain = 0.1;
 
 float ratio(double error, double signal) { return error == 0 ? 0 : static_cast<float>(std::sqrt(error / signal)); }
 
