@@ -133,13 +133,37 @@ Packing first_fit(const std::vector<Lifetime>& blocks, const Priority& priority)
   return packing;
 }
 
+/// The first launch at which the most bytes are live.
+int64_t fullest_launch(const std::vector<Lifetime>& blocks) {
+  std::vector<std::pair<int64_t, int64_t>> changes;  // By launch, with the frees first.
+  for (const auto& [bytes, first, last] : blocks) {
+    if (first <= last) changes.insert(changes.end(), {{first, bytes}, {last + 1, -bytes}});
+  }
+  std::ranges::sort(changes);
+  int64_t live = 0;
+  int64_t most = 0;
+  int64_t fullest = 0;
+  for (const auto& [launch, bytes] : changes) {
+    live += bytes;
+    if (live <= most) continue;
+    most = live;
+    fullest = launch;
+  }
+  return fullest;
+}
+
 }  // namespace
 
 Packing pack(const std::vector<Lifetime>& blocks) {
-  // Neither order always wins. Longest-lived first stacks a training step's saved activations without gaps.
-  Packing by_size = first_fit(blocks, [](const Lifetime& block) { return block.bytes; });
-  Packing by_length = first_fit(blocks, [](const Lifetime& block) { return block.last - block.first; });
-  return by_length.bytes < by_size.bytes ? std::move(by_length) : std::move(by_size);
+  // No order always wins. The last one stacks what is live at the peak without gaps, with the first to be freed on top.
+  const auto peak_first = [peak = fullest_launch(blocks)](const Lifetime& block) {
+    const bool is_live = block.first <= peak && peak <= block.last;
+    return std::pair(is_live, is_live ? block.last : block.bytes);
+  };
+  return std::ranges::min({first_fit(blocks, [](const Lifetime& block) { return block.bytes; }),
+                           first_fit(blocks, [](const Lifetime& block) { return block.last - block.first; }),
+                           first_fit(blocks, peak_first)},
+                          {}, &Packing::bytes);
 }
 
 }  // namespace halftone::detail

@@ -10,12 +10,11 @@
 namespace halftone::detail {
 namespace {
 
-/// The lowest offset for each block in turn, largest or longest-lived first.
-Packing naive_first_fit(const std::vector<Lifetime>& blocks, bool by_size) {
+/// The lowest offset for each block in turn, in order of falling `priority`.
+Packing naive_first_fit(const std::vector<Lifetime>& blocks, const std::function<int64_t(const Lifetime&)>& priority) {
   std::vector<std::size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::size_t i) { return by_size ? blocks[i].bytes : blocks[i].last - blocks[i].first; });
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return priority(blocks[i]); });
   Packing packing{std::vector<int64_t>(blocks.size())};
   std::multimap<int64_t, Lifetime> placed;
   for (const std::size_t index : order) {
@@ -77,8 +76,19 @@ TEST_CASE("Packing finds the offsets of a plain first fit", "[core][host]") {
       block.first = static_cast<int64_t>(random() % 50) - 1;
       block.last = block.first + static_cast<int64_t>(random() % 20);
     }
+    std::map<int64_t, int64_t> live;
+    for (const Lifetime& block : blocks) {
+      for (int64_t launch = block.first; launch <= block.last; ++launch) live[launch] += block.bytes;
+    }
+    const auto peak_first = [&](const Lifetime& block) {
+      const int64_t peak = std::ranges::max_element(live, {}, [](const auto& each) { return each.second; })->first;
+      return block.first <= peak && peak <= block.last ? 1'000'000 + block.last : block.bytes;
+    };
     const Packing expected =
-        std::ranges::min(naive_first_fit(blocks, true), naive_first_fit(blocks, false), {}, &Packing::bytes);
+        std::ranges::min({naive_first_fit(blocks, &Lifetime::bytes),
+                          naive_first_fit(blocks, [](const Lifetime& block) { return block.last - block.first; }),
+                          naive_first_fit(blocks, peak_first)},
+                         {}, &Packing::bytes);
     REQUIRE(pack(blocks).offsets == expected.offsets);
     REQUIRE(pack(blocks).bytes == expected.bytes);
   }
