@@ -7,7 +7,8 @@
 
 namespace halftone::detail {
 
-/// An element is a unit of a sequence. The running state lives in the tensors that end up holding the last one.
+/// An element is a unit of `kSequences` sequences. The running state lives in the tensors that end up holding the last
+/// one.
 template <class Pass>
 struct OneStep : Pass {
   int64_t count = 0;
@@ -21,6 +22,8 @@ struct OneStep : Pass {
 /// Round 0 loads the initial state and adds up the biases, and round r computes time step r - 1.
 template <class T>
 struct ForwardStep : OneStep<LstmForward> {
+  static constexpr int kSequences = 1;
+
   float* bias_sums = nullptr;  ///< [gates, hidden]
 
   HT_PORTABLE void operator()(int64_t index) const {
@@ -72,39 +75,79 @@ struct ForwardStep : OneStep<LstmForward> {
 /// Each round but the last goes one step back.
 template <class T>
 struct BackwardStep : OneStep<LstmBackward> {
-  HT_PORTABLE void operator()(int64_t index) const {
-    const int sequence = static_cast<int>(index / hidden);
-    const int unit = static_cast<int>(index - int64_t{sequence} * hidden);
-    const int64_t own = state_of(direction, sequence) * hidden + unit;
-    float* const own_sums = gate_grad_sums + state_of(direction, sequence) * kGates * hidden + unit;
-    const int time = time_of(direction, greater(steps - 1 - round, 0));
-    const int64_t at = slot_of(direction, time, sequence) * hidden;
-    const bool has_step = round < steps;
+  /// They share the first one's `gate_grad_sums`, which would otherwise be nearly half of this kernel's traffic.
+  static constexpr int kSequences = 4;
 
-    T saved[kGates] = {};
+  HT_PORTABLE void operator()(int64_t index) const {
+    const int group = static_cast<int>(index / hidden);
+    const int unit = static_cast<int>(index - int64_t{group} * hidden);
+    const int first = group * kSequences;
+    float* const own_sums = gate_grad_sums + state_of(direction, first) * kGates * hidden + unit;
     Gates sums{};
     HT_UNROLL
-    for (int gate = 0; gate < kGates; ++gate) {
-      if (has_step) saved[gate] = gates.as<T>()[at * kGates + gate * hidden + unit];
-      if (round > 0) sums.of[gate] = own_sums[gate * hidden];
-    }
-    const float cell = has_step ? earlier_cell[at + unit] : 0;
-    const T given = has_step && output_grad ? output_grad.as<T>()[at + unit] : T{};
-    UnitState grad =
-        round == 0 ? final_grad.at(own) : UnitState{initial_hidden_grad[own] + product[index], initial_cell_grad[own]};
+    for (int gate = 0; gate < kGates; ++gate) sums.of[gate] = round > 0 ? own_sums[gate * hidden] : 0;
+    Loaded loaded[kSequences];
+    HT_UNROLL
+    for (int i = 0; i < kSequences; ++i) loaded[i] = load(lesser(first + i, batch - 1), unit);
 
-    Gates grads{};
-    if (has_step && time < length_of(sequence)) {
-      const Gates values{{to_float(saved[0]), to_float(saved[1]), to_float(saved[2]), to_float(saved[3])}};
-      grads = UnitSlopes(values, cell).step_back(grad, to_float(given));
+    HT_UNROLL
+    for (int i = 0; i < kSequences; ++i) {
+      if (first + i >= batch) break;
+      const Gates grads = step_back(first + i, unit, loaded[i]);
+      HT_UNROLL
+      for (int gate = 0; gate < kGates; ++gate) {
+        sums.of[gate] += grads.of[gate];
+        if (round == 0 && i > 0) own_sums[(i * kGates + gate) * hidden] = 0;
+      }
     }
     HT_UNROLL
-    for (int gate = 0; gate < kGates; ++gate) {
-      if (has_step) gate_grads.as<T>()[at * kGates + gate * hidden + unit] = from_float<T>(grads.of[gate]);
-      own_sums[gate * hidden] = sums.of[gate] + grads.of[gate];
+    for (int gate = 0; gate < kGates; ++gate) own_sums[gate * hidden] = sums.of[gate];
+  }
+
+ private:
+  struct Loaded {
+    UnitState grad;
+    bool is_active = false;
+    T saved[kGates] = {};
+    float cell = 0;
+    T given{};
+  };
+
+  HT_PORTABLE bool has_step() const { return round < steps; }
+  HT_PORTABLE int time() const { return time_of(direction, steps - 1 - round); }
+
+  HT_PORTABLE Loaded load(int sequence, int unit) const {
+    const int64_t own = state_of(direction, sequence) * hidden + unit;
+    Loaded loaded{round == 0 ? final_grad.at(own)
+                             : UnitState{initial_hidden_grad[own] + product[int64_t{sequence} * hidden + unit],
+                                         initial_cell_grad[own]}};
+    if (!has_step()) return loaded;
+    const int64_t at = slot_of(direction, time(), sequence) * hidden;
+    loaded.is_active = time() < length_of(sequence);
+    HT_UNROLL
+    for (int gate = 0; gate < kGates; ++gate) loaded.saved[gate] = gates.as<T>()[at * kGates + gate * hidden + unit];
+    loaded.cell = earlier_cell[at + unit];
+    if (output_grad) loaded.given = output_grad.as<T>()[at + unit];
+    return loaded;
+  }
+
+  HT_PORTABLE Gates step_back(int sequence, int unit, const Loaded& loaded) const {
+    UnitState grad = loaded.grad;
+    Gates grads{};
+    if (loaded.is_active) {
+      const T* const saved = loaded.saved;
+      const Gates values{{to_float(saved[0]), to_float(saved[1]), to_float(saved[2]), to_float(saved[3])}};
+      grads = UnitSlopes(values, loaded.cell).step_back(grad, to_float(loaded.given));
     }
+    const int64_t at = slot_of(direction, time(), sequence) * hidden;
+    HT_UNROLL
+    for (int gate = 0; gate < kGates; ++gate) {
+      if (has_step()) gate_grads.as<T>()[at * kGates + gate * hidden + unit] = from_float<T>(grads.of[gate]);
+    }
+    const int64_t own = state_of(direction, sequence) * hidden + unit;
     initial_hidden_grad[own] = grad.hidden;
     initial_cell_grad[own] = grad.cell;
+    return grads;
   }
 };
 

@@ -71,8 +71,10 @@ struct LstmBackward : LstmOperands {
   const float* earlier_cell = nullptr;
   Input output_grad;  ///< May be absent.
   GivenStates final_grad;
-  Output gate_grads;                ///< Slots of [gates, hidden].
-  float* gate_grad_sums = nullptr;  ///< States of [gates, hidden]: the same before rounding, summed over time.
+  Output gate_grads;  ///< Slots of [gates, hidden].
+  /// States of [gates, hidden]: the same before rounding, summed over time. Only their sum over the sequences is
+  /// defined.
+  float* gate_grad_sums = nullptr;
   float* initial_hidden_grad = nullptr;
   float* initial_cell_grad = nullptr;
 };

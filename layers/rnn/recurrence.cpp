@@ -29,7 +29,7 @@ void go_step_by_step_as(const Recurrence<Pass>& recurrence, const Run& run) {
   if (pass.batch == 0) return;
   std::conditional_t<Pass::kIsBackward, BackwardStep<T>, ForwardStep<T>> step;
   static_cast<Pass&>(step) = pass;
-  step.count = int64_t{pass.batch} * pass.hidden;
+  step.count = int64_t{ceil_div(pass.batch, decltype(step)::kSequences)} * pass.hidden;
   step.product = static_cast<const float*>(recurrence.scratch);
   Gemm product = recurrence.product;
   if constexpr (!Pass::kIsBackward)

@@ -45,7 +45,7 @@ class HostOperands {
     pass.earlier_cell = input(slots(), DType::Float32).as<float>();
     pass.final_grad.hidden = input(states(), shape_.dtype);
     pass.gate_grads = result(slots() * kGates, shape_.dtype);
-    pass.gate_grad_sums = result(states() * kGates, DType::Float32).as<float>();
+    pass.gate_grad_sums = sums_ = result(states() * kGates, DType::Float32).as<float>();
     pass.initial_hidden_grad = result(states(), DType::Float32).as<float>();
     pass.initial_cell_grad = result(states(), DType::Float32).as<float>();
     if (!has_options_) return;
@@ -61,7 +61,10 @@ class HostOperands {
 
   std::vector<Tensor> results() const {
     std::vector<Tensor> all;
-    for (const auto& [output, count] : results_) all.push_back(from_memory(output.data, output.dtype, {count}));
+    for (const auto& [output, count] : results_) {
+      const Tensor values = from_memory(output.data, output.dtype, {count});
+      all.push_back(output.data != sums_ ? values : sum(values.reshape({shape_.directions, shape_.batch, -1}), {1}));
+    }
     return all;
   }
 
@@ -96,6 +99,7 @@ class HostOperands {
   std::list<std::vector<char>> buffers_;
   std::vector<std::pair<Output, int64_t>> results_;
   std::vector<int> lengths_;
+  float* sums_ = nullptr;
 };
 
 template <class Pass>
