@@ -146,7 +146,8 @@ stage_sanitize() {
 
 stage_bench() {
   job bench record bench.jsonl bench
-  job bench-fp8 record bench.jsonl bench resnet18_cifar resnet50 deeplabv3 convnext_tiny vit_small --dtype fp8
+  job bench-fp8 record bench.jsonl bench small_cnn resnet18_cifar resnet50 deeplabv3 densenet121_seg faster_rcnn mask_rcnn \
+    speedrun efficientnet_b0 convnext_tiny vit_small segformer_b0 --dtype fp8
   local variant
   for variant in conv=own conv=cudnn memory=lean dtype=bf16 amp=O1 amp=O0 deterministic; do
     job "bench-$variant" record bench.jsonl bench small_cnn resnet18_cifar resnet50 "--$variant"

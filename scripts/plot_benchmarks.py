@@ -24,18 +24,21 @@ def milliseconds(result: Result) -> float:
 
 
 def main() -> None:
-    ours = {"amp": "O2", "dtype": "fp16", "conv": "auto"}
+    ours = {"amp": "O2", "conv": "auto"}
+    fp8 = results("halftone_h100.jsonl", dtype="fp8", memory="fast", **ours)
     series = [
         ("PyTorch AMP + graph", "#c4c4c4", results("pytorch_h100.jsonl", mode="amp")),
         ("torch.compile + graph", "#7f7f7f", results("pytorch_h100.jsonl", mode="compile")),
-        ("Halftone O2", "#0b6fb8", results("halftone_h100.jsonl", memory="fast", **ours)),
-        ("Halftone O2, lean", "#7db9e3", results("halftone_h100.jsonl", memory="lean", **ours)),
+        ("Halftone O2", "#0b6fb8", results("halftone_h100.jsonl", dtype="fp16", memory="fast", **ours)),
+        ("Halftone O2, lean", "#7db9e3", results("halftone_h100.jsonl", dtype="fp16", memory="lean", **ours)),
+        # A network that the calibration keeps in FP16 has no share.
+        ("Halftone FP8", "#e07b00", {name: each for name, each in fp8.items() if "fp8_share" in each}),
     ]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "halftone", "font.size": 9})
     rows = [[(name, colour, found[each]) for name, colour, found in series if each in found] for each in WORKLOADS]
     heights = [len(row) for row in rows]
     figure, grid = plt.subplots(
-        len(rows), 2, figsize=(8.5, 6.4), sharey="row", height_ratios=heights, layout="constrained"
+        len(rows), 2, figsize=(8.5, 7.2), sharey="row", height_ratios=heights, layout="constrained"
     )
     for workload, row, (time_axes, memory_axes) in zip(WORKLOADS, rows, grid, strict=True):
         names, colours, measured = zip(*row, strict=True)
