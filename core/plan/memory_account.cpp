@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "core/device/card.h"
 #include "core/device/memory.h"
@@ -30,19 +29,6 @@ const char* category_name(Use use) {
 
 /// The CUDA driver grows a memory pool in steps of this size.
 constexpr int64_t kPoolGranule = int64_t{32} << 20;
-
-/// The launch during which the most bytes are live.
-int64_t peak_launch(const std::vector<Lifetime>& lifetimes, int64_t launches) {
-  // Shifted by one, since inputs start at -1.
-  std::vector<int64_t> live(launches + 3);
-  for (const Lifetime& each : lifetimes) {
-    if (each.first > each.last) continue;
-    live[each.first + 1] += each.bytes;
-    live[each.last + 2] -= each.bytes;
-  }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return std::max_element(live.begin(), live.end()) - live.begin() - 1;
-}
 
 /// Few arena buffers are marked with their use. For the rest, it is inferred from the launch that first writes them.
 Use use_in_arena(const Recording& recording, std::size_t buffer, const Lifetime& lifetime) {
@@ -84,7 +70,7 @@ double fp8_share_of(const Recording& recording, const std::vector<Lifetime>& lif
 }  // namespace
 
 MemoryReport account_memory(const Recording& recording, const std::vector<Lifetime>& lifetimes, int64_t arena_bytes) {
-  const int64_t moment = peak_launch(lifetimes, std::ssize(recording.launches));
+  const int64_t moment = peak_launch(lifetimes);
   std::map<Use, int64_t> bytes;
   int64_t counted = 0;
   const auto count = [&](Use use, int64_t more) {

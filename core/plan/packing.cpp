@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <memory_resource>
+#include <numeric>
 #include <span>
 
 #include "core/base/portable.h"
@@ -133,30 +134,23 @@ Packing first_fit(const std::vector<Lifetime>& blocks, const Priority& priority)
   return packing;
 }
 
-/// The first launch at which the most bytes are live.
-int64_t fullest_launch(const std::vector<Lifetime>& blocks) {
-  std::vector<std::pair<int64_t, int64_t>> changes;  // By launch, with the frees first.
-  for (const auto& [bytes, first, last] : blocks) {
-    if (first <= last) changes.insert(changes.end(), {{first, bytes}, {last + 1, -bytes}});
-  }
-  std::ranges::sort(changes);
-  int64_t live = 0;
-  int64_t most = 0;
-  int64_t fullest = 0;
-  for (const auto& [launch, bytes] : changes) {
-    live += bytes;
-    if (live <= most) continue;
-    most = live;
-    fullest = launch;
-  }
-  return fullest;
-}
-
 }  // namespace
+
+int64_t peak_launch(const std::vector<Lifetime>& blocks) {
+  std::vector<int64_t> live(1);  // Shifted by one, since inputs start at -1.
+  for (const auto& [bytes, first, last] : blocks) {
+    if (first > last) continue;
+    live.resize(std::max(std::ssize(live), last + 3));
+    live[first + 1] += bytes;
+    live[last + 2] -= bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return std::ranges::max_element(live) - live.begin() - 1;
+}
 
 Packing pack(const std::vector<Lifetime>& blocks) {
   // No order always wins. The last one stacks what is live at the peak without gaps, with the first to be freed on top.
-  const auto peak_first = [peak = fullest_launch(blocks)](const Lifetime& block) {
+  const auto peak_first = [peak = peak_launch(blocks)](const Lifetime& block) {
     const bool is_live = block.first <= peak && peak <= block.last;
     return std::pair(is_live, is_live ? block.last : block.bytes);
   };

@@ -18,6 +18,9 @@ struct Packing {
   std::int64_t bytes = 0;             ///< The size of the arena.
 };
 
+/// The first launch during which the most bytes are live. No block may start before launch -1.
+std::int64_t peak_launch(const std::vector<Lifetime>& blocks);
+
 /// Places the blocks so that no two overlap while both are live. It is a greedy first fit, in O(n log n) time.
 Packing pack(const std::vector<Lifetime>& blocks);
 
