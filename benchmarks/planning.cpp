@@ -1,5 +1,5 @@
-// Prints the CPU time of recording and planning steps of two lengths, one ten times the other. A pass that is quadratic
-// in the launches would take the ratio towards 100. No launch is run, so it needs no GPU.
+// Prints the CPU time of recording and planning steps of two lengths, one ten times the other. Planning should be close
+// to linear in the launches: each ratio at most about 15. No launch is run, so it needs no GPU.
 #include <fmt/core.h>
 #include <halftone/halftone.h>
 
